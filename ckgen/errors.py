@@ -1,0 +1,25 @@
+"""The errors that a user can cause."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class CkgenError(Exception):
+    """The work failed or could not run. The base of every error that a user can cause."""
+
+
+class InputError(CkgenError):
+    """An argument or a file is wrong. The command line exits with status 2."""
+
+
+class UnsupportedProblem(CkgenError):
+    """No instance can run a problem. The message has the nearest ones and why each refused."""
+
+
+def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
+    """The error for a name that is not among `known`; it suggests the nearest."""
+    spellings = {choice.lower(): choice for choice in known}
+    text = str(name)[:80]
+    if nearest := get_close_matches(text.lower(), spellings, n=1):
+        return InputError(f'unknown {kind} "{text}"; did you mean "{spellings[nearest[0]]}"?')
+    return InputError(f'unknown {kind} "{text}"; known: {", ".join(spellings.values()) or "none"}')

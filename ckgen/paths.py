@@ -1,0 +1,23 @@
+"""Where the shipped files and the user's cache are."""
+
+import os
+from pathlib import Path
+
+_PACKAGE = Path(__file__).parent
+_SHIPPED = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parent  # wheel, checkout
+
+TEMPLATES = _SHIPPED / "templates"
+INSTANCES = _SHIPPED / "instances.yaml"
+WORKLOADS = _SHIPPED / "workloads.yaml"
+
+
+def user_cache() -> Path:
+    """The user's cache folder for ckgen, whatever CKGEN_CACHE_DIR says."""
+    from platformdirs import user_cache_path
+
+    return user_cache_path("ckgen")
+
+
+def cache_dir() -> Path:
+    """Where code compiled on first use is kept."""
+    return Path(os.environ.get("CKGEN_CACHE_DIR") or user_cache())
