@@ -1,0 +1,78 @@
+"""The back ends, and which one serves a target or a tensor. Vendors' packages load only when used."""
+
+import re
+from functools import cache
+
+from ckgen.backends import rocm
+from ckgen.backends.cuda import CudaBackend
+from ckgen.backends.hip import HipBackend
+from ckgen.backends.protocol import Backend, Device, Launch, Target
+from ckgen.errors import InputError, unknown
+
+__all__ = [
+    "Backend",
+    "Device",
+    "Launch",
+    "Target",
+    "all_backends",
+    "default_build_target",
+    "for_dlpack",
+    "found_gpu",
+    "register_backend",
+    "resolve",
+]
+
+_FILE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.+-]{0,63}")
+_USUAL_TARGETS = ("gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201", "sm_80", "sm_90")
+_CPU_TARGETS = ("cpu-wave32", "cpu-wave64")
+_DLPACK_CPU = 1
+_registered: list[Backend] = []
+
+
+def register_backend(backend: Backend) -> None:
+    """Adds a back end, ahead of the others. It must pickle, since worker processes compile with it."""
+    _registered.insert(0, backend)
+    found_gpu.cache_clear()
+
+
+def all_backends() -> list[Backend]:
+    return [*_registered, *_shipped()]
+
+
+def resolve(name: str) -> tuple[Backend, Target]:
+    """A target's back end and properties. `Target.name` is safe as a file's name."""
+    if isinstance(name, str):
+        for backend in all_backends():
+            if (target := backend.target(name)) and _FILE_NAME.fullmatch(target.name):
+                return backend, target
+    raise unknown("target", name, _USUAL_TARGETS + _CPU_TARGETS)
+
+
+def for_dlpack(device_type: int) -> Backend:
+    """The back end that runs on memory of this DLDeviceType. Outside ones serve only new types."""
+    for backend in (*_shipped(), *_registered):
+        if backend.dlpack_device == device_type:
+            return backend
+    raise InputError(f"no back end runs on the memory of DLPack device type {int(device_type)}")
+
+
+@cache
+def found_gpu() -> tuple[Backend, Device] | None:
+    """The first GPU of this machine."""
+    for backend in all_backends():
+        if backend.dlpack_device != _DLPACK_CPU and (devices := backend.devices()):
+            return backend, devices[0]
+    return None
+
+
+def default_build_target() -> str:
+    if gpu := found_gpu():
+        return gpu[1].target
+    return "gfx942" if rocm.supported() else "cpu-wave64"
+
+
+@cache
+def _shipped() -> tuple[Backend, ...]:
+    from ckgen.backends.cpu import CpuBackend
+
+    return HipBackend(), CudaBackend(), CpuBackend()

@@ -1,0 +1,53 @@
+"""The properties of AMD's and NVIDIA's chips, from a target's name alone."""
+
+import re
+
+from ckgen.backends.protocol import Target
+
+KB = 1024
+
+_AMD_NAME = re.compile(r"(gfx([6-9]|1[0-9])[0-9][0-9a-f])(:[a-z]+[+-])*")
+_AMD_UNITS = {  # compute units of the best-known card
+    "gfx906": 60,
+    "gfx908": 120,
+    "gfx90a": 104,
+    "gfx942": 304,
+    "gfx950": 256,
+    "gfx1030": 80,
+    "gfx1100": 96,
+    "gfx1151": 40,
+    "gfx1201": 64,
+}
+
+_NVIDIA_NAME = re.compile(r"sm_([1-9][0-9]{1,2})[af]?")
+_NVIDIA = {  # multiprocessors, threads on each, KB of shared memory for a block and on each, cluster
+    70: (80, 2048, 96, 96, 1),
+    75: (40, 1024, 64, 64, 1),
+    80: (108, 2048, 163, 164, 1),
+    86: (84, 1536, 99, 100, 1),
+    89: (128, 1536, 99, 100, 1),
+    90: (132, 2048, 227, 228, 16),
+    100: (148, 2048, 227, 228, 16),
+    103: (148, 2048, 227, 228, 16),
+    120: (170, 1536, 99, 100, 1),
+}
+
+
+def amd(name: str) -> Target | None:
+    """Features (`gfx942:xnack-`) are dropped: code built without them loads under any."""
+    if not (match := _AMD_NAME.fullmatch(name)):
+        return None
+    chip = match[1]
+    wave_size = 64 if int(match[2]) < 10 else 32
+    lds = 160 * KB if chip == "gfx950" else 64 * KB
+    return Target(chip, "prelude/amd.hip", wave_size, _AMD_UNITS.get(chip, 64), 32 * wave_size, lds, lds)
+
+
+def nvidia(name: str) -> Target | None:
+    """An unlisted chip gets what every chip of its age has."""
+    if not (match := _NVIDIA_NAME.fullmatch(name)):
+        return None
+    capability = int(match[1])
+    unlisted = _NVIDIA[86] if capability >= 80 else (40, 1024, 48, 64, 1)
+    units, threads, per_block, per_unit, cluster = _NVIDIA.get(capability, unlisted)
+    return Target(name, "prelude/nvidia.hip", 32, units, threads, per_block * KB, per_unit * KB, cluster)

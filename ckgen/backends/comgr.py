@@ -1,0 +1,61 @@
+"""ROCm's code object manager, the library under hiprtc: the chips it knows, and its disassembler."""
+
+import ctypes
+from functools import cache
+
+from ckgen.backends import rocm
+from ckgen.errors import CkgenError
+
+_TRIPLE = "amdgcn-amd-amdhsa--"
+_Read = ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_uint64, ctypes.c_void_p, ctypes.c_uint64, ctypes.c_void_p)
+_PrintInstruction = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p)
+_PrintAddress = ctypes.CFUNCTYPE(None, ctypes.c_uint64, ctypes.c_void_p)
+
+
+@cache
+def targets() -> frozenset[str]:
+    count = ctypes.c_size_t()
+    name = ctypes.c_char_p()
+    names = set()
+    _library().amd_comgr_get_isa_count(ctypes.byref(count))
+    for index in range(count.value):
+        _library().amd_comgr_get_isa_name(ctypes.c_size_t(index), ctypes.byref(name))
+        names.add((name.value or b"").decode().removeprefix(_TRIPLE))
+    return frozenset(names)
+
+
+def disassemble(machine_code: bytes, target: str) -> str:
+    """One line for each instruction, after its offset."""
+    lines = []
+    offset = 0
+
+    def read(start: int, destination: int, size: int, _: object) -> int:
+        chunk = machine_code[start : start + size]
+        ctypes.memmove(destination, chunk, len(chunk))
+        return len(chunk)
+
+    callbacks = (
+        _Read(read),
+        _PrintInstruction(lambda text, _: lines.append(f"{offset:06x}  {text.decode().strip()}")),
+        _PrintAddress(lambda address, _: None),
+    )
+    library = _library()
+    handle = ctypes.c_uint64()
+    size = ctypes.c_uint64()
+    isa = (_TRIPLE + target).encode()
+    if library.amd_comgr_create_disassembly_info(isa, *callbacks, ctypes.byref(handle)):
+        raise CkgenError(f"this ROCm cannot disassemble {target}; set ROCM_PATH to a newer one")
+    try:
+        while offset < len(machine_code):
+            address = ctypes.c_uint64(offset)
+            if library.amd_comgr_disassemble_instruction(handle, address, None, ctypes.byref(size)):
+                raise CkgenError(f"the code has no {target} instruction at offset {offset:#x}")
+            offset += size.value
+    finally:
+        library.amd_comgr_destroy_disassembly_info(handle)
+    return "\n".join(lines)
+
+
+@cache
+def _library() -> ctypes.CDLL:
+    return rocm.open_library(rocm.library("amd_comgr"))

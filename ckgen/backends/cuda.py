@@ -1,0 +1,252 @@
+"""NVIDIA GPUs: NVRTC compiles, and the driver API launches in each device's primary context."""
+
+import ctypes
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from ckgen.backends import chips
+from ckgen.backends.protocol import Device, Launch, Target
+from ckgen.errors import CkgenError
+
+_OPTIONS = ("--std=c++17",)
+_INSTALL = "install them with `pip install 'ckgen[nvidia]'`"
+_PORTABLE_CLUSTER = 8
+_WRONG_CONTEXT = (201, 400)  # CUDA_ERROR_INVALID_CONTEXT, CUDA_ERROR_INVALID_HANDLE
+
+
+class _ClusterAttribute(ctypes.Structure):
+    """CUlaunchAttribute, as it holds a cluster's size."""
+
+    ID = 4  # CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+    _fields_ = [("id", ctypes.c_uint64), ("size", ctypes.c_uint * 16)]
+
+
+class _LaunchConfig(ctypes.Structure):
+    """CUlaunchConfig."""
+
+    _fields_ = [
+        ("grid", ctypes.c_uint * 3),
+        ("block", ctypes.c_uint * 3),
+        ("shared_bytes", ctypes.c_uint),
+        ("stream", ctypes.c_void_p),
+        ("attributes", ctypes.POINTER(_ClusterAttribute)),
+        ("attribute_count", ctypes.c_uint),
+    ]
+
+
+class CudaBackend:
+    dlpack_device = 2
+    suffix = ".cubin"
+
+    def target(self, name: str) -> Target | None:
+        return chips.nvidia(name)
+
+    def compiler(self) -> str:
+        library = _nvrtc_library()
+        return f"{library.name} ({library.stat().st_size} bytes) {' '.join(_OPTIONS)}"
+
+    def compile(self, source: str, target: Target) -> bytes:
+        _nvrtc_library()
+        nvrtc = _bindings("nvrtc")
+        options = [option.encode() for option in (f"--gpu-architecture={target.name}", *_OPTIONS)]
+        program = _call(nvrtc.nvrtcCreateProgram, source.encode(), b"kernel.hip", 0, [], [])
+        try:
+            (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
+            if status:
+                log = bytearray(_call(nvrtc.nvrtcGetProgramLogSize, program))
+                _call(nvrtc.nvrtcGetProgramLog, program, log)
+                text = log.rstrip(b"\0\n").decode(errors="replace")
+                raise CkgenError(f"NVRTC failed for {target.name} ({status.name}):\n{text}")
+            code = bytearray(_call(nvrtc.nvrtcGetCUBINSize, program))
+            _call(nvrtc.nvrtcGetCUBIN, program, code)
+            return bytes(code)
+        finally:
+            nvrtc.nvrtcDestroyProgram(program)
+
+    def devices(self) -> list[Device]:
+        try:
+            count = _call(_driver().cuDeviceGetCount)
+        except CkgenError:
+            return []
+        return [_describe(index) for index in range(count)]
+
+    def load(self, launch: Launch, device: int) -> Callable[[int], None]:
+        function = ctypes.c_void_p(_function(launch.code, launch.symbol, device, launch.cluster))
+        config = _LaunchConfig(launch.grid, (launch.block, 1, 1), launch.shared_bytes)
+        if launch.cluster > 1:
+            cluster = _ClusterAttribute(_ClusterAttribute.ID, (launch.cluster, 1, 1))
+            config.attributes = ctypes.pointer(cluster)
+            config.attribute_count = 1
+        # ctypes' pointers keep alive what they point at. Ready-made ones cost least in a call.
+        config_pointer = ctypes.byref(config)
+        parameters = ctypes.byref(ctypes.pointer(ctypes.c_char.from_buffer(launch.arguments)))
+        launch_kernel = _library().cuLaunchKernelEx
+        last_stream = 0
+
+        def enqueue(stream: int) -> None:
+            nonlocal last_stream
+            if stream != last_stream:
+                config.stream = stream
+                last_stream = stream
+            status = launch_kernel(config_pointer, function, parameters, None)
+            if status:
+                if status in _WRONG_CONTEXT:  # this thread has no current device, or another one
+                    with _on(device):
+                        status = launch_kernel(config_pointer, function, parameters, None)
+                if status:
+                    raise CkgenError(f"launching {launch.symbol} failed: {_driver().CUresult(status).name}")
+
+        return enqueue
+
+    def allocate(self, size: int, device: int) -> int:
+        with _on(device) as driver:
+            return int(_call(driver.cuMemAlloc, max(size, 1)))
+
+    def free(self, pointer: int, device: int) -> None:
+        with _on(device) as driver:
+            _call(driver.cuMemFree, pointer)
+
+    def copy(self, destination: int, source: int, size: int, device: int) -> None:
+        with _on(device) as driver:
+            _call(driver.cuCtxSynchronize)  # the copy alone would not wait for non-blocking streams
+            if size:
+                _call(driver.cuMemcpy, destination, source, size)
+                _call(driver.cuCtxSynchronize)
+
+    def synchronize(self, device: int) -> None:
+        with _on(device) as driver:
+            _call(driver.cuCtxSynchronize)
+
+    def time(self, enqueue: Callable[[int], None], device: int, repeats: int) -> list[float]:
+        with _on(device) as driver, ExitStack() as cleanup:
+            stream = _timing_stream(device)
+            _call(driver.cuCtxSynchronize)
+            relaxed = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+            _call(driver.cuStreamBeginCapture, stream, relaxed)
+            try:
+                enqueue(int(stream))
+            finally:
+                status, graph = driver.cuStreamEndCapture(stream)
+                if not status:
+                    cleanup.callback(driver.cuGraphDestroy, graph)
+            if status:
+                raise CkgenError(f"the work cannot be captured in a graph: {status.name}")
+            replay = _call(driver.cuGraphInstantiate, graph, 0)
+            cleanup.callback(driver.cuGraphExecDestroy, replay)
+            events = [_call(driver.cuEventCreate, 0) for _ in range(repeats + 1)]
+            for event in events:  # the first replay, before any event, is the warm-up
+                cleanup.callback(driver.cuEventDestroy, event)
+                _call(driver.cuGraphLaunch, replay, stream)
+                _call(driver.cuEventRecord, event, stream)
+            _call(driver.cuStreamSynchronize, stream)
+            return [_call(driver.cuEventElapsedTime, *pair) / 1e3 for pair in pairwise(events)]
+
+
+def _call(function: Any, *arguments: object) -> Any:
+    """cuda-bindings returns a status and then the result, if there is one."""
+    status, *results = function(*arguments)
+    if status:
+        raise CkgenError(f"{function.__name__} failed: {status.name}")
+    return results[0] if results else None
+
+
+def _bindings(name: str) -> Any:
+    try:
+        return import_module(f"cuda.bindings.{name}")
+    except ImportError as error:
+        raise CkgenError(f"NVIDIA targets need cuda-bindings and NVRTC; {_INSTALL}") from error
+
+
+@cache
+def _nvrtc_library() -> Path:
+    wheels = find_spec("nvidia")
+    for folder in (wheels.submodule_search_locations or ()) if wheels else ():
+        if (library := Path(folder, "cu13/lib/libnvrtc.so.13")).is_file():
+            return library
+    try:  # not from the wheel: only loading it tells where it is
+        return Path(import_module("cuda.pathfinder").load_nvidia_dynamic_lib("nvrtc").abs_path).resolve()
+    except (ImportError, RuntimeError) as error:
+        raise CkgenError(f"NVIDIA targets need cuda-bindings and NVRTC; {_INSTALL}") from error
+
+
+@cache
+def _library() -> ctypes.CDLL:
+    """The driver without its bindings, which cost microseconds a call."""
+    try:
+        return ctypes.CDLL("libcuda.so.1")
+    except OSError as error:
+        raise CkgenError("no NVIDIA driver was found") from error
+
+
+@cache
+def _driver() -> Any:
+    _library()
+    driver = _bindings("driver")
+    try:
+        _call(driver.cuInit, 0)
+    except RuntimeError as error:
+        raise CkgenError(f"the NVIDIA driver cannot be used: {error}") from error
+    return driver
+
+
+def _describe(index: int) -> Device:
+    driver = _driver()
+    device = _call(driver.cuDeviceGet, index)
+    name = _call(driver.cuDeviceGetName, 256, device).partition(b"\0")[0].decode()
+    attribute = driver.CUdevice_attribute
+    major = _call(driver.cuDeviceGetAttribute, attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device)
+    minor = _call(driver.cuDeviceGetAttribute, attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device)
+    return Device(index, name, f"sm_{major}{minor}")
+
+
+@cache
+def _context(device: int) -> Any:
+    driver = _driver()
+    return _call(driver.cuDevicePrimaryCtxRetain, _call(driver.cuDeviceGet, device))
+
+
+@contextmanager
+def _on(device: int) -> Iterator[Any]:
+    """Makes a device current, and lets this thread load and allocate while a graph is being captured."""
+    driver = _driver()
+    relaxed = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+    with ExitStack() as restore:
+        _call(driver.cuCtxPushCurrent, _context(device))
+        restore.callback(driver.cuCtxPopCurrent)
+        mode = _call(driver.cuThreadExchangeStreamCaptureMode, relaxed)
+        restore.callback(driver.cuThreadExchangeStreamCaptureMode, mode)
+        yield driver
+
+
+@cache
+def _timing_stream(device: int) -> Any:
+    with _on(device) as driver:
+        return _call(driver.cuStreamCreate, int(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
+
+
+@cache
+def _module(code: bytes, device: int) -> Any:
+    with _on(device) as driver:
+        return _call(driver.cuModuleLoadData, code)
+
+
+@cache
+def _function(code: bytes, symbol: str, device: int, cluster: int) -> int:
+    """A kernel's handle, allowed all of a block's shared memory and a cluster of this size."""
+    with _on(device) as driver:
+        function = _call(driver.cuModuleGetFunction, _module(code, device), symbol.encode())
+        attribute = driver.CUfunction_attribute
+        limit = driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
+        room = _call(driver.cuDeviceGetAttribute, limit, _call(driver.cuDeviceGet, device))
+        room -= _call(driver.cuFuncGetAttribute, attribute.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function)
+        allow = driver.cuFuncSetAttribute
+        _call(allow, function, attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, room)
+        if cluster > _PORTABLE_CLUSTER:
+            _call(allow, function, attribute.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1)
+        return int(function)
