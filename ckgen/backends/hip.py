@@ -14,7 +14,12 @@ from ckgen.backends import chips, comgr, rocm
 from ckgen.backends.protocol import Device, Launch, Target
 from ckgen.errors import CkgenError
 
-_OPTIONS = ("-std=c++17", "-O3", "--hiprtc-no-builtin-header")
+_OPTIONS = (
+    "-std=c++17",
+    "-O3",
+    "--hiprtc-no-builtin-header",  # the prelude needs none, and parsing it is most of a small compile
+    "-fuse-cuid=none",  # or a hash of a temporary path ends up in the code
+)
 _BUFFER_POINTER, _BUFFER_SIZE, _END = 1, 2, 3  # HIP_LAUNCH_PARAM_*
 _RELAXED_CAPTURE = 2  # hipStreamCaptureModeRelaxed
 _NON_BLOCKING = 1  # hipStreamNonBlocking
