@@ -1,0 +1,130 @@
+// The prelude for AMD GPUs. It needs no header, not even hiprtc's built-in one.
+
+#define __device__ __attribute__((device))
+#define __shared__ __attribute__((shared))
+#define DEVICE __device__ inline __attribute__((always_inline))
+
+{% include "prelude/parts/types.hip" %}
+
+// The body reads the argument segment itself: a parameter indexed at run time is copied to scratch.
+#define KERNEL(symbol, body, MaxThreads, MinBlocks) \
+    extern "C" __attribute__((global, amdgpu_flat_work_group_size(1, MaxThreads))) void symbol(Arguments) { \
+        body(*(const Arguments*)__builtin_amdgcn_kernarg_segment_ptr()); \
+    }
+
+struct Index3 {
+    u32 x, y, z;
+};
+
+extern "C" __device__ __attribute__((const)) __SIZE_TYPE__ __ockl_get_num_groups(u32);
+
+#define threadIdx (Index3{__builtin_amdgcn_workitem_id_x(), 0, 0})
+#define blockDim (Index3{__builtin_amdgcn_workgroup_size_x(), 1, 1})
+#define blockIdx \
+    (Index3{__builtin_amdgcn_workgroup_id_x(), __builtin_amdgcn_workgroup_id_y(), __builtin_amdgcn_workgroup_id_z()})
+#define gridDim \
+    (Index3{u32(__ockl_get_num_groups(0)), u32(__ockl_get_num_groups(1)), u32(__ockl_get_num_groups(2))})
+
+DEVICE void block_barrier() {
+    __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
+    __builtin_amdgcn_s_barrier();
+    __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
+}
+#define __syncthreads block_barrier
+
+DEVICE char* shared_memory() {
+    extern __shared__ __attribute__((aligned(16))) char dynamic_shared[];
+    return dynamic_shared;
+}
+
+{% include "prelude/parts/amd_exchange.hip" %}
+
+{% include "prelude/parts/no_clusters.hip" %}
+
+DEVICE float half_to_float(u16 bits) { return bit_cast<_Float16>(bits); }
+
+DEVICE u32 pack_halves(float low, float high) {
+    using Halves = _Float16 __attribute__((ext_vector_type(2)));
+    return bit_cast<u32>(Halves{_Float16(low), _Float16(high)});
+}
+
+{% include "prelude/parts/bfloat.hip" %}
+
+DEVICE u32 mul_high(u32 a, u32 b) { return u64(a) * b >> 32; }
+DEVICE u64 mul_high(u64 a, u64 b) { return (unsigned __int128)a * b >> 64; }
+
+namespace hardware {
+DEVICE float exp2(float x) { return __builtin_amdgcn_exp2f(x); }
+DEVICE float rcp(float x) { return __builtin_amdgcn_rcpf(x); }
+DEVICE float rsqrt(float x) { return __builtin_amdgcn_rsqf(x); }
+}  // namespace hardware
+
+// ROCm's device library, which hiprtc links.
+#define LIBRARY_F32(function) __ocml_##function##_f32
+#define LIBRARY_F64(function) __ocml_##function##_f64
+#define UNARY(function) \
+    __device__ float LIBRARY_F32(function)(float); \
+    __device__ double LIBRARY_F64(function)(double);
+#define BINARY(function) \
+    __device__ float LIBRARY_F32(function)(float, float); \
+    __device__ double LIBRARY_F64(function)(double, double);
+extern "C" {
+BINARY(fmin) BINARY(fmax) BINARY(pow)
+UNARY(fabs) UNARY(floor) UNARY(ceil) UNARY(sqrt) UNARY(exp) UNARY(expm1) UNARY(log) UNARY(log1p) UNARY(erf)
+UNARY(sin) UNARY(cos) UNARY(tan) UNARY(asin) UNARY(acos) UNARY(atan)
+UNARY(sinh) UNARY(cosh) UNARY(tanh) UNARY(asinh) UNARY(acosh) UNARY(atanh)
+}
+#undef UNARY
+#undef BINARY
+
+{% include "prelude/parts/math.hip" %}
+
+// Address space 1 is global memory; an unqualified pointer may cost a flat access.
+template <int Count>
+struct WordAccess {
+    typedef u32 __attribute__((ext_vector_type(Count), may_alias)) Value;
+    typedef Value __attribute__((address_space(1))) Global;
+};
+
+template <int Count, bool NonTemporal>
+DEVICE void load_words(u32* words, const void* global) {
+    using Global = typename WordAccess<Count>::Global;
+    typename WordAccess<Count>::Value value;
+    if constexpr (NonTemporal) {
+        value = __builtin_nontemporal_load((const Global*)global);
+    } else {
+        value = *(const Global*)global;
+    }
+#pragma unroll
+    for (int word = 0; word < Count; ++word) {
+        words[word] = value[word];
+    }
+}
+
+template <int Count, bool NonTemporal>
+DEVICE void store_words(void* global, const u32* words) {
+    using Global = typename WordAccess<Count>::Global;
+    typename WordAccess<Count>::Value value;
+#pragma unroll
+    for (int word = 0; word < Count; ++word) {
+        value[word] = words[word];
+    }
+    if constexpr (NonTemporal) {
+        __builtin_nontemporal_store(value, (Global*)global);
+    } else {
+        *(Global*)global = value;
+    }
+}
+
+template <int Bytes>
+DEVICE void stage(void* shared, const void* global) {
+    if constexpr (Bytes == 2) {
+        typedef u16 __attribute__((may_alias)) Value;
+        *(Value*)shared = *(const Value __attribute__((address_space(1)))*)global;
+    } else {
+        using Access = WordAccess<Bytes / 4>;
+        *(typename Access::Value*)shared = *(const typename Access::Global*)global;
+    }
+}
+
+DEVICE void stage_wait() {}

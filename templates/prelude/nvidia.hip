@@ -1,0 +1,159 @@
+// The prelude for NVIDIA GPUs. NVRTC has no headers, so what they would give is inline PTX.
+
+#define DEVICE __device__ __forceinline__
+#define __builtin_memcpy memcpy
+
+{% include "prelude/parts/types.hip" %}
+
+// Without __grid_constant__, a parameter indexed at run time is copied to local memory.
+#define KERNEL(symbol, body, MaxThreads, MinBlocks) \
+    extern "C" __global__ void __launch_bounds__(MaxThreads, MinBlocks) \
+    symbol(const __grid_constant__ Arguments arguments) { \
+        body(arguments); \
+    }
+
+extern __shared__ __align__(16) char dynamic_shared[];
+
+DEVICE char* shared_memory() { return dynamic_shared; }
+
+// One step of an all-reduce: the value of a lane in the other half of this group of 2 * Step lanes.
+template <int Step>
+DEVICE u32 exchange(u32 value) { return __shfl_xor_sync(0xffffffff, value, Step); }
+
+{% if target.cluster_size > 1 %}
+DEVICE void cluster_arrive() { asm volatile("barrier.cluster.arrive.release;" ::: "memory"); }
+
+DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait.acquire;" ::: "memory"); }
+
+template <class T>
+DEVICE T* cluster_peer(T* shared, int rank) {
+    T* peer;
+    asm("mapa.u64 %0, %1, %2;" : "=l"(peer) : "l"(shared), "r"(rank));
+    return peer;
+}
+{% else %}
+{% include "prelude/parts/no_clusters.hip" %}
+{% endif %}
+
+DEVICE float half_to_float(u16 bits) {
+    float value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+    return value;
+}
+
+#if __CUDA_ARCH__ >= 800
+DEVICE u32 pack_halves(float low, float high) {
+    u32 pair;
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    return pair;
+}
+
+DEVICE u32 pack_bfloats(float low, float high) {
+    u32 pair;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    return pair;
+}
+#else
+DEVICE u32 round_to_half(float value) {
+    u16 bits;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+    return bits;
+}
+
+DEVICE u32 pack_halves(float low, float high) { return round_to_half(low) | round_to_half(high) << 16; }
+
+{% include "prelude/parts/bfloat.hip" %}
+
+#endif
+
+DEVICE u32 mul_high(u32 a, u32 b) { return __umulhi(a, b); }
+DEVICE u64 mul_high(u64 a, u64 b) { return __umul64hi(a, b); }
+
+namespace hardware {
+DEVICE float exp2(float x) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+DEVICE float rcp(float x) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+DEVICE float rsqrt(float x) {
+    asm("rsqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+}  // namespace hardware
+
+#define LIBRARY_F32(function) ::function##f
+#define LIBRARY_F64(function) ::function
+
+{% include "prelude/parts/math.hip" %}
+
+// PTX, so that an access is never split or generic. ptxas still schedules and predicates it.
+// The cache operator .cs marks data as streaming: it is evicted first.
+#define LOAD_WORDS(instruction) \
+    if constexpr (Count == 4) { \
+        asm volatile(instruction ".v4.u32 { %0, %1, %2, %3 }, [%4];" \
+                     : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3]) : "l"(address) : "memory"); \
+    } else if constexpr (Count == 2) { \
+        asm volatile(instruction ".v2.u32 { %0, %1 }, [%2];" \
+                     : "=r"(words[0]), "=r"(words[1]) : "l"(address) : "memory"); \
+    } else { \
+        asm volatile(instruction ".u32 %0, [%1];" : "=r"(words[0]) : "l"(address) : "memory"); \
+    }
+
+#define STORE_WORDS(instruction) \
+    if constexpr (Count == 4) { \
+        asm volatile(instruction ".v4.u32 [%0], { %1, %2, %3, %4 };" \
+                     :: "l"(address), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]) : "memory"); \
+    } else if constexpr (Count == 2) { \
+        asm volatile(instruction ".v2.u32 [%0], { %1, %2 };" \
+                     :: "l"(address), "r"(words[0]), "r"(words[1]) : "memory"); \
+    } else { \
+        asm volatile(instruction ".u32 [%0], %1;" :: "l"(address), "r"(words[0]) : "memory"); \
+    }
+
+template <int Count, bool NonTemporal>
+DEVICE void load_words(u32* words, const void* address) {
+    if constexpr (NonTemporal) {
+        LOAD_WORDS("ld.global.cs")
+    } else {
+        LOAD_WORDS("ld.global")
+    }
+}
+
+template <int Count, bool NonTemporal>
+DEVICE void store_words(void* address, const u32* words) {
+    if constexpr (NonTemporal) {
+        STORE_WORDS("st.global.cs")
+    } else {
+        STORE_WORDS("st.global")
+    }
+}
+
+template <int Bytes>
+struct alignas(Bytes) Staged {
+    u16 halves[Bytes / 2];
+};
+
+// Only a 16-byte copy can bypass L1 (.cg), and there is no 2-byte one.
+template <int Bytes>
+DEVICE void stage(void* shared, const void* global) {
+    const u32 offset = __cvta_generic_to_shared(shared);
+    if constexpr (__CUDA_ARCH__ < 800 || Bytes == 2) {
+        __builtin_assume(__isGlobal(global));
+        *(Staged<Bytes>*)shared = *(const Staged<Bytes>*)global;
+    } else if constexpr (Bytes == 16) {
+        asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" :: "r"(offset), "l"(global) : "memory");
+    } else {
+        asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" :: "r"(offset), "l"(global), "n"(Bytes) : "memory");
+    }
+}
+
+DEVICE void stage_wait() {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
+}

@@ -1,0 +1,7 @@
+// A cluster is one block here.
+DEVICE void cluster_arrive() {}
+
+DEVICE void cluster_wait() { __syncthreads(); }
+
+template <class T>
+DEVICE T* cluster_peer(T* shared, int) { return shared; }
