@@ -107,7 +107,7 @@ struct Run {
     const void* arguments;
     Block *blocks, *block;
     Fiber scheduler, *fiber;
-} run;
+} run{};
 
 static char* shared_of(Block* block) { return block->shared + GuardBytes; }
 
