@@ -1,0 +1,23 @@
+"""Reads and makes the tensors of each library: NumPy, PyTorch, CuPy, any DLPack producer, and DeviceArray."""
+
+from ckgen.tensors.arguments import LIBRARIES, describe, is_tensor, spec_of, stream_handle
+from ckgen.tensors.device_array import DeviceArray
+from ckgen.tensors.library import HOST, Allocator, Described, Library, Place
+from ckgen.tensors.transfer import from_pointer, to_device, to_numpy
+
+__all__ = [
+    "HOST",
+    "LIBRARIES",
+    "Allocator",
+    "Described",
+    "DeviceArray",
+    "Library",
+    "Place",
+    "describe",
+    "from_pointer",
+    "is_tensor",
+    "spec_of",
+    "stream_handle",
+    "to_device",
+    "to_numpy",
+]

@@ -1,0 +1,67 @@
+"""CuPy's arrays, on CUDA and ROCm. Imported only once a user has passed one."""
+
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from types import SimpleNamespace
+from typing import Any
+
+import cupy
+import numpy as np
+
+from ckgen.dtypes import numpy_dtype
+from ckgen.specs import TensorSpec
+from ckgen.tensors.library import (
+    CUDA,
+    ROCM,
+    Allocator,
+    Described,
+    Library,
+    Place,
+    byte_strides,
+    element_strides,
+    spec_at,
+)
+
+
+class CuPyArrays(Library):
+    def read(self, array: Any) -> tuple[Hashable, int]:
+        pointer = array.data.ptr
+        return ("cupy", array.shape, array.strides, array.dtype, array.data.device_id, pointer & 15), pointer
+
+    def describe(self, array: Any) -> Described:
+        spec = spec_at(array.data.ptr, array.shape, array.dtype, element_strides(array))
+        return Described(spec, (ROCM if cupy.cuda.runtime.is_hip else CUDA, array.data.device_id), True, self)
+
+    def allocator(self, spec: TensorSpec, place: Place) -> Allocator:
+        dtype, strides, size = numpy_dtype(spec.dtype), byte_strides(spec), max(spec.span[1], 1)
+
+        def allocate() -> tuple[Any, int]:
+            if cupy.cuda.runtime.getDevice() != place[1]:
+                with cupy.cuda.Device(place[1]):
+                    return allocate()
+            memory = cupy.cuda.alloc(size)
+            return cupy.ndarray(spec.shape, dtype, memory, strides), memory.ptr
+
+        return allocate
+
+    def to_numpy(self, array: Any) -> np.ndarray:
+        with cupy.cuda.Device(array.data.device_id) as device:
+            device.synchronize()
+            return array.get(order="A")
+
+    def current_stream(self, place: Place) -> Callable[[], int]:
+        current, index = cupy.cuda.get_current_stream, place[1]
+        return lambda: current(index).ptr
+
+    @contextmanager
+    def on_stream(self, handle: int, place: Place) -> Iterator[None]:
+        with cupy.cuda.Device(place[1]), _stream(handle):
+            yield
+
+
+def _stream(handle: int) -> Any:
+    if handle == 0:
+        return cupy.cuda.Stream.null
+    if hasattr(cupy.cuda.Stream, "from_external"):  # CuPy 14 deprecates ExternalStream for it
+        return cupy.cuda.Stream.from_external(SimpleNamespace(__cuda_stream__=lambda: (0, handle)))
+    return cupy.cuda.ExternalStream(handle)

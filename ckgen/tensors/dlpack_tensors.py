@@ -1,0 +1,66 @@
+"""DeviceArrays and the tensors of any other DLPack producer. Results for both are DeviceArrays."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from ckgen import backends
+from ckgen.dtypes import LONG_NAMES
+from ckgen.errors import CkgenError, InputError
+from ckgen.specs import TensorSpec
+from ckgen.tensors import dlpack
+from ckgen.tensors.device_array import DeviceArray, empty, wrap
+from ckgen.tensors.library import Allocator, Described, Library, Place, spec_at
+
+
+class DeviceArrays(Library):
+    def read(self, array: DeviceArray) -> tuple[Hashable, int]:
+        spec, place = array.spec, array.__dlpack_device__()
+        return ("ckgen", spec.shape, spec.strides, spec.dtype, spec.alignment, place), array.pointer
+
+    def describe(self, array: DeviceArray) -> Described:
+        return Described(array.spec, array.__dlpack_device__(), True, self)
+
+    def allocator(self, spec: TensorSpec, place: Place) -> Allocator:
+        backend = backends.for_dlpack(place[0])
+
+        def allocate() -> tuple[DeviceArray, int]:
+            array = empty(spec, backend, place[1])
+            return array, array.pointer
+
+        return allocate
+
+    def to_numpy(self, array: DeviceArray) -> np.ndarray:
+        return array.numpy()
+
+
+class ForeignTensors(DeviceArrays):
+    def read(self, tensor: Any) -> tuple[Hashable, int]:
+        layout, pointer = dlpack.borrow(tensor)
+        return ("dlpack", layout, pointer & 15 if pointer else None), pointer
+
+    def describe(self, tensor: Any) -> Described:
+        layout, pointer = dlpack.borrow(tensor)
+        spec = _spec(layout, pointer)
+        try:
+            backends.for_dlpack(layout.place[0])
+        except CkgenError as error:
+            raise InputError(str(error)) from None
+        if spec.size and not pointer:
+            raise InputError("it has no memory")
+        return Described(spec, layout.place, layout.writable, self)
+
+    def spec(self, tensor: Any) -> TensorSpec:
+        return _spec(*dlpack.borrow(tensor))
+
+    def to_numpy(self, tensor: Any) -> np.ndarray:
+        layout, pointer = dlpack.borrow(tensor)
+        device_type, device = layout.place
+        return wrap(pointer, _spec(layout, pointer), backends.for_dlpack(device_type), device).numpy()
+
+
+def _spec(layout: dlpack.Layout, pointer: int) -> TensorSpec:
+    if layout.dtype not in LONG_NAMES.values():
+        raise InputError(f"dtype {layout.dtype} is not supported; use one of f16, bf16, f32, f64")
+    return spec_at(pointer, layout.shape, layout.dtype, layout.strides)

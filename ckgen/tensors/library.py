@@ -1,0 +1,88 @@
+"""What ckgen needs from a tensor library."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ckgen.dtypes import BYTES, dtype_name
+from ckgen.errors import InputError
+from ckgen.specs import TensorSpec, alignment_of
+
+CPU, CUDA, ROCM = 1, 2, 10  # DLPack's device types
+HOST = (CPU, 0)
+
+Place = tuple[int, int]  # a DLPack device type and the device's index
+Allocator = Callable[[], tuple[Any, int]]  # gives a new tensor and its address
+
+
+@dataclass(frozen=True)
+class Described:
+    spec: TensorSpec
+    place: Place
+    writable: bool
+    library: "Library"
+
+
+class Library(ABC):
+    """Reads and makes one library's tensors."""
+
+    written: Callable[[Any], None] | None = None  # tells the library that a kernel wrote into a tensor
+
+    @abstractmethod
+    def read(self, tensor: Any) -> tuple[Hashable, int]:
+        """A signature, and the address of the first element. Runs at every call, so it checks nothing.
+
+        Tensors with equal signatures get the same answer, or the same error, from `describe`. A signature
+        starts with something of its library's own. This may raise anything; `describe` then says why.
+        """
+
+    @abstractmethod
+    def describe(self, tensor: Any) -> Described:
+        """Raises InputError if no kernel may be given the tensor."""
+
+    def spec(self, tensor: Any) -> TensorSpec:
+        """The layout alone, also of a tensor that no kernel can reach."""
+        return self.describe(tensor).spec
+
+    @abstractmethod
+    def allocator(self, spec: TensorSpec, place: Place) -> Allocator:
+        """A function that makes an uninitialised, 16-byte aligned tensor. `spec` must be dense."""
+
+    @abstractmethod
+    def to_numpy(self, tensor: Any) -> np.ndarray:
+        """A copy on the host, taken when the tensor's device has finished its work."""
+
+    def current_stream(self, place: Place) -> Callable[[], int]:
+        """A function that gives the handle of the library's current stream."""
+        return lambda: 0
+
+    def on_stream(self, handle: int, place: Place) -> AbstractContextManager[Any]:
+        """A context, for one use, whose allocations belong to a stream and are reused only in its order."""
+        return nullcontext()
+
+
+def spec_at(pointer: int, shape: Sequence[int], dtype: Any, strides: Sequence[int] | None) -> TensorSpec:
+    """The spec of a tensor at an address, with the alignment that it has there."""
+    name = dtype_name(dtype)
+    if 0 in shape:
+        return TensorSpec(shape, name, strides)
+    if pointer % BYTES[name]:
+        raise InputError(f"its address is not a multiple of the element size, {BYTES[name]} bytes")
+    return TensorSpec(shape, name, strides, alignment_of(pointer))
+
+
+def element_strides(array: Any) -> tuple[int, ...]:
+    """The strides of a NumPy or CuPy array, which count bytes, in elements."""
+    size = BYTES[dtype_name(array.dtype)]
+    steps = [stride for length, stride in zip(array.shape, array.strides, strict=True) if length > 1]
+    if any(step % size for step in steps):
+        raise InputError(f"its strides, {array.strides} bytes, are not multiples of the element size, {size}")
+    return tuple(stride // size for stride in array.strides)
+
+
+def byte_strides(spec: TensorSpec) -> tuple[int, ...]:
+    return tuple(stride * BYTES[spec.dtype] for stride in spec.strides)

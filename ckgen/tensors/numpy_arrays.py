@@ -1,0 +1,46 @@
+"""NumPy's arrays, with bf16 through ml_dtypes."""
+
+from collections.abc import Hashable
+
+import numpy as np
+
+from ckgen.dtypes import numpy_dtype
+from ckgen.errors import InputError
+from ckgen.specs import WIDEST_ACCESS, TensorSpec
+from ckgen.tensors.library import (
+    HOST,
+    Allocator,
+    Described,
+    Library,
+    Place,
+    byte_strides,
+    element_strides,
+    spec_at,
+)
+
+
+class NumPyArrays(Library):
+    def read(self, array: np.ndarray) -> tuple[Hashable, int]:
+        pointer = array.ctypes.data
+        signature = type(array), array.shape, array.strides, array.dtype, array.flags.writeable, pointer & 15
+        return signature, pointer
+
+    def describe(self, array: np.ndarray) -> Described:
+        if type(array) is not np.ndarray and isinstance(array, np.ma.MaskedArray):
+            raise InputError("it is a masked array, and kernels know no masks; pass its .filled(value)")
+        spec = spec_at(array.ctypes.data, array.shape, array.dtype, element_strides(array))
+        return Described(spec, HOST, array.flags.writeable, self)
+
+    def allocator(self, spec: TensorSpec, place: Place) -> Allocator:
+        dtype, strides, size = numpy_dtype(spec.dtype), byte_strides(spec), spec.span[1] + WIDEST_ACCESS
+
+        def allocate() -> tuple[np.ndarray, int]:
+            memory = np.empty(size, np.uint8)
+            start = memory.ctypes.data
+            offset = -start % WIDEST_ACCESS
+            return np.ndarray(spec.shape, dtype, memory, offset, strides), start + offset
+
+        return allocate
+
+    def to_numpy(self, array: np.ndarray) -> np.ndarray:
+        return np.array(array)

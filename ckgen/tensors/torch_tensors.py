@@ -1,0 +1,110 @@
+"""PyTorch's tensors, on the CPU, CUDA and ROCm. Imported only once a user has passed one.
+
+They are read directly, since one `__dlpack__` costs more than reading all the tensors of a call.
+"""
+
+from collections.abc import Callable, Hashable
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import is_grad_enabled
+from torch.autograd.graph import increment_version
+
+from ckgen.dtypes import LONG_NAMES, numpy_dtype
+from ckgen.errors import InputError
+from ckgen.specs import TensorSpec
+from ckgen.tensors.library import CUDA, HOST, ROCM, Allocator, Described, Library, Place, spec_at
+
+
+class TorchTensors(Library):
+    written = staticmethod(increment_version)
+
+    def read(self, tensor: Any) -> tuple[Hashable, int]:
+        pointer = tensor.data_ptr()
+        return (
+            "torch",
+            tensor.shape,
+            tensor.stride(),
+            tensor.dtype,
+            tensor.device,
+            tensor.requires_grad and is_grad_enabled(),
+            tensor.is_neg(),
+            pointer & 15 if pointer else None,
+        ), pointer
+
+    def describe(self, tensor: Any) -> Described:
+        spec = self.spec(tensor)
+        if tensor.device.type not in ("cpu", "cuda"):
+            raise InputError(f'it is on the device "{tensor.device.type}"; ckgen runs on CPU, CUDA and ROCm')
+        if tensor.requires_grad and is_grad_enabled():
+            raise InputError(
+                "it needs a gradient, which this call would lose; use ckgen.torch, or torch.no_grad()"
+            )
+        if tensor.is_neg():
+            raise InputError("its negation is still pending; pass its .resolve_neg()")
+        if spec.size and not _address(tensor):
+            raise InputError(f"this {type(tensor).__name__} has no memory of its own; use ckgen.torch")
+        place = (ROCM if torch.version.hip else CUDA, tensor.device.index) if tensor.is_cuda else HOST
+        return Described(spec, place, True, self)
+
+    def spec(self, tensor: Any) -> TensorSpec:
+        if tensor.is_nested or tensor.layout != torch.strided:
+            layout = "nested" if tensor.is_nested else tensor.layout
+            raise InputError(f"its layout is {layout}; only plain strided tensors are supported")
+        pointer = _address(tensor) or tensor.storage_offset() * tensor.element_size()
+        return spec_at(pointer, tensor.shape, tensor.dtype, tensor.stride())
+
+    def allocator(self, spec: TensorSpec, place: Place) -> Allocator:
+        shape, strides, dtype = spec.shape, spec.strides, getattr(torch, LONG_NAMES[spec.dtype])
+        device = torch.device("cpu") if place == HOST else torch.device("cuda", place[1])
+
+        def allocate() -> tuple[Any, int]:
+            tensor = torch.empty_strided(shape, strides, dtype=dtype, device=device)
+            return tensor, tensor.data_ptr()
+
+        # Inductor's allocation call skips the dispatcher, but knows only the current device.
+        direct = getattr(torch._C._dynamo.guards, f"_empty_strided_{device.type}", None)
+        if direct is None:
+            return allocate
+        only_device = place == HOST or torch.cuda.device_count() == 1
+
+        def allocate_directly() -> tuple[Any, int]:
+            if only_device or torch._C._cuda_getDevice() == place[1]:
+                tensor = direct(shape, strides, dtype)
+                return tensor, tensor.data_ptr()
+            return allocate()
+
+        return allocate_directly
+
+    def to_numpy(self, tensor: Any) -> np.ndarray:
+        if tensor.is_cuda:
+            torch.cuda.synchronize(tensor.device)
+        host = tensor.detach().resolve_neg().to("cpu", copy=True)
+        if host.dtype == torch.bfloat16:
+            return host.view(torch.int16).numpy().view(numpy_dtype("bf16"))
+        return host.numpy()
+
+    def current_stream(self, place: Place) -> Callable[[], int]:
+        if place == HOST:
+            return super().current_stream(place)
+        return partial(torch._C._cuda_getCurrentRawStream, place[1])
+
+    def on_stream(self, handle: int, place: Place) -> AbstractContextManager[Any]:
+        if place == HOST or handle == torch._C._cuda_getCurrentRawStream(place[1]):
+            return nullcontext()
+        if handle in (0, 1):  # the null stream's two handles; ExternalStream(0) would be a new stream
+            return torch.cuda.stream(torch.cuda.default_stream(place[1]))
+        return torch.cuda.stream(torch.cuda.ExternalStream(handle, device=place[1]))
+
+
+def _address(tensor: Any) -> int:
+    """Zero for a tensor that only stands for one: meta, fake, or wrapped by a transform."""
+    if isinstance(tensor, torch._subclasses.FakeTensor):
+        return 0
+    try:
+        return tensor.data_ptr()
+    except RuntimeError:
+        return 0
