@@ -40,7 +40,8 @@ inline u64 shared_offset(const void* shared, u32 bytes) {
 {% include "prelude/parts/amd_exchange.hip" %}
 
 {% if target.cluster_size > 1 %}
-inline void cluster_arrive() {
+template <bool Release = true>
+void cluster_arrive() {
     fibers::Fiber* self = fibers::run.fiber;
     if (self->arrivals++ != self->waits) {
         fibers::fault("cluster_arrive twice with no cluster_wait between");
@@ -71,7 +72,7 @@ T* cluster_peer(T* shared, int rank) { return (T*)(peer_shared_memory(rank) + sh
 {% include "prelude/parts/no_clusters.hip" %}
 {% endif %}
 
-inline float half_to_float(u16 bits) {
+__attribute__((flatten)) inline float half_to_float(u16 bits) {
     const u32 sign = u32(bits & 0x8000) << 16;
     const u32 magnitude = bits & 0x7fff;
     if (magnitude < 0x400) {  // subnormal
@@ -94,7 +95,7 @@ inline u32 round_to_half(float value) {
     return sign | (magnitude - ((127 - 15) << 23) + 0xfff + (magnitude >> 13 & 1)) >> 13;
 }
 
-inline u32 pack_halves(float low, float high) { return round_to_half(low) | round_to_half(high) << 16; }
+__attribute__((flatten)) inline u32 pack_halves(float low, float high) { return round_to_half(low) | round_to_half(high) << 16; }
 
 {% include "prelude/parts/bfloat.hip" %}
 

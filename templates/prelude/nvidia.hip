@@ -21,7 +21,15 @@ template <int Step>
 DEVICE u32 exchange(u32 value) { return __shfl_xor_sync(0xffffffff, value, Step); }
 
 {% if target.cluster_size > 1 %}
-DEVICE void cluster_arrive() { asm volatile("barrier.cluster.arrive.release;" ::: "memory"); }
+// A release waits for all earlier stores. To say only "I have started" or "I have read", do without.
+template <bool Release = true>
+DEVICE void cluster_arrive() {
+    if constexpr (Release) {
+        asm volatile("barrier.cluster.arrive.release;" ::: "memory");
+    } else {
+        asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
+    }
+}
 
 DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait.acquire;" ::: "memory"); }
 

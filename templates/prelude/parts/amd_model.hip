@@ -4,7 +4,7 @@ namespace amd {
 inline u32 lane() { return threadIdx.x % WaveSize; }
 
 // V_MOV_B32 with a DPP control word. A row is 16 lanes, and a bank is 4 lanes of each row.
-inline u32 update_dpp(u32 old, u32 value, u32 control, u32 row_mask, u32 bank_mask, bool) {
+__attribute__((flatten)) inline u32 update_dpp(u32 old, u32 value, u32 control, u32 row_mask, u32 bank_mask, bool) {
     const u32 n = threadIdx.x % WaveSize;
     u32 source = 0;
     if (control <= 0xff) {  // DPP_QUAD_PERM

@@ -1,4 +1,5 @@
 // A cluster is one block here.
+template <bool Release = true>
 DEVICE void cluster_arrive() {}
 
 DEVICE void cluster_wait() { __syncthreads(); }
