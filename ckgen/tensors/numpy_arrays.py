@@ -1,6 +1,7 @@
 """NumPy's arrays, with bf16 through ml_dtypes."""
 
 from collections.abc import Hashable
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from ckgen.tensors.library import (
 
 
 class NumPyArrays(Library):
-    def read(self, array: np.ndarray) -> tuple[Hashable, int]:
+    def read(self, array: Any) -> tuple[Hashable, int]:
         pointer = array.ctypes.data
         signature = type(array), array.shape, array.strides, array.dtype, array.flags.writeable, pointer & 15
         return signature, pointer
