@@ -23,7 +23,8 @@ from ckgen.tensors.library import (
 class NumPyArrays(Library):
     def read(self, array: Any) -> tuple[Hashable, int]:
         pointer = array.ctypes.data
-        signature = type(array), array.shape, array.strides, array.dtype, array.flags.writeable, pointer & 15
+        kind: object = type(array)  # keeps masked arrays apart
+        signature = kind, array.shape, array.strides, array.dtype, array.flags.writeable, pointer & 15
         return signature, pointer
 
     def describe(self, array: np.ndarray) -> Described:
