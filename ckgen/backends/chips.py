@@ -43,6 +43,15 @@ def amd(name: str) -> Target | None:
     return Target(chip, "prelude/amd.hip", wave_size, _AMD_UNITS.get(chip, 64), 32 * wave_size, lds, lds)
 
 
+def amd_register_file(target: Target) -> tuple[int, int, int]:
+    """SIMDs in a compute unit, vector registers for each lane of one, and their allocation step."""
+    if target.name in ("gfx1100", "gfx1101", "gfx1151", "gfx1200", "gfx1201"):
+        return 2, 1536, 24
+    if target.wave_size == 32:
+        return 2, 1024, 16
+    return (4, 512, 8) if target.name.startswith(("gfx90a", "gfx94", "gfx95")) else (4, 256, 4)
+
+
 def nvidia(name: str) -> Target | None:
     """An unlisted chip gets what every chip of its age has."""
     if not (match := _NVIDIA_NAME.fullmatch(name)):

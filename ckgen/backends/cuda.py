@@ -15,7 +15,7 @@ from ckgen.backends.protocol import Device, Launch, Target
 from ckgen.errors import CkgenError
 
 _OPTIONS = ("--std=c++17",)
-_INSTALL = "install them with `pip install 'ckgen[nvidia]'`"
+_MISSING = "NVIDIA targets need cuda-bindings and NVRTC; run `pip install 'ckgen[nvidia]'`"
 _PORTABLE_CLUSTER = 8
 _WRONG_CONTEXT = (201, 400)  # CUDA_ERROR_INVALID_CONTEXT, CUDA_ERROR_INVALID_HANDLE
 
@@ -148,6 +148,15 @@ class CudaBackend:
             return [_call(driver.cuEventElapsedTime, *pair) / 1e3 for pair in pairwise(events)]
 
 
+def from_wheel(name: str) -> Path | None:
+    """A file of the CUDA toolkit, if one of NVIDIA's wheels has installed it."""
+    wheels = find_spec("nvidia")
+    for folder in (wheels.submodule_search_locations or ()) if wheels else ():
+        if (path := Path(folder, "cu13", name)).is_file():
+            return path
+    return None
+
+
 def _call(function: Any, *arguments: object) -> Any:
     """cuda-bindings returns a status and then the result, if there is one."""
     status, *results = function(*arguments)
@@ -160,19 +169,17 @@ def _bindings(name: str) -> Any:
     try:
         return import_module(f"cuda.bindings.{name}")
     except ImportError as error:
-        raise CkgenError(f"NVIDIA targets need cuda-bindings and NVRTC; {_INSTALL}") from error
+        raise CkgenError(_MISSING) from error
 
 
 @cache
 def _nvrtc_library() -> Path:
-    wheels = find_spec("nvidia")
-    for folder in (wheels.submodule_search_locations or ()) if wheels else ():
-        if (library := Path(folder, "cu13/lib/libnvrtc.so.13")).is_file():
-            return library
+    if library := from_wheel("lib/libnvrtc.so.13"):
+        return library
     try:  # not from the wheel: only loading it tells where it is
         return Path(import_module("cuda.pathfinder").load_nvidia_dynamic_lib("nvrtc").abs_path).resolve()
     except (ImportError, RuntimeError) as error:
-        raise CkgenError(f"NVIDIA targets need cuda-bindings and NVRTC; {_INSTALL}") from error
+        raise CkgenError(_MISSING) from error
 
 
 @cache

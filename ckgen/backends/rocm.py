@@ -15,6 +15,7 @@ from ckgen.errors import CkgenError
 
 RELEASE = "6.3.3"  # the one that `fetch` installs
 _PACKAGE = "hip-runtime-amd"
+_USUAL_ROOT = Path("/opt/rocm")
 
 
 def supported() -> bool:
@@ -119,5 +120,5 @@ def _library_folders() -> Iterator[Path]:
             yield Path(spec.origin).parent / "lib"
     if root := os.environ.get("ROCM_PATH"):
         yield Path(root, "lib")
-    yield Path("/opt/rocm/lib")
+    yield _USUAL_ROOT / "lib"
     yield _fetched() / "lib"

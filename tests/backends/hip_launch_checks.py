@@ -1,0 +1,180 @@
+"""The HIP back end against hip_stand_in.cpp. test_hip_launch.py runs these, in a process of their own."""
+
+import ctypes
+import gc
+import os
+import struct
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from ckgen.backends import Device, Launch, resolve
+from ckgen.errors import CkgenError
+from tests.backends.probes import compiled
+
+
+class Record(ctypes.Structure):
+    _fields_ = [
+        ("complaint", ctypes.c_char * 256),
+        ("symbol", ctypes.c_char * 256),
+        ("arguments", ctypes.c_uint8 * 4096),
+        ("stream", ctypes.c_uint64),
+        ("grid", ctypes.c_uint32 * 3),
+        ("block", ctypes.c_uint32),
+        ("shared_bytes", ctypes.c_uint32),
+        ("device", ctypes.c_int),
+        ("launches", ctypes.c_int),
+        ("modules", ctypes.c_int),
+        ("live_objects", ctypes.c_int),
+        ("next_status", ctypes.c_int),
+    ]
+
+
+# The runtime is in the process before ckgen looks, and no setting leads to it: as with PyTorch's.
+runtime = ctypes.CDLL(str(Path(os.environ.pop("ROCM_PATH"), "lib/libamdhip64.so")))
+record = Record.in_dll(runtime, "stand_in_record")
+backend, _ = resolve("gfx942")
+
+
+def probe(**changes):
+    launch = Launch(compiled("gfx942"), "reverse", (5, 3, 2), 256, 512, bytearray(range(24)))
+    return replace(launch, **changes)
+
+
+def current_device():
+    device = ctypes.c_int()
+    runtime.hipGetDevice(ctypes.byref(device))
+    return device.value
+
+
+def new_stream(device):
+    stream = ctypes.c_void_p()
+    runtime.hipSetDevice(device)
+    runtime.hipStreamCreateWithFlags(ctypes.byref(stream), 0)
+    runtime.hipSetDevice(0)
+    return stream.value
+
+
+def test_devices_are_named_without_their_features():
+    assert backend.devices() == [Device(0, "Stand-in", "gfx942"), Device(1, "Stand-in", "gfx942")]
+    assert "ROCM_PATH" not in os.environ
+
+
+def test_a_launch_arrives_whole():
+    enqueue = backend.load(probe(), 0)
+    gc.collect()
+    enqueue(0)
+    assert (record.symbol, tuple(record.grid), record.block) == (b"reverse", (5, 3, 2), 256)
+    assert (record.shared_bytes, record.device, record.stream) == (512, 0, 0)
+    assert record.arguments[:24] == list(range(24))
+
+
+def test_arguments_and_stream_are_read_at_each_call():
+    launch = probe()
+    enqueue = backend.load(launch, 0)
+    for count, stream in enumerate([new_stream(0), new_stream(0), 0]):
+        struct.pack_into("<q", launch.arguments, 16, count)
+        enqueue(stream)
+        assert (bytes(record.arguments[:24]), record.stream) == (launch.arguments, stream)
+
+
+def test_code_is_loaded_once_for_each_device():
+    code = compiled("gfx942") + b"once"
+    before = record.modules
+    for device in (0, 1, 0, 1):
+        for symbol in ("reverse", "copy_vectors"):
+            backend.load(probe(code=bytes(bytearray(code)), symbol=symbol), device)
+    assert record.modules == before + 2
+
+
+def test_another_device_is_used_and_the_current_one_kept():
+    enqueue = backend.load(probe(), 1)
+    enqueue(new_stream(1))
+    assert (record.device, current_device()) == (1, 0)
+    with pytest.raises(CkgenError, match="hipErrorInvalid"):
+        enqueue(new_stream(0))
+    assert (record.complaint, current_device()) == (b"another device's stream", 0)
+    before = record.launches
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(enqueue, 0).result()
+    assert (record.device, record.launches) == (1, before + 1)
+
+
+def test_code_built_for_a_name_with_features_runs_under_others():
+    backend.load(probe(code=compiled("gfx942:sramecc+:xnack-"), symbol="copy_vectors"), 1)(0)
+    assert (record.symbol, record.device) == (b"copy_vectors", 1)
+
+
+@pytest.mark.parametrize(
+    ("changes", "complaint"),
+    [
+        ({"grid": (0, 1, 1)}, b"an empty grid"),
+        ({"grid": (2**24, 1, 1)}, b"reaches 2^32"),
+        ({"grid": (1, 65536, 1)}, b"over 65535"),
+        ({"block": 512}, b"larger than the kernel allows"),
+        ({"shared_bytes": 63 * 1024 + 1}, b"too much LDS"),
+        ({"arguments": bytearray(20)}, b"size is not the kernel's"),
+    ],
+)
+def test_an_illegal_launch_is_an_error(changes, complaint):
+    with pytest.raises(CkgenError, match="launching reverse failed: hipErrorInvalid"):
+        backend.load(probe(**changes), 0)(0)
+    assert complaint in record.complaint
+
+
+def test_the_largest_legal_launch():
+    backend.load(probe(grid=(2**24 - 1, 65535, 65535), shared_bytes=63 * 1024), 0)(0)
+    assert tuple(record.grid) == (2**24 - 1, 65535, 65535)
+
+
+def test_statuses_are_named():
+    for launch, device, message in [
+        (probe(symbol="absent"), 0, "hipErrorNotFound"),
+        (probe(code=b"not a code object"), 0, "hipErrorInvalidImage"),
+        (probe(code=compiled("gfx90a")), 0, "hipErrorNoBinaryForGpu"),
+        (probe(), 2, "hipErrorInvalidDevice"),
+        (probe(cluster=2), 0, "cluster"),
+    ]:
+        with pytest.raises(CkgenError, match=message):
+            backend.load(launch, device)
+    with pytest.raises(CkgenError, match="OutOfMemory|MemoryAllocation"):
+        backend.allocate(2**40, 1)
+    record.next_status = 719
+    with pytest.raises(CkgenError, match="hipErrorLaunchFailure"):
+        backend.load(probe(), 1)(0)
+    assert current_device() == 0
+
+
+def test_memory_makes_a_round_trip():
+    sent, received = np.arange(100), np.zeros(100, int)
+    pointer = backend.allocate(sent.nbytes, 1)
+    assert runtime.stand_in_owner(ctypes.c_void_p(pointer)) == 1
+    backend.copy(pointer, sent.ctypes.data, sent.nbytes, 1)
+    backend.copy(received.ctypes.data, pointer, sent.nbytes, 1)
+    backend.synchronize(1)
+    backend.free(pointer, 1)
+    assert (received == sent).all()
+    assert runtime.stand_in_owner(ctypes.c_void_p(pointer)) == -1
+
+
+def test_loading_does_not_break_a_capture():
+    stream, graph, mode = ctypes.c_void_p(new_stream(0)), ctypes.c_void_p(), ctypes.c_int(0)
+    runtime.hipStreamBeginCapture(stream, 0)
+    try:
+        backend.load(probe(code=compiled("gfx942") + b"captured"), 0)(stream.value)
+    finally:
+        runtime.hipStreamEndCapture(stream, ctypes.byref(graph))
+    runtime.hipThreadExchangeStreamCaptureMode(ctypes.byref(mode))
+    assert (record.stream, mode.value) == (stream.value, 0)
+
+
+def test_timing_replays_a_graph_and_leaves_nothing():
+    enqueue = backend.load(probe(), 1)
+    objects, launches = record.live_objects, record.launches
+    with pytest.raises(CkgenError, match="launching"):
+        backend.time(backend.load(probe(block=512), 1), 1, 3)
+    assert backend.time(lambda stream: (enqueue(stream), enqueue(stream)), 1, 3) == [2e-3] * 3
+    assert (record.live_objects, record.launches, current_device()) == (objects, launches + 2, 0)
