@@ -1,0 +1,171 @@
+"""Builds instances into a folder, compiling only what has changed."""
+
+import json
+import os
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Executor
+from contextlib import closing
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from ckgen import codegen
+from ckgen.backends import resolve
+from ckgen.builder.batching import compile_batches, failure
+from ckgen.builder.files import checksum
+from ckgen.builder.manifest import Entry, Manifest
+from ckgen.builder.store import Store, open_store
+from ckgen.builder.workers import count_jobs
+from ckgen.errors import CkgenError, InputError
+from ckgen.instances import Instance
+from ckgen.kernels.kernel import Recipe
+from ckgen.ops.functors import DEFINED, Functor
+
+Status = Literal["built", "up to date", "left out", "failed"]
+_FAILED = "did not compile"  # the message stays out of the manifest, since it holds this machine's paths
+
+
+@dataclass(frozen=True)
+class Outcome:
+    instance: Instance  # with its target
+    status: Status
+    reason: str | None = None
+
+
+@dataclass(frozen=True)
+class Report:
+    outcomes: tuple[Outcome, ...]  # by target, then in the instances' order
+
+    def having(self, status: Status, target: str | None = None) -> list[Outcome]:
+        return [o for o in self.outcomes if o.status == status and target in (None, o.instance.target)]
+
+
+def build(
+    instances: Iterable[Instance],
+    targets: str | Sequence[str],
+    out: str | os.PathLike[str],
+    *,
+    functors: Iterable[Functor] = (),
+    plugins: Iterable[str | os.PathLike[str]] = (),
+    partial: bool = False,
+    jobs: int | None = None,
+    executor: Executor | None = None,
+    progress: Callable[[int, int], None] | None = None,
+) -> Report:
+    """Builds every instance for every target. The folder's other targets are kept.
+
+    With `partial`, so are its other operators and functors. `progress` is given the number of instances
+    compiled and the number to compile.
+    """
+    count_jobs(jobs)
+    listed = _distinct(instances)
+    resolved = map(resolve, [targets] if isinstance(targets, str) else targets)
+    compilers = {target.name: checksum(backend.compiler())[:16] for backend, target in resolved}
+    if not compilers:
+        raise InputError("a build needs a target")
+    keys = {r: checksum(json.dumps(asdict(r)))[:16] for r in {instance.recipe for instance in listed}}
+    entries: dict[Instance, Entry] = {}
+    outcomes: dict[Instance, Outcome] = {}
+    with open_store(Path(out)) as store:
+        for target, compiler in compilers.items():
+            earlier = {entry.name: entry for entry in store.earlier.targets.get(target, ())}
+            for instance in (replace(instance, target=target) for instance in listed):
+                entry = _entry(instance, keys[instance.recipe], compiler)
+                entries[instance], outcomes[instance] = _survey(
+                    store, instance, entry, earlier.get(entry.name)
+                )
+        missing = [instance for instance, outcome in outcomes.items() if outcome.status == "built"]
+        done, hopeless = 0, set()
+        if progress and missing:
+            progress(0, len(missing))
+        with closing(compile_batches(missing, jobs, executor)) as results:
+            for result in results:
+                batch, target = result.instances, str(result.instances[0].target)
+                if result.error is None:
+                    code = store.add_code(
+                        target, resolve(target)[0].suffix, result.code, (entries[i] for i in batch)
+                    )
+                    entries |= {i: replace(entries[i], code=code) for i in batch}
+                else:
+                    entries |= {i: replace(entries[i], reason=_FAILED) for i in batch}
+                    outcomes |= {i: Outcome(i, "failed", failure(i, result.error)) for i in batch}
+                    hopeless |= {target} if result.hopeless else set()
+                done += len(batch)
+                if progress:
+                    progress(done, len(missing))
+        # A compiler that can compile nothing must not cost the folder what it held.
+        built = {t: [e for i, e in entries.items() if i.target == t] for t in compilers if t not in hopeless}
+        recipes = {key: recipe for recipe, key in keys.items()}
+        store.commit(_merged(store.earlier, built, recipes, functors, plugins, partial))
+    return Report(tuple(outcomes.values()))
+
+
+def _distinct(instances: Iterable[Instance]) -> list[Instance]:
+    named: dict[str, Instance] = {}
+    for instance in instances:
+        if replace(named.setdefault(instance.name, instance), target=instance.target) != instance:
+            raise InputError(f"two different instances are called {instance.name}")
+    return list(named.values())
+
+
+def _entry(i: Instance, recipe: str, compiler: str) -> Entry:
+    return Entry(
+        i.name,
+        i.op,
+        i.kernel,
+        i.functor,
+        i.epilogue,
+        i.dtypes,
+        i.params,
+        i.formulas,
+        recipe,
+        compiler=compiler,
+    )
+
+
+def _survey(store: Store, instance: Instance, entry: Entry, old: Entry | None) -> tuple[Entry, Outcome]:
+    """Brings an instance's source up to date and looks for its code. One still to compile is "built"."""
+    try:
+        if reason := instance.misfit():
+            return replace(entry, reason=reason), Outcome(instance, "left out", reason)
+        fingerprint = codegen.fingerprint(instance)
+        if old and old.fingerprint == fingerprint and store.has(old.source):
+            source = old.source
+        else:
+            source = store.add_source(str(instance.target), instance.name, codegen.source(instance))
+    except CkgenError as error:
+        return replace(entry, reason=_FAILED), Outcome(instance, "failed", failure(instance, error))
+    entry = replace(entry, fingerprint=fingerprint, source=source)
+    code = store.find_code(entry)
+    return replace(entry, code=code), Outcome(instance, "up to date" if code else "built")
+
+
+def _merged(
+    earlier: Manifest,
+    built: dict[str, list[Entry]],
+    recipes: dict[str, Recipe],
+    functors: Iterable[Functor],
+    plugins: Iterable[str | os.PathLike[str]],
+    partial: bool,
+) -> Manifest:
+    """The new entries, and what they do not cover of the earlier ones."""
+    targets = dict(earlier.targets)
+    for target, entries in built.items():
+        covered, new = {(entry.op, entry.functor) for entry in entries}, iter(entries)
+        old = targets.get(target, ()) if partial else ()
+        in_place = [next(new, None) if (entry.op, entry.functor) in covered else entry for entry in old]
+        targets[target] = (*filter(None, in_place), *new)
+    everything = [entry for entries in targets.values() for entry in entries]
+    recipes = {**earlier.recipes, **recipes}
+    used = {name for entry in everything for name in (entry.functor, entry.epilogue)}
+    fresh = {name for entries in built.values() for e in entries for name in (e.functor, e.epilogue)}
+    defined = {functor.name: functor for functor in earlier.functors if functor.name in used}
+    defined |= {name: functor for name, functor in DEFINED.items() if name in fresh}
+    defined |= {functor.name: functor for functor in functors}
+    keeps = partial or earlier.targets.keys() - built.keys()
+    return Manifest(
+        dict(sorted(targets.items())),
+        {key: recipes[key] for key in sorted({entry.recipe for entry in everything})},
+        tuple(defined[name] for name in sorted(defined)),
+        tuple(sorted({*(Path(folder).name for folder in plugins), *(earlier.plugins if keeps else ())})),
+    )

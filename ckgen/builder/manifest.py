@@ -1,0 +1,180 @@
+"""A build folder's manifest.json, and reading a build through it."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from ckgen.builder.files import read_checked
+from ckgen.builder.schema import reader
+from ckgen.errors import CkgenError, InputError
+from ckgen.instances import Instance, Value
+from ckgen.kernels.kernel import Recipe
+from ckgen.ops import functors
+
+NAME, FORMAT, VERSION = "manifest.json", "ckgen build", 1
+_OWN_FILE = re.compile(r"[A-Za-z0-9][\w.+-]*/(code/|sources/\w+-)[0-9a-f]{8,}\.[\w.]+", re.ASCII)
+
+
+class DamagedManifest(InputError):
+    """It is ckgen's, so a build may replace it."""
+
+
+@dataclass(frozen=True)
+class File:
+    path: str  # within the folder; it holds a checksum of the content, so a build never overwrites another's
+    sha256: str
+
+    def __post_init__(self) -> None:
+        if not _OWN_FILE.fullmatch(self.path):
+            raise ValueError(f"{self.path!r:.80} is not the name of a build's file")
+
+    def within(self, folder: Path) -> Path:
+        """Its path, given the folder's real one."""
+        path = os.path.join(folder, self.path)
+        if not os.path.realpath(path).startswith(os.path.join(folder, "")):
+            raise InputError(f"{path} is a link that leads out of the build folder")
+        return Path(path)
+
+    def read(self, folder: Path) -> bytes | None:
+        return read_checked(self.within(folder), self.sha256)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """An instance on one target. It has code, or a reason why not."""
+
+    name: str
+    op: str
+    kernel: str
+    functor: str | None
+    epilogue: str | None
+    dtypes: Mapping[str, str]
+    params: Mapping[str, Value]
+    formulas: str
+    recipe: str  # a key of the manifest's recipes
+    reason: str | None = None
+    fingerprint: str = ""  # of what the source is made from: while it holds, nothing is rendered
+    compiler: str = ""  # a checksum of its identity and options
+    source: File | None = None
+    code: File | None = None
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"\w+", self.name, re.ASCII) or not self.dtypes:
+            raise ValueError(f"{self.name!r:.80} is not an instance")
+
+
+@dataclass(frozen=True)
+class Manifest:
+    targets: Mapping[str, tuple[Entry, ...]]
+    recipes: Mapping[str, Recipe]
+    functors: tuple[functors.Functor, ...] = ()
+    plugins: tuple[str, ...] = ()  # the folders' names, for people; they are never run from here
+
+    def __post_init__(self) -> None:
+        for entry in self.entries():
+            if entry.recipe not in self.recipes:
+                raise ValueError(f"{entry.name} has no recipe")
+
+    def entries(self) -> Iterator[Entry]:
+        return (entry for entries in self.targets.values() for entry in entries)
+
+    def files(self) -> set[File]:
+        return {file for entry in self.entries() for file in (entry.source, entry.code) if file}
+
+    def encode(self) -> bytes:
+        document = {"format": FORMAT, "version": VERSION, **asdict(self)}
+        return json.dumps(document, indent=1).encode() + b"\n"
+
+
+def read_manifest(folder: Path) -> Manifest | None:
+    """None if the folder has none."""
+    path = folder / NAME
+    try:
+        content = path.read_bytes()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        raise CkgenError(f"cannot read {path}: {error.strerror}") from None
+    if not re.search(rb'"format":\s*"%b"' % FORMAT.encode(), content):
+        raise InputError(f"{path} is not the manifest of a ckgen build; choose another folder")
+    try:
+        document = json.loads(content)
+        if (version := document["version"]) > VERSION:
+            raise InputError(
+                f"{path} has version {version}, newer than this ckgen's {VERSION}; upgrade ckgen"
+            )
+        if version != VERSION:
+            raise ValueError(f"there is no version {version}")
+        return reader(Manifest)(document)
+    except (ValueError, TypeError, KeyError, RecursionError) as error:
+        raise DamagedManifest(f"{path} is damaged ({error}); run `ckgen build` again") from None
+
+
+class Build:
+    """A build folder, read only. It needs no compiler, and none of the kernels' present definitions."""
+
+    def __init__(self, path: Path, manifest: Manifest) -> None:
+        self.path, self.manifest = path, manifest
+        self.targets = tuple(manifest.targets)
+        self.tuning = path / "tuning.yaml" if (path / "tuning.yaml").is_file() else None
+        self._entries = {(t, e.name): e for t, entries in manifest.targets.items() for e in entries}
+        self._code: dict[File, bytes] = {}
+
+    @classmethod
+    def open(cls, path: str | os.PathLike[str]) -> "Build":
+        """Also defines the build's functors, except those whose names are taken."""
+        folder = Path(os.path.realpath(path))
+        if (manifest := read_manifest(folder)) is None:
+            raise InputError(f"{path} is not a build: it has no {NAME}; `ckgen build` makes one")
+        for f in manifest.functors:
+            if f.name not in functors.DEFINED and f.name not in functors.BUILT_IN:
+                functors.functor(f.name, f.inputs, f.exprs, dict(f.params), derivative=f.derivative)
+        return cls(folder, manifest)
+
+    def instances(self, target: str) -> list[Instance]:
+        """Those that have code, in the order in which they were listed."""
+        return [
+            Instance(
+                *(e.name, e.op, e.kernel, e.functor, e.epilogue, e.dtypes, e.params),
+                recipe=self.manifest.recipes[e.recipe],
+                formulas=e.formulas,
+                target=target,
+            )
+            for e in self._listed(target)
+            if e.code
+        ]
+
+    def left_out(self, target: str) -> dict[str, str]:
+        """For each of the others, by name, the reason."""
+        return {entry.name: str(entry.reason) for entry in self._listed(target) if not entry.code}
+
+    def code(self, instance: Instance) -> bytes:
+        file = self._file(instance, "code")
+        if file not in self._code:
+            self._code.setdefault(file, self._read(file))
+        return self._code[file]
+
+    def source(self, instance: Instance) -> str:
+        return self._read(self._file(instance, "source")).decode()
+
+    def _listed(self, target: str) -> tuple[Entry, ...]:
+        if target not in self.targets:
+            raise InputError(
+                f"{self.path} was built for {', '.join(self.targets) or 'nothing'}, not {target}"
+            )
+        return self.manifest.targets[target]
+
+    def _file(self, instance: Instance, kind: str) -> File:
+        if file := getattr(self._entries.get((str(instance.target), instance.name)), kind, None):
+            return file
+        raise InputError(f"{self.path} has no {kind} of {instance.name} for {instance.target}")
+
+    def _read(self, file: File) -> bytes:
+        if (content := file.read(self.path)) is None:
+            path = self.path / file.path
+            fault = "fails its checksum" if os.access(path, os.R_OK) else "is missing or unreadable"
+            raise CkgenError(f"{path} {fault}; run `ckgen build` again, and load the build again")
+        return content
