@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import yaml
 
+from ckgen.dtypes import dtype_name
 from ckgen.errors import InputError, unknown
 
 MAX_BYTES = 4 * 2**20
@@ -81,25 +82,36 @@ def _fail(line: int, cause: object) -> NoReturn:
     raise _mistakes([(line, str(cause))])
 
 
+@contextmanager
+def located(node: Any) -> Iterator[None]:
+    """Gives `node`'s line to an InputError raised inside that has none."""
+    try:
+        yield
+    except _Mistakes:
+        raise
+    except InputError as error:
+        _fail(line_of(node), error)
+
+
 class Document:
     """A file's values (`root`), and the mistakes found in it so far.
 
     A file that cannot be parsed, or whose format is newer than `newest_version`, raises at once.
+    `source` is read in place of the file.
     """
 
-    def __init__(self, path: str | os.PathLike[str], newest_version: int = 1) -> None:
+    def __init__(
+        self, path: str | os.PathLike[str], newest_version: int = 1, *, source: str | None = None
+    ) -> None:
         self.path = os.fspath(path)
         self.root: Any = None
         self.version = 1
         self._errors: set[tuple[int, str]] = set()
         self._line = 1
-        try:
-            with open(self.path, "rb") as file:
-                data = file.read(MAX_BYTES + 1)
-        except (OSError, ValueError) as error:
-            raise InputError(f"{self.path}: cannot be read: {getattr(error, 'strerror', error)}") from None
+        data = _read(self.path) if source is None else source.encode(errors="replace")
         with self.at(None):
-            self.root = _parse(_decode(data), self)
+            self.source = _decode(data)
+            self.root = _parse(self.source, self)
             self.version = version(self.root, newest_version)
             return
         self.finish()
@@ -157,6 +169,14 @@ class Document:
 
 def _one_line(cause: str) -> str:
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in cause)
+
+
+def _read(path: str) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            return file.read(MAX_BYTES + 1)
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path}: cannot be read: {getattr(error, 'strerror', error)}") from None
 
 
 def _decode(data: bytes) -> str:
@@ -391,7 +411,14 @@ def name(
     return value.strip()
 
 
-def integer(value: Any, what: str, minimum: int | None = None) -> int:
+def dtype(value: Any, what: str = "dtype") -> str:
+    if value is None or isinstance(value, Mapping | list | tuple):
+        _refuse(value, what, "a name such as f16")
+    with located(value):
+        return dtype_name(value)
+
+
+def integer(value: Any, what: str, minimum: int | None = None, maximum: int | None = None) -> int:
     """A decimal integer that fits 64 bits."""
     digits = isinstance(value, str) and re.fullmatch(r"[+-]?[0-9]+(_[0-9]+)*", value.strip())
     if not digits and (isinstance(value, bool) or not isinstance(value, Integral)):
@@ -400,6 +427,8 @@ def integer(value: Any, what: str, minimum: int | None = None) -> int:
         _refuse(value, what, "an integer within the limit of 64 bits")
     if minimum is not None and result < minimum:
         _refuse(value, what, f"at least {minimum}")
+    if maximum is not None and result > maximum:
+        _refuse(value, what, f"at most {maximum}")
     return result
 
 

@@ -1,0 +1,46 @@
+"""Changes a file that other threads and processes may be reading or changing."""
+
+import os
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from ckgen.catalog.document import Document
+from ckgen.errors import CkgenError
+
+LOCK_SECONDS = 60
+
+
+def rewrite(path: str | os.PathLike[str], change: Callable[[Document | None], str | None]) -> None:
+    """Under a lock, replaces a file by the text that `change` returns, unless that is None.
+
+    `change` is given what the file holds, or None if it is missing or empty.
+    """
+    from filelock import FileLock
+
+    file = Path(os.path.realpath(path))
+    try:
+        if file.exists() and not (file.is_file() and os.access(file, os.W_OK)):
+            raise PermissionError("it is not a writable file")
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(file.with_name(f".{file.name}.lock"), timeout=LOCK_SECONDS):
+            text = change(Document(path) if file.exists() and file.stat().st_size else None)
+            if text is not None:
+                Document(path, source=text).finish()  # never write what is past the limits of reading
+                _replace(file, text)
+    except OSError as error:
+        raise CkgenError(f"{os.fspath(path)}: cannot be written: {error.strerror or error}") from None
+
+
+def _replace(file: Path, text: str) -> None:
+    draft = file.with_name(f".{file.name}.new")  # the lock makes one name enough
+    try:
+        with open(draft, "w", encoding="utf-8") as stream:
+            stream.write(text)
+            stream.flush()
+            os.fsync(stream.fileno())
+        if file.exists():
+            shutil.copymode(file, draft)
+        os.replace(draft, file)
+    finally:
+        draft.unlink(missing_ok=True)
