@@ -125,16 +125,15 @@ def _entry(i: Instance, recipe: str, compiler: str) -> Entry:
 
 def _survey(store: Store, instance: Instance, entry: Entry, old: Entry | None) -> tuple[Entry, Outcome]:
     """Brings an instance's source up to date and looks for its code. One still to compile is "built"."""
+    kept = old if old and store.has(old.source) else entry
     try:
         if reason := instance.misfit():
             return replace(entry, reason=reason), Outcome(instance, "left out", reason)
         fingerprint = codegen.fingerprint(instance)
-        if old and old.fingerprint == fingerprint and store.has(old.source):
-            source = old.source
-        else:
-            source = store.add_source(str(instance.target), instance.name, codegen.source(instance))
+        text = None if fingerprint == kept.fingerprint else codegen.source(instance)
     except CkgenError as error:
         return replace(entry, reason=_FAILED), Outcome(instance, "failed", failure(instance, error))
+    source = kept.source if text is None else store.add_source(str(instance.target), instance.name, text)
     entry = replace(entry, fingerprint=fingerprint, source=source)
     code = store.find_code(entry)
     return replace(entry, code=code), Outcome(instance, "up to date" if code else "built")

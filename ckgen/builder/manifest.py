@@ -12,7 +12,7 @@ from ckgen.builder.schema import reader
 from ckgen.errors import CkgenError, InputError
 from ckgen.instances import Instance, Value
 from ckgen.kernels.kernel import Recipe
-from ckgen.ops import functors
+from ckgen.ops.functors import BUILT_IN, DEFINED, Functor, functor
 
 NAME, FORMAT, VERSION = "manifest.json", "ckgen build", 1
 _OWN_FILE = re.compile(r"[A-Za-z0-9][\w.+-]*/(code/|sources/\w+-)[0-9a-f]{8,}\.[\w.]+", re.ASCII)
@@ -70,7 +70,7 @@ class Entry:
 class Manifest:
     targets: Mapping[str, tuple[Entry, ...]]
     recipes: Mapping[str, Recipe]
-    functors: tuple[functors.Functor, ...] = ()
+    functors: tuple[Functor, ...] = ()
     plugins: tuple[str, ...] = ()  # the folders' names, for people; they are never run from here
 
     def __post_init__(self) -> None:
@@ -130,8 +130,8 @@ class Build:
         if (manifest := read_manifest(folder)) is None:
             raise InputError(f"{path} is not a build: it has no {NAME}; `ckgen build` makes one")
         for f in manifest.functors:
-            if f.name not in functors.DEFINED and f.name not in functors.BUILT_IN:
-                functors.functor(f.name, f.inputs, f.exprs, dict(f.params), derivative=f.derivative)
+            if f.name not in DEFINED and f.name not in BUILT_IN:
+                functor(f.name, f.inputs, f.exprs, dict(f.params), derivative=f.derivative)
         return cls(folder, manifest)
 
     def instances(self, target: str) -> list[Instance]:
