@@ -1,1 +1,69 @@
+"""ckgen generates, builds and runs memory-bound GPU kernels."""
+
+from ckgen.calls import launch_count
+from ckgen.dispatch import call, use
+from ckgen.errors import CkgenError, UnsupportedProblem
+from ckgen.functions import (
+    batchnorm_backward,
+    batchnorm_infer,
+    batchnorm_train,
+    elementwise,
+    groupnorm,
+    groupnorm_backward,
+    layernorm,
+    layernorm_backward,
+    log_softmax,
+    log_softmax_backward,
+    permute,
+    reduce,
+    rmsnorm,
+    rmsnorm_backward,
+    softmax,
+    softmax_backward,
+)
+from ckgen.instances import Instance, instance
+from ckgen.ops.functors import functor
+from ckgen.plans import Plan
+from ckgen.problems import Problem, problem
+from ckgen.references import reference
+from ckgen.registry import Registry
+from ckgen.specs import TensorSpec
+from ckgen.tensors import DeviceArray, from_pointer, to_device
+
 __version__ = "0.1.0"
+
+__all__ = [
+    "CkgenError",
+    "DeviceArray",
+    "Instance",
+    "Plan",
+    "Problem",
+    "Registry",
+    "TensorSpec",
+    "UnsupportedProblem",
+    "batchnorm_backward",
+    "batchnorm_infer",
+    "batchnorm_train",
+    "call",
+    "elementwise",
+    "from_pointer",
+    "functor",
+    "groupnorm",
+    "groupnorm_backward",
+    "instance",
+    "launch_count",
+    "layernorm",
+    "layernorm_backward",
+    "log_softmax",
+    "log_softmax_backward",
+    "permute",
+    "problem",
+    "reduce",
+    "reference",
+    "rmsnorm",
+    "rmsnorm_backward",
+    "softmax",
+    "softmax_backward",
+    "to_device",
+    "use",
+]

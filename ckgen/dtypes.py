@@ -25,8 +25,10 @@ def dtype_name(dtype: Any) -> str:
     text = np.dtype(dtype).name if isinstance(dtype, type) else str(dtype)
     if name := SPELLINGS.get(text.strip().lower().removeprefix("torch.")):
         return name
-    raise unknown("dtype", text, FLOATS) if isinstance(dtype, str) else InputError(
-        f"dtype {text} is not supported; use one of {', '.join(FLOATS)}"
+    raise (
+        unknown("dtype", text, FLOATS)
+        if isinstance(dtype, str)
+        else InputError(f"dtype {text} is not supported; use one of {', '.join(FLOATS)}")
     )
 
 

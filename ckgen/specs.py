@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from math import prod
 from typing import Any
 
@@ -65,6 +66,11 @@ class TensorSpec:
         return prod(self.shape)
 
     @property
+    def dense(self) -> bool:
+        """Whether it fills its span, from its first element's address on."""
+        return self.span == (0, self.size * BYTES[self.dtype])
+
+    @cached_property
     def span(self) -> tuple[int, int]:
         """The bytes that the tensor reaches, from its first element's address: lowest, and past the highest."""
         if 0 in self.shape:

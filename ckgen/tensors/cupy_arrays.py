@@ -9,9 +9,11 @@ import cupy
 import numpy as np
 
 from ckgen.dtypes import numpy_dtype
+from ckgen.errors import InputError
 from ckgen.specs import TensorSpec
 from ckgen.tensors.library import (
     CUDA,
+    NOT_PLAIN,
     ROCM,
     Allocator,
     Described,
@@ -31,6 +33,11 @@ class CuPyArrays(Library):
     def describe(self, array: Any) -> Described:
         spec = spec_at(array.data.ptr, array.shape, array.dtype, element_strides(array))
         return Described(spec, (ROCM if cupy.cuda.runtime.is_hip else CUDA, array.data.device_id), True, self)
+
+    def memory(self, array: Any) -> tuple[Place, int, int]:
+        if not (array.flags.c_contiguous or array.flags.f_contiguous):
+            raise InputError(NOT_PLAIN)
+        return tuple(array.__dlpack_device__()), array.data.ptr, array.nbytes
 
     def allocator(self, spec: TensorSpec, place: Place) -> Allocator:
         dtype, strides, size = numpy_dtype(spec.dtype), byte_strides(spec), max(spec.span[1], 1)

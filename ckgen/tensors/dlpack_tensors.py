@@ -1,5 +1,6 @@
 """DeviceArrays and the tensors of any other DLPack producer. Results for both are DeviceArrays."""
 
+import re
 from collections.abc import Hashable
 from typing import Any
 
@@ -11,7 +12,7 @@ from ckgen.errors import CkgenError, InputError
 from ckgen.specs import TensorSpec
 from ckgen.tensors import dlpack
 from ckgen.tensors.device_array import DeviceArray, empty, wrap
-from ckgen.tensors.library import Allocator, Described, Library, Place, spec_at
+from ckgen.tensors.library import NOT_PLAIN, Allocator, Described, Library, Place, spec_at
 
 
 class DeviceArrays(Library):
@@ -21,6 +22,14 @@ class DeviceArrays(Library):
 
     def describe(self, array: DeviceArray) -> Described:
         return Described(array.spec, array.__dlpack_device__(), True, self)
+
+    def memory(self, tensor: Any) -> tuple[Place, int, int]:
+        layout, pointer = dlpack.borrow(tensor)
+        elements = TensorSpec(layout.shape, "f16", layout.strides)
+        if not (layout.writable and elements.dense):
+            raise InputError(NOT_PLAIN)
+        bits = re.search(r"\d+", layout.dtype)
+        return layout.place, pointer, elements.size * (int(bits[0]) if bits else 8) // 8
 
     def allocator(self, spec: TensorSpec, place: Place) -> Allocator:
         backend = backends.for_dlpack(place[0])

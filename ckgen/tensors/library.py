@@ -15,6 +15,8 @@ from ckgen.specs import TensorSpec, alignment_of
 CPU, CUDA, ROCM = 1, 2, 10  # DLPack's device types
 HOST = (CPU, 0)
 
+NOT_PLAIN = "it must be dense and writable"
+
 Place = tuple[int, int]  # a DLPack device type and the device's index
 Allocator = Callable[[], tuple[Any, int]]  # gives a new tensor and its address
 
@@ -47,6 +49,10 @@ class Library(ABC):
     def spec(self, tensor: Any) -> TensorSpec:
         """The layout alone, also of a tensor that no kernel can reach."""
         return self.describe(tensor).spec
+
+    @abstractmethod
+    def memory(self, tensor: Any) -> tuple[Place, int, int]:
+        """The place, address and bytes of a tensor of any dtype, which must be dense and writable."""
 
     @abstractmethod
     def allocator(self, spec: TensorSpec, place: Place) -> Allocator:

@@ -10,6 +10,7 @@ from ckgen.errors import InputError
 from ckgen.specs import WIDEST_ACCESS, TensorSpec
 from ckgen.tensors.library import (
     HOST,
+    NOT_PLAIN,
     Allocator,
     Described,
     Library,
@@ -32,6 +33,11 @@ class NumPyArrays(Library):
             raise InputError("it is a masked array, and kernels know no masks; pass its .filled(value)")
         spec = spec_at(array.ctypes.data, array.shape, array.dtype, element_strides(array))
         return Described(spec, HOST, array.flags.writeable, self)
+
+    def memory(self, array: np.ndarray) -> tuple[Place, int, int]:
+        if not (array.flags.forc and array.flags.writeable):
+            raise InputError(NOT_PLAIN)
+        return HOST, array.ctypes.data, array.nbytes
 
     def allocator(self, spec: TensorSpec, place: Place) -> Allocator:
         dtype, strides, size = numpy_dtype(spec.dtype), byte_strides(spec), spec.span[1] + WIDEST_ACCESS

@@ -16,7 +16,7 @@ from torch.autograd.graph import increment_version
 from ckgen.dtypes import LONG_NAMES, numpy_dtype
 from ckgen.errors import InputError
 from ckgen.specs import TensorSpec
-from ckgen.tensors.library import CUDA, HOST, ROCM, Allocator, Described, Library, Place, spec_at
+from ckgen.tensors.library import CUDA, HOST, NOT_PLAIN, ROCM, Allocator, Described, Library, Place, spec_at
 
 
 class TorchTensors(Library):
@@ -47,8 +47,7 @@ class TorchTensors(Library):
             raise InputError("its negation is still pending; pass its .resolve_neg()")
         if spec.size and not _address(tensor):
             raise InputError(f"this {type(tensor).__name__} has no memory of its own; use ckgen.torch")
-        place = (ROCM if torch.version.hip else CUDA, tensor.device.index) if tensor.is_cuda else HOST
-        return Described(spec, place, True, self)
+        return Described(spec, _place(tensor), True, self)
 
     def spec(self, tensor: Any) -> TensorSpec:
         if tensor.is_nested or tensor.layout != torch.strided:
@@ -56,6 +55,11 @@ class TorchTensors(Library):
             raise InputError(f"its layout is {layout}; only plain strided tensors are supported")
         pointer = _address(tensor) or tensor.storage_offset() * tensor.element_size()
         return spec_at(pointer, tensor.shape, tensor.dtype, tensor.stride())
+
+    def memory(self, tensor: Any) -> tuple[Place, int, int]:
+        if not tensor.is_contiguous() or not (tensor.is_cuda or tensor.is_cpu):
+            raise InputError(NOT_PLAIN)
+        return _place(tensor), tensor.data_ptr(), tensor.nbytes
 
     def allocator(self, spec: TensorSpec, place: Place) -> Allocator:
         shape, strides, dtype = spec.shape, spec.strides, getattr(torch, LONG_NAMES[spec.dtype])
@@ -98,6 +102,10 @@ class TorchTensors(Library):
         if handle in (0, 1):  # the null stream's two handles; ExternalStream(0) would be a new stream
             return torch.cuda.stream(torch.cuda.default_stream(place[1]))
         return torch.cuda.stream(torch.cuda.ExternalStream(handle, device=place[1]))
+
+
+def _place(tensor: Any) -> Place:
+    return (ROCM if torch.version.hip else CUDA, tensor.device.index) if tensor.is_cuda else HOST
 
 
 def _address(tensor: Any) -> int:

@@ -1,0 +1,28 @@
+"""The door through which operators, kernels and back ends come in, the built-in ones included."""
+
+from ckgen.backends import register_backend
+from ckgen.backends.protocol import Backend, Device, Launch, Target
+from ckgen.kernels.kernel import Kernel, Parameter, Recipe, Signature, Step, register_kernel
+from ckgen.ops.operator import Operand, Operator, register_operator
+from ckgen.ops.space import Space, axes_of
+from ckgen.rules import Rule
+
+__all__ = [
+    "Backend",
+    "Device",
+    "Kernel",
+    "Launch",
+    "Operand",
+    "Operator",
+    "Parameter",
+    "Recipe",
+    "Rule",
+    "Signature",
+    "Space",
+    "Step",
+    "Target",
+    "axes_of",
+    "register_backend",
+    "register_kernel",
+    "register_operator",
+]

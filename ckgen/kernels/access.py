@@ -1,0 +1,57 @@
+"""The parameters and rules of memory access that every shipped kernel shares."""
+
+from ckgen.kernels.kernel import Parameter, Signature
+from ckgen.ops.operator import Operand
+from ckgen.rules import Rule
+
+BLOCK_SIZE = Parameter("BlockSize", "b", "256")
+VECTOR_SIZE = Parameter("VectorSize", "v", "16 // bytes", most=16)
+ACCESS = (
+    Parameter("IndexBits", "i", "64", least=32, most=64),
+    Parameter("NonTemporal", "stream", "0", least=0, most=1),
+)
+INDEX_BITS = Rule("IndexBits % 32 == 0", "IndexBits ({IndexBits}) must be 32 or 64")
+INDEX_FITS = Rule(
+    "IndexBits == 64 or extent < 2147483648 - 16777216",  # with room for a tile past the end
+    "has 32-bit indices, and this problem reaches element {extent}",
+)
+
+_ALONG = {"reduced": "the row", "line": "the axes across rows", "kept": "the fastest kept axis"}
+
+
+def power_of_two(name: str) -> Rule:
+    return Rule(f"pow2_up({name}) == {name}", f"{name} ({{{name}}}) must be a power of two")
+
+
+def divides(part: str, whole: str, unless: str = "0") -> Rule:
+    return Rule(
+        f"{unless} or {whole} % {part} == 0", f"{part} ({{{part}}}) must divide {whole} ({{{whole}}})"
+    )
+
+
+def vector_rules(
+    signature: Signature, operand: Operand, group: str, width: str, unless: str = "0"
+) -> list[Rule]:
+    """What it takes to move an operand along a group of axes in aligned vectors of `width` elements."""
+    terms, name = f"{operand.field}.{group}", operand.name
+    fits = f"{unless} or {terms}.run % {width} == 0"
+    size = f"min(16, {width} * {signature.bytes[operand.field]})"
+    length = "a row length" if group == "reduced" else f"{name}'s contiguous run along {_ALONG[group]}"
+    return [
+        Rule(
+            f"{fits} or {terms}.stride == 1 or {group}.size == 1",
+            f"needs {name} to have stride 1 along {_ALONG[group]}; it has {{{terms}.stride}}",
+        ),
+        Rule(fits, f"needs {length} divisible by {{{width}}}; it is {{{terms}.run}}"),
+        Rule(
+            f"{unless} or {terms}.align >= {size}",
+            f"needs {name}'s address and strides aligned to {{{size}}} bytes; they are to {{{terms}.align}}",
+        ),
+    ]
+
+
+def span_rule(group: str, width: str) -> Rule:
+    return Rule(
+        f"{group}.rank <= 2 or {group}.span % {width} == 0",
+        f"needs the two fastest {group} axes to hold a multiple of {{{width}}} elements; they hold {{{group}.span}}",
+    )

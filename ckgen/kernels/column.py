@@ -1,0 +1,108 @@
+"""`column`: a block takes a strip of rows that interleave in memory."""
+
+from ckgen.kernels.access import (
+    ACCESS,
+    BLOCK_SIZE,
+    INDEX_BITS,
+    INDEX_FITS,
+    VECTOR_SIZE,
+    power_of_two,
+    vector_rules,
+)
+from ckgen.kernels.kernel import Kernel, Parameter, Recipe, Signature, Step, register_kernel
+from ckgen.rules import Rule
+
+
+@register_kernel("column")
+def column(signature: Signature) -> Kernel:
+    state, applies = signature.state_bytes, int(signature.operator.applies)
+    rules = [Rule("reduced.size > 0", "needs a row with elements in it; its length is 0"), INDEX_FITS]
+    for operand in signature.full:
+        rules += vector_rules(signature, operand, "line", "VectorSize")
+    rules.append(
+        Rule(
+            "unit_width <= BlockSize",
+            "needs whole rows side by side in {BlockSize} vectors; rows that run for {interleave} need {unit_width}",
+        )
+    )
+    values = {
+        "vector_bytes": f"VectorSize * {signature.held_bytes}",
+        # The narrowest strip that ends on both a vector and a row.
+        "unit_rows": "VectorSize // gcd(VectorSize, interleave)",
+        "unit_width": "interleave // gcd(VectorSize, interleave)",
+        "capacity": "max(BlockSize, min(SharedKB * 1024, shared_per_block - most_scratch - 64) // vector_bytes)",
+        "most_scratch": f"(BlockSize + 32) * (VectorSize + 1) * {state}",
+        # A strip is StripBytes wide, or wider if it is shallow and there are strips enough.
+        "least_units": "cdiv(StripBytes, unit_width * VectorSize * bytes)",
+        "roomy_units": "min(capacity // depth.size // unit_width, rows // unit_rows // (2 * compute_units))",
+        "units": "min(min(max(least_units, roomy_units), BlockSize // unit_width), cdiv(rows, unit_rows))",
+        "width": "units * unit_width",
+        "strip_rows": "units * unit_rows",
+        "layers": "min(BlockSize // width, depth.size)",
+        "needed": "cdiv(depth.size, capacity // width)",
+        "reach": "min(ClusterSize, cluster_size)",
+        "spread": "pow2_down(min(min(reach, 2 * compute_units // cdiv(rows, strip_rows)), depth.size // layers // 2))",
+        "parts": "where(pow2_up(needed) <= reach, max(pow2_up(needed), spread), needed)",
+        "cluster": "where(parts <= reach, parts, 1)",
+        "chunk": "cdiv(depth.size, parts)",
+        "strips": "cdiv(kept.size, strip_rows)",
+        "blocks": "strips * parts",
+        "team": "pow2_down(min(min(wave_size, BlockSize // strip_rows), 2 * max(layers, cluster) - 1))",
+        "scratch": f"cdiv((layers + (cluster > 1)) * (width + strip_rows) * {state}, 16) * 16",
+        "shared": "scratch + chunk * width * vector_bytes + 64",
+        "finish_team": "min(BlockSize, pow2_up(cdiv(parts, 4)))",
+    }
+    names = (
+        "width",
+        "strip_rows",
+        "layers",
+        "team",
+        "finish_team",
+        "scratch",
+        "strips",
+        "parts",
+        "cluster",
+        "chunk",
+    )
+    return Kernel(
+        "kernels/column.hip",
+        (
+            BLOCK_SIZE,
+            VECTOR_SIZE,
+            Parameter("StripBytes", "w", "128", most=4096),
+            Parameter("SharedKB", "s", "32", most=256),
+            Parameter("ClusterSize", "cl", "16", most=16),
+            *ACCESS,
+        ),
+        (
+            Rule("BlockSize >= 64", "BlockSize ({BlockSize}) must be at least 64"),
+            *map(power_of_two, ("BlockSize", "VectorSize", "ClusterSize")),
+            INDEX_BITS,
+        ),
+        Recipe(
+            steps=(
+                Step("blocks", shared="shared", cluster="cluster"),
+                Step(
+                    "cdiv(kept.size * finish_team, BlockSize)", shared=f"32 * {state}", when="parts > cluster"
+                ),
+                Step("blocks", shared="shared", when=f"{applies} and parts > cluster"),
+            ),
+            arguments={
+                "line": "line.axes",
+                "depth": "depth.axes",
+                "rows": "kept.size",
+                "interleave": "interleave",
+            }
+            | {name: name for name in names},
+            rules=(
+                *rules,
+                Rule(
+                    "shared <= shared_per_block",
+                    "needs {shared} bytes of shared memory; the target has {shared_per_block}",
+                ),
+            ),
+            values=values,
+            workspace=f"where(parts > cluster, kept.size * parts * {state}, 0)",
+        ),
+        widths={operand.field: "VectorSize" for operand in signature.operands if operand.spans != "kept"},
+    )

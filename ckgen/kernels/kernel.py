@@ -1,0 +1,98 @@
+"""What a kernel declares: its tile parameters, and a recipe made of expressions."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ckgen.ops.functors import check_name
+from ckgen.ops.operator import Operand, Operator
+from ckgen.rules import Rule
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A compile-time integer, or a list of `count` of them (for which one integer stands for all)."""
+
+    name: str
+    short: str  # letters that stand for it in instances' names
+    default: str  # an expression over earlier parameters, `bytes` (of an element of x) and, in a list, `item`
+    infer: str = ""  # used before the default, if every parameter that it names is given or earlier
+    aliases: tuple[str, ...] = ()
+    least: int = 1
+    most: int = 1024
+    count: int = 0
+
+
+@dataclass(frozen=True)
+class Step:
+    """One launch, made if `when` holds. The kernel finds its index in `step`, and its block by `block_index`."""
+
+    blocks: str
+    threads: str = "BlockSize"
+    shared: str = "0"  # bytes of dynamic shared memory
+    cluster: str = "1"  # a power of two that divides `blocks`
+    when: str = "1"
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """All that is needed to pick and launch an instance, as data; a manifest stores it.
+
+    Expressions read the tile parameters, the `values`, the target's properties and the problem's terms.
+    The kernel's one argument holds, in order: a pointer for each of `pointers` and the workspace; the
+    `scalars` in the compute type, padded to 8 bytes; the step's index; then the 64-bit words of `arguments`.
+    """
+
+    steps: tuple[Step, ...]
+    arguments: Mapping[str, str] = field(default_factory=dict)  # an expression `GROUP.axes` is an Axes
+    rules: tuple[Rule, ...] = ()  # what a problem must satisfy, checked in order
+    limits: tuple[Rule, ...] = ()  # what a target must satisfy; they read no term of a problem
+    values: Mapping[str, str] = field(default_factory=dict)
+    workspace: str = "0"  # bytes
+    pointers: tuple[str, ...] = ()  # these two are filled in from the operator
+    scalars: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Signature:
+    """What a kernel is told of the operator that it is to serve."""
+
+    operator: Operator
+    dtypes: Mapping[str, str]
+    operands: tuple[Operand, ...]
+    bytes: Mapping[str, int]  # of an element, by operand's field
+    state_bytes: int
+
+    @property
+    def full(self) -> tuple[Operand, ...]:
+        return tuple(operand for operand in self.operands if operand.spans == "all")
+
+    @property
+    def held_bytes(self) -> int:
+        """For one element of every full-size input."""
+        return sum(self.bytes[operand.field] for operand in self.full if not operand.output)
+
+
+@dataclass(frozen=True)
+class Kernel:
+    template: str
+    parameters: tuple[Parameter, ...]
+    constraints: tuple[Rule, ...]  # on the parameters alone
+    recipe: Recipe
+    widths: Mapping[str, str] = field(default_factory=dict)  # elements in one access, by operand's field
+    directions: Mapping[str, str] = field(default_factory=dict)  # the axis that those accesses follow
+    folder: Path | None = None  # searched for templates
+
+
+KERNELS: dict[str, Callable[[Signature], Kernel]] = {}
+
+
+def register_kernel(name: str) -> Callable[[Callable[[Signature], Kernel]], Any]:
+    """Decorates a function that describes the kernel for an operator."""
+
+    def register(describe: Callable[[Signature], Kernel]) -> Callable[[Signature], Kernel]:
+        KERNELS[check_name("the kernel's name", name)] = describe
+        return describe
+
+    return register

@@ -1,0 +1,108 @@
+"""`map` and `tile`: the kernels for operators with no reduction, with Composable Kernel's parameters."""
+
+from functools import reduce
+
+from ckgen.kernels.access import ACCESS, BLOCK_SIZE, INDEX_BITS, INDEX_FITS, divides, power_of_two, span_rule
+from ckgen.kernels.kernel import Kernel, Parameter, Recipe, Signature, Step, register_kernel
+from ckgen.rules import Rule
+
+
+def _vector_lists(signature: Signature, default: str) -> tuple[list[Parameter], dict[str, str]]:
+    parameters, widths = [], {}
+    for name, short, output in (("InScalarPerVector", "in", False), ("OutScalarPerVector", "out", True)):
+        fields = [operand.field for operand in signature.operands if operand.output == output]
+        parameters.append(
+            Parameter(name, short, default, aliases=(f"{name}Seq",), most=16, count=len(fields))
+        )
+        widths |= {field: f"{name}[{index}]" for index, field in enumerate(fields)}
+    return parameters, widths
+
+
+@register_kernel("map")
+def map_kernel(signature: Signature) -> Kernel:
+    lists, widths = _vector_lists(signature, "ScalarPerVector")
+    return Kernel(
+        "kernels/map.hip",
+        (
+            BLOCK_SIZE,
+            Parameter("ScalarPerVector", "v", "16 // bytes", infer="gcd(MPerThread, 16)", most=16),
+            Parameter("MPerThread", "m", "ScalarPerVector", most=128),
+            *lists,
+            *ACCESS,
+        ),
+        (
+            power_of_two("ScalarPerVector"),
+            divides("ScalarPerVector", "MPerThread"),
+            Rule(
+                "MPerThread <= 32 * ScalarPerVector",
+                "a thread takes at most 32 vectors; MPerThread is {MPerThread}",
+            ),
+            *(divides(width, "ScalarPerVector") for width in widths.values()),
+            INDEX_BITS,
+        ),
+        Recipe(
+            steps=(Step("cdiv(kept.size, BlockSize * MPerThread)"),),
+            arguments={"kept": "kept.axes", "two_axes": "kept.rank <= 2 or kept.span % ScalarPerVector == 0"},
+            rules=(INDEX_FITS,),
+        ),
+        widths,
+    )
+
+
+@register_kernel("tile")
+def tile_kernel(signature: Signature) -> Kernel:
+    lists, widths = _vector_lists(signature, "1")
+    values = {"cell": reduce("max({}, {})".format, widths.values())}
+    rules, mask = [INDEX_FITS], []
+    for index, operand in enumerate(signature.operands):
+        field, width = operand.field, widths[operand.field]
+        size = f"min(16, {width} * {signature.bytes[field]})"
+        for group in ("fast", "cross"):
+            values[f"{field}_{group}"] = (
+                f"{field}.{group}.run % {width} == 0 and {field}.{group}.align >= {size}"
+            )
+        mask.append(f"{field}_fast * {1 << index}")
+        found = " and ".join(f"{{{field}.{g}.run}} at {{{field}.{g}.align}} bytes" for g in ("fast", "cross"))
+        rules.append(
+            Rule(
+                f"{field}_fast or {field}_cross",
+                f"needs {operand.name} in contiguous runs of a multiple of {{{width}}} elements, aligned to"
+                f" {{{size}}} bytes, along one of the tile's axes; its runs are {found}",
+            )
+        )
+    values |= {
+        "n_tiles": "cdiv(fast.size, NPerBlock)",
+        "blocks": "n_tiles * cdiv(cross.size, MPerBlock)",
+    }
+    grid = "(MPerBlock // MPerThread) * (NPerBlock // NPerThread)"
+    order = "ThreadClusterArrangeOrder"
+    return Kernel(
+        "kernels/tile.hip",
+        (
+            Parameter("MPerBlock", "m", "32", aliases=("M0PerBlock",), most=4096),
+            Parameter("NPerBlock", "n", "32", aliases=("M1PerBlock",), most=4096),
+            Parameter("MPerThread", "mt", "4", aliases=("M0PerThread",), most=16),
+            Parameter("NPerThread", "nt", "4", aliases=("M1PerThread",), most=16),
+            Parameter("BlockSize", "b", f"max(1, min(1024, {grid}))"),
+            Parameter(order, "o", "1 - item", least=0, most=1, count=2),
+            *lists,
+            *ACCESS,
+        ),
+        (
+            divides("MPerThread", "MPerBlock"),
+            divides("NPerThread", "NPerBlock"),
+            Rule(f"{grid} <= BlockSize", f"the tile needs {{{grid}}} threads; BlockSize is {{BlockSize}}"),
+            Rule(f"{order}[0] != {order}[1]", f"{order} must be [0, 1] or [1, 0]"),
+            *map(power_of_two, widths.values()),
+            *(divides(width, size) for width in widths.values() for size in ("MPerThread", "NPerThread")),
+            INDEX_BITS,
+        ),
+        Recipe(
+            steps=(Step("blocks"),),
+            arguments={"cross": "cross.axes", "fast": "fast.axes", "n_tiles": "n_tiles", "blocks": "blocks"}
+            | {"along_fast": " + ".join(mask)},
+            rules=(*rules, span_rule("cross", "cell")),
+            values=values,
+        ),
+        widths,
+    )

@@ -1,0 +1,119 @@
+"""`row`: threads read a row once and keep it in registers or shared memory."""
+
+from ckgen.kernels.access import (
+    ACCESS,
+    BLOCK_SIZE,
+    INDEX_BITS,
+    INDEX_FITS,
+    VECTOR_SIZE,
+    power_of_two,
+    vector_rules,
+)
+from ckgen.kernels.kernel import Kernel, Parameter, Recipe, Signature, Step, register_kernel
+from ckgen.rules import Rule
+
+
+@register_kernel("row")
+def row(signature: Signature) -> Kernel:
+    state, applies = signature.state_bytes, int(signature.operator.applies)
+    rules = [Rule("reduced.size > 0", "needs a row with elements in it; its length is 0"), INDEX_FITS]
+    for operand in signature.operands:
+        if operand.spans != "kept":
+            run = f"{operand.field}.reduced.run"
+            flat = "Contiguous or EdgeElements" if operand.spans == "all" else "Contiguous"
+            rules.append(
+                Rule(
+                    f"not ({flat}) or {run} % reduced.size == 0",
+                    f"needs {operand.name} contiguous over the row's {{reduced.size}} elements; its runs are {{{run}}}",
+                )
+            )
+            unless = "EdgeElements" if operand.spans == "all" else "EdgeElements or not Contiguous"
+            rules += vector_rules(signature, operand, "reduced", "VectorSize", unless)
+    rules += [
+        Rule(
+            "not (EdgeElements and batch_invariant)",
+            "cuts a row where its address is aligned, so a row's bits depend on its place in the batch",
+        ),
+        Rule(
+            "not EdgeElements or reduced.rank <= 2",
+            "needs a row of at most 2 axes; it has {reduced.rank}",
+        ),
+        Rule(
+            "needed <= MaxSplits",
+            "holds a row of at most {capacity * MaxSplits * VectorSize} elements; it has {reduced.size}",
+        ),
+    ]
+    values = {
+        "vectors": "max(1, reduced.size // VectorSize)",
+        "vector_bytes": f"VectorSize * {signature.held_bytes}",
+        "scratch": f"{state} * 48",  # a state for each wave, and one for each block of a cluster
+        "capacity": "where(SharedKB, min(SharedKB * 1024, shared_per_block - scratch - 64) // vector_bytes,"
+        " BlockSize * VectorsPerThread)",
+        "needed": "cdiv(vectors, capacity)",
+        "reach": "min(min(ClusterSize, cluster_size), MaxSplits)",
+        # Few rows are spread over more blocks than they need, to fill the device.
+        "spread": "pow2_down(min(min(reach, 2 * compute_units // rows), vectors // BlockSize))",
+        "parts": "where(pow2_up(needed) <= reach, max(pow2_up(needed), spread), needed)",
+        "cluster": "where(parts <= reach, parts, 1)",
+        "chunk": "cdiv(vectors, parts)",
+        "edge_lanes": "where(EdgeElements, cdiv(2 * VectorSize - 2, EdgeElements), 1)",
+        "wanted": "max(cdiv(chunk, VectorsPerThread), edge_lanes)",
+        "lanes": "min(BlockSize, where(parts == 1 and wanted <= wave_size, pow2_up(wanted),"
+        " cdiv(wanted, wave_size) * wave_size))",
+        "lanes_reciprocal": "cdiv(1048576, lanes)",
+        "rows_per_block": "where(parts > 1 or SharedKB, 1, max(1, min(BlockSize, 4 * wave_size) // lanes))",
+        "blocks": "cdiv(kept.size, rows_per_block) * parts",
+        "threads": "lanes * rows_per_block",
+        "shared": "scratch + where(SharedKB, chunk * vector_bytes + 64, 0)",
+    }
+    return Kernel(
+        "kernels/row.hip",
+        (
+            BLOCK_SIZE,
+            VECTOR_SIZE,
+            Parameter("VectorsPerThread", "u", "4", most=32),
+            Parameter("EdgeElements", "e", "0", least=0, most=16),
+            Parameter("Contiguous", "c", "1", least=0, most=1),
+            Parameter("SharedKB", "s", "0", least=0, most=256),
+            Parameter("MaxSplits", "g", "1", infer="ClusterSize", most=4096),
+            Parameter("ClusterSize", "cl", "pow2_down(min(MaxSplits, 16))", most=16),
+            *ACCESS,
+        ),
+        (
+            Rule("BlockSize % 64 == 0", "BlockSize ({BlockSize}) must be a multiple of 64"),
+            power_of_two("VectorSize"),
+            power_of_two("ClusterSize"),
+            Rule(
+                "ClusterSize <= MaxSplits",
+                "ClusterSize ({ClusterSize}) cannot exceed MaxSplits ({MaxSplits})",
+            ),
+            Rule("VectorSize > 1 or not EdgeElements", "with VectorSize 1, EdgeElements must be 0"),
+            INDEX_BITS,
+        ),
+        Recipe(
+            steps=(
+                Step("blocks", "threads", "shared", "cluster"),
+                Step("blocks" if applies else "kept.size", "threads", "shared", when="parts > cluster"),
+            ),
+            arguments={
+                "kept": "kept.axes",
+                "reduced": "reduced.axes",
+                **{
+                    name: name
+                    for name in (
+                        "lanes",
+                        "lanes_reciprocal",
+                        "rows_per_block",
+                        "parts",
+                        "cluster",
+                        "chunk",
+                        "blocks",
+                    )
+                },
+            },
+            rules=tuple(rules),
+            values=values,
+            workspace=f"where(parts > cluster, blocks * {state}, 0)",
+        ),
+        widths={operand.field: "VectorSize" for operand in signature.operands if operand.spans != "kept"},
+    )

@@ -1,0 +1,147 @@
+"""`sweep` and `split`: Composable Kernel's M x K tiles, with its parameters."""
+
+from functools import reduce
+
+from ckgen.kernels.access import (
+    ACCESS,
+    INDEX_BITS,
+    INDEX_FITS,
+    divides,
+    power_of_two,
+    span_rule,
+    vector_rules,
+)
+from ckgen.kernels.kernel import Kernel, Parameter, Recipe, Signature, Step, register_kernel
+from ckgen.rules import Rule
+
+
+def _vectors(signature: Signature) -> tuple[list[Parameter], dict[str, str], dict[str, str]]:
+    """A vector size for each operand and an axis for the broadcast ones, under the operator's names."""
+    spell = signature.operator.spellings
+    dim, size = (spell.get(name, name) for name in ("XYSrcVectorDim", "XSrcVectorSize"))
+    dims = (
+        "VectorDim",
+        "XYSrcVectorDim",
+        "XYVectorDim",
+        "InSrcVectorDim",
+        "XSrcYDstVectorDim",
+        "XDyDxVectorDim",
+    )
+    parameters = {
+        dim: Parameter(dim, "d", "1", aliases=dims, least=0, most=1),
+        size: Parameter(size, "v", "1", aliases=("VectorSize", "XSrcVectorSize", "InSrcVectorSize"), most=16),
+    }
+    widths, directions = {}, {}
+    for operand in signature.operands:
+        title, direction = operand.field.title().replace("_", ""), dim
+        if operand.spans == "kept":
+            if not operand.output:
+                continue
+            new, direction = Parameter("SaveMeanInvStdDstVectorSize", "sv", "1", most=16), "0"
+        elif operand.spans == "weights":
+            direction = f"{title}SrcVectorDim"
+            parameters[direction] = Parameter(direction, f"{title.lower()}d", dim, least=0, most=1)
+            new = Parameter(
+                f"{title}SrcVectorSize", title.lower(), f"where({direction} == {dim}, {size}, 1)", most=16
+            )
+        elif operand.output:
+            new = Parameter(
+                "YDstVectorSize", "y", size, aliases=("OutDstVectorSize", "DXDstVectorSize"), most=16
+            )
+        else:
+            new = parameters[size]
+        name = spell.get(new.name, new.name)
+        parameters.setdefault(
+            name, Parameter(name, new.short, new.default, "", (new.name, *new.aliases), most=16)
+        )
+        widths[operand.field], directions[operand.field] = name, direction
+    return list(parameters.values()), widths, directions
+
+
+def _kernel(signature: Signature, split: bool) -> Kernel:
+    vectors, widths, directions = _vectors(signature)
+    state = signature.state_bytes
+    constraints = [
+        Rule(
+            "MThreadClusterSize * KThreadClusterSize == BlockSize",
+            "MThreadClusterSize ({MThreadClusterSize}) x KThreadClusterSize ({KThreadClusterSize})"
+            " must equal BlockSize ({BlockSize})",
+        ),
+        Rule(
+            "pow2_up(KThreadClusterSize) == KThreadClusterSize or KThreadClusterSize % 64 == 0",
+            "KThreadClusterSize ({KThreadClusterSize}) must be a power of two or a multiple of 64",
+        ),
+        Rule(
+            "MThreadSliceSize * KThreadSliceSize <= 512",
+            "MThreadSliceSize ({MThreadSliceSize}) x KThreadSliceSize ({KThreadSliceSize}) may be at most 512",
+        ),
+        INDEX_BITS,
+    ]
+    rules = [INDEX_FITS]
+    cell: dict[int, list[str]] = {0: ["1"], 1: ["1"]}
+    for operand in signature.operands:
+        if width := widths.get(operand.field):
+            direction = directions[operand.field]
+            constraints.append(power_of_two(width))
+            for axis, group in enumerate(("kept", "reduced")):
+                other = f"{direction} != {axis}"
+                constraints.append(divides(width, f"{'MK'[axis]}ThreadSliceSize", other))
+                if operand.spans != "kept":
+                    cell[axis].append(f"where({other}, 1, {width})")
+                if operand.spans != "weights" and direction in (str(axis), vectors[0].name):
+                    rules += vector_rules(signature, operand, group, width, other)
+    for group, width in (("kept", "cell_m"), ("reduced", "cell_k")):
+        length = (
+            f"needs the {group} axes to hold a multiple of {{{width}}} elements; they hold {{{group}.size}}"
+        )
+        rules += [Rule(f"{group}.size % {width} == 0", length), span_rule(group, width)]
+    values = {
+        "cell_m": reduce("max({}, {})".format, dict.fromkeys(cell[0])),
+        "cell_k": reduce("max({}, {})".format, dict.fromkeys(cell[1])),
+        "along_k": vectors[0].name,
+        "rows_per_store": next(
+            (widths[o.field] for o in signature.operands if o.spans == "kept" and o.output), "1"
+        ),
+        "row_tiles": "cdiv(kept.size, MThreadClusterSize * MThreadSliceSize)",
+        "tiles": "max(1, cdiv(reduced.size, KThreadClusterSize * KThreadSliceSize))",
+        "chunk": "cdiv(tiles, MaxSplits)" if split else "tiles",
+        "parts": "cdiv(tiles, chunk)",
+        "blocks": "row_tiles * parts",
+        "shared": f"{state} * (32 + where(along_k, 0, BlockSize))",
+    }
+    last = Step("blocks" if signature.operator.applies else "row_tiles", shared="shared")
+    return Kernel(
+        "kernels/sweep.hip",
+        (
+            Parameter("BlockSize", "b", "256", infer="MThreadClusterSize * KThreadClusterSize"),
+            Parameter("MThreadClusterSize", "mc", "1", infer="max(1, BlockSize // KThreadClusterSize)"),
+            Parameter("KThreadClusterSize", "kc", "max(1, BlockSize // MThreadClusterSize)"),
+            *vectors[:2],
+            Parameter("MThreadSliceSize", "ms", f"where({vectors[0].name}, 1, {vectors[1].name})", most=64),
+            Parameter("KThreadSliceSize", "ks", f"where({vectors[0].name}, {vectors[1].name}, 1)", most=256),
+            *vectors[2:],
+            *([Parameter("MaxSplits", "g", "128", most=4096)] if split else []),
+            *ACCESS,
+        ),
+        tuple(dict.fromkeys(constraints)),
+        Recipe(
+            steps=(Step("blocks", shared="shared"), last) if split else (last,),
+            arguments={"kept": "kept.axes", "reduced": "reduced.axes"}
+            | {name: name for name in ("row_tiles", "tiles", "chunk", "parts")},
+            rules=tuple(rules),
+            limits=(
+                Rule(
+                    "shared <= shared_per_block",
+                    "needs {shared} bytes of shared memory; the target has {shared_per_block}",
+                ),
+            ),
+            values=values,
+            workspace=f"kept.size * parts * {state}" if split else "0",
+        ),
+        widths,
+        directions,
+    )
+
+
+register_kernel("sweep")(lambda signature: _kernel(signature, split=False))
+register_kernel("split")(lambda signature: _kernel(signature, split=True))

@@ -1,0 +1,104 @@
+"""Functors: elementwise formulas, built in or the user's."""
+
+import keyword
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Real
+
+from ckgen.errors import InputError, unknown
+from ckgen.expressions import Node, check
+from ckgen.formulas import ARITIES, CONSTANTS
+from ckgen.ops.builtin_functors import ALIASES, BUILT_IN, DERIVATIVES, FOLDS
+
+MAX_TENSORS = 20  # a kernel's arguments must fit 4 KB
+_RESERVED = {"out", "out_dtype", "compute_dtype", "stream", "workspace", "functor", "compute"}
+
+
+@dataclass(frozen=True)
+class Functor:
+    name: str
+    inputs: tuple[str, ...]
+    exprs: tuple[str, ...]  # one for each output
+    params: tuple[tuple[str, float], ...] = ()
+    derivative: str | None = None  # of a one-input functor; lets a backward operator take it as epilogue
+
+    def tree(self, text: str) -> Node:
+        return check(text, [*self.inputs, *dict(self.params), *CONSTANTS], ARITIES)
+
+
+DEFINED: dict[str, Functor] = {}  # the user's
+on_redefinition: list[Callable[[], None]] = []
+
+
+def check_name(kind: str, name: object) -> str:
+    """Names reach symbols and paths, so they are plain identifiers."""
+    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,47}", name):
+        raise InputError(f"{kind} {name!r} must be a letter and then at most 47 letters, digits or _")
+    return name
+
+
+def functor(
+    name: str,
+    inputs: str | Sequence[str],
+    expr: str | Sequence[str],
+    params: Mapping[str, float] | None = None,
+    *,
+    derivative: str | None = None,
+) -> Functor:
+    """Defines a functor for `elementwise` and, with one input, for `epilogue=`.
+
+    `expr` is a formula over `inputs` and `params`, or a list of them for several outputs.
+    """
+    name = check_name("the functor's name", name).lower()
+    if not isinstance(params or {}, Mapping) or not all(isinstance(v, Real) for v in (params or {}).values()):
+        raise InputError(f"the params of {name} must map names to numbers; they are {params!r}")
+    defaults = tuple((key, float(value)) for key, value in (params or {}).items())
+    new = Functor(name, _texts("inputs", inputs), _texts("expr", expr), defaults, derivative)
+    variables = [*new.inputs, *dict(defaults)]
+    for variable in variables:
+        check_name("the name", variable)
+        if variables.count(variable) > 1 or variable in _RESERVED or keyword.iskeyword(variable):
+            raise InputError(f'{name} cannot use the name "{variable}": it is taken')
+    if len(new.inputs) + len(new.exprs) > MAX_TENSORS or len(defaults) > MAX_TENSORS:
+        raise InputError(f"a functor may have {MAX_TENSORS} inputs and outputs, and as many parameters")
+    for text in (*new.exprs, *(_texts("derivative", derivative) if derivative else ())):
+        new.tree(text)
+    if name in BUILT_IN or name in ALIASES:
+        raise InputError(f'"{name}" is a built-in functor; choose another name')
+    old, DEFINED[name] = DEFINED.get(name, new), new
+    if old != new:
+        for forget in on_redefinition:
+            forget()
+    return new
+
+
+def _texts(what: str, value: object) -> tuple[str, ...]:
+    texts = [value] if isinstance(value, str) else value
+    if not isinstance(texts, list | tuple) or not texts or not all(isinstance(text, str) for text in texts):
+        raise InputError(f"{what} must be a string or a list of strings; it is {value!r}")
+    return tuple(map(str, texts))
+
+
+def find_functor(name: object, inputs: int | None = None) -> Functor:
+    """A functor by its name or CK's. add, multiply, max and min fold any number of `inputs`, as `add_of_5`."""
+    key = str(name).lower()
+    if key not in DEFINED and key not in BUILT_IN:
+        squashed = key.replace("_", "")
+        key = ALIASES.get(key) or next((k for k in BUILT_IN if k.replace("_", "") == squashed), key)
+    if key in FOLDS and inputs and inputs > 2:
+        key = f"{key}_of_{inputs}"
+    if key in DEFINED:
+        return DEFINED[key]
+    if key in BUILT_IN:
+        variables, expr, params = BUILT_IN[key]
+        return Functor(key, tuple(variables.split()), (expr,), tuple(params.items()), DERIVATIVES.get(key))
+    fold, _, count = key.partition("_of_")
+    if fold not in FOLDS or not count.isdecimal():
+        raise unknown("functor", name, [*BUILT_IN, *DEFINED])
+    if not 2 < int(count) < MAX_TENSORS:
+        raise InputError(f"{fold} takes 2 to {MAX_TENSORS - 1} inputs; it was given {count}")
+    names, expr = "abcdefghijklmnopqrstuvw"[: int(count)], "a"
+    for variable in names[1:]:
+        expr = FOLDS[fold].format(expr, variable)
+    return Functor(key, tuple(names), (expr,))

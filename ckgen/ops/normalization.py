@@ -1,0 +1,200 @@
+"""Layernorm, RMSnorm, groupnorm and batchnorm, forward."""
+
+from typing import Any
+
+import numpy as np
+
+from ckgen.errors import InputError
+from ckgen.ops.operator import Operand, Operator, register_operator
+from ckgen.ops.space import Space, axes_of, axis_of, integer
+from ckgen.specs import TensorSpec
+
+X = Operand("x")
+Y = Operand("y", output=True)
+GAMMA = Operand("gamma", "weights", fill=1.0)
+BETA = Operand("beta", "weights", fill=0.0)
+RESIDUAL = Operand("residual", fill=0.0, variant=True)
+SUM = Operand("sum", output=True, role="residual", when="residual", variant=True)
+MEAN = Operand("mean", "kept", output=True, role="stats", default="wide", when="save_stats")
+INV_STD = Operand("inv_std", "kept", output=True, role="stats", default="wide", when="save_stats")
+
+
+def layer_space(x: TensorSpec, dims: Any) -> Space:
+    axes = axes_of("dims", dims, x)
+    return Space(x.shape, reduced=axes, weights=axes)
+
+
+def group_space(x: TensorSpec, groups: Any, channel_dim: Any) -> Space:
+    axis = axis_of("channel_dim", channel_dim, x)
+    if axis == 0:
+        raise InputError("channel_dim cannot be axis 0, which is the batch")
+    if integer("groups", groups) < 1 or x.shape[axis] % groups:
+        raise InputError(f"groups ({groups}) must be positive and divide the {x.shape[axis]} channels")
+    reduced = tuple(other for other in range(1, len(x.shape) + 1) if other != axis)
+    return Space(x.shape, reduced, weights=(axis, axis + 1), split=(axis, int(groups)))
+
+
+def batch_space(x: TensorSpec, channel_dims: Any) -> Space:
+    channels = axes_of("channel_dims", channel_dims, x)
+    return Space(x.shape, tuple(axis for axis in range(len(x.shape)) if axis not in channels))
+
+
+def average(t: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
+    return t.sum(axes, keepdims=True) / np.prod([t.shape[axis] for axis in axes])
+
+
+def _normalize(v: Any, gamma: Any, beta: Any, centred: bool = True) -> dict[str, Any]:
+    x = v.stored("sum", v.x + v.residual) if "residual" in v.given else v.x
+    mean = average(x, v.axes) if centred else 0.0
+    mean = mean + (average(x - mean, v.axes) if centred else 0.0)  # undoes the first sum's rounding
+    variance = average((x - mean) ** 2, v.axes)
+    inv_std = 1 / np.sqrt(variance + v.eps)
+    y = v.epilogue((x - mean) * inv_std * gamma + beta)
+    return {"y": y, "sum": x, "mean": mean, "inv_std": inv_std, "variance": variance}
+
+
+def _layernorm(
+    x: Any,
+    gamma: Any = None,
+    beta: Any = None,
+    *,
+    dims: Any = -1,
+    eps: float = 1e-5,
+    residual: Any = None,
+    epilogue: Any = None,
+    save_stats: bool = False,
+) -> Space:
+    return layer_space(x, dims)
+
+
+def _rmsnorm(
+    x: Any,
+    gamma: Any = None,
+    *,
+    dims: Any = -1,
+    eps: float = 1e-6,
+    residual: Any = None,
+    epilogue: Any = None,
+    save_stats: bool = False,
+) -> Space:
+    return layer_space(x, dims)
+
+
+def _groupnorm(
+    x: Any,
+    groups: int,
+    gamma: Any = None,
+    beta: Any = None,
+    *,
+    channel_dim: int = 1,
+    eps: float = 1e-5,
+    epilogue: Any = None,
+    save_stats: bool = False,
+) -> Space:
+    return group_space(x, groups, channel_dim)
+
+
+def _batchnorm_train(
+    x: Any,
+    scale: Any = None,
+    bias: Any = None,
+    *,
+    channel_dims: Any = 1,
+    eps: float = 1e-5,
+    running_mean: Any = None,
+    running_variance: Any = None,
+    momentum: float = 0.1,
+    epilogue: Any = None,
+    save_stats: bool = False,
+) -> Space:
+    return batch_space(x, channel_dims)
+
+
+def _batchnorm_train_reference(v: Any) -> dict[str, Any]:
+    results = _normalize(v, v.scale, v.bias)
+    count = np.prod([v.x.shape[axis] for axis in v.axes])
+    batch = {
+        "running_mean": results["mean"],
+        "running_variance": results["variance"] * count / max(count - 1, 1),
+    }
+    for name, new in batch.items():
+        old = getattr(v, name)
+        results[name] = (1 - v.momentum) * old + v.momentum * new if count else old
+    return results
+
+
+def _batchnorm_infer(
+    x: Any,
+    mean: Any,
+    variance: Any,
+    scale: Any = None,
+    bias: Any = None,
+    *,
+    channel_dims: Any = 1,
+    eps: float = 1e-5,
+    epilogue: Any = None,
+) -> Space:
+    return Space(x.shape, weights=axes_of("channel_dims", channel_dims, x))
+
+
+register_operator(
+    Operator(
+        "layernorm",
+        "ops/layernorm.hip",
+        (X, GAMMA, BETA, RESIDUAL, Y, SUM, MEAN, INV_STD),
+        _layernorm,
+        lambda v: _normalize(v, v.gamma, v.beta),
+    )
+)
+register_operator(
+    Operator(
+        "rmsnorm",
+        "ops/rmsnorm.hip",
+        (X, GAMMA, RESIDUAL, Y, SUM, INV_STD),
+        _rmsnorm,
+        lambda v: _normalize(v, v.gamma, 0.0, centred=False),
+        state_size=1,
+    )
+)
+register_operator(
+    Operator(
+        "groupnorm",
+        "ops/layernorm.hip",
+        (X, GAMMA, BETA, Y, MEAN, INV_STD),
+        _groupnorm,
+        lambda v: _normalize(v, v.gamma, v.beta),
+    )
+)
+register_operator(
+    Operator(
+        "batchnorm_train",
+        "ops/batchnorm_train.hip",
+        (
+            X,
+            Operand("scale", "kept", fill=1.0),
+            Operand("bias", "kept", fill=0.0),
+            Operand("running_mean", "kept", default="wide", fill=0.0, updated=True),
+            Operand("running_variance", "kept", default="wide", fill=0.0, updated=True),
+            *(Y, MEAN, INV_STD),
+        ),
+        _batchnorm_train,
+        _batchnorm_train_reference,
+    )
+)
+register_operator(
+    Operator(
+        "batchnorm_infer",
+        "ops/batchnorm_infer.hip",
+        (
+            X,
+            Operand("mean", "weights", default="wide"),
+            Operand("variance", "weights", default="wide"),
+            Operand("scale", "weights", fill=1.0),
+            Operand("bias", "weights", fill=0.0),
+            Y,
+        ),
+        _batchnorm_infer,
+        lambda v: {"y": v.epilogue((v.x - v.mean) / np.sqrt(v.variance + v.eps) * v.scale + v.bias)},
+        kernels=("map", "tile"),
+    )
+)

@@ -1,0 +1,139 @@
+"""What an operator declares, and the table of operators."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+from ckgen.errors import InputError
+from ckgen.ops.functors import Functor, check_name, find_functor
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A tensor of an operator. It spans all axes, the kept ones (a value a row) or the weights' axes."""
+
+    name: str
+    spans: Literal["all", "kept", "weights"] = "all"
+    output: bool = False
+    role: str = ""  # whose dtype it has; its own name if empty
+    default: str = ""  # its dtype unless given: a role's, a dtype, "wide" (f32; f64 if x is), or x's if empty
+    fill: float | None = None  # an optional input's value when it is left out
+    when: str = ""  # an optional output is made when the argument of this name is given or true
+    variant: bool = False  # only instances whose dtypes name its role have it, so the others pay nothing
+    early: bool = False  # an input that spans the weights and that the reduction reads
+    updated: bool = False  # an argument that is written in place
+    prior: str = ""  # an output whose old value is read unless the scalar of this name is 0
+    like: str = ""  # an output that has this input's shape, when that is given
+    field: str = ""  # its name in kernels and rules; its own name if empty
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "role", self.role or self.name)
+        object.__setattr__(self, "field", check_name("the operand", self.field or self.name))
+
+    @property
+    def label(self) -> str:
+        """How an error names it."""
+        return f"out ({self.name})" if self.output else self.name
+
+    @property
+    def written(self) -> bool:
+        return self.output or self.updated
+
+    @property
+    def optional(self) -> bool:
+        return not self.variant and (self.fill is not None or bool(self.when))
+
+
+@dataclass(frozen=True)
+class Operator:
+    """Says what is computed; a kernel says how memory is walked.
+
+    `space` has the signature of the operator's function. It is given TensorSpecs and returns a Space; its
+    float defaults are the operator's scalars. `reference` is given one object that holds float64 arrays
+    (which broadcast against each other), the scalars, `axes`, `functor`, `epilogue(t)`, `slope(t)` and
+    `stored(name, t)`, and returns each output by name. `magnitudes` is alike, and scales the absolute tolerance.
+    """
+
+    name: str
+    template: str
+    operands: tuple[Operand, ...]
+    space: Callable[..., Any]
+    reference: Callable[[Any], Mapping[str, Any]]
+    kernels: tuple[str, ...] = ("row", "column", "sweep", "split")
+    state_size: int = 4  # at least the size of the template's State and Row, in values of the compute type
+    magnitudes: Callable[[Any], Mapping[str, Any]] | None = None
+    functors: tuple[str, ...] = ()  # the names that its first argument may take, if it has such
+    spellings: Mapping[str, str] = field(default_factory=dict)  # its own names for kernels' parameters
+    folder: Path | None = None  # searched for templates
+    samples: Callable[[Mapping[str, Any]], list[dict[str, Any]]] | None = None  # workload rows for a tile
+    functor: str | None = None
+    formula: Functor | None = None
+    epilogue: Functor | None = None
+
+    @cached_property
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.space)
+
+    @cached_property
+    def inputs(self) -> tuple[Operand, ...]:
+        """The function's tensor arguments, in order."""
+        return tuple(operand for operand in self.operands if not operand.output)
+
+    @cached_property
+    def outputs(self) -> tuple[Operand, ...]:
+        return tuple(operand for operand in self.operands if operand.output)
+
+    @cached_property
+    def lead(self) -> Operand:
+        """The input whose dtype is the default for the others: x, or else the first."""
+        return (
+            self.inputs[0]
+            if self.formula
+            else next((o for o in self.inputs if o.name == "x"), self.inputs[0])
+        )
+
+    @cached_property
+    def scalars(self) -> dict[str, float]:
+        """The run-time floats, with their defaults."""
+        own = {n: p.default for n, p in self.signature.parameters.items() if isinstance(p.default, float)}
+        epilogue = self.epilogue.params if self.epilogue else ()
+        return own | {f"epilogue_{name}": value for name, value in epilogue}
+
+    @cached_property
+    def applies(self) -> bool:
+        """Whether it writes a value for each element."""
+        return any(operand.spans == "all" for operand in self.outputs)
+
+    @cached_property
+    def backward(self) -> bool:
+        return self.formula is None and self.inputs[0].name == "dy"
+
+    def with_epilogue(self, name: object) -> "Operator":
+        epilogue = find_functor(name)
+        if epilogue.name == "pass_through":
+            return self
+        if "epilogue" not in self.signature.parameters:
+            raise InputError(f"{self.name} takes no epilogue")
+        if len(epilogue.inputs) != 1 or len(epilogue.exprs) != 1:
+            raise InputError(f"an epilogue has one input and one output; {epilogue.name} does not")
+        if self.backward and not epilogue.derivative:
+            raise InputError(f"{self.name} needs its epilogue's derivative, and {epilogue.name} has none")
+        return replace(self, epilogue=epilogue)
+
+    def kernel_operands(self, dtypes: Mapping[str, str]) -> tuple[Operand, ...]:
+        """Those that an instance with these dtypes touches. Outputs over the weights are a second reduction's."""
+        return tuple(o for o in self.operands if o.role in dtypes and not (o.output and o.spans == "weights"))
+
+
+OPERATORS: dict[str, Operator] = {}
+
+
+def register_operator(operator: Operator) -> Operator:
+    name = check_name("the operator's name", operator.name)
+    if name != name.lower() or not operator.inputs or not operator.outputs:
+        raise InputError(f"operator {name} needs a lower-case name, an input and an output")
+    OPERATORS[name] = operator
+    return operator

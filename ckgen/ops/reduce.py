@@ -1,0 +1,82 @@
+"""Reductions to one value for each row."""
+
+from collections.abc import Callable
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from ckgen.errors import InputError
+from ckgen.ops.operator import Operand, Operator, register_operator
+from ckgen.ops.softmax import SPELLINGS, blend
+from ckgen.ops.space import Space, axes_of
+
+_FOLDS: dict[str, Callable[[np.ndarray], Any]] = {  # each over the last axis
+    "sum": lambda x: x.sum(-1),
+    "mean": lambda x: x.sum(-1) / np.float64(x.shape[-1]),
+    "prod": lambda x: x.prod(-1),
+    "min": lambda x: x.min(-1),
+    "max": lambda x: x.max(-1),
+    "amax": lambda x: abs(x).max(-1),
+    "norm1": lambda x: abs(x).sum(-1),
+    "norm2": lambda x: np.sqrt((x * x).sum(-1)),
+}
+_PICKS: dict[str, Callable[[np.ndarray], Any]] = {
+    "min": lambda x: x.argmin(-1),
+    "max": lambda x: x.argmax(-1),
+    "amax": lambda x: abs(x).argmax(-1),
+}
+
+
+def _space(
+    name: str,
+    x: Any,
+    dims: Any = None,
+    *,
+    keepdims: bool = False,
+    indices: bool = False,
+    alpha: float = 1.0,
+    beta: float = 0.0,
+) -> Space:
+    axes = axes_of("dims", range(len(x.shape)) if dims is None else dims, x)
+    if indices and name not in _PICKS:
+        raise InputError(f"indices=True is for min, max and amax, not {name}")
+    if name in _PICKS and any(x.shape[axis] == 0 for axis in axes):
+        raise InputError(f"{name} of no elements has no value: x has shape {x.shape} and dims are {axes}")
+    return Space(x.shape, axes, keepdims=bool(keepdims))
+
+
+def _fold(v: Any, x: np.ndarray, fold: Callable[[np.ndarray], Any]) -> np.ndarray:
+    shape = [1 if axis in v.axes else length for axis, length in enumerate(x.shape)]
+    last = np.moveaxis(x, v.axes, range(x.ndim - len(v.axes), x.ndim))
+    return fold(last.reshape(prod(shape), prod(x.shape[axis] for axis in v.axes))).reshape(shape)
+
+
+def _reference(v: Any) -> dict[str, Any]:
+    indices = _fold(v, v.x, _PICKS[v.functor]) if v.functor in _PICKS else None
+    return {"y": blend(v, _fold(v, v.x, _FOLDS[v.functor])), "indices": indices}
+
+
+def _magnitudes(v: Any) -> dict[str, Any]:
+    if v.functor not in ("sum", "mean"):
+        return {}
+    return {"y": abs(v.alpha) * _fold(v, abs(v.x), _FOLDS[v.functor]) + abs(blend(v, 0.0))}
+
+
+register_operator(
+    Operator(
+        "reduce",
+        "ops/reduce.hip",
+        (
+            Operand("x"),
+            Operand("y", "kept", output=True, prior="beta"),
+            Operand("indices", "kept", output=True, default="i64", when="indices", variant=True),
+        ),
+        _space,
+        _reference,
+        state_size=1,
+        magnitudes=_magnitudes,
+        functors=tuple(_FOLDS),
+        spellings=SPELLINGS | {"SaveMeanInvStdDstVectorSize": "OutDstVectorSize"},
+    )
+)

@@ -1,0 +1,54 @@
+"""The dtype of each role of an operator: what is given, and the defaults for the rest."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ckgen.dtypes import BYTES, FLOATS, dtype_name, promote
+from ckgen.errors import InputError, unknown
+from ckgen.ops.operator import Operator
+
+
+def default_dtype(operator: Operator, role: str, earlier: Mapping[str, str]) -> str:
+    lead = earlier[operator.lead.role]
+    operand = next((operand for operand in operator.operands if operand.role == role), None)
+    if operator.formula and (operand is None or operand.output):
+        lead = promote(earlier[operand.role] for operand in operator.inputs)
+    default = operand.default if operand else "wide"
+    if default == "wide":
+        return promote((lead, "f32"))
+    return default if default in BYTES else earlier.get(default, lead)
+
+
+def complete_dtypes(operator: Operator, given: Any) -> dict[str, str]:
+    """Every role's dtype, from x's or from a mapping. A variant operand's role is there only if given."""
+    lead = operator.lead.role
+    roles = dict.fromkeys([lead, *(operand.role for operand in operator.operands), "compute"])
+    named = {}
+    for key, value in given.items() if isinstance(given, Mapping) else [(lead, given)]:
+        role = key if key in roles else {"x": lead}.get(str(key).lower(), str(key).lower())
+        if role not in roles:
+            raise unknown(f"role of {operator.name}", key, roles)
+        named[role] = dtype_name(value)
+    if lead not in named:
+        raise InputError(f"dtypes must give the type of {lead}")
+    variants = {operand.role for operand in operator.operands if operand.variant}
+    dtypes = {lead: named[lead]}
+    for role in roles:
+        if role in named or role not in variants:
+            default = default_dtype(operator, role, dtypes)
+            indices = any(o.role == role and o.default == "i64" for o in operator.operands)
+            allowed = ("f32", "f64") if role == "compute" else ("i64",) if indices else FLOATS
+            dtypes[role] = named.get(role, default)
+            if dtypes[role] not in allowed:
+                raise InputError(f"the dtype of {role} must be {' or '.join(allowed)}; it is {dtypes[role]}")
+    return dtypes
+
+
+def unusual_dtypes(operator: Operator, dtypes: Mapping[str, str]) -> dict[str, str]:
+    """The roles, x aside, that `complete_dtypes` must be given to arrive at `dtypes`."""
+    variants = {operand.role for operand in operator.operands if operand.variant}
+    return {
+        role: dtype
+        for role, dtype in dtypes.items()
+        if role != operator.lead.role and (role in variants or dtype != default_dtype(operator, role, dtypes))
+    }

@@ -1,0 +1,102 @@
+"""The index space that an operator iterates over, and how each tensor lies in it."""
+
+import operator
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from ckgen.errors import InputError
+from ckgen.ops.operator import Operand
+from ckgen.specs import TensorSpec
+
+Placement = tuple[tuple[int, ...], ...]  # for each axis of a tensor, the axes of the space that it covers
+
+
+def integer(name: str, value: Any) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise InputError(f"{name} must be an integer; it is {value!r}")
+    return operator.index(value)
+
+
+def axis_of(name: str, axis: Any, x: TensorSpec) -> int:
+    rank = len(x.shape)
+    if not -rank <= integer(name, axis) < rank:
+        raise InputError(f"{name} names axis {axis}, but the tensor has {rank} axes")
+    return int(axis) % rank
+
+
+def axes_of(name: str, axes: Any, x: TensorSpec) -> tuple[int, ...]:
+    """An int or a sequence of them, taken as a set."""
+    listed = axes if isinstance(axes, tuple | list | set | frozenset | range) else (axes,)
+    return tuple(sorted({axis_of(name, axis, x) for axis in listed}))
+
+
+@dataclass(frozen=True)
+class Space:
+    """`shape` is that of a full-size tensor. Axes are numbered after `split` has cut one of them in two."""
+
+    shape: tuple[int, ...]
+    reduced: tuple[int, ...] = ()
+    weights: tuple[int, ...] = ()
+    split: tuple[int, int] | None = None  # an axis, and the number of groups that it is cut into
+    keepdims: bool = False  # outputs for each row keep the reduced axes, at length 1
+    broadcast: bool = False  # inputs broadcast as in NumPy
+    dense: bool = False  # outputs are row-major, whatever the input's order
+    axes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # of operands that span others
+
+    @cached_property
+    def lengths(self) -> tuple[int, ...]:
+        if self.split is None:
+            return self.shape
+        axis, groups = self.split
+        return (*self.shape[:axis], groups, self.shape[axis] // groups, *self.shape[axis + 1 :])
+
+    @cached_property
+    def kept(self) -> tuple[int, ...]:
+        return tuple(axis for axis in range(len(self.lengths)) if axis not in self.reduced)
+
+    @cached_property
+    def _full(self) -> Placement:
+        cut = self.split[0] if self.split else len(self.shape)
+        return tuple((a,) if a < cut else (a + 1,) if a > cut else (a, a + 1) for a in range(len(self.shape)))
+
+    def _placement(self, operand: Operand, full_rank: bool) -> Placement:
+        if operand.name in self.axes:
+            return tuple((axis,) for axis in self.axes[operand.name])
+        if operand.spans == "all" or (full_rank and operand.spans == "weights"):
+            return self._full
+        own = self.kept if operand.spans == "kept" else self.weights
+        parts = tuple(tuple(axis for axis in covered if axis in own) for covered in self._full)
+        return parts if full_rank else tuple(covered for covered in parts if covered)
+
+    def _shape(self, placement: Placement) -> tuple[int, ...]:
+        lengths = self.lengths
+        return tuple(
+            (lengths[c[0]] * lengths[c[1]] if c[1:] else lengths[c[0]]) if c else 1 for c in placement
+        )
+
+    def shape_of(self, operand: Operand) -> tuple[int, ...]:
+        return self._shape(self._placement(operand, self.keepdims and operand.output))
+
+    def view(self, operand: Operand, spec: TensorSpec) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """The tensor's lengths and strides along the space's axes: 1 and 0 where it does not vary."""
+        placement = self._placement(operand, False)
+        if self.broadcast:
+            placement = placement[len(placement) - len(spec.shape) :]
+        elif spec.shape != (expected := self._shape(placement)):
+            placement = self._placement(operand, True)
+            widest = self._shape(placement)
+            shrinks = operand.spans != "all" and not operand.updated and operand.name not in self.axes
+            if len(widest) != len(spec.shape) or any(
+                length != most and not (shrinks and length == 1)
+                for length, most in zip(spec.shape, widest, strict=True)
+            ):
+                also = f", or broadcast to {widest} at that rank" if shrinks and widest != expected else ""
+                raise InputError(f"{operand.name} must have shape {expected}{also}; it has {spec.shape}")
+        lengths, strides = [1] * len(self.lengths), [0] * len(self.lengths)
+        for covered, length, stride in zip(placement, spec.shape, spec.strides, strict=True):
+            for axis in reversed(covered) if length != 1 else ():
+                lengths[axis], strides[axis] = self.lengths[axis], stride
+                stride *= self.lengths[axis]
+        return tuple(lengths), tuple(strides)

@@ -1,0 +1,296 @@
+"""Looks instances up for a problem, and plans their launches."""
+
+import os
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from difflib import get_close_matches
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
+
+from ckgen import heuristic
+from ckgen.backends import found_gpu, resolve
+from ckgen.backends.protocol import Launch
+from ckgen.dtypes import BYTES
+from ckgen.errors import CkgenError, InputError, UnsupportedProblem
+from ckgen.instances import Instance
+from ckgen.launches import stage
+from ckgen.ops import split_name
+from ckgen.paths import INSTANCES
+from ckgen.plans import Plan
+from ckgen.problems import Problem
+
+FilePath = str | os.PathLike[str]
+
+
+def _target(name: str | None, built: Sequence[str] = ()) -> str:
+    if name is None:
+        gpu = found_gpu()
+        name = gpu[1].target if gpu else built[0] if len(built) == 1 else "cpu-wave64"
+    return resolve(name)[1].name
+
+
+def _compiled(instance: Instance) -> bytes:
+    from ckgen.builder.cache import compiled
+
+    return compiled(instance)
+
+
+class Registry:
+    """The instances for one target. Made by `load`, `from_yaml` or `from_instances`; threads may share one."""
+
+    def __init__(
+        self,
+        target: str,
+        listing: Callable[[str | None], Iterable[Instance]],
+        code: Callable[[Instance], bytes],
+        tuning: FilePath | None,
+        batch_invariant: bool,
+    ) -> None:
+        self.target, self.batch_invariant, self.code = target, batch_invariant, code
+        self._listed = cache(lambda op: _for_target(listing(op), target))
+        self._derives = self._always_derives = False
+        self._candidates: dict[Any, list[Instance]] = {}
+        self._tuning = None
+        if tuning := tuning or os.environ.get("CKGEN_TUNING"):
+            from ckgen.catalog.tuning import Tuning
+
+            self._tuning = Tuning.read(Path(tuning))
+
+    @classmethod
+    def load(
+        cls,
+        path: FilePath,
+        target: str | None = None,
+        *,
+        tuning: FilePath | None = None,
+        batch_invariant: bool = False,
+    ) -> "Registry":
+        """What `ckgen build` wrote to a folder. It never compiles."""
+        from ckgen.builder.manifest import Build
+
+        build = Build.open(Path(path))
+        name = _target(target, build.targets)
+        if name not in build.targets:
+            raise InputError(f"{path} holds no build for {name}; it has {', '.join(build.targets) or 'none'}")
+        everything = build.instances(name)
+        tuning = tuning or os.environ.get("CKGEN_TUNING") or build.tuning
+        return cls(
+            name,
+            lambda op: (i for i in everything if op in (None, i.op)),
+            build.code,
+            tuning,
+            batch_invariant,
+        )
+
+    @classmethod
+    def from_yaml(
+        cls,
+        path: FilePath = INSTANCES,
+        target: str | None = None,
+        *,
+        tuning: FilePath | None = None,
+        batch_invariant: bool = False,
+    ) -> "Registry":
+        """The instances of a file, compiled on demand. Unlisted dtypes and functors are derived from its tiles."""
+        from ckgen.catalog.instances import read_instances
+
+        shipped = Path(path).resolve() == INSTANCES.resolve()
+        everything = () if shipped else read_instances(Path(path)).instances  # a user's errors show at once
+
+        def listing(op: str | None) -> Iterable[Instance]:
+            return (
+                read_instances(INSTANCES, op).instances
+                if shipped
+                else (i for i in everything if op in (None, i.op))
+            )
+
+        registry = cls(_target(target), listing, _compiled, tuning, batch_invariant)
+        registry._derives, registry._always_derives = True, shipped
+        return registry
+
+    @classmethod
+    def from_instances(
+        cls,
+        instances: Iterable[Instance],
+        target: str | None = None,
+        *,
+        tuning: FilePath | None = None,
+        batch_invariant: bool = False,
+    ) -> "Registry":
+        """Exactly these instances, compiled on demand."""
+        everything = list(instances)
+        if not all(isinstance(instance, Instance) for instance in everything):
+            raise InputError("from_instances takes a list of ckgen.instance(...)")
+        return cls(
+            _target(target),
+            lambda op: (i for i in everything if op in (None, i.op)),
+            _compiled,
+            tuning,
+            batch_invariant,
+        )
+
+    def __repr__(self) -> str:
+        return f"Registry(target={self.target!r})"
+
+    @cached_property
+    def device_name(self) -> str | None:
+        """The first device here that has this target, which keys tuning entries."""
+        devices = resolve(self.target)[0].devices() if self.target.startswith("cpu") or found_gpu() else []
+        return next(
+            (d.name for d in devices if d.target == self.target or self.target.startswith("cpu")), None
+        )
+
+    def instances(self, op: str | None = None) -> list[Instance]:
+        """Those listed, of one operator or functor or of all."""
+        if op is None or self._listed(op):
+            return list(self._listed(op))
+        name, functor = split_name(op)
+        return [instance for instance in self._listed(name) if functor in (None, instance.functor)]
+
+    def candidates(self, problem: Problem) -> list[Instance]:
+        """Those, listed or derived, that compute what the problem asks, whether or not they suit its shapes."""
+        if not isinstance(problem, Problem):
+            raise InputError(f"expected the result of ckgen.problem(); got {problem!r:.80}")
+        operator = problem.operator
+        key = (
+            problem.op,
+            problem.functor,
+            operator.formula,
+            operator.epilogue,
+            *problem.dtypes.items(),
+            *problem.needed_dtypes,
+        )
+        if key not in self._candidates:
+            found = [instance for instance in self._listed(problem.op) if not instance.mismatch(problem)]
+            if self._always_derives or (self._derives and not found):
+                found += self._derived(problem, found)
+            self._candidates[key] = found
+        return self._candidates[key]
+
+    def _derived(self, problem: Problem, found: list[Instance]) -> list[Instance]:
+        """The tiles listed for elements of this size (f64 borrows f32's), or else all, in the problem's types."""
+        operator, listed = problem.operator, self._listed(problem.op)
+        size = BYTES[problem.dtypes[operator.lead.role]]
+        near = [instance for instance in listed if instance.constants["bytes"] in (size, min(size, 4))]
+        tiles = {instance.tile: instance for instance in near or listed}
+        dtypes = {operator.lead.role: problem.dtypes[operator.lead.role]} | problem.needed_dtypes
+        derived = []
+        for tile in tiles.keys() - {instance.tile for instance in found}:
+            try:
+                derived.append(tiles[tile].retyped(dtypes, problem.functor, problem.epilogue))
+            except InputError:
+                continue  # such as a list of vector sizes for another number of inputs
+        return _for_target(sorted(derived, key=lambda instance: instance.name), self.target)
+
+    def prepare(self, problem: Problem) -> Problem:
+        """The problem as this registry judges it."""
+        invariant = self.batch_invariant and isinstance(problem, Problem) and not problem.batch_invariant
+        return replace(problem, batch_invariant=True) if invariant else problem
+
+    def _ranked(self, problem: Problem) -> tuple[list[Instance], bool]:
+        """Those that support the problem, best first, and whether the first was tuned."""
+        able = [instance for instance in self.candidates(problem) if instance.supports(problem)]
+        able.sort(key=lambda instance: heuristic.cost(instance, problem))
+        # A tuned choice is for one number of rows, so it would make a row's bits depend on the batch.
+        if self._tuning is None or problem.batch_invariant:
+            return able, False
+        name = self._tuning.choice(self.device_name, self.target, problem)
+        able.sort(key=lambda instance: instance.name != name)
+        tuned = bool(able) and able[0].name == name
+        if name and not tuned:
+            warnings.warn(
+                f"the tuned choice for {problem}, {name}, is stale; using the heuristic's", stacklevel=3
+            )
+        return able, tuned
+
+    def supported(self, problem: Problem) -> list[Instance]:
+        """Those that can run the problem, starting with `select`'s choice."""
+        return self._ranked(self.prepare(problem))[0]
+
+    def select(self, problem: Problem) -> Instance:
+        """The tuned choice, else the heuristic's."""
+        problem = self.prepare(problem)
+        if able := self.supported(problem):
+            return able[0]
+        nearest = self.candidates(problem) or sorted(
+            self._listed(problem.op),
+            key=lambda i: (
+                i.functor != problem.functor,
+                i.epilogue != problem.epilogue,
+                len(i.dtypes.items() ^ problem.dtypes.items()),
+            ),
+        )
+        reasons = "".join(f"\n  {instance.why_not(problem)}" for instance in nearest[:5])
+        raise UnsupportedProblem(
+            f"no instance for {self.target} supports {problem}:{reasons or f' it has none of {problem.op}'}"
+        )
+
+    def why(self, problem: Problem) -> str:
+        """Why `select` chooses as it does."""
+        problem = self.prepare(problem)
+        winner, (able, tuned) = self.select(problem), self._ranked(problem)
+        return (
+            "it was the fastest when tuned"
+            if tuned
+            else heuristic.justify(winner, next(iter(able[1:]), None), problem)
+        )
+
+    def plan(self, problem: Problem, instance: Instance | str | None = None) -> Plan:
+        """The launches for a problem, with `select`'s choice or with this instance. Nothing is compiled yet."""
+        problem = self.prepare(problem)
+        if path := os.environ.get("CKGEN_RECORD"):
+            from ckgen.catalog.workloads import record
+
+            record(problem, Path(path))
+        chosen = self.select(problem) if instance is None else self._named(problem, instance)
+        stages = [stage(chosen, problem)]
+        if second := problem.second_reduction:
+            # Instances that are compiled on demand need not list the second reduction's.
+            source = (
+                self
+                if self._listed(second.op) or self.code is not _compiled
+                else shipped_registry(self.target)
+            )
+            stages.insert(0, stage(source.select(second), second))
+        return Plan(problem, stages, self.code)
+
+    def _named(self, problem: Problem, instance: Instance | str) -> Instance:
+        name, candidates = getattr(instance, "name", instance), self.candidates(problem)
+        known = {i.name: i for i in (*self._listed(problem.op), *candidates)}
+        if isinstance(instance, Instance) and self.code is _compiled:
+            known[instance.name] = (
+                instance if instance.target == self.target else replace(instance, target=self.target)
+            )
+        if name not in known:
+            known |= {i.name: i for i in self.instances()}
+        if name not in known:
+            hint = "".join(f'; did you mean "{near}"?' for near in get_close_matches(str(name), known, n=1))
+            raise InputError(f'this registry has no instance "{name}"{hint}')
+        if reason := known[name].why_not(problem):
+            raise UnsupportedProblem(reason)
+        return known[name]
+
+    def preload(self, device: int = 0) -> None:
+        """Loads every listed instance's code on a device, as graph capture may need."""
+        backend, instances = resolve(self.target)[0], self.instances()
+        if self.code is _compiled:
+            from ckgen.builder.cache import compile_ahead
+
+            if failures := compile_ahead(instances):
+                raise CkgenError("\n".join(failures.values()))
+        for instance in instances:
+            backend.load(Launch(self.code(instance), instance.symbol, (1, 1, 1), 1, 0, bytearray(8)), device)
+
+
+def _for_target(instances: Iterable[Instance], target: str) -> list[Instance]:
+    placed = (
+        instance if instance.target == target else replace(instance, target=target) for instance in instances
+    )
+    return [instance for instance in placed if not instance.misfit()]
+
+
+@cache
+def shipped_registry(target: str) -> Registry:
+    return Registry.from_yaml(INSTANCES, target)

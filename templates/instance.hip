@@ -1,0 +1,42 @@
+namespace {{ name }} {
+
+{% for parameter, value in params.items() %}
+{% if value is sequence %}
+constexpr int {{ parameter }}[] = { {{ value | join(", ") }} };
+{% else %}
+constexpr int {{ parameter }} = {{ value }};
+{% endif %}
+{% endfor %}
+
+using Real = {{ dtypes.compute }};
+using Index = {{ "int" if params.get("IndexBits") == 32 else "i64" }};
+constexpr int Operands = {{ operands | length }};
+using Axes = AxesOf<Operands>;
+
+{% for operand in operands %}
+struct tensor_{{ operand.field }} {
+    using Type = {{ dtypes[operand.role] }};
+    static constexpr int Id = {{ loop.index0 }}, Width = {{ widths.get(operand.field, 1) }}, Direction = {{ directions.get(operand.field, -1) }};
+    static constexpr bool Full = {{ (operand.spans == "all") | lower }}, NonTemporal = Full && {{ params.get("NonTemporal", 0) }};
+};
+{% endfor %}
+
+struct Arguments {
+{% for operand in operands %}
+    {{ dtypes[operand.role] }}* {{ operand.field }};
+{% endfor %}
+    char* workspace;
+{% for scalar in scalars %}
+    Real {{ scalar }};
+{% endfor %}
+    i64 step;
+{% for argument, expression in arguments.items() %}
+    {{ "Axes" if expression.endswith(".axes") else "i64" }} {{ argument }};
+{% endfor %}
+};
+
+{% include kernel_template %}
+
+KERNEL({{ symbol }}, run, {{ params.get("BlockSize", 1024) }}, {{ params.get("MinBlocks", 1) }})
+
+}  // namespace {{ name }}

@@ -1,0 +1,214 @@
+// From a flat index to each operand's offset, and the accesses that follow a group of axes.
+
+// A group of a problem's axes, fastest first. An operand's offset is the sum, over the axes, of its `step`
+// times the flat index divided by all faster lengths. So a step is the axis's stride less what the
+// previous axis covers, it is 0 where the operand is contiguous across the two, and no remainder is needed.
+template <int Operands>
+struct AxesOf {
+    i64 rank;
+    i64 size;
+    struct {
+        i64 length;
+        u64 magic;  // 2^(63 + shift) / length, rounded up
+        i64 shift;
+        i64 step[Operands];
+    } axis[8];
+};
+
+template <class Axis>
+DEVICE i64 quotient(i64 index, const Axis& by) { return mul_high(u64(index) * 2, by.magic) >> int(by.shift); }
+
+template <class Axis>
+DEVICE int quotient(int index, const Axis& by) {
+    return mul_high(u32(index) * 2, u32(by.magic >> 32) + 1) >> int(by.shift);
+}
+
+// offset + count * step. A partial sum may wrap around; the whole sum does not.
+DEVICE i64 advance(i64 offset, i64 count, i64 step) { return u64(offset) + u64(count) * u64(step); }
+DEVICE int advance(int offset, int count, i64 step) { return u32(offset) + u32(count) * u32(step); }
+
+template <class Index, int Operands>
+struct PlaceOf {
+    Index offset[Operands];
+    Index inner;  // the index along the fastest axis
+};
+
+template <class Index, int Operands>
+DEVICE PlaceOf<Index, Operands> locate(const AxesOf<Operands>& axes, Index index, PlaceOf<Index, Operands> place = {}) {
+    Index outer = quotient(index, axes.axis[0]);
+    place.inner = index - outer * Index(axes.axis[0].length);
+    #pragma unroll
+    for (int o = 0; o < Operands; ++o) place.offset[o] = advance(place.offset[o], index, axes.axis[0].step[o]);
+    if (int(axes.rank) > 1) {
+        #pragma unroll
+        for (int o = 0; o < Operands; ++o) place.offset[o] = advance(place.offset[o], outer, axes.axis[1].step[o]);
+        #pragma unroll 1
+        for (int a = 2; a < int(axes.rank); ++a) {
+            outer = quotient(outer, axes.axis[a - 1]);
+            #pragma unroll
+            for (int o = 0; o < Operands; ++o) place.offset[o] = advance(place.offset[o], outer, axes.axis[a].step[o]);
+        }
+    }
+    return place;
+}
+
+// The place `count` elements further on, within the first two axes.
+template <class Index, int Operands>
+DEVICE PlaceOf<Index, Operands> step_along(const AxesOf<Operands>& axes, int count, PlaceOf<Index, Operands> place) {
+    if (count == 0) return place;
+    const Index wraps = quotient(place.inner + count, axes.axis[0]);
+    place.inner += count - wraps * Index(axes.axis[0].length);
+    #pragma unroll
+    for (int o = 0; o < Operands; ++o) {
+        place.offset[o] = advance(advance(place.offset[o], Index(count), axes.axis[0].step[o]), wraps, axes.axis[1].step[o]);
+    }
+    return place;
+}
+
+// What a kernel's rules promise of an operand's vectors.
+enum Promise { Aligned, Adjacent, Nothing };
+
+// The N elements of operand O that start at `first`, which is at `inner` along the fastest axis.
+template <class O, int N, Promise Known, class Axes, class Index>
+DEVICE Packet<typename O::Type, N> read_vector(const typename O::Type* first, const Axes& axes, Index inner) {
+    constexpr int Width = O::Width < N ? O::Width : N;
+    if constexpr (N == 1 || Known == Aligned) {
+        return load<N, Width, O::NonTemporal>(first);
+    } else if constexpr (Known == Adjacent && !O::Full) {
+        return load_unaligned<N>(first);  // the rows of a wave differ in alignment, so a test would not pay
+    } else {
+        const Index length = axes.axis[0].length;
+        const Index step = axes.axis[0].step[O::Id];
+        const Index wrap = axes.axis[1].step[O::Id];
+        const int left = lesser(length - inner, Index(N));
+        if (Known == Adjacent || (step == 1 && (wrap == 0 || left == N))) {
+            return is_aligned<Width>(first) ? load<N, Width, O::NonTemporal>(first) : load_unaligned<N>(first);
+        }
+        if (step == 0 && length >= N) {  // broadcast: the vector holds at most two values
+            return spread<N>(load<1, 1>(first), load<1, 1>(left == N ? first : first + wrap), left);
+        }
+        Packet<typename O::Type, N> packet = {};
+        #pragma unroll 1
+        for (int lane = 0; lane < N; ++lane) {
+            shift_in(packet, load<1, 1>(first));
+            inner = inner + 1 == length ? 0 : inner + 1;
+            first += inner ? step : step + wrap;
+        }
+        return packet;
+    }
+}
+
+template <class O, Promise Known, int N, class Axes, class Index>
+DEVICE void write_vector(typename O::Type* first, const Axes& axes, Index inner, Packet<typename O::Type, N> packet) {
+    constexpr int Width = O::Width < N ? O::Width : N;
+    if constexpr (N == 1 || Known == Aligned) {
+        store<Width, O::NonTemporal>(first, packet);
+    } else {
+        const Index length = axes.axis[0].length;
+        const Index step = Known == Adjacent ? 1 : axes.axis[0].step[O::Id];
+        const Index wrap = Known == Adjacent ? 0 : axes.axis[1].step[O::Id];
+        if (step == 1 && (wrap == 0 || length - inner >= N) && is_aligned<Width>(first)) {
+            return store<Width, O::NonTemporal>(first, packet);
+        }
+        #pragma unroll 1
+        for (int lane = 0; lane < N; ++lane) {
+            Packet<typename O::Type, 1> one;
+            copy_lanes<1>(one, 0, packet, 0);
+            store<1>(first, one);
+            shift_in(packet, one);
+            inner = inner + 1 == length ? 0 : inner + 1;
+            first += inner ? step : step + wrap;
+        }
+    }
+}
+
+// A cursor stands at N elements and moves any operand's values there. This one follows a group of axes.
+template <int N, Promise OfFull, Promise OfBroadcast, class Index, int Operands>
+struct AlongOf {
+    const AxesOf<Operands>& axes;
+    PlaceOf<Index, Operands> place;
+
+    template <class O>
+    DEVICE Packet<typename O::Type, N> read(const typename O::Type* tensor) const {
+        return read_vector<O, N, O::Full ? OfFull : OfBroadcast>(tensor + place.offset[O::Id], axes, place.inner);
+    }
+
+    template <class O>
+    DEVICE void write(typename O::Type* tensor, const Packet<typename O::Type, N>& packet) const {
+        write_vector<O, OfFull>(tensor + place.offset[O::Id], axes, place.inner, packet);
+    }
+
+    // Starts a copy to shared memory.
+    template <class O>
+    DEVICE void hold(const typename O::Type* tensor, Held<typename O::Type, N>& slot) const {
+        const auto* first = tensor + place.offset[O::Id];
+        if (OfFull == Aligned || is_aligned<N>(first)) slot.fetch(first);
+        else slot.set(load_unaligned<N>(first));
+    }
+};
+
+// A cursor at M x K elements, lane m * K + k, where each operand moves in vectors along an axis of its own.
+template <int M, int K, class Index, int Operands>
+struct CellOf {
+    using Place = PlaceOf<Index, Operands>;
+    const AxesOf<Operands>& m_axes;
+    const AxesOf<Operands>& k_axes;
+    Place m_place;
+    Place k_place;
+    int m_left;    // how many of the M and of the K lie inside the tensor
+    int k_left;
+    u32 along_k;   // a bit for each operand whose direction is left to run time
+
+    template <class O, bool AlongK>
+    DEVICE Packet<typename O::Type, M * K> read_along(const typename O::Type* tensor) const {
+        constexpr int Width = O::Width, Length = AlongK ? K : M;
+        Packet<typename O::Type, Width> parts[M * K / Width] = {};
+        #pragma unroll
+        for (int i = 0; i < M * K; i += Width) {
+            const int m = AlongK ? i / Length : i % Length, k = AlongK ? i % Length : i / Length;
+            if (m >= m_left || k >= k_left) continue;
+            const Place at_m = step_along(m_axes, m, m_place), at_k = step_along(k_axes, k, k_place);
+            parts[i / Width] = read_vector<O, Width, O::Full || O::Direction < 0 ? Aligned : Nothing>(
+                tensor + (at_m.offset[O::Id] + at_k.offset[O::Id]), AlongK ? k_axes : m_axes, AlongK ? at_k.inner : at_m.inner);
+        }
+        constexpr int Count = AlongK || K == 1 ? Width : 1;
+        Packet<typename O::Type, M * K> cell = {};
+        #pragma unroll
+        for (int i = 0; i < M * K; i += Count) copy_lanes<Count>(cell, AlongK ? i : i % M * K + i / M, parts[i / Width], i % Width);
+        return cell;
+    }
+
+    template <class O, bool AlongK>
+    DEVICE void write_along(typename O::Type* tensor, const Packet<typename O::Type, M * K>& cell) const {
+        constexpr int Width = O::Width, Length = AlongK ? K : M, Count = AlongK || K == 1 ? Width : 1;
+        #pragma unroll
+        for (int i = 0; i < M * K; i += Width) {
+            const int m = AlongK ? i / Length : i % Length, k = AlongK ? i % Length : i / Length;
+            Packet<typename O::Type, Width> part = {};
+            #pragma unroll
+            for (int lane = 0; lane < Width; lane += Count) copy_lanes<Count>(part, lane, cell, m * K + k + lane * (AlongK ? 1 : K));
+            if (m >= m_left || k >= k_left) continue;
+            const Index offset = step_along(m_axes, m, m_place).offset[O::Id] + step_along(k_axes, k, k_place).offset[O::Id];
+            store<Width, O::NonTemporal>(tensor + offset, part);
+        }
+    }
+
+    template <class O>
+    DEVICE Packet<typename O::Type, M * K> read(const typename O::Type* tensor) const {
+        if constexpr (O::Direction >= 0 || O::Width == 1) return read_along<O, O::Direction != 0>(tensor);
+        else return along_k >> O::Id & 1 ? read_along<O, true>(tensor) : read_along<O, false>(tensor);
+    }
+
+    template <class O>
+    DEVICE void write(typename O::Type* tensor, const Packet<typename O::Type, M * K>& cell) const {
+        if constexpr (O::Direction >= 0 || O::Width == 1) write_along<O, O::Direction != 0>(tensor, cell);
+        else if (along_k >> O::Id & 1) write_along<O, true>(tensor, cell);
+        else write_along<O, false>(tensor, cell);
+    }
+};
+
+// A launch of many blocks is folded into two dimensions, so the last few may lie past the end.
+DEVICE i64 block_index() { return i64(blockIdx.y) * gridDim.x + blockIdx.x; }
+
+// Divides in 32 bits where it can: a 64-bit division is a long routine on every GPU.
+DEVICE i64 divide(i64 index, i64 by) { return (index | by) >> 32 ? index / by : u32(index) / u32(by); }

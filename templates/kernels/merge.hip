@@ -1,0 +1,43 @@
+// Merging an operator's states across threads. The order is fixed, so the same call gives the same bits.
+
+// Merges over aligned groups of `width` lanes, a power of two. The whole wave calls it.
+template <class Op, int Step = 1>
+DEVICE typename Op::State merge_lanes(typename Op::State state, int width) {
+    if constexpr (Step < WaveSize) {
+        if (Step < width) {
+            auto words = bit_cast<Packet<u32, sizeof(state) / 4>>(state);
+            #pragma unroll
+            for (int i = 0; i < words.Words; ++i) words.word[i] = exchange<Step>(words.word[i]);
+            return merge_lanes<Op, 2 * Step>(Op::merge(state, bit_cast<typename Op::State>(words)), width);
+        }
+    }
+    return state;
+}
+
+// Gives every lane the merge of `count` states in shared memory; count is at most 32.
+template <class Op>
+DEVICE typename Op::State merge_shared(const typename Op::State* states, int count) {
+    const int width = count > 16 ? 32 : count > 8 ? 16 : count > 4 ? 8 : count > 2 ? 4 : count;
+    const int index = threadIdx.x & (width - 1);
+    return merge_lanes<Op>(index < count ? states[index] : typename Op::State(), width);
+}
+
+// Merges over teams of `width` neighbouring threads: a power of two, or whole waves. `first` is the team's
+// first thread. The whole block calls it, and must pass a barrier before `by_wave` is used again.
+template <class Op>
+DEVICE typename Op::State merge_threads(typename Op::State state, int width, int first, typename Op::State* by_wave) {
+    state = merge_lanes<Op>(state, width);
+    if (width <= WaveSize) return state;
+    if (threadIdx.x % WaveSize == 0) by_wave[threadIdx.x / WaveSize] = state;
+    __syncthreads();
+    return merge_shared<Op>(by_wave + first / WaveSize, width / WaveSize);
+}
+
+// Merges states[first], states[first + step], ... of the `count` that blocks left in the workspace.
+template <class Op>
+DEVICE typename Op::State merge_partials(const typename Op::State* states, int count, int first, int step) {
+    typename Op::State state;
+    #pragma unroll 1
+    for (int i = first; i < count; i += step) state = Op::merge(state, states[i]);
+    return state;
+}

@@ -1,0 +1,186 @@
+{# Joins an operator to a kernel: everything that names an operand is here, so that no kernel has to. #}
+{% set by_row = operands | selectattr("spans", "eq", "kept") | list %}
+{% set by_element = operands | rejectattr("spans", "eq", "kept") | list %}
+{% set inputs = by_element | rejectattr("output") | list %}
+{% set outputs = by_element | selectattr("output") | list %}
+{% set streamed = inputs | selectattr("spans", "eq", "all") | list %}
+{% set weights = inputs | selectattr("spans", "eq", "weights") | list %}
+{% macro read(o, target, lanes, cursor) %}
+{% set value = cursor ~ ".template read<tensor_" ~ o.field ~ ">(a." ~ o.field ~ ")" %}
+{% if o.prior %}
+{{ target }} = a.{{ o.prior }} != 0 ? {{ value }} : Packet<{{ dtypes[o.role] }}, {{ lanes }}>{};
+{%- elif o.optional %}
+{{ target }} = a.{{ o.field }} ? {{ value }} : filled<{{ dtypes[o.role] }}, {{ lanes }}>({{ o.fill }});
+{%- else %}
+{{ target }} = {{ value }};
+{%- endif %}
+{% endmacro %}
+using Place = PlaceOf<Index, Operands>;
+template <int N, Promise OfFull = Aligned, Promise OfBroadcast = Nothing>
+using Along = AlongOf<N, OfFull, OfBroadcast, Index, Operands>;
+template <int M, int K>
+using Cell = CellOf<M, K, Index, Operands>;
+
+constexpr bool Applies = {{ operator.applies | lower }};  // whether there is a result for each element
+constexpr int StateBytes = {{ state_bytes }};
+
+// All that the operator sees of one element, or of one row.
+struct Element {
+{% for o in operands %}
+    {{ "i64" if dtypes[o.role] == "i64" else "Real" }} {{ o.field }};
+{% endfor %}
+{% for scalar in scalars %}
+    Real {{ scalar }};
+{% endfor %}
+    Real count;  // of the row's elements
+    i64 index;   // of this one among them
+};
+
+DEVICE Real epilogue(const Element& e, Real x) { return {{ epilogue }}; }
+DEVICE Real epilogue_slope(const Element& e, Real x) { return {{ epilogue_slope }}; }
+
+// What an operator may leave out.
+struct Steps {
+    struct State { Real unused = 0; };
+    struct Row { Real unused; };
+    static constexpr bool AnchorsAll = false;  // else a kernel may show `anchor` only one element of a state
+    static DEVICE void load(Element&) {}
+    template <class S> static DEVICE void anchor(S&, const Element&) {}
+    template <class R> static DEVICE void apply(Element&, const R&) {}
+};
+
+{% include operator.template %}
+
+using State = Op::State;
+using Row = Op::Row;
+static_assert(sizeof(State) <= StateBytes && sizeof(Row) <= StateBytes, "the operator's state_size is too small");
+
+// The inputs at a cursor's N elements.
+template <int N>
+struct Piece {
+{% for o in by_element if o.prior or not o.output %}
+    Packet<{{ dtypes[o.role] }}, N> {{ o.field }};
+{% endfor %}
+};
+
+{% for name, comment, group in [
+    ("streamed", "The full-size inputs.", streamed),
+    ("early", "The broadcast inputs that the reduction needs.", weights | selectattr("early") | list),
+    ("late", "What only `apply` needs.", weights | rejectattr("early") | list + outputs | selectattr("prior") | list)] %}
+// {{ comment }}
+template <int N, class Cursor>
+DEVICE void read_{{ name }}(Piece<N>& piece, const Arguments& a, const Cursor& cursor) {
+{% for o in group %}
+    {{ read(o, "piece." ~ o.field, "N", "cursor") }}
+{% endfor %}
+}
+
+{% endfor %}
+// Shared memory for the full-size inputs of a number of pieces. A thread reads only the slots that it filled.
+template <int N>
+struct Shelf {
+{% for o in streamed %}
+    Held<{{ dtypes[o.role] }}, N>* {{ o.field }};
+{% endfor %}
+
+    DEVICE Shelf(char* memory, int slots) {
+{% for o in streamed %}
+        this->{{ o.field }} = (Held<{{ dtypes[o.role] }}, N>*)memory;
+        memory += (slots * sizeof(*this->{{ o.field }}) + 15) / 16 * 16;
+{% endfor %}
+    }
+
+    template <class Cursor>
+    DEVICE void hold(int slot, const Arguments& a, const Cursor& cursor) const {
+{% for o in streamed %}
+        cursor.template hold<tensor_{{ o.field }}>(a.{{ o.field }}, this->{{ o.field }}[slot]);
+{% endfor %}
+    }
+
+    DEVICE void take(Piece<N>& piece, int slot) const {
+{% for o in streamed %}
+        piece.{{ o.field }} = this->{{ o.field }}[slot].get();
+{% endfor %}
+    }
+};
+
+// What the elements of a row have in common.
+DEVICE Element read_row(const Arguments& a, const Axes& axes, const Place& place, i64 count) {
+    const Along<1> cursor = {axes, place};
+    Element row = {};
+{% for o in by_row if o.prior or not o.output %}
+    {{ read(o, "const auto value_" ~ o.field, 1, "cursor") }}
+    row.{{ o.field }} = unpack<Real>(value_{{ o.field }}, 0);
+{% endfor %}
+{% for scalar in scalars %}
+    row.{{ scalar }} = a.{{ scalar }};
+{% endfor %}
+    row.count = Real(count);
+    return row;
+}
+
+// Writes the results of N neighbouring rows.
+template <int N>
+DEVICE void write_rows(const Arguments& a, const Axes& axes, const Place& place, const Element* rows) {
+{% for o in by_row if o.written %}
+    if ({{ "a." ~ o.field if o.optional else "true" }}) {
+        decltype(rows->{{ o.field }}) values[N];
+        #pragma unroll
+        for (int i = 0; i < N; ++i) values[i] = rows[i].{{ o.field }};
+        const Along<N, {{ "Nothing" if o.updated else "Aligned" }}> cursor = {axes, place};
+        cursor.template write<tensor_{{ o.field }}>(a.{{ o.field }}, pack<{{ dtypes[o.role] }}, N>(values));
+    }
+{% endfor %}
+}
+
+template <int N>
+DEVICE Element element(const Piece<N>& piece, int lane, Element e) {
+{% for o in by_element if o.prior or not o.output %}
+    e.{{ o.field }} = unpack<Real>(piece.{{ o.field }}, lane);
+{% endfor %}
+    Op::load(e);
+    return e;
+}
+
+// In the three functions below, a piece's lanes belong to Rows rows, N / Rows neighbours to each.
+template <int Rows, int N>
+DEVICE void anchor(State* states, const Piece<N>& piece, const Element* rows) {
+    #pragma unroll
+    for (int lane = 0; lane < N; lane += Op::AnchorsAll ? 1 : N / Rows) {
+        Op::anchor(states[lane / (N / Rows)], element(piece, lane, rows[lane / (N / Rows)]));
+    }
+}
+
+template <int Rows, int N, class Own = Op>
+DEVICE void add(State* states, const Piece<N>& piece, const Element* rows, i64 index) {
+    #pragma unroll
+    for (int lane = 0; lane < N; ++lane) {
+        Element e = element(piece, lane, rows[lane / (N / Rows)]);
+        e.index += index + lane % (N / Rows);
+        Own::add(states[lane / (N / Rows)], e);
+    }
+}
+
+template <int Rows, int N, class Cursor>
+DEVICE void apply(const Arguments& a, const Cursor& cursor, const Piece<N>& piece, const Element* rows, const Row* results) {
+{% for o in outputs %}
+    Real values_{{ o.field }}[N];
+{% endfor %}
+    #pragma unroll
+    for (int lane = 0; lane < N; ++lane) {
+        Element e = element(piece, lane, rows[lane / (N / Rows)]);
+        Op::apply(e, results[lane / (N / Rows)]);
+{% for o in outputs %}
+        values_{{ o.field }}[lane] = e.{{ o.field }};
+{% endfor %}
+    }
+{% for o in outputs %}
+    {{ "if (a." ~ o.field ~ ") " if o.optional }}cursor.template write<tensor_{{ o.field }}>(a.{{ o.field }}, pack<{{ dtypes[o.role] }}, N>(values_{{ o.field }}));
+{% endfor %}
+}
+
+// The full-size operand whose alignment matters most: stores cannot be pieced together as loads can.
+{% set pacer = (outputs + streamed)[0].field %}
+DEVICE const tensor_{{ pacer }}::Type* pacing_address(const Arguments& a, const Place& place) {
+    return a.{{ pacer }} + place.offset[tensor_{{ pacer }}::Id];
+}

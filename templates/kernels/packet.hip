@@ -1,0 +1,186 @@
+// Element types, and packets: a few elements kept in registers exactly as memory holds them.
+
+struct f16 { u16 bits; };
+struct bf16 { u16 bits; };
+using f32 = float;
+using f64 = double;
+
+template <class A, class B> constexpr bool same_type = false;
+template <class A> constexpr bool same_type<A, A> = true;
+
+template <class T> DEVICE constexpr T lesser(T a, T b) { return b < a ? b : a; }
+template <class T> DEVICE constexpr T greater(T a, T b) { return b > a ? b : a; }
+
+template <class Real> DEVICE Real infinity() { return bit_cast<float>(0x7f800000u); }
+template <class Real> DEVICE Real sigmoid(Real x) { return math::rcp(1 + math::exp(-x)); }
+// Unlike math::min and math::max, these pass a NaN on.
+template <class Real> DEVICE Real minimum(Real a, Real b) { return a < b || a != a ? a : b; }
+template <class Real> DEVICE Real maximum(Real a, Real b) { return a > b || a != a ? a : b; }
+
+template <class T, int N>
+struct Packet {
+    static constexpr int Words = (sizeof(T) * N + 3) / 4;
+    u32 word[Words];
+};
+
+template <class Value, class T, int N>
+DEVICE Value unpack(const Packet<T, N>& packet, int lane) {
+    if constexpr (same_type<T, f16>) {
+        return half_to_float(u16(packet.word[lane / 2] >> (lane % 2 * 16)));
+    } else if constexpr (same_type<T, bf16>) {
+        return bit_cast<float>(lane % 2 ? packet.word[lane / 2] & 0xffff0000u : packet.word[lane / 2] << 16);
+    } else if constexpr (sizeof(T) == 4) {
+        return bit_cast<T>(packet.word[lane]);
+    } else {
+        return bit_cast<T>(u64(packet.word[2 * lane + 1]) << 32 | packet.word[2 * lane]);
+    }
+}
+
+template <class T, int N, class Value>
+DEVICE Packet<T, N> pack(const Value* values) {
+    Packet<T, N> packet;
+    #pragma unroll
+    for (int i = 0; i < packet.Words; ++i) {
+        if constexpr (same_type<T, f16>) {
+            packet.word[i] = pack_halves(values[2 * i], values[2 * i + (N > 1)]);
+        } else if constexpr (same_type<T, bf16>) {
+            packet.word[i] = pack_bfloats(values[2 * i], values[2 * i + (N > 1)]);
+        } else if constexpr (sizeof(T) == 4) {
+            packet.word[i] = bit_cast<u32>(T(values[i]));
+        } else {
+            packet.word[i] = u32(bit_cast<u64>(T(values[i / 2])) >> (i % 2 * 32));
+        }
+    }
+    return packet;
+}
+
+// A value as it would read after being stored as a T.
+template <class T, class Real>
+DEVICE Real as_stored(Real value) { return unpack<Real>(pack<T, 1>(&value), 0); }
+
+// Copies Count lanes, whose positions are multiples of Count.
+template <int Count, class T, int N, int M>
+DEVICE void copy_lanes(Packet<T, N>& to, int to_lane, const Packet<T, M>& from, int from_lane) {
+    if constexpr (sizeof(T) * Count == 2) {
+        const u32 bits = from.word[from_lane / 2] >> (from_lane % 2 * 16);
+        u32& word = to.word[to_lane / 2];
+        word = N == 1 ? bits : to_lane % 2 ? (word & 0xffffu) | bits << 16 : (word & 0xffff0000u) | (bits & 0xffffu);
+    } else {
+        #pragma unroll
+        for (int i = 0; i < Packet<T, Count>::Words; ++i) {
+            to.word[to_lane * sizeof(T) / 4 + i] = from.word[from_lane * sizeof(T) / 4 + i];
+        }
+    }
+}
+
+// Drops the first lane and puts `last` at the end, which lets a rolled loop fill or empty a packet.
+template <class T, int N>
+DEVICE void shift_in(Packet<T, N>& packet, const Packet<T, 1>& last) {
+    constexpr int Step = Packet<T, 1>::Words;
+    #pragma unroll
+    for (int i = 0; i < packet.Words; ++i) {
+        const u32 next = i + Step < packet.Words ? packet.word[i + Step] : last.word[i % Step];
+        packet.word[i] = sizeof(T) == 2 ? packet.word[i] >> 16 | next << 16 : next;
+    }
+}
+
+// The first `count` lanes hold `first`, and the others `second`.
+template <int N, class T>
+DEVICE Packet<T, N> spread(const Packet<T, 1>& first, const Packet<T, 1>& second, int count) {
+    Packet<T, N> packet = {};
+    #pragma unroll
+    for (int lane = 0; lane < N; ++lane) {
+        Packet<T, 1> one;
+        #pragma unroll
+        for (int i = 0; i < one.Words; ++i) one.word[i] = lane < count ? first.word[i] : second.word[i];
+        copy_lanes<1>(packet, lane, one, 0);
+    }
+    return packet;
+}
+
+template <class T, int N>
+DEVICE Packet<T, N> filled(double value) {
+    Packet<T, 1> one = pack<T, 1>(&value);
+    return spread<N>(one, one, N);
+}
+
+// The bytes in one access of Width elements.
+template <class T, int Width> constexpr int access_bytes = sizeof(T) * Width < 16 ? sizeof(T) * Width : 16;
+
+template <int Width, class T>
+DEVICE bool is_aligned(const T* address) { return u64(address) % access_bytes<T, Width> == 0; }
+
+// N neighbouring elements, in aligned accesses of Width.
+template <int N, int Width, bool NonTemporal = false, class T>
+DEVICE Packet<T, N> load(const T* address) {
+    constexpr int Step = access_bytes<T, Width> / 4;
+    Packet<T, N> packet = {};
+    if constexpr (Step == 0) {
+        #pragma unroll
+        for (int lane = 0; lane < N; ++lane) packet.word[lane / 2] |= u32(address[lane].bits) << (lane % 2 * 16);
+    } else {
+        #pragma unroll
+        for (int i = 0; i < packet.Words; i += Step) {
+            load_words<Step, NonTemporal>(packet.word + i, (const u32*)address + i);
+        }
+    }
+    return packet;
+}
+
+template <int Width, bool NonTemporal = false, class T, int N>
+DEVICE void store(T* address, const Packet<T, N>& packet) {
+    constexpr int Step = access_bytes<T, Width> / 4;
+    if constexpr (Step == 0) {
+        #pragma unroll
+        for (int lane = 0; lane < N; ++lane) address[lane].bits = u16(packet.word[lane / 2] >> (lane % 2 * 16));
+    } else {
+        #pragma unroll
+        for (int i = 0; i < packet.Words; i += Step) {
+            store_words<Step, NonTemporal>((u32*)address + i, packet.word + i);
+        }
+    }
+}
+
+// N neighbouring elements at any address. Nothing outside them is read.
+template <int N, class T>
+DEVICE Packet<T, N> load_unaligned(const T* address) {
+    if constexpr (sizeof(T) > 2 || N < 4) {
+        return load<N, 1>(address);
+    } else {
+        // All but two elements lie in whole words: those at both ends if the address is odd, else the last two.
+        const int odd = u32(u64(address)) >> 1 & 1;
+        const u32 loose = address[odd ? 0 : N - 2].bits;
+        const u32 last = address[N - 1].bits;
+        Packet<T, N> packet;
+        u32 previous = loose << 16;
+        #pragma unroll
+        for (int i = 0; i < N / 2; ++i) {
+            u32 word = odd ? last : loose | last << 16;
+            if (i < N / 2 - 1) load_words<1, false>(&word, address + odd + 2 * i);
+            packet.word[i] = odd ? previous >> 16 | word << 16 : word;
+            previous = word;
+        }
+        return packet;
+    }
+}
+
+// A packet in shared memory.
+template <class T, int N>
+struct alignas(access_bytes<T, N>) Held {
+    u16 halves[sizeof(T) * N / 2];
+
+    DEVICE Packet<T, N> get() const {
+        if constexpr (sizeof(T) * N == 2) return {halves[0]};
+        else return bit_cast<Packet<T, N>>(Held(*this));
+    }
+    DEVICE void set(const Packet<T, N>& packet) {
+        if constexpr (sizeof(T) * N == 2) halves[0] = u16(packet.word[0]);
+        else *this = bit_cast<Held>(packet);
+    }
+    // Complete after stage_wait().
+    DEVICE void fetch(const T* aligned) {
+        constexpr int Bytes = access_bytes<T, N>;
+        #pragma unroll
+        for (int i = 0; i < sizeof(Held); i += Bytes) stage<Bytes>((char*)this + i, (const char*)aligned + i);
+    }
+};

@@ -1,0 +1,3 @@
+struct Op : Steps {
+    static DEVICE void apply(Element& e, const Row&) { e.y = e.scale * e.x; }
+};
