@@ -27,4 +27,4 @@ instances:
   - {op: reduce, functor: [sum, max], kernel: column, dtypes: *dtypes}
   - {op: reduce, functor: [sum, max], kernel: split, dtypes: *dtypes, params: {KThreadSliceSize: 4}}
   - {op: [batchnorm_infer, permute, add], kernel: map, dtypes: *dtypes, params: {IndexBits: [32, 64]}}
-  - {op: [batchnorm_infer, permute, add], kernel: tile, dtypes: *dtypes, params: {InScalarPerVector: [1, 4], OutScalarPerVector: [1]}}
+  - {op: [batchnorm_infer, permute, add], kernel: tile, dtypes: *dtypes, params: {InScalarPerVector: [[1], [4]], OutScalarPerVector: [[1], [4]]}}

@@ -14,7 +14,7 @@ from ckgen.backends import chips
 from ckgen.backends.protocol import Device, Launch, Target
 from ckgen.errors import CkgenError
 
-_OPTIONS = ("--std=c++17",)
+_OPTIONS = ("--std=c++17", "-default-device",)
 _MISSING = "NVIDIA targets need cuda-bindings and NVRTC; run `pip install 'ckgen[nvidia]'`"
 _PORTABLE_CLUSTER = 8
 _WRONG_CONTEXT = (201, 400)  # CUDA_ERROR_INVALID_CONTEXT, CUDA_ERROR_INVALID_HANDLE
