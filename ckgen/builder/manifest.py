@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ckgen.builder.files import read_checked
 from ckgen.builder.schema import reader
+from ckgen.dtypes import BYTES
 from ckgen.errors import CkgenError, InputError
 from ckgen.instances import Instance, Value
 from ckgen.kernels.kernel import Recipe
@@ -62,7 +63,8 @@ class Entry:
     code: File | None = None
 
     def __post_init__(self) -> None:
-        if not re.fullmatch(r"\w+", self.name, re.ASCII) or not self.dtypes:
+        known = self.dtypes and all(dtype in BYTES for dtype in self.dtypes.values())
+        if not known or not re.fullmatch(r"\w+", self.name, re.ASCII):
             raise ValueError(f"{self.name!r:.80} is not an instance")
 
 
