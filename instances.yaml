@@ -9,16 +9,13 @@ instances:
       - [1024, 1, 0, 0, 1]
       - [512, 4, 0, 0, 1]
       - [512, 4, 1, 0, 1]
-      - [256, 3, 4, 0, 1]
-      - [256, 4, 0, 64, 1024]
       - [256, 4, 1, 64, 1024]
   - op: &families [groupnorm, batchnorm_train, layernorm_backward, rmsnorm_backward, groupnorm_backward, batchnorm_backward, softmax_backward, log_softmax_backward, weight_gradient]
     kernel: row
     dtypes: *dtypes
-    columns: [BlockSize, VectorsPerThread, EdgeElements, SharedKB, MaxSplits, Contiguous, IndexBits]
-    rows:
-      - [512, 2, 0, 0, 1, 0, 32]
-      - [256, 2, 1, 48, 1024, 0, 32]
+    params: {VectorsPerThread: 2, EdgeElements: 1, SharedKB: 48, MaxSplits: 1024, Contiguous: 0, IndexBits: 32}
+  - {op: groupnorm, kernel: row, dtypes: *dtypes, params: {Contiguous: 0, WeightsPerVector: [1, 2]}}
+  - {op: weight_gradient, kernel: column, dtypes: *dtypes, params: {WeightsPerVector: [1, 2]}}
   - {op: *rows, kernel: column, dtypes: *dtypes, params: {IndexBits: 32}}
   - {op: *families, kernel: column, dtypes: *dtypes, params: {IndexBits: 32}}
   - {op: *rows, kernel: sweep, dtypes: [f16, bf16, f32, f64], params: {KThreadSliceSize: 4}}
@@ -27,4 +24,5 @@ instances:
   - {op: reduce, functor: [sum, max], kernel: column, dtypes: *dtypes}
   - {op: reduce, functor: [sum, max], kernel: split, dtypes: *dtypes, params: {KThreadSliceSize: 4}}
   - {op: [batchnorm_infer, permute, add], kernel: map, dtypes: *dtypes, params: {IndexBits: [32, 64]}}
+  - {op: batchnorm_infer, kernel: map, dtypes: f16, params: {WeightsPerVector: [1, 2, 8]}}
   - {op: [batchnorm_infer, permute, add], kernel: tile, dtypes: *dtypes, params: {InScalarPerVector: [[1], [4]], OutScalarPerVector: [[1], [4]]}}

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from itertools import takewhile
 from math import gcd, inf, prod
 from typing import Any, NamedTuple
 
@@ -137,6 +138,10 @@ class Terms(dict[str, Any]):
                 return getattr(self.specs[self.ids[field]], what)
             case [field, group, "stride"]:
                 return self.groups[group][0].strides[self.ids[field]] if self.groups[group] else 0
+            case [field, group, "repeat"]:  # how many neighbours share each of its values
+                index = self.ids[field]
+                same = takewhile(lambda axis: axis.strides[index] == 0, self.groups[group][:2])
+                return prod(axis.length for axis in same) if self.specs[index] else 0
             case [field, group, "run" | "align" as what]:
                 run, align = self._run(self.ids[field], self.groups[group])
                 self[f"{field}.{group}.run"], self[f"{field}.{group}.align"] = run, align

@@ -17,6 +17,7 @@ using Axes = AxesOf<Operands>;
 struct tensor_{{ operand.field }} {
     using Type = {{ dtypes[operand.role] }};
     static constexpr int Id = {{ loop.index0 }}, Width = {{ widths.get(operand.field, 1) }}, Direction = {{ directions.get(operand.field, -1) }};
+    static constexpr int Values = {{ params.get("WeightsPerVector", 0) if operand.spans == "weights" else 0 }};  // distinct ones in a vector; 0 if unknown
     static constexpr bool Full = {{ (operand.spans == "all") | lower }}, NonTemporal = Full && {{ params.get("NonTemporal", 0) }};
 };
 {% endfor %}
@@ -37,6 +38,6 @@ struct Arguments {
 
 {% include kernel_template %}
 
-KERNEL({{ symbol }}, run, {{ params.get("BlockSize", 1024) }}, {{ params.get("MinBlocks", 1) }})
+KERNEL({{ symbol }}, run, {{ params.get("BlockSize", 1024) }}, {{ params.get("MinBlocks", 0) }})
 
 }  // namespace {{ name }}

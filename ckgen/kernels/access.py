@@ -9,6 +9,7 @@ VECTOR_SIZE = Parameter("VectorSize", "v", "16 // bytes", most=16)
 ACCESS = (
     Parameter("IndexBits", "i", "64", least=32, most=64),
     Parameter("NonTemporal", "stream", "0", least=0, most=1),
+    Parameter("MinBlocks", "mb", "0", least=0, most=32),
 )
 INDEX_BITS = Rule("IndexBits % 32 == 0", "IndexBits ({IndexBits}) must be 32 or 64")
 INDEX_FITS = Rule(
@@ -55,3 +56,29 @@ def span_rule(group: str, width: str) -> Rule:
         f"{group}.rank <= 2 or {group}.span % {width} == 0",
         f"needs the two fastest {group} axes to hold a multiple of {{{width}}} elements; they hold {{{group}.span}}",
     )
+
+
+def weights(
+    signature: Signature, group: str, width: str, default: str, unless: str = "0"
+) -> tuple[list[Parameter], list[Rule], list[Rule]]:
+    """WeightsPerVector, its constraints and its rules, if the operator has weights. `unless` excuses alignment."""
+    operands = [operand for operand in signature.operands if operand.spans == "weights"]
+    if not operands:
+        return [], [], []
+    rules = []
+    for operand in operands:
+        repeat = f"{operand.field}.{group}.repeat"
+        rules += vector_rules(signature, operand, group, width, f"{unless} or WeightsPerVector != {width}")
+        rules.append(
+            Rule(
+                f"not 0 < WeightsPerVector < {width} or {repeat} % {width} == 0"
+                f" or (WeightsPerVector == 2 and {repeat} > {width})",
+                f"needs at most {{WeightsPerVector}} value(s) of {operand.name} in {{{width}}} neighbouring elements;"
+                f" it changes every {{{repeat}}}",
+            )
+        )
+    constraint = Rule(
+        f"WeightsPerVector <= min(2, {width}) or WeightsPerVector == {width}",
+        f"WeightsPerVector ({{WeightsPerVector}}) must be 0, 1, 2 or {width} ({{{width}}})",
+    )
+    return [Parameter("WeightsPerVector", "k", default, least=0, most=16)], [constraint], rules

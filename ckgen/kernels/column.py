@@ -8,6 +8,7 @@ from ckgen.kernels.access import (
     VECTOR_SIZE,
     power_of_two,
     vector_rules,
+    weights,
 )
 from ckgen.kernels.kernel import Kernel, Parameter, Recipe, Signature, Step, register_kernel
 from ckgen.rules import Rule
@@ -19,6 +20,8 @@ def column(signature: Signature) -> Kernel:
     rules = [Rule("reduced.size > 0", "needs a row with elements in it; its length is 0"), INDEX_FITS]
     for operand in signature.full:
         rules += vector_rules(signature, operand, "line", "VectorSize")
+    weight, constraints, weight_rules = weights(signature, "line", "VectorSize", "VectorSize")
+    rules += weight_rules
     rules.append(
         Rule(
             "unit_width <= BlockSize",
@@ -72,11 +75,13 @@ def column(signature: Signature) -> Kernel:
             Parameter("StripBytes", "w", "128", most=4096),
             Parameter("SharedKB", "s", "32", most=256),
             Parameter("ClusterSize", "cl", "16", most=16),
+            *weight,
             *ACCESS,
         ),
         (
             Rule("BlockSize >= 64", "BlockSize ({BlockSize}) must be at least 64"),
             *map(power_of_two, ("BlockSize", "VectorSize", "ClusterSize")),
+            *constraints,
             INDEX_BITS,
         ),
         Recipe(

@@ -2,7 +2,17 @@
 
 from functools import reduce
 
-from ckgen.kernels.access import ACCESS, BLOCK_SIZE, INDEX_BITS, INDEX_FITS, divides, power_of_two, span_rule
+from ckgen.kernels.access import (
+    ACCESS,
+    BLOCK_SIZE,
+    INDEX_BITS,
+    INDEX_FITS,
+    divides,
+    power_of_two,
+    span_rule,
+    vector_rules,
+    weights,
+)
 from ckgen.kernels.kernel import Kernel, Parameter, Recipe, Signature, Step, register_kernel
 from ckgen.rules import Rule
 
@@ -21,6 +31,9 @@ def _vector_lists(signature: Signature, default: str) -> tuple[list[Parameter], 
 @register_kernel("map")
 def map_kernel(signature: Signature) -> Kernel:
     lists, widths = _vector_lists(signature, "ScalarPerVector")
+    weight, constraints, rules = weights(signature, "kept", "ScalarPerVector", "0")
+    for operand in signature.full if weight else ():
+        rules += vector_rules(signature, operand, "kept", "ScalarPerVector", "not WeightsPerVector")
     return Kernel(
         "kernels/map.hip",
         (
@@ -28,6 +41,7 @@ def map_kernel(signature: Signature) -> Kernel:
             Parameter("ScalarPerVector", "v", "16 // bytes", infer="gcd(MPerThread, 16)", most=16),
             Parameter("MPerThread", "m", "ScalarPerVector", most=128),
             *lists,
+            *weight,
             *ACCESS,
         ),
         (
@@ -38,12 +52,13 @@ def map_kernel(signature: Signature) -> Kernel:
                 "a thread takes at most 32 vectors; MPerThread is {MPerThread}",
             ),
             *(divides(width, "ScalarPerVector") for width in widths.values()),
+            *constraints,
             INDEX_BITS,
         ),
         Recipe(
             steps=(Step("cdiv(kept.size, BlockSize * MPerThread)"),),
             arguments={"kept": "kept.axes", "two_axes": "kept.rank <= 2 or kept.span % ScalarPerVector == 0"},
-            rules=(INDEX_FITS,),
+            rules=(INDEX_FITS, *rules),
         ),
         widths,
     )

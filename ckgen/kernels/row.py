@@ -8,6 +8,7 @@ from ckgen.kernels.access import (
     VECTOR_SIZE,
     power_of_two,
     vector_rules,
+    weights,
 )
 from ckgen.kernels.kernel import Kernel, Parameter, Recipe, Signature, Step, register_kernel
 from ckgen.rules import Rule
@@ -20,24 +21,33 @@ def row(signature: Signature) -> Kernel:
     for operand in signature.operands:
         if operand.spans != "kept":
             run = f"{operand.field}.reduced.run"
-            flat = "Contiguous or EdgeElements" if operand.spans == "all" else "Contiguous"
+            edges = "EdgeElements" + ("" if operand.spans == "all" else " and WeightsPerVector == VectorSize")
             rules.append(
                 Rule(
-                    f"not ({flat}) or {run} % reduced.size == 0",
-                    f"needs {operand.name} contiguous over the row's {{reduced.size}} elements; its runs are {{{run}}}",
+                    f"not (Contiguous or {edges}) or {run} % reduced.size == 0",
+                    f"needs {operand.name} contiguous over a row of {{reduced.size}}; its runs are {{{run}}}",
                 )
             )
-            unless = "EdgeElements" if operand.spans == "all" else "EdgeElements or not Contiguous"
-            rules += vector_rules(signature, operand, "reduced", "VectorSize", unless)
+    for operand in signature.full:
+        rules += vector_rules(signature, operand, "reduced", "VectorSize", "EdgeElements")
+    weight, constraints, weight_rules = weights(
+        signature, "reduced", "VectorSize", "where(Contiguous, VectorSize, 0)", "EdgeElements"
+    )
+    if weight:
+        constraints += [
+            Rule(
+                "WeightsPerVector == VectorSize or not Contiguous", "Contiguous needs a weight for each lane"
+            ),
+            Rule(
+                "WeightsPerVector != 1 or not EdgeElements", "with EdgeElements, WeightsPerVector cannot be 1"
+            ),
+        ]
     rules += [
         Rule(
             "not (EdgeElements and batch_invariant)",
             "cuts a row where its address is aligned, so a row's bits depend on its place in the batch",
         ),
-        Rule(
-            "not EdgeElements or reduced.rank <= 2",
-            "needs a row of at most 2 axes; it has {reduced.rank}",
-        ),
+        *weight_rules,
         Rule(
             "needed <= MaxSplits",
             "holds a row of at most {capacity * MaxSplits * VectorSize} elements; it has {reduced.size}",
@@ -66,6 +76,7 @@ def row(signature: Signature) -> Kernel:
         "threads": "lanes * rows_per_block",
         "shared": "scratch + where(SharedKB, chunk * vector_bytes + 64, 0)",
     }
+    passed = "lanes lanes_reciprocal rows_per_block parts cluster chunk blocks"
     return Kernel(
         "kernels/row.hip",
         (
@@ -74,6 +85,7 @@ def row(signature: Signature) -> Kernel:
             Parameter("VectorsPerThread", "u", "4", most=32),
             Parameter("EdgeElements", "e", "0", least=0, most=16),
             Parameter("Contiguous", "c", "1", least=0, most=1),
+            *weight,
             Parameter("SharedKB", "s", "0", least=0, most=256),
             Parameter("MaxSplits", "g", "1", infer="ClusterSize", most=4096),
             Parameter("ClusterSize", "cl", "pow2_down(min(MaxSplits, 16))", most=16),
@@ -88,6 +100,7 @@ def row(signature: Signature) -> Kernel:
                 "ClusterSize ({ClusterSize}) cannot exceed MaxSplits ({MaxSplits})",
             ),
             Rule("VectorSize > 1 or not EdgeElements", "with VectorSize 1, EdgeElements must be 0"),
+            *constraints,
             INDEX_BITS,
         ),
         Recipe(
@@ -98,18 +111,7 @@ def row(signature: Signature) -> Kernel:
             arguments={
                 "kept": "kept.axes",
                 "reduced": "reduced.axes",
-                **{
-                    name: name
-                    for name in (
-                        "lanes",
-                        "lanes_reciprocal",
-                        "rows_per_block",
-                        "parts",
-                        "cluster",
-                        "chunk",
-                        "blocks",
-                    )
-                },
+                **{name: name for name in passed.split()},
             },
             rules=tuple(rules),
             values=values,

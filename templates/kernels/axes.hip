@@ -98,6 +98,24 @@ DEVICE Packet<typename O::Type, N> read_vector(const typename O::Type* first, co
     }
 }
 
+// The same, for an operand that keeps its value along the fastest axis, which is at least N long.
+template <class O, int N, class Axes, class Index>
+DEVICE Few<typename O::Type> read_few(const typename O::Type* first, const Axes& axes, Index inner) {
+    if constexpr (O::Values == 1) {
+        const auto value = load<1, 1>(first);
+        return {value, value, 16};
+    } else {
+        const int left = lesser(Index(axes.axis[0].length) - inner, Index(N));
+        return {load<1, 1>(first), load<1, 1>(first + (left == N ? 0 : Index(axes.axis[1].step[O::Id]))), left};
+    }
+}
+
+// How N elements of operand O are kept in registers.
+template <class O, int N, bool = (0 < O::Values && O::Values < N)>
+struct Storage { using Type = Packet<typename O::Type, N>; };
+template <class O, int N>
+struct Storage<O, N, true> { using Type = Few<typename O::Type>; };
+
 template <class O, Promise Known, int N, class Axes, class Index>
 DEVICE void write_vector(typename O::Type* first, const Axes& axes, Index inner, Packet<typename O::Type, N> packet) {
     constexpr int Width = O::Width < N ? O::Width : N;
@@ -123,26 +141,29 @@ DEVICE void write_vector(typename O::Type* first, const Axes& axes, Index inner,
 }
 
 // A cursor stands at N elements and moves any operand's values there. This one follows a group of axes.
-template <int N, Promise OfFull, Promise OfBroadcast, class Index, int Operands>
+// What is Known holds for the full-size operands, and for weights that have a value for each lane.
+template <int N, Promise Known, class Index, int Operands>
 struct AlongOf {
     const AxesOf<Operands>& axes;
     PlaceOf<Index, Operands> place;
 
     template <class O>
-    DEVICE Packet<typename O::Type, N> read(const typename O::Type* tensor) const {
-        return read_vector<O, N, O::Full ? OfFull : OfBroadcast>(tensor + place.offset[O::Id], axes, place.inner);
+    DEVICE typename Storage<O, N>::Type read(const typename O::Type* tensor) const {
+        const auto* first = tensor + place.offset[O::Id];
+        if constexpr (0 < O::Values && O::Values < N) return read_few<O, N>(first, axes, place.inner);
+        else return read_vector<O, N, O::Full || O::Values ? Known : Nothing>(first, axes, place.inner);
     }
 
     template <class O>
     DEVICE void write(typename O::Type* tensor, const Packet<typename O::Type, N>& packet) const {
-        write_vector<O, OfFull>(tensor + place.offset[O::Id], axes, place.inner, packet);
+        write_vector<O, Known>(tensor + place.offset[O::Id], axes, place.inner, packet);
     }
 
     // Starts a copy to shared memory.
     template <class O>
     DEVICE void hold(const typename O::Type* tensor, Held<typename O::Type, N>& slot) const {
         const auto* first = tensor + place.offset[O::Id];
-        if (OfFull == Aligned || is_aligned<N>(first)) slot.fetch(first);
+        if (Known == Aligned || is_aligned<N>(first)) slot.fetch(first);
         else slot.set(load_unaligned<N>(first));
     }
 };

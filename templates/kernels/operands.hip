@@ -5,19 +5,18 @@
 {% set outputs = by_element | selectattr("output") | list %}
 {% set streamed = inputs | selectattr("spans", "eq", "all") | list %}
 {% set weights = inputs | selectattr("spans", "eq", "weights") | list %}
-{% macro read(o, target, lanes, cursor) %}
-{% set value = cursor ~ ".template read<tensor_" ~ o.field ~ ">(a." ~ o.field ~ ")" %}
-{% if o.prior %}
-{{ target }} = a.{{ o.prior }} != 0 ? {{ value }} : Packet<{{ dtypes[o.role] }}, {{ lanes }}>{};
-{%- elif o.optional %}
-{{ target }} = a.{{ o.field }} ? {{ value }} : filled<{{ dtypes[o.role] }}, {{ lanes }}>({{ o.fill }});
+{% macro read(o, target) %}
+{% set statement = target ~ " = cursor.template read<tensor_" ~ o.field ~ ">(a." ~ o.field ~ ");" %}
+{% if o.prior or o.optional %}
+if ({{ "a." ~ o.prior ~ " != 0" if o.prior else "a." ~ o.field }}) {{ statement }}
+    else fill({{ target }}, {{ o.fill or 0 }});
 {%- else %}
-{{ target }} = {{ value }};
+{{ statement }}
 {%- endif %}
 {% endmacro %}
 using Place = PlaceOf<Index, Operands>;
-template <int N, Promise OfFull = Aligned, Promise OfBroadcast = Nothing>
-using Along = AlongOf<N, OfFull, OfBroadcast, Index, Operands>;
+template <int N, Promise Known = Aligned>
+using Along = AlongOf<N, Known, Index, Operands>;
 template <int M, int K>
 using Cell = CellOf<M, K, Index, Operands>;
 
@@ -59,7 +58,7 @@ static_assert(sizeof(State) <= StateBytes && sizeof(Row) <= StateBytes, "the ope
 template <int N>
 struct Piece {
 {% for o in by_element if o.prior or not o.output %}
-    Packet<{{ dtypes[o.role] }}, N> {{ o.field }};
+    typename Storage<tensor_{{ o.field }}, N>::Type {{ o.field }};
 {% endfor %}
 };
 
@@ -71,7 +70,7 @@ struct Piece {
 template <int N, class Cursor>
 DEVICE void read_{{ name }}(Piece<N>& piece, const Arguments& a, const Cursor& cursor) {
 {% for o in group %}
-    {{ read(o, "piece." ~ o.field, "N", "cursor") }}
+    {{ read(o, "piece." ~ o.field) }}
 {% endfor %}
 }
 
@@ -109,7 +108,8 @@ DEVICE Element read_row(const Arguments& a, const Axes& axes, const Place& place
     const Along<1> cursor = {axes, place};
     Element row = {};
 {% for o in by_row if o.prior or not o.output %}
-    {{ read(o, "const auto value_" ~ o.field, 1, "cursor") }}
+    Packet<{{ dtypes[o.role] }}, 1> value_{{ o.field }};
+    {{ read(o, "value_" ~ o.field) }}
     row.{{ o.field }} = unpack<Real>(value_{{ o.field }}, 0);
 {% endfor %}
 {% for scalar in scalars %}

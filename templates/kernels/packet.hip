@@ -98,11 +98,23 @@ DEVICE Packet<T, N> spread(const Packet<T, 1>& first, const Packet<T, 1>& second
     return packet;
 }
 
-template <class T, int N>
-DEVICE Packet<T, N> filled(double value) {
-    Packet<T, 1> one = pack<T, 1>(&value);
-    return spread<N>(one, one, N);
+// A vector of a broadcast operand that holds at most two values: `count` lanes of the first, then the second.
+template <class T>
+struct Few {
+    Packet<T, 1> first, second;
+    int count;
+};
+
+template <class Value, class T>
+DEVICE Value unpack(const Few<T>& few, int lane) {
+    return lane == 0 || lane < few.count ? unpack<Value>(few.first, 0) : unpack<Value>(few.second, 0);
 }
+
+template <class T>
+DEVICE void fill(Few<T>& few, double value) { few = {pack<T, 1>(&value), pack<T, 1>(&value), 16}; }
+
+template <class T, int N>
+DEVICE void fill(Packet<T, N>& packet, double value) { packet = spread<N>(pack<T, 1>(&value), pack<T, 1>(&value), N); }
 
 // The bytes in one access of Width elements.
 template <class T, int Width> constexpr int access_bytes = sizeof(T) * Width < 16 ? sizeof(T) * Width : 16;

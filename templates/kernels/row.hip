@@ -8,11 +8,9 @@
 
 constexpr int V = VectorSize;
 constexpr int U = VectorsPerThread;
-constexpr Promise OfFull = EdgeElements ? Adjacent : Aligned;
-constexpr Promise OfBroadcast = Contiguous ? OfFull : Nothing;
 
 template <int N>
-DEVICE Along<N, OfFull, OfBroadcast> cursor_at(const Arguments& a, Place place, Index k) {
+DEVICE Along<N, EdgeElements ? Adjacent : Aligned> cursor_at(const Arguments& a, Place place, Index k) {
     if constexpr (Contiguous) {
         #pragma unroll
         for (int o = 0; o < Operands; ++o) place.offset[o] += k;
