@@ -8,7 +8,7 @@ Python values too, and `what` names the value in their errors.
 import math
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from numbers import Integral, Real
 from typing import Any, NamedTuple, NoReturn
@@ -380,6 +380,23 @@ def mapping(
     if found := found + _missing(table, what, required):
         raise _mistakes(found)
     return table
+
+
+def coerced(
+    value: Any, what: str, coercions: Mapping[str, Callable[[Any, str], Any]], required: Iterable[str] = ()
+) -> dict[str, Any]:
+    """A mapping with each value but null passed through its key's coercion. Raises all mistakes at once."""
+    table, found = _sort_keys(value, what, coercions, None, "key")
+    result = {}
+    for key, item in table.items():
+        try:
+            with located(key):
+                result[str(key)] = None if item is None else coercions[key](item, key)
+        except _Mistakes as error:
+            found += error.found
+    if found := found + _missing(table, what, required):
+        raise _mistakes(found)
+    return result
 
 
 def items(value: Any, what: str) -> list[Any]:

@@ -1,9 +1,10 @@
 """Reads instances.yaml: checks and counts every entry, then multiplies the entries out."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
 from math import prod
 from pathlib import Path
@@ -30,6 +31,7 @@ MAX_COMBINATIONS = 50_000  # in the whole file
 FILE_KEYS = ("version", "targets", "functors", "operators", "templates", "instances")
 ENTRY_KEYS = ("op", "kernel", "dtypes", "functor", "epilogue", "params", "where", "columns", "rows")
 FUNCTOR_KEYS = ("inputs", "expr", "params", "derivative")
+_LISTS = ("op", "functor", "epilogue", "dtypes")
 
 T = TypeVar("T")
 
@@ -128,27 +130,29 @@ def _functors(document: Document, value: Any) -> tuple[Functor, ...]:
 
 
 def _entries(document: Document, nodes: Any, wanted: str | None) -> list[_Entry]:
+    """Stops at once at a limit."""
     entries: list[_Entry] = []
     total = 0
     for node in () if nodes is None else read.items(nodes, "instances"):
         size = 0
         with document.at(nodes if node is None else node):
             table = document.mapping(node, "an entry", ENTRY_KEYS, required=["op", "kernel", "dtypes"])
-            for key in ("op", "functor", "epilogue", "dtypes", "rows"):
+            for key in (*_LISTS, "rows"):
                 if table.get(key) == []:
                     document.error(table[key], f"{key} is an empty list")
-            for op in _each(document, table["op"], lambda op: split_name(read.text(op, "op").strip())):
-                if wanted in (None, op[0]) and (entry := _entry(document, table, *op)):
-                    entries.append(entry)
-                    size += entry.size
-                if size > MAX_PRODUCT:
-                    document.error(
-                        node, f"this entry multiplies out past the limit of {MAX_PRODUCT} instances"
-                    )
-                    document.finish()
-        if (total := total + size) > MAX_COMBINATIONS:
-            document.error(node, f"the file multiplies out past the limit of {MAX_COMBINATIONS} instances")
-            document.finish()
+            size = prod(len(read.items(table[key], key)) for key in _LISTS if table.get(key))
+            if size <= MAX_PRODUCT:
+                ops = _each(document, table["op"], lambda op: split_name(read.text(op, "op").strip()))
+                shares = (
+                    _entry(document, table, *op) for op in dict.fromkeys(ops) if wanted in (None, op[0])
+                )
+                entries += (new := list(filter(None, shares)))
+                size = max(size, sum(entry.size for entry in new))
+        total += size
+        for what, count, limit in (("this entry", size, MAX_PRODUCT), ("the file", total, MAX_COMBINATIONS)):
+            if count > limit:
+                document.error(node, f"{what} multiplies out past the limit of {limit} instances")
+                document.finish()
     return entries
 
 
@@ -266,37 +270,45 @@ def _rows(document: Document, kernel: Kernel, table: read.Table) -> list[tuple[A
 def _expand(document: Document, entry: _Entry, found: dict[str, Instance]) -> int:
     """Adds an entry's instances to `found`. Returns the number of combinations that were dropped."""
     where, in_rows = entry.table.get("where"), "rows" in entry.table
-    impossible: list[ImpossibleTile] = []
-    tried = kept = 0
+    dropped: list[str] = []
+    filtered = kept = 0
     for name, epilogue, given in product(entry.functors, entry.epilogues, entry.dtypes):
         with document.at(given):
             operator = find_operator(entry.op, name)
             dtypes = complete_dtypes(operator, given)
             size = {"bytes": BYTES[dtypes[operator.lead.role]]}
+            make = partial(instance, entry.op, entry.kernel, dtypes, functor=name, epilogue=epilogue)
             for place, choices in entry.tiles:
                 with document.at(place):
-                    for values in product(*choices.values()):
-                        params: dict[str, Any] = dict(zip(choices, values, strict=True))
-                        made: Instance | ImpossibleTile
-                        try:
-                            made = instance(
-                                entry.op, entry.kernel, dtypes, functor=name, epilogue=epilogue, **params
-                            )
-                        except ImpossibleTile as error:
-                            made = error.with_traceback(None)
-                        passes = _passes(where, entry.spellings, {**size, **(made.params or params)})
-                        tried += 1
-                        if passes and isinstance(made, Instance):
+                    for params, made in _combinations(make, choices):
+                        if not _passes(where, entry.spellings, {**size, **params}):
+                            filtered += 1
+                        elif isinstance(made, Instance):
                             found.setdefault(made.name, made)
                             kept += 1
-                        elif passes and isinstance(made, ImpossibleTile):
-                            if in_rows:
-                                raise made
-                            impossible.append(made)
-    if tried and not kept and not in_rows:
-        cause = impossible[0] if impossible else f"no combination satisfies {str(where)!r}"
-        document.error(entry.tiles[0][0] if impossible else where, f"this entry gives no instance: {cause}")
-    return len(impossible)
+                        elif in_rows:
+                            document.error(place, made)
+                        else:
+                            dropped.append(made)
+    if dropped and not kept:
+        document.error(entry.tiles[0][0], f"this entry gives no instance: {dropped[0]}")
+    elif filtered and not kept and not in_rows:
+        document.error(where, f"this entry gives no instance: no combination satisfies {str(where)!r}")
+    return len(dropped)
+
+
+def _combinations(
+    make: Callable[..., Instance], choices: Mapping[str, Sequence[Value]]
+) -> Iterator[tuple[Mapping[str, Value], Instance | str]]:
+    """Each combination's complete parameters, with its instance or the rule that it breaks."""
+    for values in product(*choices.values()):
+        params = dict(zip(choices, values, strict=True))
+        try:
+            made = make(**params)
+        except ImpossibleTile as error:
+            yield error.params or params, str(error)
+        else:
+            yield made.params, made
 
 
 def _passes(where: Any, spellings: Mapping[str, str], params: Mapping[str, Value]) -> bool:

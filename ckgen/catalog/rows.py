@@ -115,8 +115,8 @@ def _operands(operator: Operator, value: Any) -> dict[str, Any]:
     operands: dict[str, Any] = dict.fromkeys(map(str, table))
     for name, given in table.items():
         if given is not None:
-            fields = read.mapping(given, name, _TENSOR).items()
-            operands[name] = {str(k): _TENSOR[k](v, f"{k} of {name}") for k, v in fields if v is not None}
+            fields = read.coerced(given, name, _TENSOR).items()
+            operands[name] = {key: field for key, field in fields if field is not None}
     return operands
 
 
@@ -131,13 +131,10 @@ def _typed(given: Any) -> tuple[Operator, dict[str, Any]]:
         "operands": lambda value, what: _operands(operator, value),
     }
     required = ["shape", "dtype", *(key for key, p in keywords.items() if p.default is p.empty)]
-    for key, value in read.mapping(
-        given, "a workload", [*coercions, *row, "epilogue"], required=required
-    ).items():
-        if key in coercions and value is not None:
-            row[str(key)] = coercions[key](value, key)
-        elif key in keywords and keywords[key].default is None:
-            row[str(key)] = None
+    settled = dict.fromkeys([*row, "epilogue"], lambda value, what: None)
+    for key, value in read.coerced(given, "a workload", settled | coercions, required).items():
+        if value is not None or (key in keywords and keywords[key].default is None):
+            row[key] = value
     return operator, row
 
 

@@ -36,7 +36,7 @@ class Workload:
 
     @property
     def label(self) -> str:
-        """Such as `groupnorm f16 16x320x64x64 groups=32 nhwc swish`."""
+        """Such as `groupnorm f16 16x320x64x64 swish groups=32 nhwc`."""
         row = {key: value for key, value in self.row.items() if key not in ("set", "open_rows")}
         first = [row.pop(key) for key in ("op", "functor", "name", "dtype", "shape") if key in row]
         rest = (

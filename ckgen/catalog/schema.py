@@ -1,0 +1,138 @@
+"""A JSON Schema of instances.yaml, for editors. `python -m ckgen.catalog.schema` prints it."""
+
+import json
+from typing import Any
+
+from ckgen.catalog.instances import ENTRY_KEYS, FILE_KEYS, FUNCTOR_KEYS, VERSION
+from ckgen.dtypes import SPELLINGS
+from ckgen.expressions import MAX_LENGTH
+from ckgen.instances import describe
+from ckgen.kernels.kernel import KERNELS, Parameter
+from ckgen.ops.builtin_functors import ALIASES, BUILT_IN, FOLDS
+from ckgen.ops.operator import OPERATORS
+from ckgen.ops.roles import complete_dtypes
+
+Schema = dict[str, Any]
+
+_TEXT = {"type": "string"}
+_NAME = {"type": "string", "pattern": "^[A-Za-z][A-Za-z0-9_]*$"}
+_EXPRESSION = {"type": "string", "maxLength": MAX_LENGTH}
+_NUMBER = {"type": ["number", "string"]}  # YAML 1.1 takes 1e-5 for text
+
+
+def _ref(name: str) -> Schema:
+    return {"$ref": f"#/definitions/{name}"}
+
+
+def _some(item: Schema) -> Schema:
+    """One, or a list of them."""
+    return {"if": {"type": "array"}, "then": {"items": item}, "else": item}
+
+
+def _object(keys: tuple[str, ...], required: list[str], **described: tuple[str, Schema]) -> Schema:
+    properties = {key: {"description": described[key][0], **described[key][1]} for key in keys}
+    return {"type": "object", "required": required, "additionalProperties": False, "properties": properties}
+
+
+def _parameters(kernel: str) -> dict[str, Parameter]:
+    """Every spelling of a kernel's parameters, over all the operators that it serves."""
+    found: dict[str, Parameter] = {}
+    for operator in OPERATORS.values():
+        if kernel in operator.kernels:
+            dtypes = tuple(complete_dtypes(operator, "f32").items())
+            functor = next(iter(operator.functors), operator.functor)
+            for parameter in describe(operator.name, kernel, dtypes, functor, None)[1].parameters:
+                found = dict.fromkeys((parameter.name, *parameter.aliases), parameter) | found
+    return dict(sorted(found.items()))
+
+
+def _kernel(name: str, definitions: Schema) -> Schema:
+    """What an entry for one kernel may hold. Adds the ranges that it refers to to `definitions`."""
+    properties = {}
+    for spelling, parameter in _parameters(name).items():
+        key = f"{'lists' if parameter.count else 'integers'}-{parameter.least}-{parameter.most}"
+        value = {"type": "integer", "minimum": parameter.least, "maximum": parameter.most}
+        definitions[key] = _some(_some(value) if parameter.count else value)
+        properties[spelling] = _ref(key)
+    params = {"properties": properties, "additionalProperties": False}
+    return {
+        "if": {"required": ["kernel"], "properties": {"kernel": {"const": name}}},
+        "then": {"properties": {"params": params, "columns": _some({"enum": list(properties)})}},
+    }
+
+
+def _unless(keys: list[str], entry: Schema) -> Schema:
+    """Holds entries to the built-in names, unless the file has a key that adds others."""
+    return {
+        "if": {"anyOf": [{"required": [key]} for key in keys]},
+        "else": {"properties": {"instances": _some(entry)}},
+    }
+
+
+def schema() -> Schema:
+    """Describes the clean spelling of a file, with the operators and kernels that are registered now."""
+    definitions: Schema = {
+        "dtype": {"enum": list(SPELLINGS)},
+        "dtypes": {"anyOf": [_ref("dtype"), {"type": "object", "additionalProperties": _ref("dtype")}]},
+        "op": {"anyOf": [{"enum": sorted(OPERATORS)}, _ref("functor")]},
+        "functor": {
+            "anyOf": [
+                {"enum": sorted({*BUILT_IN, *ALIASES, *(f for o in OPERATORS.values() for f in o.functors)})},
+                {"type": "string", "pattern": f"^({'|'.join(FOLDS)})_of_[0-9]+$"},
+            ]
+        },
+    }
+    definitions["entry"] = _object(
+        ENTRY_KEYS,
+        ["op", "kernel", "dtypes"],
+        op=("The operator, or a functor for elementwise.", _some(_NAME)),
+        kernel=("How memory is walked.", _NAME),
+        dtypes=("x's dtype, or a mapping from role to dtype.", _some(_ref("dtypes"))),
+        functor=("What elementwise or reduce computes.", _some(_NAME)),
+        epilogue=("A functor applied to the result; null for none.", _some({"type": ["string", "null"]})),
+        params=("Tile parameters. Lists multiply out.", {"type": ["object", "null"]}),
+        where=("A condition on the tile parameters.", _EXPRESSION),
+        columns=("The tile parameters that each of the rows gives.", _some(_NAME)),
+        rows=("One tile in each.", {"type": "array"}),
+    ) | {"dependencies": {"rows": ["columns"], "columns": ["rows"]}, "not": {"required": ["params", "rows"]}}
+    definitions["shipped"] = {
+        "properties": {"kernel": {"enum": sorted(KERNELS)}},
+        "allOf": [_kernel(name, definitions) for name in sorted(KERNELS)],
+    }
+    names = {
+        "op": _some(_ref("op")),
+        "functor": _some(_ref("functor")),
+        "epilogue": _some({"anyOf": [_ref("functor"), {"type": "null"}]}),
+    }
+    functor = _object(
+        FUNCTOR_KEYS,
+        ["inputs", "expr"],
+        inputs=("The names of its tensors.", _some(_NAME)),
+        expr=("A formula for each output.", _some(_EXPRESSION)),
+        params=("Run-time numbers and their defaults.", {"type": "object", "additionalProperties": _NUMBER}),
+        derivative=("Lets a backward operator take it as its epilogue.", _EXPRESSION),
+    )
+    file = _object(
+        FILE_KEYS,
+        ["instances"],
+        version=("The format's version.", {"type": "integer", "minimum": 1, "maximum": VERSION}),
+        targets=("What to build for, such as gfx942, sm_90 or cpu-wave64.", _some(_TEXT)),
+        functors=("Elementwise formulas, by name.", {"type": "object", "additionalProperties": functor}),
+        operators=("Folders of Python files that add operators and kernels.", _some(_TEXT)),
+        templates=("Folders that are searched before the shipped templates.", _some(_TEXT)),
+        instances=("The entries.", _some(_ref("entry"))),
+    )
+    return {
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "title": "ckgen's instances.yaml",
+        **file,
+        "allOf": [
+            _unless(["operators"], _ref("shipped")),
+            _unless(["operators", "functors"], {"properties": names}),
+        ],
+        "definitions": dict(sorted(definitions.items())),
+    }
+
+
+if __name__ == "__main__":
+    print(json.dumps(schema(), indent=1))

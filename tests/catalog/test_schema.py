@@ -1,0 +1,49 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+from jsonschema import Draft7Validator
+
+ROOT = Path(__file__).parents[2]
+SHIPPED = json.loads((ROOT / "instances.schema.json").read_text())
+SEED = (ROOT / "tests/data/seed-instances.yaml").read_text()
+
+
+def test_the_shipped_schema_is_current():
+    """In a process of its own, where no other test has registered an operator."""
+    printed = subprocess.check_output([sys.executable, "-m", "ckgen.catalog.schema"])
+    assert json.loads(printed) == SHIPPED, "run: python -m ckgen.catalog.schema > instances.schema.json"
+    Draft7Validator.check_schema(SHIPPED)
+
+
+@pytest.mark.parametrize(
+    "path", ["tests/data/seed-instances.yaml", "instances.yaml", "examples/composable_kernel.yaml"]
+)
+def test_good_files_validate(path):
+    Draft7Validator(SHIPPED).validate(yaml.safe_load((ROOT / path).read_text()))
+
+
+@pytest.mark.parametrize(
+    "good, bad",
+    [
+        ("YDstVectorSize: 8", "YDstVectorSise: 8"),
+        ("MPerBlock", "MPerBlok"),
+        ("BlockSize: [64, 256]", "BlockSize: [64, 2560]"),
+        ("op: softmax", "op: softmx"),
+        ("kernel: map", "kernel: mop"),
+        ("functor: add", "functor: ad"),
+        ("[f32]", "[f23]"),
+        ("where:", "were:"),
+        ("version: 1", "version: 2"),
+    ],
+)
+def test_a_misspelling_does_not(good, bad):
+    assert not Draft7Validator(SHIPPED).is_valid(yaml.safe_load(SEED.replace(good, bad)))
+
+
+def test_a_files_own_functor_validates():
+    text = SEED.replace("functor: add", "functor: mine") + "functors: {mine: {inputs: x, expr: x + 1}}\n"
+    Draft7Validator(SHIPPED).validate(yaml.safe_load(text))
