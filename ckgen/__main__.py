@@ -1,0 +1,3 @@
+from ckgen.cli import main
+
+main()

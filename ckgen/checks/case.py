@@ -1,0 +1,101 @@
+"""One problem with its inputs: runs an instance on it, and compares the results with the reference."""
+
+from collections.abc import Mapping
+from functools import cached_property
+
+import numpy as np
+
+from ckgen.backends import resolve
+from ckgen.checks.arena import Arena
+from ckgen.checks.data import make_arrays
+from ckgen.errors import CkgenError
+from ckgen.instances import Instance
+from ckgen.plans import Plan
+from ckgen.problems import Problem
+from ckgen.references import TOLERANCE, absolute_tolerance, expected
+from ckgen.registry import Registry
+from ckgen.specs import TensorSpec
+from ckgen.tensors import HOST
+
+Arrays = Mapping[str, np.ndarray]
+_WORKSPACE = "the workspace"  # no operand can have this name
+
+
+def device_of(target: str) -> int:
+    """The first device here that runs a target's code."""
+    backend = resolve(target)[0]
+    for device in backend.devices():
+        if device.target == target or backend.dlpack_device == HOST[0]:
+            return device.index
+    raise CkgenError(f"no {target} device was found; `ckgen doctor` shows what there is")
+
+
+class Case:
+    """Computes the reference once, however many results are compared with it."""
+
+    def __init__(self, problem: Problem, arrays: Arrays | None = None) -> None:
+        self.problem, self.arrays = problem, make_arrays(problem) if arrays is None else arrays
+
+    @cached_property
+    def _bounds(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+        """For each written tensor, the reference and how far from it an element may be."""
+        problem, bounds = self.problem, {}
+        absolute = absolute_tolerance(problem, self.arrays)
+        for name, right in expected(problem, self.arrays).items():
+            relative = TOLERANCE[problem.tensors[name].dtype]
+            # An f64 result that is computed in f32 is held to f32's tolerance.
+            factor = max(1.0, TOLERANCE[problem.dtypes["compute"]] / relative) if relative else 0.0
+            bounds[name] = (
+                right,
+                factor * (absolute[name] + relative * np.where(np.isinf(right), 0, abs(right))),
+            )
+        return bounds
+
+    def first_wrong(self, results: Arrays) -> str | None:
+        """Describes the first element that is out of tolerance. `results` has each written tensor by name."""
+        for name, (right, allowed) in self._bounds.items():
+            stored = results.get(name)
+            if stored is None or stored.shape != right.shape:
+                return f"{name} should have shape {right.shape}; it is {getattr(stored, 'shape', 'missing')}"
+            with np.errstate(all="ignore"):
+                found = stored.astype(right.dtype)
+                wrong = ~(abs(found - right) <= allowed)
+                if wrong.any():  # NaN must meet NaN, and an infinity its like or a value that rounds to it
+                    same = np.isinf(found) & (found == right.astype(stored.dtype).astype(right.dtype))
+                    wrong &= ~(same | (np.isnan(found) & np.isnan(right)))
+            if wrong.any():
+                index = np.unravel_index(wrong.argmax(), wrong.shape)
+                return (
+                    f"{name}[{', '.join(map(str, index))}] is {found[index]:.9g};"
+                    f" it should be {right[index]:.9g} within {allowed[index]:.2g}"
+                    f" ({wrong.sum()} of {wrong.size} elements are wrong)"
+                )
+        return None
+
+    def run(self, plan: Plan, *, at_end: bool = True) -> str | None:
+        """What a plan does wrong. On the CPU, an access past a tensor's end (or start) kills the process."""
+        problem, target = self.problem, str(plan.instance.target)
+        scratch = (
+            {_WORKSPACE: TensorSpec((-(-plan.workspace_bytes // 2),), "f16")} if plan.workspace_bytes else {}
+        )
+        written = [operand.name for operand in problem.operands if operand.written]
+        arena = Arena({**problem.tensors, **scratch}, [*written, *scratch], at_end)
+        for name, array in self.arrays.items():
+            arena[name][...] = array
+        with arena.on(target, device_of(target)) as tensors:
+            inputs = (tensors.get(operand.name) for operand in problem.operator.inputs)
+            out = tuple(tensors[operand.name] for operand in problem.outputs)
+            plan(*inputs, out=out, workspace=tensors.get(_WORKSPACE))
+        return arena.stray_write() or self.first_wrong({name: arena[name] for name in written})
+
+
+def first_wrong(problem: Problem, arrays: Arrays, results: Arrays) -> str | None:
+    """None if `results`, each written tensor by name, are right for the inputs `arrays`."""
+    return Case(problem, arrays).first_wrong(results)
+
+
+def check(
+    registry: Registry, problem: Problem, instance: Instance | str | None = None, arrays: Arrays | None = None
+) -> str | None:
+    """Runs an instance, or the registry's choice, in this process among guard zones. None if right."""
+    return Case(problem, arrays).run(registry.plan(problem, instance))

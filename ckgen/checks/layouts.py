@@ -1,0 +1,93 @@
+"""Workload rows for an instance: so many rows of such a length, laid out in memory in several ways."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ckgen.instances import Instance
+from ckgen.ops.operator import Operand, Operator
+from ckgen.ops.roles import unusual_dtypes
+from ckgen.specs import dense_strides
+
+Row = dict[str, Any]
+Layout = Callable[[int, int], Row]  # from the number of rows and their length
+
+
+def layouts(operator: Operator) -> list[Layout]:
+    """The first two have rows along and across memory; the others have more axes."""
+    keywords = operator.signature.parameters
+    if "groups" in keywords:
+        return [
+            lambda m, k: {"shape": [1, m, k], "groups": m},
+            lambda m, k: {"shape": [1, k, m], "groups": m, "channel_dim": -1},
+            lambda m, k: {"shape": [2, 3 * m, k], "groups": m},
+            lambda m, k: {"shape": [2, k, 10 * m], "groups": m, "channel_dim": -1},
+            lambda m, k: {"shape": [2, 3, k * m], "groups": m, "channel_dim": -1},
+        ]
+    if {"map", "tile"} & set(operator.kernels):
+        return _pointwise(operator)
+
+    def reducing(shape: Sequence[int], *axes: int) -> Row:
+        kept = [axis for axis in range(len(shape)) if axis not in axes]
+        named = {key: value for key, value in (("dims", axes), ("channel_dims", kept)) if key in keywords}
+        return {"shape": list(shape), **{key: list(value) for key, value in named.items()}}
+
+    return [
+        lambda m, k: reducing([m, k], 1),
+        lambda m, k: reducing([k, m], 0),
+        lambda m, k: reducing([2, 3, m, k], 1, 3),
+        lambda m, k: reducing([2, 3, k, m], 0, 2),
+        lambda m, k: reducing([3, m, k], 2) | {"strides": [-(m + 1) * (k + 16), k + 16, 1]},
+    ]
+
+
+def _pointwise(operator: Operator) -> list[Layout]:
+    keywords = operator.signature.parameters
+
+    def row(*shape: int, channels: int = -1, turned: Sequence[Operand] = ()) -> Row:
+        rank = len(shape)
+        named = {"channel_dims": channels, "order": list(range(rank))}
+        across = {"strides": list(dense_strides(shape, (*range(rank - 2), rank - 1, rank - 2)))}
+        usual = {"strides": list(dense_strides(shape))}
+        full = [o for o in operator.operands if o.spans == "all"] if turned else []
+        operands = {o.name: across if o in turned else usual for o in full}
+        return {
+            "shape": list(shape),
+            "operands": operands,
+            **{k: v for k, v in named.items() if k in keywords},
+        }
+
+    second = [operand for operand in operator.inputs if operand.spans == "all"][1:2]
+    return [
+        lambda m, k: row(m, k),
+        lambda m, k: row(m, k, turned=operator.outputs),
+        lambda m, k: row(3, m, k, channels=1) | ({"other": [m, 1]} if second else {}),
+        lambda m, k: row(3, m, k, turned=second or operator.outputs) | ({} if second else {"layout": "nhwc"}),
+        lambda m, k: row(3, m, k) | {"strides": [-(m + 1) * (k + 16), k + 16, 1]},
+    ]
+
+
+def complete(instance: Instance, row: Row, optional: bool = True, misaligned: Sequence[str] = ()) -> Row:
+    """The row with what an instance computes: with every optional operand and unusual scalars, or with none.
+
+    What `row` says stands. Weight gradients are left out, since they are other instances' work.
+    """
+    signature = instance.describe()[0]
+    operator, dtypes = signature.operator, instance.dtypes
+    head: Row = {"op": instance.op, "dtype": dtypes[operator.lead.role]}
+    head |= {key: value for key in ("functor", "epilogue") if (value := getattr(instance, key))}
+    if unusual := unusual_dtypes(operator, dtypes):
+        head["compute_dtype"] = dtypes["compute"]
+    if optional:
+        head |= {name: 1.5 * value or 0.5 for name, value in operator.scalars.items()}
+    operands = dict(row.get("operands", {}))
+    for operand in operator.operands:
+        present = operand in signature.operands and (optional or not operand.optional)
+        if switch := operand.when if operand.output else operand.fill is not None and operand.name:
+            head[switch] = present
+        fields: Row = {"dtype": dtypes[operand.role]} if unusual and present else {}
+        if present and operand.name in misaligned:
+            fields["alignment"] = signature.bytes[operand.field]
+        if fields and row.get(switch or "", True):
+            operands[operand.name] = fields | operands.get(operand.name, {})
+    rest = {key: value for key, value in row.items() if key != "operands"}
+    return head | rest | ({"operands": operands} if operands else {})

@@ -1,0 +1,133 @@
+"""The generated-instance matrix: every instance against the reference, on problems drawn from its tile.
+
+Instances run in child processes, so one that crashes or hangs is named and stops nothing else.
+"""
+
+import json
+import pickle
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from queue import LifoQueue
+from typing import Any
+
+from ckgen.builder.cache import compile_ahead
+from ckgen.builder.workers import count_jobs
+from ckgen.catalog.rows import row_of
+from ckgen.checks.case import device_of
+from ckgen.checks.samples import samples
+from ckgen.checks.source import Source
+from ckgen.instances import Instance
+
+_START = "import sys; sys.path[:] = sys.argv[1:]; from ckgen.checks.worker import main; main()"
+_MOST_ON_GPU = 16  # each process has a context of its own there
+_MEANINGS: dict[int, str] = {
+    signal.SIGSEGV: "it reached outside a tensor",
+    signal.SIGALRM: "it did not finish",
+}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    instance: Instance
+    problems: int  # how many it was run on
+    reason: str | None = None  # the problem, what was wrong, and a command that repeats it
+
+
+def verify(
+    source: Source,
+    instances: Sequence[Instance],
+    *,
+    jobs: int | None = None,
+    compiling: Callable[[int, int], None] | None = None,
+) -> Generator[Verdict, None, None]:
+    """A verdict on each of the source's `instances`, as they come. `compiling` reports progress."""
+    if not instances:
+        return
+    source = replace(source, target=(target := str(instances[0].target)))
+    device_of(target)
+    failures = {} if source.build else compile_ahead(instances, jobs=jobs, progress=compiling)
+    yield from (
+        Verdict(instance, 0, f"{reason}\n{_repeat(source, instance)}")
+        for instance, reason in failures.items()
+    )
+    count = count_jobs(jobs) if jobs or target.startswith("cpu") else min(count_jobs(jobs), _MOST_ON_GPU)
+    children = [_Child(source) for _ in range(count)]
+    idle: LifoQueue[_Child] = LifoQueue()
+    for child in children:
+        idle.put(child)
+
+    def judge(instance: Instance) -> Verdict:
+        child = idle.get()
+        try:
+            return child.judge(instance)
+        finally:
+            idle.put(child)
+
+    pool = ThreadPoolExecutor(count)
+    try:
+        for future in as_completed([pool.submit(judge, i) for i in instances if i not in failures]):
+            yield future.result()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+        for child in children:
+            if process := child.process:
+                process.kill()
+        pool.shutdown()
+        for child in children:
+            child.stop()
+
+
+def _repeat(source: Source, instance: Instance) -> str:
+    return f"repeat: ckgen verify {source.flags()} --instance {instance.name}"
+
+
+class _Child:
+    """A worker process, started when it is needed and again after a crash."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.process: Any = None
+
+    def judge(self, instance: Instance) -> Verdict:
+        request = pickle.dumps(instance.name)
+        if self.process is None:
+            self.log = tempfile.TemporaryFile()  # noqa: SIM115
+            command, pipe = [sys.executable, "-c", _START, *sys.path], subprocess.PIPE
+            self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=self.log)
+            request = pickle.dumps(self.source) + request
+        with suppress(BrokenPipeError):
+            self.process.stdin.write(request)
+            self.process.stdin.flush()
+        state: dict[str, Any] = {"problem": -1}
+        while "fault" not in state:
+            line = self.process.stdout.readline()
+            state |= json.loads(line) if line else {"fault": self._crash(), "spoilt": True}
+        if state.get("spoilt"):
+            self.stop()
+        if not state["fault"]:
+            return Verdict(instance, state["problem"] + 1)
+        lines = [state["fault"], _repeat(self.source, instance)]
+        if state["problem"] >= 0:
+            row = json.dumps(row_of(samples(instance)[state["problem"]])).replace('"', "")
+            lines.insert(0, f"problem: {row}" + (state["order"] and f", fibers in {state['order']} order"))
+        return Verdict(instance, state["problem"] + 1, "\n".join(lines))
+
+    def _crash(self) -> str:
+        status = self.process.wait()
+        self.log.seek(0)
+        last_words = self.log.read().decode(errors="replace").strip().splitlines()[-1:]
+        if status >= 0:
+            return ": ".join([f"its process ended with status {status}", *last_words])
+        return f"{_MEANINGS.get(-status, 'it crashed')} ({signal.strsignal(-status)})"
+
+    def stop(self) -> None:
+        process, self.process = self.process, None
+        if process:
+            with suppress(BrokenPipeError), process, self.log:
+                process.kill()

@@ -1,0 +1,132 @@
+"""The problems that an instance is checked on. They follow from its own tile, rules and launch recipe."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any
+
+from ckgen.catalog.rows import problem_of
+from ckgen.checks.layouts import Layout, complete, layouts
+from ckgen.errors import InputError
+from ckgen.instances import Instance
+from ckgen.problems import Problem
+from ckgen.rules import evaluate
+
+_CLUSTERED = ("MThreadClusterSize * MThreadSliceSize", "KThreadClusterSize * KThreadSliceSize")
+TILES = {  # the rows, and the elements of each, that a block takes at once
+    "row": ("rows_per_block", "capacity * VectorSize"),
+    "column": ("strip_rows", "capacity // width"),
+    "sweep": _CLUSTERED,
+    "split": _CLUSTERED,
+    "map": ("1", "BlockSize * MPerThread"),
+    "tile": ("MPerBlock", "NPerBlock"),
+}
+_OTHER_TILE = (8, 256)
+_WIDEST = 16  # elements in a vector
+_LENGTHS = [factor << shift for shift in range(4, 21) for factor in (2, 3)]
+
+
+@lru_cache(maxsize=4096)  # neighbouring instances probe the same rows
+def _problem(row: str) -> Problem | None:
+    with suppress(InputError):
+        return problem_of(json.loads(row))
+    return None
+
+
+def samples(instance: Instance) -> list[Problem]:
+    """Distinct problems that the instance supports; the same in every run."""
+    operator = instance.describe()[0].operator
+    if operator.samples:
+        given = (problem_of(complete(instance, row)) for row in operator.samples(instance.params))
+        return [problem for problem in given if not instance.why_not(problem)]
+    drawers = [
+        d for d in (_Drawer(instance, layout) for layout in layouts(operator)) if d.at(_WIDEST, _WIDEST)
+    ]
+    # A layout in which the instance takes long rows is one that it is made for.
+    main = max(drawers, key=lambda drawer: drawer.fitness(), default=None)
+    found = (p for drawer in drawers for p in (drawer.whole() if drawer is main else drawer.brief()))
+    return list(dict.fromkeys(filter(None, found)))
+
+
+def launch_path(instance: Instance, problem: Problem) -> tuple[Any, ...]:
+    """Which of the recipe's launches are made, in clusters or not, and whether blocks share a row."""
+    scope, recipe = instance.scope(problem), instance.recipe
+    steps = [(bool(evaluate(s.when, scope)), evaluate(s.cluster, scope) > 1) for s in recipe.steps]
+    return (*steps, "parts" in recipe.values and scope["parts"] > 1)
+
+
+class _Drawer:
+    """Draws an instance's problems in one layout. A size that the instance refuses gives None."""
+
+    def __init__(self, instance: Instance, layout: Layout) -> None:
+        self.instance, self.layout = instance, layout
+
+    def at(
+        self, rows: int, length: int, optional: bool = True, misaligned: Sequence[str] = ()
+    ) -> Problem | None:
+        if min(rows, length) < 1:
+            return None
+        problem = _problem(
+            json.dumps(complete(self.instance, self.layout(rows, length), optional, misaligned))
+        )
+        fits = problem and not self.instance.mismatch(problem) and self.instance.supports(problem)
+        return problem if fits else None
+
+    def fitness(self) -> tuple[bool, bool]:
+        """Whether the instance takes long rows here, and whether it is here that its tile turns."""
+        turns = self.instance.kernel == "tile" and (problem := self.at(_WIDEST, _WIDEST))
+        return bool(self.at(_WIDEST, 8192)), bool(turns and problem and problem.terms["kept.rank"] > 1)
+
+    def steps(self) -> tuple[int, int]:
+        """What the number of rows, and their length, must be multiples of."""
+        widths = (1, 2, 4, 8)
+        return (
+            next((width for width in widths if self.at(3 * width, _WIDEST)), _WIDEST),
+            next((width for width in widths if self.at(_WIDEST, 3 * width)), _WIDEST),
+        )
+
+    def tile(self, length: int = _WIDEST) -> tuple[int, int]:
+        """Its tile, for rows of this length."""
+        problem = self.at(256, length) or self.at(_WIDEST, _WIDEST)
+        if problem and self.instance.kernel in TILES:
+            with suppress(InputError):  # an older build may have other names
+                rows, elements = (
+                    evaluate(e, self.instance.scope(problem)) for e in TILES[self.instance.kernel]
+                )
+                return rows, elements
+        return _OTHER_TILE
+
+    def brief(self) -> Iterator[Problem | None]:
+        row_step, step = self.steps()
+        yield self.at(5 * row_step, 13 * step) or self.at(_WIDEST, _WIDEST)
+
+    def whole(self) -> Iterator[Problem | None]:
+        row_step, step = self.steps()
+        most_rows, length = self.tile()
+        length = max(length // step, 1) * step
+        rows = max(self.tile(length)[0] // row_step, 1) * row_step
+        yield self.at(row_step, step)
+        yield self.at(max(rows - row_step, row_step), length - step)
+        yield self.at(rows, length, optional=False)
+        yield self.at(rows + row_step, length + step)
+        yield self.at((most_rows // row_step + 1) * row_step, 3 * step, optional=False)
+        middling = 2 * rows + row_step, min(2 * length // step + 3, 515) * step
+        if not self.at(*middling):
+            middling = middling[0], (length // step // 2 + 1) * step
+        yield self.at(*middling)
+        names = [operand.name for operand in self.instance.describe()[0].operands]
+        yield self.at(3 * row_step, 67 * step, misaligned=names[:1])
+        yield self.at(*middling, misaligned=names) or self.at(*middling, misaligned=names[1:2])
+        if self.instance.describe()[0].operator.kernels[0] != "map":
+            yield from self._paths(rows + row_step, step)
+
+    def _paths(self, rows: int, step: int) -> Iterator[Problem]:
+        """The shortest rows that take each launch path."""
+        seen = set()
+        for length in _LENGTHS:
+            if rows * length > 1 << 23 or not (problem := self.at(rows, length + step)):
+                return
+            if (path := launch_path(self.instance, problem)) not in seen:
+                seen.add(path)
+                yield problem

@@ -1,0 +1,54 @@
+"""The process that runs the matrix's instances. A kernel may crash it, so it announces each step."""
+
+import json
+import os
+import pickle
+import resource
+import signal
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from ckgen.checks.case import Case
+from ckgen.checks.samples import samples
+from ckgen.errors import CkgenError
+from ckgen.instances import Instance
+from ckgen.registry import Registry
+
+PATIENCE = 120  # seconds for one problem; then the kernel is taken to hang
+_ORDER = "CKGEN_FIBER_ORDER"
+
+
+def _run(registry: Registry, instance: Instance, say: Callable[..., None]) -> str | None:
+    """The instance's first fault."""
+    orders = ("forward", "reverse") if registry.target.startswith("cpu") else ("",)
+    problems = samples(instance)
+    for index, problem in enumerate(problems):
+        case, plan = Case(problem), registry.plan(problem, instance.name)
+        for turn, order in enumerate(orders):
+            signal.alarm(PATIENCE)
+            os.environ[_ORDER] = order
+            say(problem=index, order=order)
+            if fault := case.run(plan, at_end=(index + turn) % 2 == 0):
+                return fault
+    return None if problems else "it was never run: it supports none of the problems drawn for it"
+
+
+def main() -> None:
+    """Reads a pickled Source, then pickled instances' names; answers in lines of JSON."""
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # a kernel or a plug-in may print
+
+    def say(**message: Any) -> None:
+        print(json.dumps(message), file=answers, flush=True)
+
+    registry = pickle.load(sys.stdin.buffer).open()
+    known = {instance.name: instance for instance in registry.instances()}
+    while sys.stdin.buffer.peek(1):
+        try:
+            say(fault=_run(registry, known[pickle.load(sys.stdin.buffer)], say))
+        except CkgenError as error:
+            say(fault=str(error), spoilt=not registry.target.startswith("cpu"))  # a GPU's fault is lasting
+        signal.alarm(0)

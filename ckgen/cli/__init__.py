@@ -1,0 +1,58 @@
+"""The command line. It only parses and prints, and imports what is slow inside the command that needs it."""
+
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Annotated
+
+from typer import Exit, Option, Typer
+
+from ckgen import __version__
+from ckgen.cli import verify
+from ckgen.cli.output import note
+from ckgen.errors import CkgenError, InputError
+
+app = Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command()(verify.verify)
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(f"ckgen {__version__}")
+        raise Exit
+
+
+@app.callback()
+def _top(
+    version: Annotated[bool, Option("--version", callback=_version, is_eager=True, help="Print it.")] = False,
+) -> None:
+    """Generate, build, check and time memory-bound GPU kernels."""
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Exits with 0 when done, 1 if the work failed, 2 if the input was wrong and 130 on Ctrl-C."""
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: note(f"ckgen: warning: {message}")
+            try:
+                app(arguments, prog_name="ckgen")
+            finally:
+                sys.stdout.flush()
+    except (CkgenError, OSError, MemoryError) as error:
+        if not isinstance(error, BrokenPipeError):
+            note(f"ckgen: {str(error) or 'out of memory'}")
+        _abandon_stdout()
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    except SystemExit as stop:  # Typer turns Ctrl-C into this
+        if stop.code == 130:
+            note("ckgen: interrupted")
+        raise
+
+
+def _abandon_stdout() -> None:
+    """If stdout is closed or full, Python would complain of it again as it exits."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

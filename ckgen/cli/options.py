@@ -1,0 +1,104 @@
+"""The flags that commands share, and what they select."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from ckgen.checks.source import Source
+from ckgen.cli.output import note
+from ckgen.errors import InputError
+from ckgen.instances import Instance
+from ckgen.ops import split_name
+from ckgen.registry import Registry
+
+BuildFlag = Annotated[
+    Path | None, Option("--build", metavar="DIR", help="A folder that `ckgen build` wrote.")
+]
+InstancesFlag = Annotated[
+    Path | None, Option("--instances", metavar="FILE", help="A file of instances. [default: the shipped one]")
+]
+TargetFlag = Annotated[
+    str | None,
+    Option(
+        "--target", metavar="T", help="[default: the GPU found, else the build's only one, else cpu-wave64]"
+    ),
+]
+OpFlag = Annotated[str | None, Option("--op", metavar="OP", help="Only this operator or functor.")]
+InstanceFlag = Annotated[str | None, Option("--instance", metavar="GLOB", help="Only instances so named.")]
+TuningFlag = Annotated[
+    Path | None,
+    Option("--tuning", metavar="FILE", help="A tuning file. [default: CKGEN_TUNING, or the build's]"),
+]
+BatchInvariantFlag = Annotated[
+    bool, Option("--batch-invariant", help="Choose without regard to the rows' number.")
+]
+JsonFlag = Annotated[bool, Option("--json", help="Print only a JSON list.")]
+JobsFlag = Annotated[int | None, Option("--jobs", "-j", min=1, metavar="N", help="[default: every core]")]
+
+# A command that takes a workload row as flags has a RowWords argument, and is registered with ROW_SETTINGS.
+RowWords = Annotated[
+    list[str] | None,
+    Argument(
+        metavar="OP --shape SHAPE --dtype DTYPE [--KEY VALUE]...",
+        help="Each key of a workload row is a flag: --dims 1,2 --layout nhwc --save-stats --no-gamma.",
+    ),
+]
+ROW_SETTINGS = {"ignore_unknown_options": True}
+
+
+def open_registry(
+    build: Path | None,
+    instances: Path | None,
+    target: str | None,
+    *,
+    tuning: Path | None = None,
+    batch_invariant: bool = False,
+) -> tuple[Registry, Source]:
+    """The registry that the flags choose. Says on stderr which it is."""
+    source = Source(build, instances, target)
+    registry = source.open(tuning, batch_invariant)
+    note(f"using {source} for {registry.target}")
+    return registry, replace(source, target=registry.target)
+
+
+def matching(instances: Iterable[Instance], op: str | None, pattern: str | None) -> list[Instance]:
+    """Those that --op and --instance leave. It is an error if there are none."""
+    name, functor = (None, None) if op is None else split_name(op)
+    chosen = [
+        instance
+        for instance in instances
+        if name in (None, instance.op)
+        and functor in (None, instance.functor)
+        and (pattern is None or fnmatchcase(instance.name, pattern))
+    ]
+    if not chosen:
+        filters = " and ".join(
+            f"{k} {v}" for k, v in (("--op", op), ("--instance", pattern)) if v is not None
+        )
+        raise InputError(f"no instance matches {filters}" if filters else "there are no instances")
+    return chosen
+
+
+def row_from(words: Sequence[str] | None, op: str | None = None) -> dict[str, Any]:
+    """A workload row, for `problem_of`, from `OP --key value --key=value --switch --no-switch`."""
+    row: dict[str, Any] = {}
+    rest = list(words or ())
+    while rest:
+        word = rest.pop(0)
+        key, equals, text = word[2:].partition("=") if word.startswith("--") else ("op", "=", word)
+        key = key.replace("-", "_")
+        value: Any = text
+        if not equals and key.startswith("no_"):
+            key, value = key[3:], False
+        elif not equals:
+            value = rest.pop(0) if rest and not rest[0].startswith("--") else True
+        if key in row:
+            raise InputError(f'unexpected argument "{word}"' if key == "op" else f"--{key} is given twice")
+        row[key] = value
+    if row.setdefault("op", op) is None:
+        raise InputError("name an operator, as in: layernorm --shape 1024,1024 --dtype f16")
+    return row

@@ -1,0 +1,47 @@
+"""`ckgen verify`."""
+
+from contextlib import closing
+from textwrap import indent
+
+from typer import Exit
+
+from ckgen.cli import options as o
+from ckgen.cli.output import note, print_json, progress_bar, record
+
+
+def verify(
+    build: o.BuildFlag = None,
+    instances: o.InstancesFlag = None,
+    target: o.TargetFlag = None,
+    op: o.OpFlag = None,
+    instance: o.InstanceFlag = None,
+    jobs: o.JobsFlag = None,
+    as_json: o.JsonFlag = False,
+) -> None:
+    """Run every instance against the reference, on problems drawn from its tile."""
+    from ckgen.checks import matrix
+
+    registry, source = o.open_registry(build, instances, target)
+    chosen, verdicts = o.matching(registry.instances(), op, instance), {}
+    say = note if as_json else print
+    with (
+        progress_bar("compiling") as update,
+        closing(matrix.verify(source, chosen, jobs=jobs, compiling=update)) as results,
+    ):
+        for verdict in results:
+            verdicts[verdict.instance] = verdict
+            update(len(verdicts), len(chosen), "checking")
+            if verdict.reason:
+                say(f"FAILED {verdict.instance.name}\n{indent(verdict.reason, '  ')}")
+    if as_json:
+        print_json(
+            record(v.instance, status="failed" if v.reason else "ok", reason=v.reason, problems=v.problems)
+            for v in (verdicts[instance] for instance in chosen)
+        )
+    failed, problems = (
+        sum(bool(v.reason) for v in verdicts.values()),
+        sum(v.problems for v in verdicts.values()),
+    )
+    say(f"{len(chosen) - failed} of {len(chosen)} passed on {registry.target} ({problems} problems)")
+    if failed:
+        raise Exit(1)
