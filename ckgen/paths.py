@@ -13,9 +13,7 @@ WORKLOADS = _SHIPPED / "workloads.yaml"
 
 def user_cache() -> Path:
     """The user's cache folder for ckgen, whatever CKGEN_CACHE_DIR says."""
-    from platformdirs import user_cache_path
-
-    return user_cache_path("ckgen")
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ckgen"
 
 
 def cache_dir() -> Path:
