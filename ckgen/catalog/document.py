@@ -213,6 +213,8 @@ def _syntax_errors(error: Any, lines: list[str]) -> list[tuple[int, str]]:
     if "\t" in lines[line - 1] and re.search("tab|any token", error.problem):
         indented = [n for n, content in enumerate(lines, 1) if "\t" in content and re.match(" *\t", content)]
         return [(n, "a tab; YAML needs spaces here") for n in [line, *indented[:MAX_ERRORS]]]
+    if spaced := [n for n in (line - 1, line) if n and "\xa0" in lines[n - 1].partition("#")[0]]:
+        return [(spaced[0], "a no-break space (U+00A0); YAML needs a plain one")]
     context = f" ({error.context} from line {error.context_mark.line + 1})" if error.context_mark else ""
     return [(line, f"not valid YAML: {error.problem}{context}")]
 

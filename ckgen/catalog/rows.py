@@ -97,7 +97,7 @@ def _operator(table: Mapping[str, Any]) -> tuple[Operator, dict[str, Any]]:
         pairs = list(given.items()) if isinstance(given, Mapping) else [read.items(given, "epilogue")]
         if len(pairs) != 1 or len(pairs[0]) not in (1, 2):
             raise InputError("epilogue must be a name or [name, {parameter: value}]")
-        name, params, *_ = *pairs[0], None
+        name, params = [*list(pairs[0]), None][:2]
         with read.located(name):
             operator = operator.with_epilogue(read.name(name, "epilogue"))
         known = dict(operator.epilogue.params) if operator.epilogue else {}

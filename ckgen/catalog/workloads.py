@@ -110,7 +110,7 @@ def _inserted(source: str, line: str) -> str:
     lines = re.findall(
         "[^\n\x85\u2028\u2029]*[\n\x85\u2028\u2029]", source.rstrip("\n") + "\n"
     )  # YAML's breaks
-    root = yaml.compose("".join(lines), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+    root: Any = yaml.compose("".join(lines), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
     for key, rows in root.value:
         if key.value.lower() != "workloads":
             continue

@@ -198,3 +198,8 @@ def test_refusals_name_the_value(coerce, values):
     for value in [None, *values]:
         with pytest.raises(InputError, match="thing must be"):
             coerce(value, "thing")
+
+
+def test_a_no_break_space_is_named(load):
+    (error,) = errors(lambda: load("version:\xa01\nrows: []\n"))
+    assert error.startswith("f.yaml:1: a no-break space")
