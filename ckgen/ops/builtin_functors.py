@@ -79,7 +79,7 @@ ALIASES = {
 FOLDS = {"add": "{} + {}", "multiply": "{} * {}", "max": "max({}, {})", "min": "min({}, {})"}
 
 DERIVATIVES = {
-    "relu": "x > 0",
+    "relu": "not x <= 0",  # 1 at NaN, as in PyTorch
     "silu": "sigmoid(x) * (1 + x * (1 - sigmoid(x)))",
     "swish": "sigmoid(beta * x) * (1 + beta * x * (1 - sigmoid(beta * x)))",
     "gelu": f"{_NORMAL_CDF} + 0.3989422804014327 * x * exp(-0.5 * x * x)",
