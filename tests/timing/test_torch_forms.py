@@ -1,0 +1,53 @@
+"""PyTorch's float64 results and limits are the NumPy reference's, so either may judge a timed instance."""
+
+import numpy as np
+import pytest
+
+from ckgen import references
+from ckgen.catalog.workloads import problem_of, read_workloads
+from ckgen.ops.builtin_functors import BUILT_IN
+from ckgen.paths import WORKLOADS
+from ckgen.timing.torch_fixture import TorchFixture
+
+
+def shrunk(row):
+    def small(shape):
+        return [1 if length == 1 else 4 + 2 * axis for axis, length in enumerate(shape)]
+
+    changes = {"shape": small(row["shape"])} | ({"groups": 3} if "groups" in row else {})
+    return row | changes | ({"other": small(row["other"])} if isinstance(row.get("other"), list) else {})
+
+
+SHIPPED = [shrunk(workload.row) for workload in read_workloads(WORKLOADS)]
+OTHERS = [
+    {"op": "layernorm", "dims": [0, 2], "save_stats": True, "epilogue": "gelu"},
+    {"op": "rmsnorm", "gamma": False, "save_stats": True, "epilogue": ["swish", {"beta": 2.0}]},
+    {"op": "groupnorm", "groups": 2, "channel_dim": -1, "save_stats": True},
+    {"op": "batchnorm_train", "running_mean": True, "running_variance": True, "channel_dims": 2},
+    {"op": "softmax", "dims": [0, 2], "alpha": 2, "beta": 2},
+    {"op": "softmax", "strides": [0, 20, 2], "alignment": 2},
+    {"op": "reduce", "name": "mean", "dims": 1, "keepdims": True, "alpha": -2, "beta": 0.5},
+    {"op": "reduce", "name": "amax", "dims": [0, 2], "indices": True},
+    *({"op": "reduce", "name": name, "dims": [0, 1]} for name in ("prod", "min", "max", "amax", "norm1")),
+    {"op": "permute", "order": [2, 0, 1], "scale": 3},
+    {"op": "layernorm_backward", "dims": 1},
+    {"op": "layernorm_backward", "weight_gradients": False},
+    {"op": "groupnorm_backward", "groups": 2, "channel_dim": -1, "epilogue": "relu"},
+    {"op": "batchnorm_backward", "channel_dims": [0, 2]},
+    *({"op": "elementwise", "functor": name} for name in BUILT_IN),
+]
+PROBLEMS = [problem_of({"dtype": "f16", "shape": [3, 5, 8]} | row) for row in SHIPPED + OTHERS]
+PROBLEMS += [problem.second_reduction for problem in PROBLEMS if problem.second_reduction]
+
+
+@pytest.mark.parametrize("problem", PROBLEMS, ids=str)
+def test_agrees_with_numpy(problem):
+    fixture = TorchFixture(problem, "cpu-wave64")
+    values = references.expected(problem, fixture.arrays)
+    limits = references.absolute_tolerance(problem, fixture.arrays)
+    assert fixture.expected.keys() == values.keys()
+    for name, (value, limit) in fixture.expected.items():
+        np.testing.assert_allclose(value.numpy(), values[name], rtol=1e-9, atol=1e-12)
+        relative = references.TOLERANCE[problem.tensors[name].dtype] * abs(values[name])
+        finite = np.isfinite(relative)
+        np.testing.assert_allclose(limit.numpy()[finite], (limits[name] + relative)[finite], rtol=1e-9)
