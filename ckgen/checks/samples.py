@@ -40,13 +40,31 @@ def samples(instance: Instance) -> list[Problem]:
     if operator.samples:
         given = (problem_of(complete(instance, row)) for row in operator.samples(instance.params))
         return [problem for problem in given if not instance.why_not(problem)]
-    drawers = [
-        d for d in (_Drawer(instance, layout) for layout in layouts(operator)) if d.at(_WIDEST, _WIDEST)
-    ]
-    # A layout in which the instance takes long rows is one that it is made for.
-    main = max(drawers, key=lambda drawer: drawer.fitness(), default=None)
-    found = (p for drawer in drawers for p in (drawer.whole() if drawer is main else drawer.brief()))
+    drawers = _drawers(instance)
+    found = (p for drawer in drawers for p in (drawer.whole() if drawer is drawers[0] else drawer.brief()))
     return list(dict.fromkeys(filter(None, found)))
+
+
+def typical(instance: Instance) -> Problem | None:
+    """A problem of the kind that an instance is made for: many rows, each of which fills its tile."""
+    for drawer in [] if instance.describe()[0].operator.samples else _drawers(instance)[:1]:
+        if problem := drawer.at(4096, -(-drawer.tile()[1] // _WIDEST) * _WIDEST):
+            return problem
+    return next(reversed(samples(instance)), None)
+
+
+def is_generic(instance: Instance) -> bool:
+    """Whether it takes odd, misaligned and huge problems in every layout."""
+    signature = instance.describe()[0]
+    names = [operand.name for operand in signature.operands]
+    drawers = (_Drawer(instance, layout) for layout in layouts(signature.operator))
+    return all(d.at(3, length, misaligned=names) for d in drawers for length in (5, 2**33 + 1))
+
+
+def _drawers(instance: Instance) -> list["_Drawer"]:
+    """For the layouts that it takes, starting with the one that it is made for."""
+    drawers = (_Drawer(instance, layout) for layout in layouts(instance.describe()[0].operator))
+    return sorted((d for d in drawers if d.at(_WIDEST, _WIDEST)), key=_Drawer.fitness, reverse=True)
 
 
 def launch_path(instance: Instance, problem: Problem) -> tuple[Any, ...]:

@@ -9,12 +9,20 @@ from typing import Annotated
 from typer import Exit, Option, Typer
 
 from ckgen import __version__
-from ckgen.cli import verify
+from ckgen.cli import build, cache, doctor, inspect, lookup, options, starting, verify
 from ckgen.cli.output import note
 from ckgen.errors import CkgenError, InputError
 
 app = Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command()(build.build)
+app.command("list")(lookup.list_instances)
+app.command(context_settings=options.ROW_SETTINGS)(lookup.explain)
 app.command()(verify.verify)
+app.command()(inspect.inspect)
+app.command()(doctor.doctor)
+app.command()(starting.init)
+app.command()(starting.schema)
+app.add_typer(cache.app, name="cache")
 
 
 def _version(asked: bool) -> None:

@@ -8,6 +8,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from ckgen.backends import resolve, rocm
+from ckgen.backends.hip import HipBackend
 from ckgen.checks.source import Source
 from ckgen.cli.output import note
 from ckgen.errors import InputError
@@ -63,6 +65,12 @@ def open_registry(
     registry = source.open(tuning, batch_invariant)
     note(f"using {source} for {registry.target}")
     return registry, replace(source, target=registry.target)
+
+
+def fetch_compiler(target: str) -> None:
+    """Fetches hiprtc, saying so, if this target needs it and it is missing."""
+    if isinstance(resolve(target)[0], HipBackend) and rocm.supported():
+        rocm.fetch(note)
 
 
 def matching(instances: Iterable[Instance], op: str | None, pattern: str | None) -> list[Instance]:

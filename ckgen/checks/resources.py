@@ -1,0 +1,14 @@
+"""What an instance's machine code uses of its chip, when launched on a problem typical of it."""
+
+from ckgen.backends import machine_code, resolve
+from ckgen.checks.samples import typical
+from ckgen.errors import CkgenError
+from ckgen.instances import Instance
+from ckgen.launches import stage
+
+
+def resources(instance: Instance, code: bytes) -> machine_code.Resources:
+    if not (problem := typical(instance)):
+        raise CkgenError(f"{instance.name} supports none of the problems drawn for it")
+    launch, target = stage(instance, problem).launches[0], resolve(str(instance.target))[1]
+    return machine_code.describe(code, instance.symbol, target, launch.block, launch.shared_bytes)
