@@ -1,5 +1,7 @@
 """ckgen generates, builds and runs memory-bound GPU kernels."""
 
+from importlib import import_module
+
 from ckgen.calls import launch_count
 from ckgen.dispatch import call, use
 from ckgen.errors import CkgenError, UnsupportedProblem
@@ -67,3 +69,10 @@ __all__ = [
     "to_device",
     "use",
 ]
+
+
+def __getattr__(name: str) -> object:
+    """Imports `ckgen.torch`, and with it PyTorch, on first use."""
+    if name == "torch":
+        return import_module("ckgen.torch")
+    raise AttributeError(f"module 'ckgen' has no attribute {name!r}")
