@@ -2,6 +2,7 @@
 
 from ckgen.backends import register_backend
 from ckgen.backends.protocol import Backend, Device, Launch, Target
+from ckgen.errors import InputError
 from ckgen.kernels.kernel import Kernel, Parameter, Recipe, Signature, Step, register_kernel
 from ckgen.ops.operator import Operand, Operator, register_operator
 from ckgen.ops.space import Space, axes_of
@@ -10,6 +11,7 @@ from ckgen.rules import Rule
 __all__ = [
     "Backend",
     "Device",
+    "InputError",
     "Kernel",
     "Launch",
     "Operand",

@@ -9,7 +9,7 @@ from typing import Annotated
 from typer import Exit, Option, Typer
 
 from ckgen import __version__
-from ckgen.cli import build, cache, doctor, inspect, lookup, options, starting, verify
+from ckgen.cli import build, cache, doctor, export, inspect, lookup, options, starting, verify
 from ckgen.cli.output import note
 from ckgen.errors import CkgenError, InputError
 
@@ -22,6 +22,7 @@ app.command()(inspect.inspect)
 app.command()(doctor.doctor)
 app.command()(starting.init)
 app.command()(starting.schema)
+app.command()(export.export)
 app.add_typer(cache.app, name="cache")
 
 

@@ -1,0 +1,80 @@
+{% macro enqueued(stage) %}
+{% set double = stage.instance.dtypes.compute == "f64" %}
+{% set scalar_words = stage.scalars | batch(1 if double else 2) | list %}
+{ /* {{ stage.instance.name }} */
+{% for variable, value in stage.variables.items() %}
+    const Int {{ variable }} = {{ value }};
+{% endfor %}
+{% for text, broken in stage.rules.items() %}
+    if ({{ broken }}) return refuse(rows, "{{ stage.instance.name }} needs {{ text }}");
+{% endfor %}
+    job->workspace_bytes = greater(job->workspace_bytes, {{ stage.workspace }});
+    __attribute__((unused)) Int arguments[] = {
+{% for tensor in stage.pointers %}
+        {{ "0" if tensor is none else "address(job, %d)" % tensor }},
+{% endfor %}
+        (Int)(uintptr_t)job->workspace,
+{% for word in scalar_words %}
+{% if double %}
+        double_bits(scalar(job, {{ word[0] }})),
+{% else %}
+        float_pair(scalar(job, {{ word[0] }}), {{ "scalar(job, %d)" % word[1] if word[1:] else "0" }}),
+{% endif %}
+{% endfor %}
+        /* step */ 0,
+{% for argument, words in stage.arguments.items() %}
+        /* {{ argument }} */ {{ words | join(", ") | wordwrap(90, false, break_on_hyphens=false) | indent(12) }},
+{% endfor %}
+    };
+{% for step, (when, blocks, threads, shared, cluster) in stage.steps.items() %}
+    arguments[{{ stage.pointers | length + 1 + scalar_words | length }}] = {{ step }};
+    {{ "if (%s) " % when if when != "1" }}TRY(launch(job, {{ instances.index(stage.instance) }}, arguments, sizeof arguments, {{ blocks }}, {{ threads }}, {{ shared }}, {{ cluster }}));
+{% endfor %}
+}
+{%- endmacro %}
+{% set work = "work%d" % functions.index(function) %}
+{% set rows = "rows" if function.most_rows else "1" %}
+static Status {{ work }}(Job* job, Int rows) {
+    (void)job;
+{% if function.most_rows %}
+    if (rows < 0 || rows > {{ function.most_rows }}) return refuse(rows, "the count must be from 0 to {{ function.most_rows }}");
+{% else %}
+    (void)rows;
+{% endif %}
+{% for count, stages in function.special.items() %}
+{% if stages is none %}
+    if (rows == {{ count }}) return refuse(rows, "no instance that was built can");
+{% else %}
+    if (rows == {{ count }}) {
+{% for stage in stages %}
+        {{ enqueued(stage) | indent(8) }}
+{% endfor %}
+        return OK;
+    }
+{% endif %}
+{% endfor %}
+{% for stage in function.stages %}
+    {{ enqueued(stage) | indent(4) }}
+{% endfor %}
+    return OK;
+}
+
+Status {{ prefix }}_{{ function.name }}(
+    {{ "int64_t rows, " if function.most_rows }}{% for tensor in function.tensors %}{{ "const " if not tensor.written }}void* t{{ loop.index0 }}, {% endfor %}
+{% for _ in function.scalars %}{{ function.real }} s{{ loop.index0 }}, {% endfor %}
+void* workspace, size_t workspace_bytes, void* stream) {
+    static const Tensor expected[] = {
+{% for tensor in function.tensors %}
+        {"{{ tensor.parameter }}", {{ tensor.alignment }}, {{ tensor.least_rows | int }}},
+{% endfor %}
+        {NULL, 0, 0},
+    };
+    const void* const tensors[] = { {% for _ in function.tensors %}t{{ loop.index0 }}, {% endfor %}};
+    const double scalars[] = { {% for _ in function.scalars %}s{{ loop.index0 }}, {% endfor %}0 };
+    Job job = {tensors, scalars, workspace, stream, NULL, 0};
+    return perform({{ work }}, {{ rows }}, expected, &job, workspace_bytes);
+}
+
+Status {{ prefix }}_{{ function.name }}_workspace_size({{ "int64_t rows, " if function.most_rows }}size_t* bytes) {
+    return measure({{ work }}, {{ rows }}, bytes);
+}
