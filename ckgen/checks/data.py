@@ -39,10 +39,11 @@ def _values(problem: Problem, operand: Operand, generator: np.random.Generator) 
         return (values + 1) / length
     if problem.op == "log_softmax_backward" and operand.name == "y":
         return values - np.log(length)
+    chance = np.abs(values) * length  # below n about n times in a row
     if problem.functor == "prod":  # signs, and so few other factors that the product stays near 1
-        return np.copysign(np.where(abs(values) < 8 / length, 0.9 + abs(values) * length / 40, 1), values)
+        return np.copysign(np.where(chance < 8, 0.9 + chance / 40, 1), values)
     if "i64" in problem.dtypes.values():  # each extreme occurs about twice in a row, anywhere
-        return np.where(abs(values) < 4 / length, np.copysign(3, values), values)
+        return np.where(chance < 4, np.copysign(3, values), values)
     for axis, size in enumerate(
         spec.shape
     ):  # so that rows, and the parts of a row, differ in their statistics

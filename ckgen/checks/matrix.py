@@ -4,6 +4,7 @@ Instances run in child processes, so one that crashes or hangs is named and stop
 """
 
 import json
+import os
 import pickle
 import signal
 import subprocess
@@ -99,7 +100,8 @@ class _Child:
         if self.process is None:
             self.log = tempfile.TemporaryFile()  # noqa: SIM115
             command, pipe = [sys.executable, "-c", _START, *sys.path], subprocess.PIPE
-            self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=self.log)
+            settings = os.environ | {"OPENBLAS_NUM_THREADS": "1"}  # every core has a process already
+            self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=self.log, env=settings)
             request = pickle.dumps(self.source) + request
         with suppress(BrokenPipeError):
             self.process.stdin.write(request)

@@ -3,7 +3,9 @@
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import lru_cache
+from itertools import islice
 from typing import Any
 
 from ckgen.catalog.rows import problem_of
@@ -41,7 +43,8 @@ def samples(instance: Instance) -> list[Problem]:
         given = (problem_of(complete(instance, row)) for row in operator.samples(instance.params))
         return [problem for problem in given if not instance.why_not(problem)]
     drawers = _drawers(instance)
-    found = (p for drawer in drawers for p in (drawer.whole() if drawer is drawers[0] else drawer.brief()))
+    thorough = drawers[:1] + [drawer for drawer in drawers if drawer.optional][:1]
+    found = (p for drawer in drawers for p in (drawer.whole() if drawer in thorough else drawer.brief()))
     return list(dict.fromkeys(filter(None, found)))
 
 
@@ -62,9 +65,12 @@ def is_generic(instance: Instance) -> bool:
 
 
 def _drawers(instance: Instance) -> list["_Drawer"]:
-    """For the layouts that it takes, starting with the one that it is made for."""
-    drawers = (_Drawer(instance, layout) for layout in layouts(instance.describe()[0].operator))
-    return sorted((d for d in drawers if d.at(_WIDEST, _WIDEST)), key=_Drawer.fitness, reverse=True)
+    """For each layout that it takes, with optional operands if it can. The one it is made for is first."""
+    drawers: list[_Drawer] = []
+    for layout in layouts(instance.describe()[0].operator):
+        tried = (_Drawer(instance, layout, optional) for optional in (True, False))
+        drawers += islice((drawer for drawer in tried if drawer.at(_WIDEST, _WIDEST)), 1)
+    return sorted(drawers, key=_Drawer.fitness, reverse=True)
 
 
 def launch_path(instance: Instance, problem: Problem) -> tuple[Any, ...]:
@@ -74,27 +80,28 @@ def launch_path(instance: Instance, problem: Problem) -> tuple[Any, ...]:
     return (*steps, "parts" in recipe.values and scope["parts"] > 1)
 
 
+@dataclass(frozen=True)
 class _Drawer:
     """Draws an instance's problems in one layout. A size that the instance refuses gives None."""
 
-    def __init__(self, instance: Instance, layout: Layout) -> None:
-        self.instance, self.layout = instance, layout
+    instance: Instance
+    layout: Layout
+    optional: bool = True  # whether problems have the optional operands, unless they are asked for `bare`
 
     def at(
-        self, rows: int, length: int, optional: bool = True, misaligned: Sequence[str] = ()
+        self, rows: int, length: int, bare: bool = False, misaligned: Sequence[str] = ()
     ) -> Problem | None:
         if min(rows, length) < 1:
             return None
-        problem = _problem(
-            json.dumps(complete(self.instance, self.layout(rows, length), optional, misaligned))
-        )
+        row = complete(self.instance, self.layout(rows, length), self.optional and not bare, misaligned)
+        problem = _problem(json.dumps(row))
         fits = problem and not self.instance.mismatch(problem) and self.instance.supports(problem)
         return problem if fits else None
 
-    def fitness(self) -> tuple[bool, bool]:
+    def fitness(self) -> tuple[bool, ...]:
         """Whether the instance takes long rows here, and whether it is here that its tile turns."""
-        turns = self.instance.kernel == "tile" and (problem := self.at(_WIDEST, _WIDEST))
-        return bool(self.at(_WIDEST, 8192)), bool(turns and problem and problem.terms["kept.rank"] > 1)
+        problem = self.at(_WIDEST, _WIDEST) if self.instance.kernel == "tile" else None
+        return bool(self.at(_WIDEST, 8192)), bool(problem and problem.terms["kept.rank"] > 1), self.optional
 
     def steps(self) -> tuple[int, int]:
         """What the number of rows, and their length, must be multiples of."""
@@ -118,6 +125,8 @@ class _Drawer:
     def brief(self) -> Iterator[Problem | None]:
         row_step, step = self.steps()
         yield self.at(5 * row_step, 13 * step) or self.at(_WIDEST, _WIDEST)
+        if "cluster" in self.instance.recipe.values:
+            yield self.at(row_step, 521 * step)
 
     def whole(self) -> Iterator[Problem | None]:
         row_step, step = self.steps()
@@ -126,15 +135,15 @@ class _Drawer:
         rows = max(self.tile(length)[0] // row_step, 1) * row_step
         yield self.at(row_step, step)
         yield self.at(max(rows - row_step, row_step), length - step)
-        yield self.at(rows, length, optional=False)
+        yield self.at(rows, length, bare=True)
         yield self.at(rows + row_step, length + step)
-        yield self.at((most_rows // row_step + 1) * row_step, 3 * step, optional=False)
+        yield self.at((most_rows // row_step + 1) * row_step, 3 * step, bare=True)
         middling = 2 * rows + row_step, min(2 * length // step + 3, 515) * step
         if not self.at(*middling):
             middling = middling[0], (length // step // 2 + 1) * step
         yield self.at(*middling)
         names = [operand.name for operand in self.instance.describe()[0].operands]
-        yield self.at(3 * row_step, 67 * step, misaligned=names[:1])
+        yield self.at(3 * row_step, 37 * step, misaligned=names[:1]) or self.at(3 * row_step, 37 * step)
         yield self.at(*middling, misaligned=names) or self.at(*middling, misaligned=names[1:2])
         if self.instance.describe()[0].operator.kernels[0] != "map":
             yield from self._paths(rows + row_step, step)

@@ -5,7 +5,6 @@ import os
 import pickle
 import resource
 import signal
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -38,17 +37,19 @@ def main() -> None:
     """Reads a pickled Source, then pickled instances' names; answers in lines of JSON."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+    os.environ.pop("CKGEN_RECORD", None)  # the matrix's problems are no program's workloads
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # a kernel or a plug-in may print
 
     def say(**message: Any) -> None:
         print(json.dumps(message), file=answers, flush=True)
 
-    registry = pickle.load(sys.stdin.buffer).open()
+    requests = os.fdopen(0, "rb")
+    registry = pickle.load(requests).open()
     known = {instance.name: instance for instance in registry.instances()}
-    while sys.stdin.buffer.peek(1):
+    while requests.peek(1):
         try:
-            say(fault=_run(registry, known[pickle.load(sys.stdin.buffer)], say))
+            say(fault=_run(registry, known[pickle.load(requests)], say))
         except CkgenError as error:
             say(fault=str(error), spoilt=not registry.target.startswith("cpu"))  # a GPU's fault is lasting
         signal.alarm(0)

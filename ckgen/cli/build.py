@@ -17,7 +17,7 @@ _STATUS = {"built": "ok", "up to date": "ok", "left out": "refused", "failed": "
 
 
 def build(
-    file: Annotated[Path | None, Argument(metavar="[FILE]", help="[default: the shipped instances]")] = None,
+    file: Annotated[Path | None, Argument(metavar="FILE", help="[default: the shipped instances]")] = None,
     instances: Annotated[Path | None, Option("--instances", metavar="FILE", help="As FILE.")] = None,
     target: Annotated[
         list[str] | None,

@@ -12,7 +12,7 @@ from ckgen.errors import InputError
 
 
 def doctor(
-    file: Annotated[Path | None, Argument(metavar="[FILE]", help="[default: ckgen-report.txt]")] = None,
+    file: Annotated[Path | None, Argument(metavar="FILE", help="[default: ckgen-report.txt]")] = None,
     fetch: Annotated[bool, Option("--fetch", help="Fetch hiprtc, unless one can be found.")] = False,
     report: Annotated[bool, Option("--report", help="Run a short verify and bench, and write FILE.")] = False,
     as_json: JsonFlag = False,

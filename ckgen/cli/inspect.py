@@ -25,7 +25,7 @@ _COLUMNS = {
 
 
 def inspect(
-    name: Annotated[str | None, Argument(metavar="[GLOB]", help="As --instance.")] = None,
+    name: Annotated[str | None, Argument(metavar="GLOB", help="As --instance.")] = None,
     build: o.BuildFlag = None,
     instances: o.InstancesFlag = None,
     target: Annotated[str | None, Option(metavar="T", help="[default: the GPU found, else gfx942]")] = None,

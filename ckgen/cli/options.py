@@ -45,8 +45,8 @@ JobsFlag = Annotated[int | None, Option("--jobs", "-j", min=1, metavar="N", help
 RowWords = Annotated[
     list[str] | None,
     Argument(
-        metavar="OP --shape SHAPE --dtype DTYPE [--KEY VALUE]...",
-        help="Each key of a workload row is a flag: --dims 1,2 --layout nhwc --save-stats --no-gamma.",
+        metavar="OP --KEY VALUE",
+        help="A workload row as flags: layernorm --shape 64x1024 --dtype f16 --save-stats --no-gamma",
     ),
 ]
 ROW_SETTINGS = {"ignore_unknown_options": True}

@@ -27,7 +27,7 @@ instances:
 """
 
 
-def init(file: Annotated[Path, Argument(metavar="[FILE]")] = Path("instances.yaml")) -> None:
+def init(file: Annotated[Path, Argument(metavar="FILE")] = Path("instances.yaml")) -> None:
     """Write a small instances.yaml to start from. It never overwrites a file."""
     path = file / "instances.yaml" if file.is_dir() else file
     try:

@@ -1,0 +1,218 @@
+"""Every command but those that time or export, called as a user calls it."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+import ckgen
+from ckgen.catalog.rows import problem_of
+from ckgen.checks import check, machine
+from ckgen.cli import main
+from ckgen.cli.options import row_from
+
+KEYS = {"name", "op", "kernel", "dtypes", "params", "target"}
+CPU = ("--target", "cpu-wave64")
+SMALL = """
+instances:
+  - {op: softmax, kernel: sweep, dtypes: f16, params: {VectorSize: [1, 8], KThreadSliceSize: [4, 8]}}
+  - {op: add, kernel: map, dtypes: f32}
+"""
+
+
+@dataclass
+class Done:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def entries(self):
+        entries = json.loads(self.out)
+        assert isinstance(entries, list) and all(entry.keys() >= KEYS for entry in entries)
+        return entries
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("small.yaml").write_text(SMALL)
+
+    def run(*words):
+        with pytest.raises(SystemExit) as stop:
+            main([str(word) for word in words])
+        return Done(stop.value.code, *capsys.readouterr())
+
+    return run
+
+
+def test_version(run):
+    assert run("--version") == Done(0, f"ckgen {ckgen.__version__}\n", "")
+
+
+def test_build_then_use_the_build(run):
+    first = run("build", "small.yaml", *CPU, "-j", 1)
+    assert first.status == 0 and "4 built" in first.out and "1 impossible" in first.out
+    assert "4 up to date" in run("build", "small.yaml", *CPU).out
+    assert "1 up to date" in run("build", "small.yaml", *CPU, "--op", "add").out
+    listed = run("list", "--build", "build", "--json")
+    assert len(listed.entries) == 4 and listed.err == "using the build in build for cpu-wave64\n"
+    verified = run("verify", "--build", "build", "--op", "softmax", "--instance", "*_v8", "--json")
+    assert verified.status == 0 and [entry["status"] for entry in verified.entries] == ["ok"]
+    assert "ckgen_elementwise_add" in run("inspect", "--build", "build", "--op", "add", "--source").out
+
+
+def test_build_for_several_gpus_and_inspect(run):
+    built = run("build", "small.yaml", "--op", "add", "--target", "gfx942,sm_90", "--out", "b", "--json")
+    assert [(entry["target"], entry["status"]) for entry in built.entries] == [
+        ("gfx942", "ok"),
+        ("sm_90", "ok"),
+    ]
+    assert run("list", "--build", "b").out.count("elementwise_add_map_f32") >= 1
+    (entry,) = run("inspect", "--build", "b", "--target", "gfx942", "--json").entries
+    assert (entry["widest_load"], entry["widest_store"], entry["scratch_bytes"]) == (16, 16, 0)
+    assert entry["registers"] > 0 and 0 < entry["occupancy"] <= 1
+    assert "occupancy" in run("inspect", "--build", "b", "--target", "gfx942").out
+    assert "global_load_dwordx4" in run("inspect", "*add*", "--build", "b", "--target", "gfx942", "--asm").out
+
+
+def test_build_for_workloads_holds_the_choices_and_a_generic_instance(run):
+    row = {"op": "rmsnorm_backward", "dtype": "f16", "shape": [8, 64]}
+    derived = {"op": "subtract", "dtype": "f16", "shape": [64], "out_dtype": "f32"}
+    Path("w.yaml").write_text(json.dumps({"workloads": [row, derived]}))
+    built = run("build", "--for", "w.yaml", *CPU, "--json")
+    assert built.status == 0 and len(built.entries) <= 6
+    registry, shipped = (
+        ckgen.Registry.load("build", "cpu-wave64"),
+        ckgen.Registry.from_yaml(target="cpu-wave64"),
+    )
+    for problem in map(problem_of, (row, derived)):
+        assert registry.select(problem).name == shipped.select(problem).name
+    assert check(registry, problem_of(row | {"shape": [3, 7], "strides": [1, 5], "alignment": 2})) is None
+
+
+def test_a_backward_operator_brings_its_weight_gradients(run):
+    Path("i.yaml").write_text(
+        "instances: [{op: [rmsnorm_backward, weight_gradient, softmax], kernel: sweep, dtypes: f32}]"
+    )
+    built = run("build", "i.yaml", "--op", "rmsnorm_backward", *CPU, "--json")
+    assert [entry["op"] for entry in built.entries] == ["rmsnorm_backward", "weight_gradient"]
+
+
+def test_explain(run):
+    words = ("explain", "softmax", "--instances", "small.yaml", *CPU, "--dtype", "f16")
+    done = run(*words, "--shape", "4x1023", "--dims", "-1", "--beta=2")
+    assert done.status == 0 and "\nwinner   softmax_sweep_f16_ks" in done.out
+    assert "refused  softmax_sweep_f16_v8 needs a row length divisible by 8; it is 1023\n" in done.out
+    entries = run(*words, "--shape", "4,1023", "--json").entries
+    assert [(e["status"], e["selected"]) for e in entries] == [
+        ("ok", True),
+        ("ok", False),
+        ("refused", False),
+    ]
+    assert "aligned" in run(*words, "--shape", "4,1024", "--operands", "{y: {alignment: 2}}").out
+
+
+def test_explain_with_no_winner_fails(run):
+    Path("i.yaml").write_text(
+        "instances: [{op: softmax, kernel: sweep, dtypes: f16, params: {VectorSize: 8}}]"
+    )
+    done = run("explain", "softmax", "--instances", "i.yaml", "--shape", "7", "--dtype", "f16", "--json")
+    assert done.status == 1 and done.entries[0]["status"] == "refused" and "no instance" in done.err
+
+
+def test_row_flags():
+    words = ["--shape", "2x3", "layernorm", "--dims", "-2,-1", "--save-stats", "--no-gamma", "--eps=1e-3"]
+    problem = problem_of(row_from([*words, "--dtype", "half"]))
+    assert list(problem.tensors) == ["x", "beta", "y", "mean", "inv_std"]
+    assert problem.space.reduced == (0, 1) and problem.scalars["eps"] == 1e-3
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "cause"),
+    [
+        ("list --op layernrom", 2, 'did you mean "layernorm"'),
+        ("list --instances small.yaml --instance [/bold]", 2, "no instance matches --instance [/bold]"),
+        ("list --instances nowhere.yaml", 2, "nowhere.yaml"),
+        ("list --build nowhere", 2, "not a build"),
+        ("verify --build b --instances small.yaml", 2, "not both"),
+        ("list --target gfx", 2, "unknown target"),
+        ("list --nonsense", 2, "--nonsense"),
+        ("build small.yaml -j 0", 2, "--jobs"),
+        ("build small.yaml --op layernorm --target cpu-wave64", 2, "no instance matches"),
+        ("build small.yaml --target cpu-wave64 --out small.yaml", 1, "not a folder"),
+        ("explain", 2, "name an operator"),
+        ("explain add --dtype f16", 2, "shape"),
+        ("explain add --shape 4 --dtype f16 --shape 5", 2, "twice"),
+        ("explain scale --shape 4 --dtype f16 --scael 2", 2, 'did you mean "scale"'),
+        ("verify --instances small.yaml --target gfx803", 1, "no gfx803 device"),
+        ("inspect --instances small.yaml --target cpu-wave64", 2, "no GPU machine code"),
+        ("init small.yaml", 2, "exists"),
+        ("init no/such/folder.yaml", 1, "No such file"),
+    ],
+)
+def test_errors(run, words, status, cause):
+    done = run(*words.split())
+    assert (done.status, done.out) == (status, "") and cause in done.err
+    assert Path("small.yaml").read_text() == SMALL
+
+
+def test_init_and_schema(run):
+    import jsonschema
+    import yaml
+
+    assert run("init").status == 0
+    assert len(run("list", "--instances", "instances.yaml", "--json").entries) == 12
+    jsonschema.validate(yaml.safe_load(Path("instances.yaml").read_text()), json.loads(run("schema").out))
+
+
+def test_cache(run, monkeypatch):
+    monkeypatch.setenv("CKGEN_CACHE_DIR", "own cache")
+    assert run("verify", "--instances", "small.yaml", "--op", "add", *CPU).status == 0
+    assert "elementwise_add_map_f32" in run("cache", "list").out
+    assert run("cache", "clear").status == 0
+    assert json.loads(run("cache", "list", "--json").out) == []
+
+
+def test_doctor_says_how_to_get_what_is_missing(run, monkeypatch):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    monkeypatch.setattr(machine, "_nvidia_driver", lambda: True)
+    monkeypatch.setattr(machine, "_package", lambda name, remedy: machine.Finding(name, False, remedy))
+    monkeypatch.setattr("ckgen.backends.cuda.CudaBackend.devices", lambda self: [])
+    done = run("doctor")
+    assert done.status == 0 and "install g++" in done.out
+    assert "a driver is there, but cuda-bindings is not; run `pip install 'ckgen[nvidia]'`" in done.out
+
+
+def test_doctor_report(run):
+    assert run("doctor", "--report", "r.txt").status == 0
+    found, _, rest = Path("r.txt").read_text().partition("\nverify on ")
+    verified, _, timed = rest.partition("\nbench on ")
+    assert "C++ compiler" in found and verified.count("\nok ") >= 4 and "layernorm" in timed
+
+
+def test_closed_pipe_leaves_no_traceback(run):
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-m", "ckgen", "list", "--instances", "small.yaml", *CPU]
+    done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, text=True)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (1, "using small.yaml for cpu-wave64\n")
+
+
+def test_ctrl_c_leaves_one_sentence(run):
+    command = [sys.executable, "-m", "ckgen", "verify", *CPU, "-j", "1"]
+    with subprocess.Popen(
+        command,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job ignores it
+    ) as process:
+        process.stderr.readline()
+        process.send_signal(signal.SIGINT)
+        assert (process.stderr.read(), process.wait()) == ("ckgen: interrupted\n", 130)
