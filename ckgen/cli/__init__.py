@@ -9,7 +9,7 @@ from typing import Annotated
 from typer import Exit, Option, Typer
 
 from ckgen import __version__
-from ckgen.cli import build, cache, doctor, export, inspect, lookup, options, starting, verify
+from ckgen.cli import build, cache, doctor, export, inspect, lookup, options, starting, timing, verify
 from ckgen.cli.output import note
 from ckgen.errors import CkgenError, InputError
 
@@ -18,6 +18,9 @@ app.command()(build.build)
 app.command("list")(lookup.list_instances)
 app.command(context_settings=options.ROW_SETTINGS)(lookup.explain)
 app.command()(verify.verify)
+app.command(context_settings=options.ROW_SETTINGS)(timing.profile)
+app.command()(timing.tune)
+app.command()(timing.bench)
 app.command()(inspect.inspect)
 app.command()(doctor.doctor)
 app.command()(starting.init)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ckgen.backends import resolve
+from ckgen.checks import Case, device_of, make_arrays
 from ckgen.dtypes import BYTES, numpy_dtype
 from ckgen.errors import CkgenError, InputError
 from ckgen.ops.operator import Operand
@@ -75,8 +76,6 @@ class Fixture:
     @cached_property
     def arrays(self) -> dict[str, np.ndarray]:
         """What the first set holds before a launch."""
-        from ckgen.checks import make_arrays
-
         return make_arrays(self.problem, 0)
 
     def _image(self, operand: Operand) -> np.ndarray:
@@ -107,11 +106,12 @@ class Fixture:
 
     def wrong(self) -> str | None:
         """Describes the first wrong element of the first set's results."""
-        from ckgen.checks import first_wrong
-
         results = {operand.name: to_numpy(self.sets[0][operand.name]) for operand in self.written}
-        found = first_wrong(self.problem, self.arrays, results)
-        return str(found) if found else None
+        return self._case.first_wrong(results)
+
+    @cached_property
+    def _case(self) -> Case:
+        return Case(self.problem, self.arrays)
 
     @cached_property
     def _arguments(self) -> list[tuple[tuple[Any, ...], tuple[Any, ...]]]:
@@ -172,12 +172,11 @@ class Fixture:
         return min(self.copies.values())
 
 
-def device_of(target: str) -> str:
+def device_name(target: str) -> str:
     """The name of the device that times a target's code."""
-    backend = resolve(target)[0]
-    if not (devices := backend.devices()):
-        raise CkgenError(f"timing needs a device for {target}, and none was found; `ckgen doctor` says why")
-    return devices[0].name
+    if index := device_of(target):
+        raise CkgenError(f"timing uses device 0, and {target} is device {index}; make only that one visible")
+    return resolve(target)[0].devices()[0].name
 
 
 def torch_reaches(target: str) -> bool:
@@ -192,6 +191,7 @@ def torch_reaches(target: str) -> bool:
 
 def fixture_for(problem: Problem, target: str, most_sets: int = MOST_SETS) -> Fixture:
     """PyTorch's where it can hold the tensors, since it makes and checks large ones far sooner."""
+    device_name(target)
     if all(spec.span[0] == 0 for spec in problem.tensors.values()) and torch_reaches(target):
         from ckgen.timing.torch_fixture import TorchFixture
 

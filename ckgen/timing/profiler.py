@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from math import inf
 
 from ckgen.builder.cache import compile_ahead
@@ -10,7 +11,7 @@ from ckgen.errors import CkgenError, UnsupportedProblem
 from ckgen.instances import Instance
 from ckgen.problems import Problem
 from ckgen.registry import Registry, _compiled
-from ckgen.timing.fixture import Fixture, bytes_moved, device_of, fixture_for
+from ckgen.timing.fixture import Fixture, bytes_moved, fixture_for
 
 
 @dataclass(frozen=True)
@@ -36,10 +37,16 @@ def reason_of(error: Exception) -> str:
     return str(error) if isinstance(error, CkgenError) else f"{type(error).__name__}: {error}".strip()[:600]
 
 
+def candidates(registry: Registry, problem: Problem, pattern: str | None = None) -> list[Instance]:
+    """The supported instances whose names match a glob, starting with the registry's choice."""
+    return [i for i in registry.supported(problem) if pattern is None or fnmatchcase(i.name, pattern)]
+
+
 def precompile(
     registry: Registry,
     work: Iterable[tuple[Problem, Iterable[Instance]]],
     progress: Callable[[int, int], None] | None = None,
+    jobs: int | None = None,
 ) -> dict[Instance, str]:
     """Compiles, on all cores, what timing these instances on these problems needs. Gives the failures."""
     if registry.code is not _compiled:
@@ -51,7 +58,7 @@ def precompile(
         if able and problem.second_reduction:
             with suppress(UnsupportedProblem):
                 needed[registry.plan(problem, able[0]).stages[0].instance] = None
-    return compile_ahead(needed, progress=progress)
+    return compile_ahead(needed, jobs=jobs, progress=progress)
 
 
 def profile(
@@ -65,7 +72,6 @@ def profile(
 
     An instance that is several times slower than an earlier one is timed by a single launch.
     """
-    device_of(registry.target)
     problem = registry.prepare(problem)
     chosen = registry.supported(problem) if instances is None else list(instances)
     uncompiled, size = precompile(registry, [(problem, chosen)]), bytes_moved(problem)

@@ -5,6 +5,7 @@ from functools import cache, cached_property, partial
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
 import torch
 
 from ckgen.dtypes import BYTES
@@ -80,6 +81,7 @@ class TorchFixture(Fixture):
         for name in (operand.name for operand in self.written):
             spec, lengths = problem.tensors[name], problem.views[name][0]
             value, tolerance = values[name].double().reshape(lengths), TOLERANCE[spec.dtype]
+            tolerance = tolerance and max(tolerance, TOLERANCE[problem.dtypes["compute"]])
             scale = scales[name].nan_to_num(0, 0, 0) if name in scales else value.new_ones(())
             limit = value.abs().nan_to_num_(0, 0, 0).mul_(tolerance)
             limit += (tolerance * scale).clamp(min=SMALLEST[spec.dtype])
@@ -96,8 +98,8 @@ class TorchFixture(Fixture):
                 continue
             wrong = ~(right | (found == value.to(found.dtype)) | (found.isnan() & value.isnan()))
             if wrong.any():
-                first = wrong.flatten().byte().argmax().cpu()
-                index = tuple(int(i) for i in torch.unravel_index(first, wrong.shape)) if wrong.ndim else ()
+                first = int(wrong.flatten().byte().argmax())
+                index = tuple(map(int, np.unravel_index(first, tuple(wrong.shape))))
                 return (
                     f"{name}{list(index)} is {found[index].item():.8g}; PyTorch in float64 gives"
                     f" {value[index].item():.8g} +- {limit[index].item():.2g}"

@@ -1,12 +1,16 @@
 """PyTorch's float64 results and limits are the NumPy reference's, so either may judge a timed instance."""
 
+from functools import partial
+
 import numpy as np
 import pytest
+import torch
 
 from ckgen import references
 from ckgen.catalog.workloads import problem_of, read_workloads
 from ckgen.ops.builtin_functors import BUILT_IN
 from ckgen.paths import WORKLOADS
+from ckgen.timing.peers import time_peer
 from ckgen.timing.torch_fixture import TorchFixture
 
 
@@ -51,3 +55,18 @@ def test_agrees_with_numpy(problem):
         relative = references.TOLERANCE[problem.tensors[name].dtype] * abs(values[name])
         finite = np.isfinite(relative)
         np.testing.assert_allclose(limit.numpy()[finite], (limits[name] + relative)[finite], rtol=1e-9)
+
+
+@pytest.mark.parametrize("row", {row["op"]: row for row in SHIPPED}.values(), ids=lambda row: row["op"])
+def test_peers_run_and_compile_traces_one_graph(row, monkeypatch):
+    graphs = []
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return graph
+
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
+    fixture = TorchFixture(problem_of(row | {"dtype": "f32"}), "cpu-wave64")
+    results = [time_peer(peer, fixture) for peer in ("eager", "compile")]
+    assert [result.get("reason") for result in results] == [None, None]
+    assert len(graphs) == 1

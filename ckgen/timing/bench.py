@@ -1,0 +1,169 @@
+"""Times ckgen, a copy and the peers on a list of workloads."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext, suppress
+from datetime import date
+from importlib import metadata
+from importlib.util import find_spec
+from platform import python_version
+
+from ckgen import __version__
+from ckgen.backends import resolve
+from ckgen.catalog.workloads import Workload, problem_of
+from ckgen.errors import CkgenError, UnsupportedProblem, unknown
+from ckgen.instances import Instance
+from ckgen.problems import Problem
+from ckgen.registry import Registry
+from ckgen.tensors.library import CPU
+from ckgen.timing.fixture import Fixture, bytes_moved, device_name, fixture_for, torch_reaches
+from ckgen.timing.profiler import candidates, precompile, profile, reason_of
+from ckgen.timing.report import VERSION, Report, Row
+from ckgen.timing.warming import warming
+
+PEERS = {"eager": "torch", "compile": "torch", "liger": "liger_kernel", "quack": "quack"}  # and their modules
+_PACKAGES = ("torch", "triton", "liger-kernel", "quack-kernels", "cuda-bindings", "hip-python", "numpy")
+_MOST_SETS = 1280  # launches in a graph; enough to rotate a problem of 210 KB over 256 MB
+
+_SWEPT_BYTES = 128 << 20  # of x alone
+_COMPILED_LENGTHS = (8, 48, 197, 768, 1023, 4096, 12288, 16385, 32000, 50257, 131072, 262144)
+SWEPT_LENGTHS = sorted(
+    {
+        *(2**power for power in range(3, 19)),
+        *(3 * 2**power for power in range(2, 17)),
+        *(17, 33, 40, 63, 77, 100, 129, 255, 320, 513, 577, 1025, 1280, 2047, 2560, 4097, 5120, 7168, 8191),
+        *(10007, 20480, 40001, 65537, 128256, 151936, 200003),
+        *_COMPILED_LENGTHS,
+    }
+)
+
+
+def sweep_workloads() -> list[Workload]:
+    rows = (
+        {"set": "sweep", "op": op, "dtype": "f16", "shape": [-(-_SWEPT_BYTES // (2 * length)), length]}
+        for op in ("layernorm", "softmax")
+        for length in SWEPT_LENGTHS
+    )
+    return [Workload(row, problem_of(row)) for row in rows]
+
+
+def choose_peers(names: Sequence[str] | None, target: str) -> list[str]:
+    """Those named, each of which must be able to run; by default, all that can."""
+    for name in names or ():
+        if name not in PEERS:
+            raise unknown("peer", name, [*PEERS, "none"])
+    if names is not None and not names:
+        return []
+    on_gpu, reached = resolve(target)[0].dlpack_device != CPU, torch_reaches(target)
+    able = [
+        n for n, module in PEERS.items() if reached and find_spec(module) and (on_gpu or module == "torch")
+    ]
+    for name in names or ():
+        if name not in able:
+            raise CkgenError(f"the peer {name} needs the module {PEERS[name]}, with a device for {target}")
+    return [name for name in able if names is None or name in names]
+
+
+def new_report(registry: Registry, peers: Sequence[str], best: bool) -> Report:
+    """A report with no rows yet."""
+    versions = {"ckgen": __version__, "python": python_version()}
+    for package in _PACKAGES:
+        with suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
+    with suppress(CkgenError):  # a build runs without one
+        versions["compiler"] = resolve(registry.target)[0].compiler()
+    return {
+        "version": VERSION,
+        "date": date.today().isoformat(),
+        "device": device_name(registry.target),
+        "target": registry.target,
+        "versions": versions,
+        "choice": "the fastest supported instance" if best else "the selected instance",
+        "peers": list(peers),
+        "rows": [],
+    }
+
+
+def bench(
+    registry: Registry,
+    workloads: Sequence[Workload],
+    peers: Sequence[str] = (),
+    *,
+    best: bool = False,
+    pattern: str | None = None,
+    jobs: int | None = None,
+    compiling: Callable[[int, int], None] | None = None,
+) -> Iterator[tuple[Instance | None, Row]]:
+    """Compiles everything, and then yields each workload's instance and row as soon as it is timed."""
+    problems = [registry.prepare(workload.problem) for workload in workloads]
+    chosen = [candidates(registry, problem, pattern)[: None if best else 1] for problem in problems]
+    rivals = [
+        _peers_for(workload, peers) if able else [] for workload, able in zip(workloads, chosen, strict=True)
+    ]
+    tasks = [(workload.row, names) for workload, names in zip(workloads, rivals, strict=True)]
+    with warming(registry.target, tasks, jobs) if peers else nullcontext():
+        precompile(registry, zip(problems, chosen, strict=True), compiling, jobs)
+    for workload, problem, able, names in zip(workloads, problems, chosen, rivals, strict=True):
+        direction = " backward" if problem.operator.backward else " forward"
+        group = workload.set or "other"
+        row: Row = {
+            "op": problem.op,
+            "target": registry.target,
+            "label": workload.label,
+            "group": group
+            + (direction if group == "family" else f" {problem.op}" if group == "sweep" else ""),
+            "workload": dict(workload.row),
+            "bytes": bytes_moved(problem),
+            "time_us": None,
+            "score": None,
+            "peers": {},
+        }
+        instance = None
+        try:
+            instance = _fill(row, registry, problem, able, names)
+        except Exception as error:  # such as too little memory; the other rows must go on
+            row |= {"status": "failed", "reason": reason_of(error)}
+        yield instance, row
+
+
+def _peers_for(workload: Workload, peers: Sequence[str]) -> list[str]:
+    skipped = workload.set == "sweep" and workload.row["shape"][-1] not in _COMPILED_LENGTHS
+    return [peer for peer in peers if not (skipped and peer == "compile")]
+
+
+def _fill(
+    row: Row, registry: Registry, problem: Problem, able: Sequence[Instance], peers: Sequence[str]
+) -> Instance | None:
+    if not able:
+        row |= {"status": "refused", "reason": _refusal(registry, problem)}
+        return None
+    fixture = fixture_for(problem, registry.target, _MOST_SETS)
+    timings = profile(registry, problem, able, fixture=fixture)
+    winner = timings[0]
+    row |= {
+        "status": winner.status,
+        "reason": winner.reason,
+        "time_us": winner.time_us,
+        "score": winner.score,
+    }
+    row["failed_instances"] = {t.instance.name: t.reason for t in timings if t.status == "failed"}
+    row |= {"sets": fixture.count, "copy_us": fixture.copy_us, "copies": fixture.copies}
+    row["copy_method"] = fixture.copy_method
+    row["peers"] = {peer: _time_peer(peer, fixture) for peer in peers}
+    return winner.instance
+
+
+def _refusal(registry: Registry, problem: Problem) -> str:
+    try:
+        registry.select(problem)
+    except UnsupportedProblem as error:
+        return str(error)
+    return "no instance so named supports it"
+
+
+def _time_peer(peer: str, fixture: Fixture) -> Row:
+    from ckgen.timing.peers import time_peer
+    from ckgen.timing.torch_fixture import TorchFixture
+
+    if isinstance(fixture, TorchFixture):
+        return time_peer(peer, fixture)
+    return {"status": "refused", "reason": "PyTorch has no negative strides"}

@@ -1,0 +1,89 @@
+"""What a call of a small layernorm costs the host. As a program, it measures that in a fresh process."""
+
+import json
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack
+from statistics import median
+from subprocess import PIPE
+from tempfile import TemporaryDirectory, TemporaryFile
+from time import perf_counter
+from typing import Any
+
+import ckgen
+from ckgen.backends import found_gpu, resolve
+from ckgen.registry import shipped_registry
+from ckgen.tensors.library import CPU
+from ckgen.timing.children import start
+from ckgen.timing.fixture import torch_reaches
+
+ROWS, LENGTH = 20, 768
+
+
+def call_costs(target: str) -> dict[str, Any]:
+    """`status`, and the times or else a `reason`. They are those of the shipped instances."""
+    if not torch_reaches(target):
+        return {"status": "refused", "reason": f"it needs PyTorch with a device for {target}"}
+    device, results = "cpu" if resolve(target)[0].dlpack_device == CPU else "cuda", []
+    with ExitStack() as stack:
+        env = {"CKGEN_CACHE_DIR": stack.enter_context(TemporaryDirectory(prefix="ckgen-"))}
+        log = stack.enter_context(TemporaryFile("w+"))
+        children = []
+        for _ in ("empty cache", "warm cache"):  # they import PyTorch side by side, and then take turns
+            children.append(start(__name__, device, env=env, stdin=PIPE, stdout=PIPE, stderr=log))
+            stack.enter_context(children[-1])
+            stack.callback(children[-1].kill)
+        for child in children:
+            child.stdout.readline()
+        for child in children:
+            output = child.communicate("go\n")[0]
+            if child.returncode:
+                log.seek(0)
+                return {"status": "failed", "reason": log.read()[-600:] or f"status {child.returncode}"}
+            results.append(json.loads(output.splitlines()[-1]))
+    cold, warm = results
+    first = {"first_call_empty_cache_s": cold["first_s"], "first_call_warm_cache_s": warm.pop("first_s")}
+    return {"status": "ok", "problem": f"layernorm f16 {ROWS}x{LENGTH}", **warm, **first}
+
+
+def _measure(device: str) -> dict[str, Any]:
+    import torch
+    from torch.nn.functional import layer_norm
+
+    def random(*shape: int) -> Any:
+        return torch.randn(shape, dtype=torch.float16, device=device)
+
+    def seconds(call: Callable[[], Any], count: int = 1) -> float:
+        if device == "cuda":
+            torch.cuda.synchronize()
+        begin = perf_counter()
+        for _ in range(count):
+            call()
+        return (perf_counter() - begin) / count
+
+    x, y, gamma, beta = random(ROWS, LENGTH), random(ROWS, LENGTH), random(LENGTH), random(LENGTH)
+    longer = [random(ROWS + more, LENGTH) for more in range(1, 8)]
+    seconds(lambda: layer_norm(x, (LENGTH,), gamma, beta))
+    print("ready", flush=True)
+    sys.stdin.readline()
+
+    first = seconds(lambda: ckgen.layernorm(x, gamma, beta))
+    new = [seconds(lambda x=other: ckgen.layernorm(x, gamma, beta)) for other in longer]  # type: ignore[misc]
+    gpu = found_gpu() if device == "cuda" else None
+    registry = shipped_registry(gpu[1].target if gpu else "cpu-wave64")
+    plan, *others = (registry.plan(ckgen.problem("layernorm", t, gamma, beta)) for t in (x, *longer))
+    loaded = [time for time, other in zip(new, others, strict=True) if other.instance == plan.instance]
+    calls = {
+        "eager_us": lambda: layer_norm(x, (LENGTH,), gamma, beta),
+        "function_us": lambda: ckgen.layernorm(x, gamma, beta),
+        "plan_us": lambda: plan(x, gamma, beta, out=y),
+    }
+    # Batches take turns, so that drift hits all alike, and are too short to fill the launch queue.
+    count, batches = (200, 25) if gpu else (1, 3)
+    rounds = [{name: seconds(call, count) for name, call in calls.items()} for _ in range(batches)]
+    steady = {name: median(times[name] for times in rounds) * 1e6 for name in calls}
+    return {**steady, "new_row_count_us": median(loaded) * 1e6 if loaded else None, "first_s": first}
+
+
+if __name__ == "__main__":
+    print(json.dumps(_measure(sys.argv[1])))

@@ -1,0 +1,139 @@
+import csv
+import json
+import os
+
+import pytest
+
+from ckgen.catalog.tuning import Tuning
+from ckgen.cli import main
+from ckgen.timing import bench, peers, report
+from ckgen.timing.torch_fixture import TorchFixture
+from ckgen.timing.torch_forms import Form
+
+INSTANCES = """
+version: 1
+instances:
+  - {op: softmax, kernel: row, dtypes: [f32], params: {VectorSize: [1, 4]}}
+  - {op: rmsnorm_backward, kernel: row, dtypes: [f32], params: {VectorSize: 1}}
+  - {op: weight_gradient, kernel: column, dtypes: [f32], params: {VectorSize: 1}}
+"""
+WORKLOADS = """
+version: 1
+workloads:
+  - {set: model, op: softmax, dtype: f32, shape: [4, 24]}
+  - {set: family, op: rmsnorm_backward, dtype: f32, shape: [4, 24]}
+  - {set: absent, op: add, dtype: f32, shape: [4, 24]}
+"""
+LOCAL = "--instances instances.yaml --target cpu-wave64"
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(os, "environ", os.environ.copy())  # bench chooses the peers' caches there
+    (tmp_path / "instances.yaml").write_text(INSTANCES)
+    (tmp_path / "w.yaml").write_text(WORKLOADS)
+
+    def run(line, status=0):
+        with pytest.raises(SystemExit) as stop:
+            main(line.split())
+        output = capsys.readouterr()
+        assert stop.value.code == status, output
+        return output.err if status == 2 else output.out
+
+    return run
+
+
+def test_profile(run, monkeypatch):
+    line = f"profile softmax --shape 4,24 --dtype f32 {LOCAL}"
+    rows = json.loads(run(f"{line} --json"))
+    assert [row["status"] for row in rows] == ["ok", "ok"] and sum(row["selected"] for row in rows) == 1
+    assert rows[0]["time_us"] <= rows[1]["time_us"]
+    assert len(list(csv.DictReader(run(f"{line} --csv").splitlines()))) == 2
+    assert "REFUSED" in run(f"{line} --alignment 4 --refusals")
+    assert "REFUSED" not in run(f"{line} --alignment 4")
+    assert "no instance matches" in run(f"{line} --instance none*", 2)
+    monkeypatch.setattr(TorchFixture, "wrong", lambda self: "y[0] is wrong")
+    assert run(line, 1).count("y[0] is wrong") == 2
+
+
+def test_tune_resumes_and_merges(run, tmp_path):
+    (first,) = json.loads(run(f"tune w.yaml --set model --out a.yaml {LOCAL} --json"))
+    assert first["heuristic_ratio"] >= 1
+    (tmp_path / "b.yaml").write_text((tmp_path / "a.yaml").read_text())
+    output = run(f"tune w.yaml --out a.yaml {LOCAL}", 1)
+    assert "tuned 2 of 3 problems into a.yaml, which had 1" in output
+    assert "weight_gradient" in output and "REFUSED" in output and "geometric mean" in output
+    run("tune --merge a.yaml b.yaml --out both.yaml")
+    assert len(Tuning.read(tmp_path / "both.yaml").entries) == 3
+    (row,) = json.loads(
+        run(f"bench w.yaml --set model --tuning both.yaml --peers none --no-calls --json {LOCAL}")
+    )
+    assert row["name"] == first["name"]
+
+
+def test_bench_writes_a_report_that_can_be_shown_again(run, tmp_path):
+    text = run(f"bench w.yaml --peers eager --best --no-calls --out r.json --markdown r.md {LOCAL}")
+    saved = json.loads((tmp_path / "r.json").read_text())
+    assert saved["version"] == 1 and saved["device"] in text and "torch" in saved["versions"]
+    assert [row["status"] for row in saved["rows"]] == ["ok", "ok", "refused"]
+    assert [row["peers"]["eager"]["status"] for row in saved["rows"][:2]] == ["ok", "ok"]
+    assert [group["group"] for group in saved["summary"]] == ["model", "family backward", "absent", "all"]
+    assert "| softmax f32 4x24 |" in (tmp_path / "r.md").read_text()
+    assert run("bench --from r.json --plot r.svg") == text
+    assert "<svg" in (tmp_path / "r.svg").read_text()
+
+
+@pytest.mark.parametrize(
+    ("wrong", "reason"), [(lambda t: {"y": t["x"]}, "off by"), (lambda t: t["missing"], "KeyError")]
+)
+def test_a_failing_peer_is_recorded(run, monkeypatch, wrong, reason):
+    monkeypatch.setitem(peers._FORMS, "eager", lambda problem: Form(wrong))
+    (row,) = json.loads(run(f"bench w.yaml --set model --peers eager --no-calls --json {LOCAL}"))
+    assert row["status"] == "ok" and reason in row["peers"]["eager"]["reason"]
+
+
+def test_sweep(run, monkeypatch, tmp_path):
+    assert all(w.problem.tensors["x"].span[1] >= 128 << 20 for w in bench.sweep_workloads())
+    monkeypatch.setattr(bench, "_SWEPT_BYTES", 64)
+    monkeypatch.setattr(bench, "SWEPT_LENGTHS", [8, 17])
+    rows = json.loads(run(f"bench --sweep --op softmax --peers eager --plot s.png --json {LOCAL}"))
+    assert [(row["workload"]["shape"], row["status"]) for row in rows] == [([4, 8], "ok"), ([2, 17], "ok")]
+    assert (tmp_path / "s.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_calls(run):
+    (calls,) = json.loads(run("bench --calls --target cpu-wave64 --json"))
+    times = {key for key, value in calls.items() if isinstance(value, float) and value > 0}
+    assert times == {
+        *("eager_us", "function_us", "plan_us", "new_row_count_us"),
+        *("first_call_empty_cache_s", "first_call_warm_cache_s"),
+    }
+    assert len(report.call_table({"calls": calls})[1]) == 6
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("w.yaml --peers eagre", 'did you mean "eager"'),
+        ("w.yaml --set modle", 'did you mean "model"'),
+        ("w.yaml --op layernorm", "no workload matches"),
+        ("w.yaml --plot x.txt", ".png"),
+        ("w.yaml --sweep", "only one"),
+        ("--from w.yaml", "not a report"),
+    ],
+)
+def test_wrong_input(run, flags, message):
+    assert message in run(f"bench {flags} {LOCAL}", 2)
+
+
+def test_summary():
+    def row(label, score, eager, compiled):
+        rivals = {"eager": {"score": eager}, "compile": {"score": compiled}}
+        return {"group": "model", "label": label, "score": score, "peers": rivals}
+
+    rows = [row("a", 0.9, 0.3, 0.3), row("b", 0.4, 0.5, 0.3), row("c", None, None, None)]
+    (group,) = report.summary({"peers": ["eager", "compile"], "rows": rows})
+    assert group["score"]["ckgen"] == pytest.approx(0.6) and group["timed"]["ckgen"] == 2
+    assert group["speedup_over_compile"] == pytest.approx(2)
+    assert (group["worst_time_over_pytorch"], group["worst_row"]) == (pytest.approx(1.25), "b")
