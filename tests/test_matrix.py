@@ -60,7 +60,9 @@ def test_seed_file(full):
 def vector_bytes(instance, written):
     """The widest access that the instance's parameters ask for, among its full-size inputs or outputs."""
     signature, kernel = instance.describe()
-    operands = [operand for operand in signature.full if operand.output == written]
+    operands = [
+        operand for operand in signature.full if operand.output == written and operand.field in kernel.widths
+    ]
     sizes = (
         evaluate(kernel.widths[o.field], instance.constants) * signature.bytes[o.field] for o in operands
     )

@@ -16,12 +16,13 @@ def instances_for(registry: Registry, problems: Iterable[Problem]) -> list[Insta
     """Those that the problems select, and for each of those a generic one, if the registry has any."""
     needed: dict[Instance, None] = {}
     for problem in problems:
-        for stage in registry.plan(problem).stages:
-            listing = registry if registry.instances(stage.problem.op) else shipped_registry(registry.target)
-            candidates = listing.candidates(stage.problem)
+        chosen = [stage.instance for stage in registry.plan(problem).stages]
+        for part in filter(None, (problem, problem.second_reduction)):
+            listing = registry if registry.instances(part.op) else shipped_registry(registry.target)
+            candidates = listing.candidates(part)
             generic = next(filter(is_generic, candidates), None)
             # In the candidates' order, which breaks the heuristic's ties.
-            needed |= dict.fromkeys(i for i in candidates if i in (stage.instance, generic))
+            needed |= dict.fromkeys(i for i in candidates if i in (*chosen, generic))
     order = {instance: index for index, instance in enumerate(registry.instances())}
     return sorted(needed, key=lambda instance: order.get(instance, len(order)))
 

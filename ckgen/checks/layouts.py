@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ckgen.dtypes import BYTES
 from ckgen.instances import Instance
 from ckgen.ops.operator import Operand, Operator
 from ckgen.ops.roles import unusual_dtypes
@@ -69,10 +70,9 @@ def _pointwise(operator: Operator) -> list[Layout]:
 def complete(instance: Instance, row: Row, optional: bool = True, misaligned: Sequence[str] = ()) -> Row:
     """The row with what an instance computes: with every optional operand and unusual scalars, or with none.
 
-    What `row` says stands. Weight gradients are left out, since they are other instances' work.
+    What `row` says stands. Weight gradients are left out where they would be another instance's work.
     """
-    signature = instance.describe()[0]
-    operator, dtypes = signature.operator, instance.dtypes
+    operator, dtypes = instance.describe()[0].operator, instance.dtypes
     head: Row = {"op": instance.op, "dtype": dtypes[operator.lead.role]}
     head |= {key: value for key in ("functor", "epilogue") if (value := getattr(instance, key))}
     if unusual := unusual_dtypes(operator, dtypes):
@@ -81,12 +81,13 @@ def complete(instance: Instance, row: Row, optional: bool = True, misaligned: Se
         head |= {name: 1.5 * value or 0.5 for name, value in operator.scalars.items()}
     operands = dict(row.get("operands", {}))
     for operand in operator.operands:
-        present = operand in signature.operands and (optional or not operand.optional)
+        delegated = operand.output and operand.spans == "weights" and not instance.recipe.sums_weights
+        present = operand.role in dtypes and not delegated and (optional or not operand.optional)
         if switch := operand.when if operand.output else operand.fill is not None and operand.name:
             head[switch] = present
         fields: Row = {"dtype": dtypes[operand.role]} if unusual and present else {}
         if present and operand.name in misaligned:
-            fields["alignment"] = signature.bytes[operand.field]
+            fields["alignment"] = BYTES[dtypes[operand.role]]
         if fields and row.get(switch or "", True):
             operands[operand.name] = fields | operands.get(operand.name, {})
     rest = {key: value for key, value in row.items() if key != "operands"}

@@ -1,10 +1,11 @@
 """The problems that an instance is checked on. They follow from its own tile, rules and launch recipe."""
 
 import json
+from bisect import bisect
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import islice
 from typing import Any
 
@@ -16,15 +17,16 @@ from ckgen.problems import Problem
 from ckgen.rules import evaluate
 
 _CLUSTERED = ("MThreadClusterSize * MThreadSliceSize", "KThreadClusterSize * KThreadSliceSize")
-TILES = {  # the rows, and the elements of each, that a block takes at once
+TILES = {  # the rows, and the elements of each, that a block takes at once; "" is as many as it accepts
     "row": ("rows_per_block", "capacity * VectorSize"),
+    "packed": ("rows_per_block", ""),
+    "band": ("teams", ""),
     "column": ("strip_rows", "capacity // width"),
     "sweep": _CLUSTERED,
     "split": _CLUSTERED,
     "map": ("1", "BlockSize * MPerThread"),
     "tile": ("MPerBlock", "NPerBlock"),
 }
-_OTHER_TILE = (8, 256)
 _WIDEST = 16  # elements in a vector
 _LENGTHS = [factor << shift for shift in range(4, 21) for factor in (2, 3)]
 
@@ -114,13 +116,23 @@ class _Drawer:
     def tile(self, length: int = _WIDEST) -> tuple[int, int]:
         """Its tile, for rows of this length."""
         problem = self.at(256, length) or self.at(_WIDEST, _WIDEST)
-        if problem and self.instance.kernel in TILES:
+        rows, elements = (self._value(problem, text) for text in TILES.get(self.instance.kernel, ("", "")))
+        return rows or 8, elements or self._longest
+
+    def _value(self, problem: Problem | None, text: str) -> int:
+        if problem and text:
             with suppress(InputError):  # an older build may have other names
-                rows, elements = (
-                    evaluate(e, self.instance.scope(problem)) for e in TILES[self.instance.kernel]
-                )
-                return rows, elements
-        return _OTHER_TILE
+                return evaluate(text, self.instance.scope(problem))
+        return 0
+
+    @cached_property
+    def _longest(self) -> int:
+        """The longest row that it takes; a middling one, if it has no limit."""
+        step = self.steps()[1]
+        lengths = range(step, 1 << 16, step)
+        if self.at(_WIDEST, lengths[-1]):
+            return 256
+        return step * max(1, bisect(lengths, False, key=lambda length: not self.at(_WIDEST, length)))
 
     def brief(self) -> Iterator[Problem | None]:
         row_step, step = self.steps()
@@ -145,6 +157,9 @@ class _Drawer:
         names = [operand.name for operand in self.instance.describe()[0].operands]
         yield self.at(3 * row_step, 37 * step, misaligned=names[:1]) or self.at(3 * row_step, 37 * step)
         yield self.at(*middling, misaligned=names) or self.at(*middling, misaligned=names[1:2])
+        if "bands" in self.instance.recipe.values:  # enough rows for each block to walk several times
+            at_once = self._value(self.at(1 << 16, 11 * step), "bands * teams")
+            yield self.at(2 * at_once + row_step, 11 * step)
         if self.instance.describe()[0].operator.kernels[0] != "map":
             yield from self._paths(rows + row_step, step)
 

@@ -39,9 +39,15 @@ def test_one_block_a_cluster_and_the_workspace_are_all_reached(op, kernel, param
 
 @pytest.mark.parametrize("kernel", TILES)
 def test_tiles_name_what_the_kernels_define(kernel):
-    instance = ckgen.instance("add" if kernel in ("map", "tile") else "softmax", kernel, "f32")
+    instance = ckgen.instance("add" if kernel in ("map", "tile") else "rmsnorm_backward", kernel, "f32")
     scope = instance.scope(samples(instance)[0])
-    assert all(evaluate(text, scope) >= 1 for text in TILES[kernel])
+    assert all(evaluate(text, scope) >= 1 for text in TILES[kernel] if text)
+
+
+def test_a_kernel_that_sums_weights_is_checked_on_them_and_up_to_its_longest_row():
+    problems = samples(ckgen.instance("rmsnorm_backward", "band", "f32", BlockSize=64, VectorsPerThread=1))
+    assert {252, 256} <= {problem.space.shape[-1] for problem in problems if len(problem.space.shape) == 2}
+    assert {"dgamma" in problem.tensors for problem in problems} == {False, True}
 
 
 def test_generic():
