@@ -25,8 +25,14 @@ def _result_dtype(name: str, x: Tensor) -> Any:
     return dtype
 
 
+def _check_plain(x: Tensor) -> None:
+    if not isinstance(x, Tensor) or x.is_nested or x.layout != torch.strided:
+        raise CallError("input must be a strided torch.Tensor, neither nested nor sparse")
+
+
 def _count_axes(x: Tensor, normalized_shape: Sequence[int]) -> int:
-    shape = tuple(normalized_shape) if isinstance(normalized_shape, Sequence) else (normalized_shape,)
+    _check_plain(x)
+    shape = tuple(normalized_shape) if isinstance(normalized_shape, (tuple, list)) else (normalized_shape,)
     if not shape or x.shape[-len(shape) :] != shape:
         raise CallError(f"normalized_shape {list(shape)} must be the last axes of the input {list(x.shape)}")
     return len(shape)
@@ -37,10 +43,14 @@ def _weight(weight: Tensor | None, bias: Tensor | None) -> Tensor | None:
     return torch.ones_like(bias) if weight is None and bias is not None else weight
 
 
-def _check_channels(x: Tensor, groups: Any) -> None:
-    """`groups` is how many sets of statistics one item gives, or None if any number of values will do."""
+def _channels(x: Tensor) -> int:
+    _check_plain(x)
     if x.dim() < 2:
         raise CallError(f"Expected at least 2 dimensions for input tensor but received {x.dim()}")
+    return x.shape[1]
+
+
+def _check_several_values(x: Tensor, groups: int) -> None:
     if groups and x.numel() == groups:
         raise CallError(f"Expected more than 1 value per channel when training, got input size {x.shape}")
 
@@ -75,7 +85,8 @@ def group_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """As torch.nn.functional.group_norm. A channels-last input gives a channels-last result."""
-    _check_channels(input, num_groups)
+    _channels(input)
+    _check_several_values(input, num_groups)
     dtype = _result_dtype("group_norm", input)
     return operators.group_norm(input, _weight(weight, bias), bias, num_groups, eps, dtype)
 
@@ -91,7 +102,9 @@ def batch_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """As torch.nn.functional.batch_norm. `momentum` may also be a tensor, which stays on its device."""
-    _check_channels(input, training and input.dim() > 1 and input.shape[1])
+    channels = _channels(input)
+    if training:
+        _check_several_values(input, channels)
     if eps < 0 or (training and eps == 0):
         raise CallError(f"batch_norm eps must be {'positive' if training else 'non-negative'}; it is {eps}")
     if running_mean is None or running_var is None:
@@ -113,6 +126,7 @@ def batch_norm(
 
 
 def _softmax(name: str, operator: Function, x: Tensor, dim: int, dtype: Any) -> Tensor:
+    _check_plain(x)
     if dtype is None:
         dtype = _result_dtype(name, x)
     elif dtype != torch.float32 or x.dtype not in _HALVES:  # the kernel itself widens halves

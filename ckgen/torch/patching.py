@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import nn
 from torch.nn.modules.lazy import LazyModuleMixin
 from torch.nn.utils.parametrize import is_parametrized
@@ -43,7 +44,7 @@ def _is_normalization(module: Any) -> bool:
     """Goes by the names of its classes, so that the report also has those that ckgen does not know."""
     names = [getattr(module, "original_name", ""), *(base.__name__ for base in type(module).__mro__)]
     named = any(word in name for name in names for word in ("Norm", "Softmax"))
-    return isinstance(module, _KNOWN) or (named and set(module._modules) <= {"parametrizations"})
+    return isinstance(module, _KNOWN) or (named and set(module._modules.keys()) <= {"parametrizations"})
 
 
 def _why_left(module: Any) -> str | None:
@@ -57,10 +58,18 @@ def _why_left(module: Any) -> str | None:
         return "it is compiled by TorchScript"
     if "forward" in vars(module):
         return "its forward was replaced on the instance"
-    if swapped_class(type(module)) is None:
+    if swapped_class(module.__class__) is None:
         from_torch = type(module).__module__.startswith("torch.")
         return "ckgen has no such operator" if from_torch else "it has a forward of its own"
     return None
+
+
+def _realign(module: Any) -> None:
+    """Weights that are mapped from a checkpoint file may start at any byte, where no kernel can read them."""
+    for tensor in (*module.parameters(), *module.buffers()):
+        if type(tensor) in (torch.Tensor, nn.Parameter) and tensor.data_ptr() % tensor.itemsize:
+            with torch.inference_mode(tensor.is_inference()):
+                tensor.data = tensor.detach().clone()
 
 
 def _unfuse(module: Any) -> bool:
@@ -85,13 +94,15 @@ def patch(model: nn.Module) -> PatchReport:
     if not isinstance(model, nn.Module):
         raise CallError(f"patch takes a torch.nn.Module; it was given {model!r:.80}")
     swapped, left = {}, {}
+    module: Any
     for name, module in model.named_modules():
-        if not _is_normalization(module):
+        if not _is_normalization(module) or "parametrizations" in name.split("."):
             continue
         if reason := _why_left(module):
             left[name] = f"{type(module).__name__}: {reason}"
         else:
             swapped[name] = type(module).__name__
-            module.__class__ = swapped_class(type(module))
+            module.__class__ = swapped_class(module.__class__)
+            _realign(module)
     unfused = {name: type(module).__name__ for name, module in model.named_modules() if _unfuse(module)}
     return PatchReport(swapped, left, unfused)

@@ -1,0 +1,27 @@
+"""The example on pretrained weights, and the model benchmark."""
+
+import pytest
+
+from benchmarks import models
+from examples import patch_models
+
+
+@pytest.mark.parametrize(
+    ("name", "norms", "prediction"),
+    [
+        ("distilbert/distilgpt2", 13, "Paris"),
+        ("google-t5/t5-small", 32, "wunderbar"),
+        ("timm/resnet18.a1_in1k", 20, "class 652"),  # military uniform
+    ],
+)
+def test_pretrained_models_keep_their_predictions(name, norms, prediction, capsys):
+    assert patch_models.compare(name)
+    printed = capsys.readouterr().out
+    assert f"swapped {norms} module(s) and left 0" in printed and f"\n{norms} launches" in printed
+    assert printed.count(prediction) == 2
+
+
+def test_the_benchmark_prints_its_table(capsys):
+    models.main(["--tiny"])
+    rows = [line.split(" | ") for line in capsys.readouterr().out.splitlines() if "| eager |" in line]
+    assert len(rows) == 3 and all(float(row[3]) > 0 and int(row[5]) > 0 for row in rows)

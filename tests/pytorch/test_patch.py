@@ -1,0 +1,156 @@
+"""ckgen.torch.patch, and patched models under torch.compile."""
+
+import copy
+import pickle
+
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+from transformers.models.gemma.modeling_gemma import GemmaRMSNorm
+from transformers.models.llama.modeling_llama import LlamaRMSNorm
+from transformers.models.t5.modeling_t5 import T5LayerNorm
+
+import ckgen
+from ckgen.torch import patch
+from tests.pytorch.cases import assert_same_step, every_module
+
+
+def patched(original):
+    model = copy.deepcopy(original)
+    assert patch(model).swapped
+    return model
+
+
+class Renamed(nn.LayerNorm):
+    pass
+
+
+class Doubled(nn.LayerNorm):
+    def forward(self, x):
+        return 2 * super().forward(x)
+
+
+class OffsetNorm(LlamaRMSNorm):
+    def forward(self, x):
+        return (1 + self.weight) * x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + self.variance_epsilon)
+
+
+def test_training_then_evaluation():
+    original = every_module()
+    model = patched(original)
+    for training in (True, True, False):
+        assert_same_step(model.train(training), original.train(training), torch.randn(3, 8, 5, 8))
+
+
+@pytest.mark.parametrize(
+    ("original", "shape"),
+    [
+        (nn.BatchNorm1d(8, affine=False), (6, 8)),
+        (nn.BatchNorm3d(8, track_running_stats=False).eval(), (2, 8, 2, 3, 4)),
+        (Renamed(8, bias=False), (3, 8)),
+    ],
+)
+def test_module_options(original, shape):
+    assert_same_step(patched(original), original, torch.randn(shape))
+
+
+def test_a_model_keeps_its_parts():
+    shared, seen = nn.LayerNorm(8), []
+    model = nn.Sequential(shared, nn.BatchNorm1d(8).eval(), shared)
+    shared.register_forward_hook(lambda *_: seen.append(ckgen.launch_count()))
+    state = model.state_dict(keep_vars=True)
+    assert patch(model).swapped == {"0": "LayerNorm", "1": "BatchNorm1d"}
+    assert [(k, id(v)) for k, v in model.state_dict(keep_vars=True).items()] == [
+        (k, id(v)) for k, v in state.items()
+    ]
+    assert model[0] is model[2] is shared and isinstance(shared, nn.LayerNorm) and not model[1].training
+    model(torch.randn(3, 8))
+    assert seen[1] == seen[0] + 2
+    again = patch(model)
+    assert not again.swapped and "already swapped" in again.left["0"]
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))])
+def test_copies_stay_patched(duplicate):
+    original = nn.Sequential(*every_module(), T5LayerNorm(8))
+    model = patched(original)
+    other = duplicate(model)
+    assert list(map(type, other)) == list(map(type, model)) and other[0].weight is not model[0].weight
+    assert_same_step(other, original, torch.randn(3, 8, 5, 8))
+
+
+def test_a_misaligned_weight_is_moved():
+    model = nn.LayerNorm(8)
+    weight = model.weight = nn.Parameter(torch.frombuffer(bytearray(33), dtype=torch.float32, offset=1))
+    nn.init.constant_(weight, 2.0)
+    original = copy.deepcopy(model)
+    with torch.inference_mode():
+        patch(model)
+    assert model.weight is weight
+    assert_same_step(model, original, torch.randn(3, 8))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_the_report_says_why():
+    wrapped, parametrized = nn.LayerNorm(8), nn.utils.parametrizations.weight_norm(nn.LayerNorm(8))
+    wrapped.forward = torch.relu
+    left = [
+        (Doubled(8), "forward of its own"),
+        (GemmaRMSNorm(8), "forward of its own"),
+        (OffsetNorm(8), "forward of its own"),
+        (nn.InstanceNorm2d(8), "no such operator"),
+        (nn.SyncBatchNorm(8), "no such operator"),
+        (nn.LazyBatchNorm2d(), "lazy"),
+        (wrapped, "replaced on the instance"),
+        (parametrized, "parametrized"),
+        (torch.jit.script(nn.LayerNorm(8)), "TorchScript"),
+    ]
+    report = patch(nn.Sequential(*(module for module, _ in left), nn.Linear(8, 8), nn.LayerNorm(8)))
+    for text, (module, reason) in zip(report.left.values(), left, strict=True):
+        assert reason in text and text in str(report) and "Ckgen" not in type(module).__name__
+    assert "swapped 1 x LayerNorm (9)" in str(report)
+    with pytest.raises(ckgen.CkgenError, match="Module"):
+        patch("model")
+
+
+@pytest.mark.parametrize("kind", [T5LayerNorm, LlamaRMSNorm])
+def test_hugging_face_norms(kind):
+    original, x = kind(8, eps=0.1), torch.randn(3, 5, 8)
+    nn.init.normal_(original.weight)
+    model = patched(original)
+    assert_same_step(model, original, x)
+    assert_close(torch.compile(model, fullgraph=True, backend="aot_eager")(x), original(x))
+    assert_close(model.bfloat16()(x), original.bfloat16()(x))  # T5 gives bf16, and Llama f32
+
+
+@pytest.mark.filterwarnings("ignore:.*nested tensors")
+def test_the_fused_encoder_does_not_bypass_ckgen():
+    original = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 2).eval()
+    model = copy.deepcopy(original)
+    assert list(patch(model).unfused) == ["", "layers.0", "layers.1"]
+    x, padding = torch.randn(2, 5, 8), torch.arange(5) >= torch.tensor([[5], [3]])
+    before = ckgen.launch_count()
+    with torch.no_grad():
+        assert_close(*(m(x, src_key_padding_mask=padding)[~padding] for m in (model, original)))
+    assert ckgen.launch_count() == before + 4
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_one_graph_serves_every_shape(training):
+    torch.compiler.reset()
+    original = every_module().train(training)
+    model = patched(original)
+    run = torch.compile(model, fullgraph=True, dynamic=True, backend="aot_eager")
+    assert_same_step(model, original, torch.randn(3, 8, 5, 8), run)
+    with torch.compiler.set_stance("fail_on_recompile"):
+        assert_same_step(model, original, torch.randn(4, 8, 7, 8), run)
+
+
+def test_inductor_finds_the_strides_that_it_was_promised():
+    torch.compiler.reset()
+    original = every_module()[1:]
+    del original[1]  # without running statistics Inductor has no C++ to compile
+    model = patched(original)
+    x = torch.randn(3, 8, 5, 8).contiguous(memory_format=torch.channels_last)
+    assert_same_step(model, original, x, torch.compile(model, fullgraph=True))
