@@ -26,3 +26,5 @@ instances:
   - {op: [batchnorm_infer, permute, add], kernel: map, dtypes: *dtypes, params: {IndexBits: [32, 64]}}
   - {op: batchnorm_infer, kernel: map, dtypes: f16, params: {WeightsPerVector: [1, 2, 8]}}
   - {op: [batchnorm_infer, permute, add], kernel: tile, dtypes: *dtypes, params: {InScalarPerVector: [[1], [4]], OutScalarPerVector: [[1], [4]]}}
+  - {op: *rows, kernel: packed, dtypes: *dtypes, params: {BlockSize: 128}}
+  - {op: [layernorm_backward, rmsnorm_backward], kernel: band, dtypes: *dtypes, params: {BlockSize: 512}}

@@ -57,6 +57,8 @@ def _tile(s: Scope, lead: str) -> Penalties:
 
 MODELS: dict[str, Callable[[Scope, str], Penalties]] = {
     "row": _row,
+    "packed": _sweep,
+    "band": _sweep,
     "column": _column,
     "sweep": _sweep,
     "split": _sweep,

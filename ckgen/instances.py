@@ -149,7 +149,9 @@ def describe(
     signature = Signature(operator, roles, operands, sizes, state)
     described = KERNELS[kernel](signature)
     names = tuple(operand.name for operand in operands)
-    recipe = replace(described.recipe, pointers=names, scalars=tuple(operator.scalars))
+    # The long arrays of axes go last, so that what every thread reads first shares few cache lines.
+    arguments = dict(sorted(described.recipe.arguments.items(), key=lambda item: item[1].endswith(".axes")))
+    recipe = replace(described.recipe, arguments=arguments, pointers=names, scalars=tuple(operator.scalars))
     return signature, replace(described, recipe=recipe)
 
 

@@ -223,9 +223,11 @@ class Registry:
             ),
         )
         reasons = "".join(f"\n  {instance.why_not(problem)}" for instance in nearest[:5])
-        raise UnsupportedProblem(
-            f"no instance for {self.target} supports {problem}:{reasons or f' it has none of {problem.op}'}"
+        reasons = reasons or (
+            f" the registry has none of {problem.op}. List some in an instances.yaml, make a registry of it"
+            " or of its build, and for the functions pass that to ckgen.use"
         )
+        raise UnsupportedProblem(f"no instance for {self.target} supports {problem}:{reasons}")
 
     def why(self, problem: Problem) -> str:
         """Why `select` chooses as it does."""
@@ -246,7 +248,7 @@ class Registry:
             record(problem, Path(path))
         chosen = self.select(problem) if instance is None else self._named(problem, instance)
         stages = [stage(chosen, problem)]
-        if second := problem.second_reduction:
+        if not (chosen.recipe.sums_weights and stages[0].launches) and (second := problem.second_reduction):
             # Instances that are compiled on demand need not list the second reduction's.
             source = (
                 self

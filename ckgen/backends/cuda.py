@@ -14,17 +14,21 @@ from ckgen.backends import chips
 from ckgen.backends.protocol import Device, Launch, Target
 from ckgen.errors import CkgenError
 
-_OPTIONS = ("--std=c++17", "-default-device",)
+_OPTIONS = (
+    "--std=c++17",
+    "-default-device",
+)
 _MISSING = "NVIDIA targets need cuda-bindings and NVRTC; run `pip install 'ckgen[nvidia]'`"
 _PORTABLE_CLUSTER = 8
 _WRONG_CONTEXT = (201, 400)  # CUDA_ERROR_INVALID_CONTEXT, CUDA_ERROR_INVALID_HANDLE
 
 
-class _ClusterAttribute(ctypes.Structure):
-    """CUlaunchAttribute, as it holds a cluster's size."""
+class _Attribute(ctypes.Structure):
+    """CUlaunchAttribute, as it holds integers."""
 
-    ID = 4  # CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
-    _fields_ = [("id", ctypes.c_uint64), ("size", ctypes.c_uint * 16)]
+    CLUSTER = 4  # CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+    OVERLAP = 6  # CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+    _fields_ = [("id", ctypes.c_uint64), ("value", ctypes.c_uint * 16)]
 
 
 class _LaunchConfig(ctypes.Structure):
@@ -35,7 +39,7 @@ class _LaunchConfig(ctypes.Structure):
         ("block", ctypes.c_uint * 3),
         ("shared_bytes", ctypes.c_uint),
         ("stream", ctypes.c_void_p),
-        ("attributes", ctypes.POINTER(_ClusterAttribute)),
+        ("attributes", ctypes.POINTER(_Attribute)),
         ("attribute_count", ctypes.c_uint),
     ]
 
@@ -79,10 +83,10 @@ class CudaBackend:
     def load(self, launch: Launch, device: int) -> Callable[[int], None]:
         function = ctypes.c_void_p(_function(launch.code, launch.symbol, device, launch.cluster))
         config = _LaunchConfig(launch.grid, (launch.block, 1, 1), launch.shared_bytes)
-        if launch.cluster > 1:
-            cluster = _ClusterAttribute(_ClusterAttribute.ID, (launch.cluster, 1, 1))
-            config.attributes = ctypes.pointer(cluster)
-            config.attribute_count = 1
+        attributes = [(_Attribute.CLUSTER, (launch.cluster, 1, 1))] * (launch.cluster > 1)
+        attributes += [(_Attribute.OVERLAP, (1,))] * may_overlap(launch.code)
+        config.attributes = (_Attribute * len(attributes))(*attributes)
+        config.attribute_count = len(attributes)
         # ctypes' pointers keep alive what they point at. Ready-made ones cost least in a call.
         config_pointer = ctypes.byref(config)
         parameters = ctypes.byref(ctypes.pointer(ctypes.c_char.from_buffer(launch.arguments)))
@@ -146,6 +150,12 @@ class CudaBackend:
                 _call(driver.cuEventRecord, event, stream)
             _call(driver.cuStreamSynchronize, stream)
             return [_call(driver.cuEventElapsedTime, *pair) / 1e3 for pair in pairwise(events)]
+
+
+@cache
+def may_overlap(code: bytes) -> bool:
+    """Whether its kernels wait for their predecessor themselves, and so may be launched before that ends."""
+    return b"ckgen_awaits_predecessor" in code
 
 
 def from_wheel(name: str) -> Path | None:

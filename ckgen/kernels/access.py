@@ -17,6 +17,12 @@ INDEX_FITS = Rule(
     "has 32-bit indices, and this problem reaches element {extent}",
 )
 
+HAS_ELEMENTS = Rule("reduced.size > 0", "needs a row with elements in it; its length is 0")
+WHOLE_WAVES = Rule("BlockSize % 64 == 0", "BlockSize ({BlockSize}) must be a multiple of 64")
+SHARED_FITS = Rule(
+    "shared <= shared_per_block", "needs {shared} bytes of shared memory; the target has {shared_per_block}"
+)
+
 _ALONG = {"reduced": "the row", "line": "the axes across rows", "kept": "the fastest kept axis"}
 
 
@@ -51,6 +57,14 @@ def vector_rules(
     ]
 
 
+def contiguous(operand: Operand, unless: str = "0") -> Rule:
+    run = f"{operand.field}.reduced.run"
+    return Rule(
+        f"{unless} or {run} % reduced.size == 0",
+        f"needs {operand.name} contiguous over a row of {{reduced.size}}; its runs are {{{run}}}",
+    )
+
+
 def span_rule(group: str, width: str) -> Rule:
     return Rule(
         f"{group}.rank <= 2 or {group}.span % {width} == 0",
@@ -62,11 +76,10 @@ def weights(
     signature: Signature, group: str, width: str, default: str, unless: str = "0"
 ) -> tuple[list[Parameter], list[Rule], list[Rule]]:
     """WeightsPerVector, its constraints and its rules, if the operator has weights. `unless` excuses alignment."""
-    operands = [operand for operand in signature.operands if operand.spans == "weights"]
-    if not operands:
+    if not signature.weights:
         return [], [], []
     rules = []
-    for operand in operands:
+    for operand in signature.weights:
         repeat = f"{operand.field}.{group}.repeat"
         rules += vector_rules(signature, operand, group, width, f"{unless} or WeightsPerVector != {width}")
         rules.append(

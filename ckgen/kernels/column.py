@@ -3,8 +3,10 @@
 from ckgen.kernels.access import (
     ACCESS,
     BLOCK_SIZE,
+    HAS_ELEMENTS,
     INDEX_BITS,
     INDEX_FITS,
+    SHARED_FITS,
     VECTOR_SIZE,
     power_of_two,
     vector_rules,
@@ -17,11 +19,21 @@ from ckgen.rules import Rule
 @register_kernel("column")
 def column(signature: Signature) -> Kernel:
     state, applies = signature.state_bytes, int(signature.operator.applies)
-    rules = [Rule("reduced.size > 0", "needs a row with elements in it; its length is 0"), INDEX_FITS]
+    rules = [HAS_ELEMENTS, INDEX_FITS]
     for operand in signature.full:
         rules += vector_rules(signature, operand, "line", "VectorSize")
     weight, constraints, weight_rules = weights(signature, "line", "VectorSize", "VectorSize")
-    rules += weight_rules
+    rules += [
+        *weight_rules,
+        Rule("depth.rank <= 2", "needs at most 2 strided axes in a row; it has {depth.rank}"),
+    ]
+    rules += [
+        Rule(
+            f"WeightsPerVector != VectorSize or VectorSize == 1 or {operand.field}.depth.repeat % depth.size == 0",
+            f"keeps {operand.name} in registers, so needs it the same in all {{depth.size}} lines",
+        )
+        for operand in signature.weights
+    ]
     rules.append(
         Rule(
             "unit_width <= BlockSize",
@@ -51,21 +63,16 @@ def column(signature: Signature) -> Kernel:
         "strips": "cdiv(kept.size, strip_rows)",
         "blocks": "strips * parts",
         "team": "pow2_down(min(min(wave_size, BlockSize // strip_rows), 2 * max(layers, cluster) - 1))",
-        "scratch": f"cdiv((layers + (cluster > 1)) * (width + strip_rows) * {state}, 16) * 16",
+        "scratch": f"cdiv((layers * (width + strip_rows) + (cluster > 1) * cluster * strip_rows) * {state}, 16) * 16",
+        "per_layer": "cdiv(2 ** 32, width)",
+        "per_row": "cdiv(2 ** 32, interleave)",
+        "per_team": "cdiv(2 ** 32, team)",
         "shared": "scratch + chunk * width * vector_bytes + 64",
         "finish_team": "min(BlockSize, pow2_up(cdiv(parts, 4)))",
     }
-    names = (
-        "width",
-        "strip_rows",
-        "layers",
-        "team",
-        "finish_team",
-        "scratch",
-        "strips",
-        "parts",
-        "cluster",
-        "chunk",
+    passed = (
+        "width per_layer strip_rows layers interleave per_row team per_team finish_team"
+        " scratch strips parts cluster chunk"
     )
     return Kernel(
         "kernels/column.hip",
@@ -92,19 +99,11 @@ def column(signature: Signature) -> Kernel:
                 ),
                 Step("blocks", shared="shared", when=f"{applies} and parts > cluster"),
             ),
-            arguments={
-                "line": "line.axes",
-                "depth": "depth.axes",
-                "rows": "kept.size",
-                "interleave": "interleave",
-            }
-            | {name: name for name in names},
+            arguments={"line": "line.axes", "depth": "depth.axes", "rows": "kept.size", "lines": "depth.size"}
+            | {name: name for name in passed.split()},
             rules=(
                 *rules,
-                Rule(
-                    "shared <= shared_per_block",
-                    "needs {shared} bytes of shared memory; the target has {shared_per_block}",
-                ),
+                SHARED_FITS,
             ),
             values=values,
             workspace=f"where(parts > cluster, kept.size * parts * {state}, 0)",

@@ -50,6 +50,7 @@ class Recipe:
     limits: tuple[Rule, ...] = ()  # what a target must satisfy; they read no term of a problem
     values: Mapping[str, str] = field(default_factory=dict)
     workspace: str = "0"  # bytes
+    sums_weights: bool = False  # it writes the weight gradients too, so no second reduction is needed
     pointers: tuple[str, ...] = ()  # these two are filled in from the operator
     scalars: tuple[str, ...] = ()
 
@@ -67,6 +68,16 @@ class Signature:
     @property
     def full(self) -> tuple[Operand, ...]:
         return tuple(operand for operand in self.operands if operand.spans == "all")
+
+    @property
+    def weights(self) -> tuple[Operand, ...]:
+        """The broadcast inputs."""
+        return tuple(o for o in self.operands if o.spans == "weights" and not o.output)
+
+    @property
+    def summed(self) -> tuple[Operand, ...]:
+        """The weight gradients. A second reduction writes them, unless the recipe says `sums_weights`."""
+        return tuple(o for o in self.operands if o.spans == "weights" and o.output)
 
     @property
     def held_bytes(self) -> int:

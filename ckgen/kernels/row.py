@@ -3,9 +3,12 @@
 from ckgen.kernels.access import (
     ACCESS,
     BLOCK_SIZE,
+    HAS_ELEMENTS,
     INDEX_BITS,
     INDEX_FITS,
     VECTOR_SIZE,
+    WHOLE_WAVES,
+    contiguous,
     power_of_two,
     vector_rules,
     weights,
@@ -17,17 +20,10 @@ from ckgen.rules import Rule
 @register_kernel("row")
 def row(signature: Signature) -> Kernel:
     state, applies = signature.state_bytes, int(signature.operator.applies)
-    rules = [Rule("reduced.size > 0", "needs a row with elements in it; its length is 0"), INDEX_FITS]
-    for operand in signature.operands:
-        if operand.spans != "kept":
-            run = f"{operand.field}.reduced.run"
-            edges = "EdgeElements" + ("" if operand.spans == "all" else " and WeightsPerVector == VectorSize")
-            rules.append(
-                Rule(
-                    f"not (Contiguous or {edges}) or {run} % reduced.size == 0",
-                    f"needs {operand.name} contiguous over a row of {{reduced.size}}; its runs are {{{run}}}",
-                )
-            )
+    rules = [HAS_ELEMENTS, INDEX_FITS]
+    for operand in (*signature.full, *signature.weights):
+        edges = "EdgeElements" + ("" if operand.spans == "all" else " and WeightsPerVector == VectorSize")
+        rules.append(contiguous(operand, unless=f"not (Contiguous or {edges})"))
     for operand in signature.full:
         rules += vector_rules(signature, operand, "reduced", "VectorSize", "EdgeElements")
     weight, constraints, weight_rules = weights(
@@ -48,6 +44,7 @@ def row(signature: Signature) -> Kernel:
             "cuts a row where its address is aligned, so a row's bits depend on its place in the batch",
         ),
         *weight_rules,
+        Rule("reduced.rank <= 2", "needs a row of at most 2 axes; it has {reduced.rank}"),
         Rule(
             "needed <= MaxSplits",
             "holds a row of at most {capacity * MaxSplits * VectorSize} elements; it has {reduced.size}",
@@ -70,13 +67,14 @@ def row(signature: Signature) -> Kernel:
         "wanted": "max(cdiv(chunk, VectorsPerThread), edge_lanes)",
         "lanes": "min(BlockSize, where(parts == 1 and wanted <= wave_size, pow2_up(wanted),"
         " cdiv(wanted, wave_size) * wave_size))",
-        "lanes_reciprocal": "cdiv(1048576, lanes)",
+        "per_team": "cdiv(2 ** 32, lanes)",
+        "length": "reduced.size",
         "rows_per_block": "where(parts > 1 or SharedKB, 1, max(1, min(BlockSize, 4 * wave_size) // lanes))",
         "blocks": "cdiv(kept.size, rows_per_block) * parts",
         "threads": "lanes * rows_per_block",
         "shared": "scratch + where(SharedKB, chunk * vector_bytes + 64, 0)",
     }
-    passed = "lanes lanes_reciprocal rows_per_block parts cluster chunk blocks"
+    passed = "lanes per_team length rows_per_block parts cluster chunk blocks"
     return Kernel(
         "kernels/row.hip",
         (
@@ -92,7 +90,7 @@ def row(signature: Signature) -> Kernel:
             *ACCESS,
         ),
         (
-            Rule("BlockSize % 64 == 0", "BlockSize ({BlockSize}) must be a multiple of 64"),
+            WHOLE_WAVES,
             power_of_two("VectorSize"),
             power_of_two("ClusterSize"),
             Rule(

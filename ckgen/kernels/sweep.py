@@ -6,6 +6,7 @@ from ckgen.kernels.access import (
     ACCESS,
     INDEX_BITS,
     INDEX_FITS,
+    SHARED_FITS,
     divides,
     power_of_two,
     span_rule,
@@ -33,6 +34,8 @@ def _vectors(signature: Signature) -> tuple[list[Parameter], dict[str, str], dic
     }
     widths, directions = {}, {}
     for operand in signature.operands:
+        if operand in signature.summed:
+            continue
         title, direction = operand.field.title().replace("_", ""), dim
         if operand.spans == "kept":
             if not operand.output:
@@ -129,12 +132,7 @@ def _kernel(signature: Signature, split: bool) -> Kernel:
             arguments={"kept": "kept.axes", "reduced": "reduced.axes"}
             | {name: name for name in ("row_tiles", "tiles", "chunk", "parts")},
             rules=tuple(rules),
-            limits=(
-                Rule(
-                    "shared <= shared_per_block",
-                    "needs {shared} bytes of shared memory; the target has {shared_per_block}",
-                ),
-            ),
+            limits=(SHARED_FITS,),
             values=values,
             workspace=f"kept.size * parts * {state}" if split else "0",
         ),

@@ -62,7 +62,7 @@ class Operator:
     operands: tuple[Operand, ...]
     space: Callable[..., Any]
     reference: Callable[[Any], Mapping[str, Any]]
-    kernels: tuple[str, ...] = ("row", "column", "sweep", "split")
+    kernels: tuple[str, ...] = ("row", "packed", "band", "column", "sweep", "split")
     state_size: int = 4  # at least the size of the template's State and Row, in values of the compute type
     magnitudes: Callable[[Any], Mapping[str, Any]] | None = None
     functors: tuple[str, ...] = ()  # the names that its first argument may take, if it has such
@@ -124,8 +124,8 @@ class Operator:
         return replace(self, epilogue=epilogue)
 
     def kernel_operands(self, dtypes: Mapping[str, str]) -> tuple[Operand, ...]:
-        """Those that an instance with these dtypes touches. Outputs over the weights are a second reduction's."""
-        return tuple(o for o in self.operands if o.role in dtypes and not (o.output and o.spans == "weights"))
+        """Those that an instance with these dtypes has."""
+        return tuple(operand for operand in self.operands if operand.role in dtypes)
 
 
 OPERATORS: dict[str, Operator] = {}

@@ -33,17 +33,18 @@ struct PlaceOf {
     Index inner;  // the index along the fastest axis
 };
 
-template <class Index, int Operands>
+// With a MostAxes of 2 there is no branch, so the accesses of several places can be in flight together.
+template <int MostAxes = 8, class Index, int Operands>
 DEVICE PlaceOf<Index, Operands> locate(const AxesOf<Operands>& axes, Index index, PlaceOf<Index, Operands> place = {}) {
     Index outer = quotient(index, axes.axis[0]);
     place.inner = index - outer * Index(axes.axis[0].length);
     #pragma unroll
     for (int o = 0; o < Operands; ++o) place.offset[o] = advance(place.offset[o], index, axes.axis[0].step[o]);
-    if (int(axes.rank) > 1) {
+    if (MostAxes == 2 || int(axes.rank) > 1) {
         #pragma unroll
         for (int o = 0; o < Operands; ++o) place.offset[o] = advance(place.offset[o], outer, axes.axis[1].step[o]);
         #pragma unroll 1
-        for (int a = 2; a < int(axes.rank); ++a) {
+        for (int a = 2; MostAxes > 2 && a < int(axes.rank); ++a) {
             outer = quotient(outer, axes.axis[a - 1]);
             #pragma unroll
             for (int o = 0; o < Operands; ++o) place.offset[o] = advance(place.offset[o], outer, axes.axis[a].step[o]);
@@ -111,10 +112,13 @@ DEVICE Few<typename O::Type> read_few(const typename O::Type* first, const Axes&
 }
 
 // How N elements of operand O are kept in registers.
-template <class O, int N, bool = (0 < O::Values && O::Values < N)>
-struct Storage { using Type = Packet<typename O::Type, N>; };
+enum Form { AsPacket, AsFew, AsLoose };
 template <class O, int N>
-struct Storage<O, N, true> { using Type = Few<typename O::Type>; };
+constexpr Form form_of = 0 < O::Values && O::Values < N ? AsFew
+                       : O::Values && O::Unaligned && sizeof(typename O::Type) == 2 && N >= 4 ? AsLoose : AsPacket;
+template <class O, int N, Form = form_of<O, N>> struct Storage { using Type = Packet<typename O::Type, N>; };
+template <class O, int N> struct Storage<O, N, AsFew> { using Type = Few<typename O::Type>; };
+template <class O, int N> struct Storage<O, N, AsLoose> { using Type = Loose<typename O::Type, N>; };
 
 template <class O, Promise Known, int N, class Axes, class Index>
 DEVICE void write_vector(typename O::Type* first, const Axes& axes, Index inner, Packet<typename O::Type, N> packet) {
@@ -150,7 +154,8 @@ struct AlongOf {
     template <class O>
     DEVICE typename Storage<O, N>::Type read(const typename O::Type* tensor) const {
         const auto* first = tensor + place.offset[O::Id];
-        if constexpr (0 < O::Values && O::Values < N) return read_few<O, N>(first, axes, place.inner);
+        if constexpr (form_of<O, N> == AsFew) return read_few<O, N>(first, axes, place.inner);
+        else if constexpr (form_of<O, N> == AsLoose) return load_loose<N>(first);
         else return read_vector<O, N, O::Full || O::Values ? Known : Nothing>(first, axes, place.inner);
     }
 
@@ -230,6 +235,9 @@ struct CellOf {
 
 // A launch of many blocks is folded into two dimensions, so the last few may lie past the end.
 DEVICE i64 block_index() { return i64(blockIdx.y) * gridDim.x + blockIdx.x; }
+
+// Divides by a number whose reciprocal, 2^32 / by rounded up, is given. Exact while index * by < 2^32.
+DEVICE int times(int index, i64 reciprocal) { return u32(index) * u64(reciprocal) >> 32; }
 
 // Divides in 32 bits where it can: a 64-bit division is a long routine on every GPU.
 DEVICE i64 divide(i64 index, i64 by) { return (index | by) >> 32 ? index / by : u32(index) / u32(by); }

@@ -7,6 +7,9 @@
 {% include "kernels/operands.hip" %}
 
 constexpr int V = VectorSize;
+constexpr int U = 4;  // lines that a thread reads together
+// With a weight for each lane, the weights are the same in every line and are read once.
+constexpr bool SameWeights = V > 1 && {{ params.get("WeightsPerVector", 0) }} == V;
 
 // A state, until the row is finished; then what `apply` needs.
 struct alignas(StateBytes % 16 ? alignof(State) : 16) Slot {
@@ -17,7 +20,7 @@ struct alignas(StateBytes % 16 ? alignof(State) : 16) Slot {
 
 DEVICE Row finish_row(const Arguments& a, Index row_index, const State& state, bool writes) {
     const Place place = locate(a.line, row_index * Index(a.interleave));
-    Element row = read_row(a, a.line, place, a.depth.size * a.interleave);
+    Element row = read_row(a, a.line, place, a.lines * a.interleave);
     const Row result = Op::finish(state, row);
     if (writes) write_rows<1>(a, a.line, place, &row);
     return result;
@@ -45,124 +48,147 @@ DEVICE void run(const Arguments& a) {
     const bool resumed = Applies && a.step == 2;
     const bool clustered = ClusterSize > 1 && a.cluster > 1;
     const int parts = a.parts, width = a.width, layers = a.layers, interleave = a.interleave;
+    if (clustered) cluster_arrive<false>();
 
     // Blocks that run together take neighbouring strips, but a cluster's blocks must be neighbours.
     // The last step runs backwards, to start on what the cache still holds.
     const i64 block = resumed ? blocks - 1 - block_index() : block_index();
-    const i64 outer = divide(block, clustered ? parts : a.strips);
+    const i64 outer = parts > 1 ? divide(block, clustered ? parts : a.strips) : 0;
     const int part = clustered ? block - outer * parts : outer;
     const Index first_row = (clustered ? outer : block - outer * a.strips) * a.strip_rows;
-    const int rows = lesser(a.strip_rows, a.rows - first_row);
-    const int layer = threadIdx.x / width;
+    const int rows = lesser(Index(a.strip_rows), Index(a.rows) - first_row);
+    const int layer = times(threadIdx.x, a.per_layer);
     const int column = threadIdx.x - layer * width;
     const bool live = layer < layers && column * V < rows * interleave;
+    const int first_lane = live ? column * V : 0;
     const Index top = part * Index(a.chunk);
-    const int count = live ? lesser(Index(a.chunk), Index(a.depth.size) - top) : 0;
+    const int count = live ? lesser(Index(a.chunk), Index(a.lines) - top) : 0;
 
-    const Place base = locate(a.line, first_row * interleave + (live ? column * V : 0));
+    const Place base = locate(a.line, first_row * interleave + first_lane);
     const auto cursor_at = [&](int line) {
-        Along<V> cursor = {a.line, locate(a.depth, top + line, base)};
+        Along<V> cursor = {a.line, locate<2>(a.depth, top + line, base)};
         cursor.place.inner = base.inner;
         return cursor;
     };
     const Shelf<V> shelf(shared_memory() + a.scratch, a.chunk * width);
-    #pragma unroll 2
+    #pragma unroll 4
     for (int line = layer; line < count; line += layers) shelf.hold(line * width + column, a, cursor_at(line));
 
-    // The slot of a thread's states for one row is column + row, in its layer: the sum is never the same twice.
-    Slot* slots = (Slot*)shared_memory();
-    const int layer_slots = width + a.strip_rows;
-    Slot* finished = slots + (clustered ? layers * layer_slots : 0);
-    const auto first_column = [&](int row) { return row * interleave / V; };
+    Piece<V> common;
+    if constexpr (SameWeights) {
+        read_early(common, a, Along<V>{a.line, base});
+        read_weights(common, a, Along<V>{a.line, base});
+    }
+    // Calls visit(piece, line) for each of the thread's lines.
+    const auto for_lines = [&](bool early, bool late, auto visit) {
+        #pragma unroll 1
+        for (int from = layer; from < count; from += U * layers) {
+            Piece<V> pieces[U];
+            #pragma unroll
+            for (int u = 0; u < U; ++u) {
+                const int line = from + u * layers < count ? from + u * layers : from;
+                pieces[u] = common;
+                shelf.take(pieces[u], line * width + column);
+                if (early && !SameWeights) read_early(pieces[u], a, cursor_at(line));
+                if (late && !SameWeights) read_weights(pieces[u], a, cursor_at(line));
+            }
+            #pragma unroll
+            for (int u = 0; u < U; ++u) {
+                if (u == 0 || from + u * layers < count) visit(pieces[u], from + u * layers);
+            }
+        }
+    };
+
     Element lane_rows[V];
     int row_of[V];
-    row_of[0] = live ? column * V / interleave : 0;
-    int within = live ? column * V - row_of[0] * interleave : 0;
     #pragma unroll
     for (int lane = 0; lane < V; ++lane) {
-        lane_rows[lane] = read_row(a, a.line, step_along(a.line, lane, base), a.depth.size * interleave);
-        lane_rows[lane].index = within;
-        within = within + 1 == interleave ? 0 : within + 1;
-        if (lane + 1 < V) row_of[lane + 1] = row_of[lane] + (within == 0);
+        row_of[lane] = times(first_lane + lane, a.per_row);
+        lane_rows[lane] = read_row(a, a.line, step_along(a.line, lane, base), a.lines * interleave);
+        lane_rows[lane].index = first_lane + lane - row_of[lane] * interleave;
     }
+    // A thread's state for one row has the slot column + row in its layer: that sum is never the same twice.
+    // A row's result replaces the first of its states.
+    Slot* slots = (Slot*)shared_memory();
+    const int layer_slots = width + a.strip_rows;
+    Slot* by_block = slots + layers * layer_slots;
+    const auto first_slot = [&](int row) { return u32(row * interleave) / V + row; };
 
     if (resumed) {
         #pragma unroll 1
         for (int row = threadIdx.x; row < rows; row += BlockSize) {
-            finished[first_column(row) + row].result() = *(const Row*)partials(a, first_row + row);
+            slots[first_slot(row)].result() = *(const Row*)partials(a, first_row + row);
         }
         stage_wait();
     } else {
         stage_wait();
         State states[V];
-        Piece<V> piece;
-        #pragma unroll 2
-        for (int line = layer; line < count; line += layers) {
-            shelf.take(piece, line * width + column);
-            anchor<V>(states, piece, lane_rows);
-            if (!Op::AnchorsAll) break;
+        if constexpr (Op::AnchorsAll) {
+            for_lines(false, false, [&](auto& piece, int) { anchor<V>(states, piece, lane_rows); });
+        } else if (layer < count) {
+            shelf.take(common, layer * width + column);
+            anchor<V>(states, common, lane_rows);
         }
-        #pragma unroll 2
-        for (int line = layer; line < count; line += layers) {
-            shelf.take(piece, line * width + column);
-            read_early(piece, a, cursor_at(line));
-            add<V>(states, piece, lane_rows, i64(top + line) * interleave);
-        }
+        int added = 0;
+        for_lines(true, false, [&](auto& piece, int line) {
+            add<V, false>(states, piece, lane_rows, i64(top + line) * interleave);
+            ++added;
+        });
+        #pragma unroll
+        for (int lane = 0; lane < V; ++lane) Op::count(states[lane], added);
+        Slot* own = slots + layer * layer_slots + column;
         #pragma unroll
         for (int lane = 0; lane < V; ++lane) {
-            if (lane + 1 < V && row_of[lane + 1] == row_of[lane]) {
-                states[lane + 1] = Op::merge(states[lane], states[lane + 1]);
-            } else if (live) {
-                slots[layer * layer_slots + column + row_of[lane]].state() = states[lane];
-            }
+            if (lane + 1 < V && row_of[lane + 1] == row_of[lane]) states[lane + 1] = Op::merge(states[lane], states[lane + 1]);
+            else if (live) own[row_of[lane]].state() = states[lane];
         }
         __syncthreads();
+        if (clustered) cluster_wait();  // every peer has started
 
         // A team of lanes gathers each row: first from the block's layers, then from the cluster's blocks.
         const int team = a.team;
         const int member = threadIdx.x & (team - 1);
+        const int own_row = times(threadIdx.x, a.per_team);
         #pragma unroll 1
         for (int round = 0; round <= clustered; ++round) {
             #pragma unroll 1
-            for (int row = threadIdx.x / team; row < rows + threadIdx.x / team; row += BlockSize / team) {
-                const int first = first_column(row) + row;
-                const int last = round ? first : ((row + 1) * interleave - 1) / V + row;
+            for (int row = own_row; row < rows + own_row; row += times(BlockSize, a.per_team)) {
+                Slot* source = round ? by_block + row * parts : slots + first_slot(row);
+                const int across = round ? 1 : u32((row + 1) * interleave - 1) / V + row - first_slot(row) + 1;
+                const int sources = row >= rows ? 0 : round ? parts : layers;
                 State state;
                 #pragma unroll 1
-                for (int from = member; row < rows && from < (round ? parts : layers); from += team) {
-                    Slot* source = round ? cluster_peer(slots, from) : slots + from * layer_slots;
+                for (int from = member; from < sources; from += team) {
                     #pragma unroll 1
-                    for (int slot = first; slot <= last; ++slot) state = Op::merge(state, source[slot].state());
+                    for (int i = 0; i < across; ++i) state = Op::merge(state, source[from * (round ? 1 : layer_slots) + i].state());
                 }
                 state = merge_lanes<Op>(state, team);
-                if (member != 0 || row >= rows) continue;
-                if (round || parts == 1) finished[first].result() = finish_row(a, first_row + row, state, part == 0);
-                else if (clustered) slots[first].state() = state;
-                else partials(a, first_row + row)[part] = state;
+                if (row >= rows) continue;
+                if (clustered && round == 0) {
+                    #pragma unroll 1
+                    for (int peer = member; peer < parts; peer += team) cluster_peer(by_block, peer)[row * parts + part].state() = state;
+                } else if (member == 0 && (clustered || parts == 1)) {
+                    slots[first_slot(row)].result() = finish_row(a, first_row + row, state, part == 0);
+                } else if (member == 0) {
+                    partials(a, first_row + row)[part] = state;
+                }
             }
             if (clustered && round == 0) {
                 cluster_arrive();
                 cluster_wait();
             }
         }
-        if (clustered) cluster_arrive<false>();  // this block has read its peers
-        else if (parts > 1) return;
+        if (!clustered && parts > 1) return;
     }
 
     if constexpr (Applies) {
         __syncthreads();
         Row results[V];
         #pragma unroll
-        for (int lane = 0; lane < V; ++lane) results[lane] = finished[first_column(row_of[lane]) + row_of[lane]].result();
-        Piece<V> piece;
-        #pragma unroll 2
-        for (int line = layer; line < count; line += layers) {
-            const auto cursor = cursor_at(line);
-            shelf.take(piece, line * width + column);
-            read_early(piece, a, cursor);
-            read_late(piece, a, cursor);
-            apply<V>(a, cursor, piece, lane_rows, results);
-        }
+        for (int lane = 0; lane < V; ++lane) results[lane] = slots[first_slot(row_of[lane])].result();
+        for_lines(true, true, [&](auto& piece, int line) {
+            read_prior(piece, a, cursor_at(line));
+            apply<V>(a, cursor_at(line), piece, lane_rows, results);
+        });
     }
-    if (clustered) cluster_wait();  // no peer reads this block's memory any more
 }

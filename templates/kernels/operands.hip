@@ -1,6 +1,7 @@
 {# Joins an operator to a kernel: everything that names an operand is here, so that no kernel has to. #}
 {% set by_row = operands | selectattr("spans", "eq", "kept") | list %}
-{% set by_element = operands | rejectattr("spans", "eq", "kept") | list %}
+{% set summed = operands | selectattr("spans", "eq", "weights") | selectattr("output") | list %}
+{% set by_element = operands | reject("in", by_row + summed) | list %}
 {% set inputs = by_element | rejectattr("output") | list %}
 {% set outputs = by_element | selectattr("output") | list %}
 {% set streamed = inputs | selectattr("spans", "eq", "all") | list %}
@@ -21,6 +22,9 @@ template <int M, int K>
 using Cell = CellOf<M, K, Index, Operands>;
 
 constexpr bool Applies = {{ operator.applies | lower }};  // whether there is a result for each element
+constexpr int Summed = {{ summed | length }};  // outputs that are sums over the rows
+// Whether a thread meets the same weights again and again, so that it pays to combine them with a row's values.
+constexpr bool WeightsRecur = {{ (params.get("WeightsPerVector") == 1 or kernel == "column") | lower }};
 constexpr int StateBytes = {{ state_bytes }};
 
 // All that the operator sees of one element, or of one row.
@@ -45,6 +49,7 @@ struct Steps {
     static constexpr bool AnchorsAll = false;  // else a kernel may show `anchor` only one element of a state
     static DEVICE void load(Element&) {}
     template <class S> static DEVICE void anchor(S&, const Element&) {}
+    template <class S> static DEVICE void count(S&, int) {}
     template <class R> static DEVICE void apply(Element&, const R&) {}
 };
 
@@ -65,7 +70,8 @@ struct Piece {
 {% for name, comment, group in [
     ("streamed", "The full-size inputs.", streamed),
     ("early", "The broadcast inputs that the reduction needs.", weights | selectattr("early") | list),
-    ("late", "What only `apply` needs.", weights | rejectattr("early") | list + outputs | selectattr("prior") | list)] %}
+    ("weights", "The broadcast inputs that only `apply` needs.", weights | rejectattr("early") | list),
+    ("prior", "The old values of outputs that are blended into.", outputs | selectattr("prior") | list)] %}
 // {{ comment }}
 template <int N, class Cursor>
 DEVICE void read_{{ name }}(Piece<N>& piece, const Arguments& a, const Cursor& cursor) {
@@ -75,6 +81,12 @@ DEVICE void read_{{ name }}(Piece<N>& piece, const Arguments& a, const Cursor& c
 }
 
 {% endfor %}
+template <int N, class Cursor>
+DEVICE void read_late(Piece<N>& piece, const Arguments& a, const Cursor& cursor) {
+    read_weights(piece, a, cursor);
+    read_prior(piece, a, cursor);
+}
+
 // Shared memory for the full-size inputs of a number of pieces. A thread reads only the slots that it filled.
 template <int N>
 struct Shelf {
@@ -151,8 +163,10 @@ DEVICE void anchor(State* states, const Piece<N>& piece, const Element* rows) {
     }
 }
 
-template <int Rows, int N, class Own = Op>
+template <int Rows, bool Counts = true, int N, class Own = Op>
 DEVICE void add(State* states, const Piece<N>& piece, const Element* rows, i64 index) {
+    #pragma unroll
+    for (int row = 0; Counts && row < Rows; ++row) Op::count(states[row], N / Rows);
     #pragma unroll
     for (int lane = 0; lane < N; ++lane) {
         Element e = element(piece, lane, rows[lane / (N / Rows)]);
@@ -162,7 +176,8 @@ DEVICE void add(State* states, const Piece<N>& piece, const Element* rows, i64 i
 }
 
 template <int Rows, int N, class Cursor>
-DEVICE void apply(const Arguments& a, const Cursor& cursor, const Piece<N>& piece, const Element* rows, const Row* results) {
+DEVICE void apply(const Arguments& a, const Cursor& cursor, const Piece<N>& piece, const Element* rows, const Row* results,
+                  Real (*sums)[N] = nullptr) {
 {% for o in outputs %}
     Real values_{{ o.field }}[N];
 {% endfor %}
@@ -173,9 +188,26 @@ DEVICE void apply(const Arguments& a, const Cursor& cursor, const Piece<N>& piec
 {% for o in outputs %}
         values_{{ o.field }}[lane] = e.{{ o.field }};
 {% endfor %}
+{% for o in summed %}
+        if (sums) sums[{{ loop.index0 }}][lane] += e.{{ o.field }};
+{% endfor %}
     }
 {% for o in outputs %}
     {{ "if (a." ~ o.field ~ ") " if o.optional }}cursor.template write<tensor_{{ o.field }}>(a.{{ o.field }}, pack<{{ dtypes[o.role] }}, N>(values_{{ o.field }}));
+{% endfor %}
+}
+
+DEVICE void write_sum(const Arguments& a, int which, const Place& place, Real sum) {
+{% for o in summed %}
+    if (which == {{ loop.index0 }} && a.{{ o.field }}) store<1>(a.{{ o.field }} + place.offset[tensor_{{ o.field }}::Id], pack<{{ dtypes[o.role] }}, 1>(&sum));
+{% endfor %}
+}
+
+// Calls visit(the operand's description, its tensor) for each full-size operand.
+template <class Visit>
+DEVICE void for_full(const Arguments& a, Visit visit) {
+{% for o in streamed + outputs %}
+    visit(tensor_{{ o.field }}(), a.{{ o.field }});
 {% endfor %}
 }
 

@@ -153,27 +153,48 @@ DEVICE void store(T* address, const Packet<T, N>& packet) {
     }
 }
 
-// N neighbouring elements at any address. Nothing outside them is read.
-template <int N, class T>
-DEVICE Packet<T, N> load_unaligned(const T* address) {
-    if constexpr (sizeof(T) > 2 || N < 4) {
-        return load<N, 1>(address);
-    } else {
-        // All but two elements lie in whole words: those at both ends if the address is odd, else the last two.
-        const int odd = u32(u64(address)) >> 1 & 1;
-        const u32 loose = address[odd ? 0 : N - 2].bits;
-        const u32 last = address[N - 1].bits;
+// N 16-bit elements from any address, as they were loaded. They are shifted into place only when they are
+// used, so that no load is waited for early. All but two of them lie in whole words: those two are at both
+// ends if the address is odd, and else the last two.
+template <class T, int N>
+struct Loose {
+    Packet<T, N - 2> middle;
+    u32 other, last, odd;
+
+    DEVICE Packet<T, N> packet() const {
         Packet<T, N> packet;
-        u32 previous = loose << 16;
+        u32 previous = other << 16;
         #pragma unroll
         for (int i = 0; i < N / 2; ++i) {
-            u32 word = odd ? last : loose | last << 16;
-            if (i < N / 2 - 1) load_words<1, false>(&word, address + odd + 2 * i);
-            packet.word[i] = odd ? previous >> 16 | word << 16 : word;
+            const u32 word = i < N / 2 - 1 ? middle.word[i] : odd ? last : other | last << 16;
+            packet.word[i] = (u64(word) << 32 | previous) >> (32 - 16 * odd);
             previous = word;
         }
         return packet;
     }
+};
+
+template <int N, class T>
+DEVICE Loose<T, N> load_loose(const T* address) {
+    const u32 odd = u32(u64(address)) >> 1 & 1;
+    return {load<N - 2, 2>(address + odd), address[odd ? 0 : N - 2].bits, address[N - 1].bits, odd};
+}
+
+template <class Value, class T, int N>
+DEVICE Value unpack(const Loose<T, N>& loose, int lane) { return unpack<Value>(loose.packet(), lane); }
+
+template <class T, int N>
+DEVICE void fill(Loose<T, N>& loose, double value) {
+    fill(loose.middle, value);
+    loose.other = loose.last = loose.middle.word[0] >> 16;
+    loose.odd = 0;
+}
+
+// N neighbouring elements at any address. Nothing outside them is read.
+template <int N, class T>
+DEVICE Packet<T, N> load_unaligned(const T* address) {
+    if constexpr (sizeof(T) > 2 || N < 4) return load<N, 1>(address);
+    else return load_loose<N>(address).packet();
 }
 
 // A packet in shared memory.

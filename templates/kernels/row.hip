@@ -8,6 +8,7 @@
 
 constexpr int V = VectorSize;
 constexpr int U = VectorsPerThread;
+constexpr bool Prefetches = U <= 2;  // whether there are registers for the weights during the reduction
 
 template <int N>
 DEVICE Along<N, EdgeElements ? Adjacent : Aligned> cursor_at(const Arguments& a, Place place, Index k) {
@@ -16,7 +17,7 @@ DEVICE Along<N, EdgeElements ? Adjacent : Aligned> cursor_at(const Arguments& a,
         for (int o = 0; o < Operands; ++o) place.offset[o] += k;
         return {a.reduced, place};
     } else {
-        return {a.reduced, locate(a.reduced, k, place)};
+        return {a.reduced, locate<2>(a.reduced, k, place)};
     }
 }
 
@@ -29,16 +30,18 @@ DEVICE void run(const Arguments& a) {
     if (clustered) cluster_arrive<false>();
 
     // The second step runs backwards, to start on what the cache still holds.
-    const i64 block = !resumed ? block_index() : Applies ? a.blocks - 1 - block_index() : block_index() * parts;
-    if (block >= a.blocks) return;
-    const i64 group = MaxSplits > 1 ? divide(block, parts) : block;
-    const int part = block - group * parts;
-    const int team = threadIdx.x * u32(a.lanes_reciprocal) >> 20;
+    const i64 block = resumed && Applies ? a.blocks - 1 - block_index() : block_index();
+    // A cluster's blocks are neighbours. Otherwise the same parts of all rows are, since they share their weights.
+    const i64 outer = parts > 1 ? divide(block, clustered ? parts : a.kept.size) : 0;
+    const i64 group = clustered ? outer : block - outer * a.kept.size;
+    const int part = clustered ? block - outer * parts : outer;
+    if (resumed && !Applies && part > 0) return;
+    const int team = times(threadIdx.x, a.per_team);
     const int lane = threadIdx.x - team * lanes;
     const Index row_index = group * a.rows_per_block + team;
     const bool live = row_index < a.kept.size;  // a team past the last row has no elements, but still merges
     const Place base = locate(a.kept, live ? row_index : 0);
-    const Index length = live ? a.reduced.size : 0;
+    const Index length = live ? a.length : 0;
 
     const auto* address = pacing_address(a, base);
     const int head = EdgeElements ? lesser(Index(-u64(address) / sizeof(*address) % V), length) : 0;
@@ -55,7 +58,7 @@ DEVICE void run(const Arguments& a) {
     Piece<1> edges[EdgeElements + 1];
     const auto edge_index = [&](int i) { return i < head ? Index(i) : vectors * V + i; };
     // Fills `pieces` with the thread's next U vectors, from vector `from` of the block's on.
-    const auto take = [&](int from) {
+    const auto take = [&](int from, bool late) {
         #pragma unroll
         for (int u = 0; u < U; ++u) {
             const int v = from + u * lanes;
@@ -64,7 +67,7 @@ DEVICE void run(const Arguments& a) {
             if constexpr (SharedKB) shelf.take(pieces[u], v);
             else read_streamed(pieces[u], a, cursor);
             read_early(pieces[u], a, cursor);
-            if constexpr (U == 1 && !SharedKB) read_late(pieces[u], a, cursor);  // hides its latency
+            if (late) read_late(pieces[u], a, cursor);
         }
     };
 
@@ -73,7 +76,7 @@ DEVICE void run(const Arguments& a) {
             #pragma unroll 2
             for (int v = lane; v < count; v += lanes) shelf.hold(v, a, cursor_at<V>(a, base, start + v * V));
         } else {
-            take(lane);
+            take(lane, Prefetches);
         }
         #pragma unroll
         for (int e = 0; e < EdgeElements; ++e) {
@@ -84,7 +87,7 @@ DEVICE void run(const Arguments& a) {
             read_late(edges[e], a, cursor);
         }
     }
-    Element row = read_row(a, a.kept, base, a.reduced.size);
+    Element row = read_row(a, a.kept, base, a.length);
     if constexpr (SharedKB) stage_wait();
 
     State state;
@@ -94,7 +97,7 @@ DEVICE void run(const Arguments& a) {
         int from = lane;
         #pragma unroll 1
         do {
-            if constexpr (SharedKB) take(from);
+            if constexpr (SharedKB) take(from, false);
             const int edges_now = from == lane ? edge_count : 0;
             State fresh;
             #pragma unroll
@@ -126,7 +129,7 @@ DEVICE void run(const Arguments& a) {
         cluster_wait();
         state = merge_shared<Op>(by_block, parts);
     } else if (parts > 1 && !resumed) {
-        if (lane == 0) ((State*)a.workspace)[block] = state;
+        if (lane == 0) ((State*)a.workspace)[group * parts + part] = state;
         return;
     }
 
@@ -136,13 +139,13 @@ DEVICE void run(const Arguments& a) {
         int from = lane;
         #pragma unroll 1
         do {
-            if constexpr (SharedKB) take(from);
+            if constexpr (SharedKB) take(from, true);
             #pragma unroll
             for (int u = 0; u < U; ++u) {
                 const int v = from + u * lanes;
                 if (v >= count) continue;
                 const auto cursor = cursor_at<V>(a, base, start + v * V);
-                if constexpr (U > 1 || SharedKB) read_late(pieces[u], a, cursor);
+                if constexpr (!Prefetches && !SharedKB) read_late(pieces[u], a, cursor);
                 apply<1>(a, cursor, pieces[u], &row, &result);
             }
             from += U * lanes;

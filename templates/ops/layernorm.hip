@@ -9,6 +9,8 @@ struct Op : Moments {
     }
 
     static DEVICE void apply(Element& e, const Row& row) {
-        e.y = epilogue(e, ((e.x - row.pivot) * row.scale + row.shift) * e.gamma + e.beta);
+        const Real distance = e.x - row.pivot;
+        e.y = epilogue(e, WeightsRecur ? distance * (row.scale * e.gamma) + (row.shift * e.gamma + e.beta)
+                                       : (distance * row.scale + row.shift) * e.gamma + e.beta);
     }
 };

@@ -10,9 +10,10 @@ struct Moments : Steps {
 
     static DEVICE void anchor(State& state, const Element& e) { state.pivot = e.x; }
 
+    static DEVICE void count(State& state, int added) { state.count += added; }
+
     static DEVICE void add(State& state, const Element& e) {
         const Real distance = e.x - state.pivot;
-        state.count += 1;
         state.sum += distance;
         state.squares += distance * distance;
     }

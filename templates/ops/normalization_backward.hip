@@ -25,5 +25,8 @@ struct Op : Gradient {
 
     static DEVICE void apply(Element& e, const Row& row) {
         e.dx = (weighted(e) - row.centre - e.x * row.slope) * (e.inv_std{{ " * e.scale" if batch }});
+{% for o in operands if o.output and o.spans == "weights" %}
+        e.{{ o.field }} = {{ "e.dy * e.x" if loop.first else "e.dy" }};
+{% endfor %}
     }
 };

@@ -5,10 +5,21 @@
 
 {% include "prelude/parts/types.hip" %}
 
+#if __CUDA_ARCH__ >= 900
+// A kernel may be launched while the one before it still runs, which hides the launch's latency. It waits
+// for that one's memory before anything else, and then lets the next be launched. The variable tells the
+// back end that this code does so.
+extern "C" { __device__ int ckgen_awaits_predecessor; }
+#define AWAIT_PREDECESSOR asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+#else
+#define AWAIT_PREDECESSOR
+#endif
+
 // Without __grid_constant__, a parameter indexed at run time is copied to local memory.
 #define KERNEL(symbol, body, MaxThreads, MinBlocks) \
     extern "C" __global__ void __launch_bounds__(MaxThreads, MinBlocks) \
     symbol(const __grid_constant__ Arguments arguments) { \
+        AWAIT_PREDECESSOR \
         body(arguments); \
     }
 
