@@ -8,7 +8,7 @@ from typing import Any
 from ckgen.errors import CkgenError, InputError
 from ckgen.timing.report import TITLES, Report, Row, score_of, write_file
 
-_STYLES = {  # colours that the colour-blind can tell apart
+_STYLES: dict[str, dict[str, Any]] = {  # colours that the colour-blind can tell apart
     "ckgen": {"color": "#0072b2", "marker": "o", "zorder": 5},
     "eager": {"color": "#888888", "marker": "s"},
     "compile": {"color": "#d55e00", "marker": "D", "zorder": 4},
@@ -36,7 +36,7 @@ def plot(report: Report, path: Path) -> None:
     swept = all(row["workload"].get("set") == "sweep" for row in rows)
     figure = Figure(figsize=(11, 4.2 if swept else 1.6 + 0.22 * len(rows)), layout="constrained")
     (_sweep if swept else _dots)(figure, rows, runners)
-    legend = {}
+    legend: dict[str, Any] = {}
     for axes in figure.axes:
         axes.grid(color="#e6e6e6")
         axes.set_axisbelow(True)
@@ -49,7 +49,7 @@ def plot(report: Report, path: Path) -> None:
     write_file(path, image.getvalue())
 
 
-def _draw(axes: Any, who: str, points: list[tuple[float, float]], **style: Any) -> None:
+def _draw(axes: Any, who: str, points: list[Any], **style: Any) -> None:
     if points:
         axes.plot(*zip(*points, strict=True), label=TITLES.get(who, who), **_STYLES[who], **style)
 

@@ -253,6 +253,10 @@ def _layernorm_backward(problem: Problem) -> Form | None:
     names, kept = [o.name for o in problem.outputs], problem.views["inv_std"][0]
     steps = _gradient_formula(problem)
 
+    def prepare(t: Tensors) -> Tensors:
+        """On the CPU, PyTorch keeps the statistics in gamma's type."""
+        return t if t["x"].is_cuda else t | {k: t[k].to(t["gamma"].dtype) for k in ("mean", "inv_std")}
+
     def layer(t: Tensors) -> Tensors:
         stats, mask = (t["mean"].reshape(kept), t["inv_std"].reshape(kept)), [True, weights, weights]
         # beta lends only its shape, so gamma can stand for it.
@@ -266,7 +270,9 @@ def _layernorm_backward(problem: Problem) -> Form | None:
         return {name: found[index] for index, name in enumerate(names)}
 
     fused = getattr(aten, "_fused_rms_norm_backward", None)  # for GPUs only, and not in every release
-    return Form(layer if problem.op == "layernorm_backward" else rms) if steps else None
+    if steps is None:
+        return None
+    return Form(layer, prepare) if problem.op == "layernorm_backward" else Form(rms)
 
 
 def _groupnorm_backward(problem: Problem) -> Form | None:

@@ -66,7 +66,7 @@ def test_peers_run_and_compile_traces_one_graph(row, monkeypatch):
         return graph
 
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
-    fixture = TorchFixture(problem_of(row | {"dtype": "f32"}), "cpu-wave64")
+    fixture = TorchFixture(problem_of(row), "cpu-wave64")
     results = [time_peer(peer, fixture) for peer in ("eager", "compile")]
     assert [result.get("reason") for result in results] == [None, None]
     assert len(graphs) == 1
