@@ -1,5 +1,6 @@
 """From an instance to HIP source. Jinja binds constants and types and picks pieces; the logic is C++."""
 
+from collections.abc import Iterator
 from functools import lru_cache
 from hashlib import sha256
 from pathlib import Path
@@ -98,12 +99,20 @@ def source(instance: Instance) -> str:
     return prelude(resolve(instance.target or "cpu-wave64")[1], instance.templates) + "\n" + body(instance)
 
 
+def _files(folder: Path) -> Iterator[Path]:
+    """Those that may be templates. A user's folder may also hold a build, a repository or an environment."""
+    for path in sorted(folder.glob("[!.]*")):
+        if path.is_file() and path.suffix not in (".pyc", ".yaml"):
+            yield path
+        elif path.is_dir() and not any((path / mark).exists() for mark in ("manifest.json", "pyvenv.cfg")):
+            yield from () if path.is_symlink() else _files(path)
+
+
 def _digest(folders: tuple[Path, ...]) -> str:
     digest = sha256()
     for folder in folders:
-        for path in sorted(folder.rglob("*")):
-            if path.is_file() and path.suffix != ".pyc":
-                digest.update(bytes(path.relative_to(folder)) + sha256(path.read_bytes()).digest())
+        for path in _files(folder):
+            digest.update(bytes(path.relative_to(folder)) + sha256(path.read_bytes()).digest())
     return digest.hexdigest()
 
 

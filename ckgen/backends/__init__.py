@@ -8,6 +8,7 @@ from ckgen.backends.cuda import CudaBackend
 from ckgen.backends.hip import HipBackend
 from ckgen.backends.protocol import Backend, Device, Launch, Target
 from ckgen.errors import InputError, unknown
+from ckgen.plugins import load_entry_points
 
 __all__ = [
     "Backend",
@@ -41,10 +42,11 @@ def all_backends() -> list[Backend]:
 
 def resolve(name: str) -> tuple[Backend, Target]:
     """A target's back end and properties. `Target.name` is safe as a file's name."""
-    if isinstance(name, str):
+    for _ in range(2) if isinstance(name, str) else ():
         for backend in all_backends():
             if (target := backend.target(name)) and _FILE_NAME.fullmatch(target.name):
                 return backend, target
+        load_entry_points()
     raise unknown("target", name, _USUAL_TARGETS + _CPU_TARGETS)
 
 

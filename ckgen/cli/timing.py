@@ -76,8 +76,8 @@ def profile(
 
     if as_json and as_csv:
         raise InputError("give --json or --csv, not both")
+    registry, _ = o.open_registry(build, instances, target)  # first, since it may bring the operator
     problem = problem_of(o.row_from(words, op))
-    registry, _ = o.open_registry(build, instances, target)
     selected, fixture = registry.select(problem), timing.fixture_for(problem, registry.target)
     able = registry.supported(problem)
     chosen = o.matching(dict.fromkeys([*able, *registry.candidates(problem)]), None, instance)

@@ -10,6 +10,7 @@ from ckgen.errors import InputError, unknown
 from ckgen.expressions import Node, check
 from ckgen.formulas import ARITIES, CONSTANTS
 from ckgen.ops.builtin_functors import ALIASES, BUILT_IN, DERIVATIVES, FOLDS
+from ckgen.plugins import load_entry_points
 
 MAX_TENSORS = 20  # a kernel's arguments must fit 4 KB
 _RESERVED = {"out", "out_dtype", "compute_dtype", "stream", "workspace", "functor", "compute"}
@@ -95,6 +96,9 @@ def find_functor(name: object, inputs: int | None = None) -> Functor:
         return Functor(key, tuple(variables.split()), (expr,), tuple(params.items()), DERIVATIVES.get(key))
     fold, _, count = key.partition("_of_")
     if fold not in FOLDS or not count.isdecimal():
+        load_entry_points()
+        if key in DEFINED:
+            return DEFINED[key]
         raise unknown("functor", name, [*BUILT_IN, *DEFINED])
     if not 2 < int(count) < MAX_TENSORS:
         raise InputError(f"{fold} takes 2 to {MAX_TENSORS - 1} inputs; it was given {count}")
