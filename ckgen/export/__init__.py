@@ -14,7 +14,7 @@ from ckgen.backends.hip import HipBackend
 from ckgen.builder.files import write_whole
 from ckgen.catalog.workloads import Workload
 from ckgen.errors import CkgenError, InputError
-from ckgen.export.functions import Function, function_of, identity, name_of
+from ckgen.export.functions import Function, function_of, name_of, same_tensors
 from ckgen.launches import GRID_HEIGHT, GRID_WIDTH
 from ckgen.ops.functors import check_name
 from ckgen.paths import TEMPLATES
@@ -59,15 +59,14 @@ def export(
 
 def _functions(workloads: Iterable[Workload], registry: Registry, open_rows: bool) -> list[Function]:
     """One for each row. Rows that differ only in scalars or in their open length share the first one's."""
-    functions, rows = [], {}
+    functions, named = [], {}
     for workload in workloads:
         try:
             opened = workload.row.get("open_rows", open_rows)
-            row = identity(workload, opened)
-            if (name := name_of(row)) not in rows:
-                rows[name] = row
+            if (name := name_of(workload, opened)) not in named:
+                named[name] = workload
                 functions.append(function_of(workload, registry, opened))
-            elif rows[name] != row:
+            elif not same_tensors(named[name], workload, opened):
                 raise InputError(f"an earlier row that differs from it has the same name, {name}")
         except CkgenError as error:
             raise type(error)(f"{workload.label}: {error}") from None

@@ -58,15 +58,16 @@ class Function:
         return list(dict.fromkeys(stage.instance for stages in cases for stage in stages))
 
 
-def identity(workload: Workload, open_rows: bool) -> dict[str, Any]:
-    """The keys of a row that its function depends on."""
+def same_tensors(a: Workload, b: Workload, open_rows: bool) -> bool:
+    first, second = (problem_of(with_rows(w, 2)) if open_rows else w.problem for w in (a, b))
+    return first.tensors == second.tensors and first.space == second.space
+
+
+def name_of(workload: Workload, open_rows: bool) -> str:
+    """docs/export.md states the rule, and users' programs depend on it."""
     ignored = {"set", "open_rows", *workload.problem.scalars}
-    row = with_rows(workload, "n") if open_rows else workload.row
-    return {key: value for key, value in row.items() if key not in ignored}
-
-
-def name_of(row: Mapping[str, Any]) -> str:
-    """For an `identity`. docs/export.md states the rule, and users' programs depend on it."""
+    given = with_rows(workload, "n") if open_rows else workload.row
+    row = {key: value for key, value in given.items() if key not in ignored}
     head = [key for key in ("op", "functor", "name", "dtype", "shape") if key in row]
     parts = [_brief(row[key]) for key in head]
     for key, value in sorted(row.items()):
@@ -138,7 +139,7 @@ def function_of(workload: Workload, registry: Registry, open_rows: bool) -> Func
             special[count] = None
     prefix = "param_" if problem.operator.formula else ""  # a functor's names may be C's keywords
     return Function(
-        name_of(identity(workload, open_rows)),
+        name_of(workload, open_rows),
         list(_tensors(problems)),
         {_parameter(prefix + name): value for name, value in problem.scalars.items()},
         "double" if problem.dtypes["compute"] == "f64" else "float",

@@ -22,4 +22,9 @@ endif()
 add_library({{ prefix }} {{ prefix }}.c)
 set_target_properties({{ prefix }} PROPERTIES C_STANDARD 99 POSITION_INDEPENDENT_CODE ON)
 target_include_directories({{ prefix }} PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}")
+{% if driver == "hip" %}
+# A ROCm from conda needs the C++ library that lies beside it.
+get_filename_component(CKGEN_HIP_FOLDER "${CKGEN_HIP_LIBRARY}" DIRECTORY)
+target_link_directories({{ prefix }} PUBLIC "${CKGEN_HIP_FOLDER}")
+{% endif %}
 target_link_libraries({{ prefix }} PUBLIC Threads::Threads {{ "${CMAKE_DL_LIBS}" if driver == "cpu" else '"${CKGEN_%s_LIBRARY}"' % driver.upper() }})

@@ -1,0 +1,151 @@
+"""Exports for the CPU back end: their results, refusals, names and files."""
+
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import ckgen
+from ckgen.catalog.workloads import problem_of
+from ckgen.checks.case import Case
+from ckgen.dtypes import numpy_dtype
+from ckgen.errors import InputError
+from ckgen.export import export
+from ckgen.export.functions import name_of, with_rows
+from tests.export import exported as c
+
+SOFTMAX = {"op": "softmax", "dtype": "f64", "shape": [4, 300], "alpha": 2.0}
+ROWS = [
+    SOFTMAX,
+    {"op": "layernorm_backward", "dtype": "f32", "shape": [8, 40]},
+    {"op": "export_probe", "dtype": "f16", "shape": [5, 12], "open_rows": False, "double": 3.0},
+]
+
+
+@pytest.fixture(scope="module")
+def registry():
+    ckgen.functor("export_probe", ["int", "rows"], ["int * double", "int - rows"], {"double": 1.0})
+    instances = [
+        ckgen.instance("softmax", "split", "f64", BlockSize=64),
+        ckgen.instance("layernorm_backward", "sweep", "f32", BlockSize=64),
+        ckgen.instance("weight_gradient", "sweep", "f32", BlockSize=64),
+        ckgen.instance("export_probe", "map", "f16", BlockSize=64),
+    ]
+    return ckgen.Registry.from_instances(instances, "cpu-wave64")
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("exported")
+
+
+@pytest.fixture(scope="module")
+def exported(registry, folder):
+    return c.Exported(ROWS, registry, folder)
+
+
+def run(exported, index, count):
+    """The case, and what the C function wrote for it."""
+    function, listed = exported.functions[index], exported.workloads[index]
+    case = Case(problem_of(with_rows(listed, count)))
+    problem = case.problem
+    arrays = {name: np.full(s.shape, np.nan, numpy_dtype(s.dtype)) for name, s in problem.tensors.items()}
+    for name, array in case.arrays.items():
+        arrays[name][...] = array
+    workspace = np.empty(exported.workspace_size(function, count), np.uint8)
+    pointers = [array.ctypes.data if array.size else 0 for array in arrays.values()]
+    scalars = problem.scalars.values()
+    status = exported.call(function, count, pointers, scalars, workspace.ctypes.data, workspace.size)
+    assert status == c.OK, exported.error
+    return case, arrays
+
+
+@pytest.mark.parametrize(("index", "count"), [*((i, n) for i in (0, 1) for n in (0, 1, 2, 3, 8, 37)), (2, 5)])
+def test_results_are_right_and_are_pythons(exported, registry, index, count):
+    case, arrays = run(exported, index, count)
+    assert case.first_wrong(arrays) is None
+    problem = case.problem
+    out = [np.empty_like(arrays[operand.name]) for operand in problem.outputs]
+    registry.plan(problem)(*(arrays.get(operand.name) for operand in problem.operator.inputs), out=out)
+    assert [array.tobytes() for array in out] == [arrays[o.name].tobytes() for o in problem.outputs]
+
+
+def test_threads_may_call_at_once(exported):
+    with ThreadPoolExecutor(4) as pool:
+        for case, arrays in pool.map(lambda count: run(exported, count % 2, count), range(2, 14)):
+            assert case.first_wrong(arrays) is None
+
+
+@pytest.mark.parametrize(
+    ("change", "status", "words"),
+    [
+        ({"rows": -1}, c.UNSUPPORTED_SIZE, "cannot run -1 rows"),
+        ({"rows": 2**63 - 1}, c.UNSUPPORTED_SIZE, "must be from 0 to"),
+        ({"x": None}, c.NULL_POINTER, "x is null"),
+        ({"y": 8}, c.MISALIGNED, "y is not aligned to 16 bytes"),
+        ({"workspace": None}, c.NULL_POINTER, "workspace is null"),
+        ({"workspace": 8}, c.MISALIGNED, "workspace is not aligned"),
+        ({"short": 1}, c.WORKSPACE_TOO_SMALL, "workspace must hold"),
+    ],
+)
+def test_a_refused_call_says_why_and_writes_nothing(exported, change, status, words):
+    function, memory = exported.functions[0], np.zeros((3, 2000))
+    x, y, workspace = (
+        0 if (offset := change.get(name, 0)) is None else part.ctypes.data + offset
+        for name, part in zip(("x", "y", "workspace"), memory, strict=True)
+    )
+    size = exported.workspace_size(function, 4) - change.get("short", 0)
+    assert exported.call(function, change.get("rows", 4), (x, y), (1, 0), workspace, size) == status
+    assert words in exported.error
+    assert getattr(c, exported.library.k_status_name(status).decode().removeprefix("K_")) == status
+    assert not memory.any()
+
+
+def test_the_source_is_also_cpp_and_the_header_is_plain_c(exported, folder):
+    subprocess.run(["c++", "-x", "c++", "-std=c++11", *c.STRICT, "-fsyntax-only", folder / "k.c"], check=True)
+    subprocess.run(["cc", "-x", "c", "-std=c89", *c.STRICT, "-fsyntax-only", folder / "k.h"], check=True)
+
+
+@pytest.mark.parametrize(
+    ("more", "name"),
+    [
+        ({}, "groupnorm_f16_2x8x4x4_groups_2"),
+        ({"eps": 0.1, "set": '*/ "'}, "groupnorm_f16_2x8x4x4_groups_2"),
+        ({"open_rows": True}, "groupnorm_f16_nx8x4x4_groups_2"),
+        ({"layout": "nhwc", "epilogue": "swish"}, "groupnorm_f16_2x8x4x4_swish_groups_2_nhwc"),
+        ({"save_stats": True, "beta": False}, "groupnorm_f16_2x8x4x4_no_beta_groups_2_save_stats"),
+        ({"channel_dim": -1}, "groupnorm_f16_2x8x4x4_channel_dim_m1_groups_2"),
+    ],
+)
+def test_names(more, name):
+    row = {"op": "groupnorm", "dtype": "f16", "shape": [2, 8, 4, 4], "groups": 2} | more
+    assert name_of(c.workload(row), "open_rows" in more) == name
+
+
+def test_rows_that_differ_in_scalars_or_the_open_length_share_a_function(registry, tmp_path):
+    workloads = [c.workload(SOFTMAX | more) for more in ({}, {"alpha": 3.0}, {"shape": [1, 300]})]
+    assert [f.name for f in export(workloads, registry, tmp_path, open_rows=True)] == ["softmax_f64_nx300"]
+    assert len(export(workloads, registry, tmp_path)) == 2
+
+
+@pytest.mark.parametrize(
+    ("rows", "name", "words"),
+    [
+        ([], "k", "no workload"),
+        ([SOFTMAX], "../k", "must be a letter"),
+        ([SOFTMAX | {"dtype": "f16"}], "k", "softmax f16 4x300.*no instance"),
+        ([SOFTMAX | {"operands": {"y": {"strides": [1, 4]}}}], "k", "cannot be left open.*overlap"),
+    ],
+)
+def test_what_cannot_be_exported_writes_nothing(registry, tmp_path, rows, name, words):
+    with pytest.raises(ckgen.CkgenError, match=words):
+        export(map(c.workload, rows), registry, tmp_path / "out", name, open_rows=True)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_users_file_is_not_replaced(registry, tmp_path):
+    (tmp_path / "CMakeLists.txt").write_text("project(mine)")
+    with pytest.raises(InputError, match="CMakeLists.txt was not written by"):
+        export([c.workload(SOFTMAX)], registry, tmp_path)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["project(mine)"]
