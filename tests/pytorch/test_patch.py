@@ -109,7 +109,7 @@ def test_the_report_says_why():
     report = patch(nn.Sequential(*(module for module, _ in left), nn.Linear(8, 8), nn.LayerNorm(8)))
     for text, (module, reason) in zip(report.left.values(), left, strict=True):
         assert reason in text and text in str(report) and "Ckgen" not in type(module).__name__
-    assert "swapped 1 x LayerNorm (9)" in str(report)
+    assert "swapped 1 x LayerNorm (10)" in str(report)
     with pytest.raises(ckgen.CkgenError, match="Module"):
         patch("model")
 
