@@ -57,8 +57,7 @@ def test_agrees_with_numpy(problem):
         np.testing.assert_allclose(limit.numpy()[finite], (limits[name] + relative)[finite], rtol=1e-9)
 
 
-@pytest.mark.parametrize("row", {row["op"]: row for row in SHIPPED}.values(), ids=lambda row: row["op"])
-def test_peers_run_and_compile_traces_one_graph(row, monkeypatch):
+def test_peers_run_and_compile_traces_one_graph(monkeypatch, full):
     graphs = []
 
     def backend(graph, inputs):
@@ -66,7 +65,10 @@ def test_peers_run_and_compile_traces_one_graph(row, monkeypatch):
         return graph
 
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
-    fixture = TorchFixture(problem_of(row), "cpu-wave64")
-    results = [time_peer(peer, fixture) for peer in ("eager", "compile")]
-    assert [result.get("reason") for result in results] == [None, None]
-    assert len(graphs) == 1
+    for row in SHIPPED:
+        fixture = TorchFixture(problem_of(row), "cpu-wave64")
+        assert time_peer("eager", fixture).get("reason") is None, row
+        if full or row["op"] == "groupnorm_backward":
+            assert time_peer("compile", fixture).get("reason") is None, row
+            assert len(graphs) == 1
+            graphs.clear()
