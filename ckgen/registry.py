@@ -12,7 +12,6 @@ from typing import Any
 from ckgen import heuristic
 from ckgen.backends import found_gpu, resolve
 from ckgen.backends.protocol import Launch
-from ckgen.dtypes import BYTES
 from ckgen.errors import CkgenError, InputError, UnsupportedProblem
 from ckgen.instances import Instance
 from ckgen.launches import stage
@@ -170,11 +169,9 @@ class Registry:
         return self._candidates[key]
 
     def _derived(self, problem: Problem, found: list[Instance]) -> list[Instance]:
-        """The tiles listed for elements of this size (f64 borrows f32's), or else all, in the problem's types."""
-        operator, listed = problem.operator, self._listed(problem.op)
-        size = BYTES[problem.dtypes[operator.lead.role]]
-        near = [instance for instance in listed if instance.constants["bytes"] in (size, min(size, 4))]
-        tiles = {instance.tile: instance for instance in near or listed}
+        """The operator's other tiles, in the problem's types."""
+        operator = problem.operator
+        tiles = {instance.tile: instance for instance in self._listed(problem.op)}
         dtypes = {operator.lead.role: problem.dtypes[operator.lead.role]} | problem.needed_dtypes
         derived = []
         for tile in tiles.keys() - {instance.tile for instance in found}:

@@ -18,7 +18,7 @@ struct tensor_{{ operand.field }} {
     using Type = {{ dtypes[operand.role] }};
     static constexpr int Id = {{ loop.index0 }}, Width = {{ widths.get(operand.field, 1) }}, Direction = {{ directions.get(operand.field, -1) }};
     static constexpr int Values = {{ params.get("WeightsPerVector", params.VectorSize if kernel == "band" else 0) if operand.spans == "weights" else 0 }};  // distinct ones in a vector; 0 if unknown
-    static constexpr bool Output = {{ operand.output | lower }}, Unaligned = {{ params.get("EdgeElements", 0) }} > 0;
+    static constexpr bool Output = {{ operand.output | lower }}, Unaligned = {{ params.get("EdgeElements", 0) }} > 0, Margins = {{ params.get("SharedKB", 0) }} > 0;
     static constexpr bool Full = {{ (operand.spans == "all") | lower }}, NonTemporal = Full && {{ params.get("NonTemporal", 0) }};
 };
 {% endfor %}

@@ -25,7 +25,9 @@ def column(signature: Signature) -> Kernel:
     weight, constraints, weight_rules = weights(signature, "line", "VectorSize", "VectorSize")
     rules += [
         *weight_rules,
-        Rule("depth.rank <= 2", "needs at most 2 strided axes in a row; it has {depth.rank}"),
+        Rule(
+            "depth.rank <= DepthAxes", "needs at most {DepthAxes} strided axes in a row; it has {depth.rank}"
+        ),
     ]
     rules += [
         Rule(
@@ -63,16 +65,18 @@ def column(signature: Signature) -> Kernel:
         "strips": "cdiv(kept.size, strip_rows)",
         "blocks": "strips * parts",
         "team": "pow2_down(min(min(wave_size, BlockSize // strip_rows), 2 * max(layers, cluster) - 1))",
-        "scratch": f"cdiv((layers * (width + strip_rows) + (cluster > 1) * cluster * strip_rows) * {state}, 16) * 16",
-        "per_layer": "cdiv(2 ** 32, width)",
+        "scratch": f"16 + cdiv((layers * (width + strip_rows) + (cluster > 1) * cluster * strip_rows) * {state}, 16) * 16",
+        "per_width": "cdiv(2 ** 32, width)",
         "per_row": "cdiv(2 ** 32, interleave)",
         "per_team": "cdiv(2 ** 32, team)",
-        "shared": "scratch + chunk * width * vector_bytes + 64",
+        "slots": "chunk * width",
+        "per_layers": "cdiv(2 ** 32, layers)",
+        "shared": "scratch + slots * vector_bytes + 64",
         "finish_team": "min(BlockSize, pow2_up(cdiv(parts, 4)))",
     }
     passed = (
-        "width per_layer strip_rows layers interleave per_row team per_team finish_team"
-        " scratch strips parts cluster chunk"
+        "width per_width strip_rows layers interleave per_row team per_team finish_team"
+        " per_layers slots scratch strips parts cluster chunk"
     )
     return Kernel(
         "kernels/column.hip",
@@ -82,6 +86,7 @@ def column(signature: Signature) -> Kernel:
             Parameter("StripBytes", "w", "128", most=4096),
             Parameter("SharedKB", "s", "32", most=256),
             Parameter("ClusterSize", "cl", "16", most=16),
+            Parameter("DepthAxes", "d", "1", most=8),
             *weight,
             *ACCESS,
         ),

@@ -53,7 +53,7 @@ def row(signature: Signature) -> Kernel:
     values = {
         "vectors": "max(1, reduced.size // VectorSize)",
         "vector_bytes": f"VectorSize * {signature.held_bytes}",
-        "scratch": f"{state} * 48",  # a state for each wave, and one for each block of a cluster
+        "scratch": f"16 + 48 * {state}",  # a mailbox, and a state for each wave and each block of a cluster
         "capacity": "where(SharedKB, min(SharedKB * 1024, shared_per_block - scratch - 64) // vector_bytes,"
         " BlockSize * VectorsPerThread)",
         "needed": "cdiv(vectors, capacity)",
@@ -63,7 +63,7 @@ def row(signature: Signature) -> Kernel:
         "parts": "where(pow2_up(needed) <= reach, max(pow2_up(needed), spread), needed)",
         "cluster": "where(parts <= reach, parts, 1)",
         "chunk": "cdiv(vectors, parts)",
-        "edge_lanes": "where(EdgeElements, cdiv(2 * VectorSize - 2, EdgeElements), 1)",
+        "edge_lanes": "where(EdgeElements, cdiv(where(SharedKB, 128, 2 * VectorSize - 2), EdgeElements), 1)",
         "wanted": "max(cdiv(chunk, VectorsPerThread), edge_lanes)",
         "lanes": "min(BlockSize, where(parts == 1 and wanted <= wave_size, pow2_up(wanted),"
         " cdiv(wanted, wave_size) * wave_size))",
@@ -98,6 +98,10 @@ def row(signature: Signature) -> Kernel:
                 "ClusterSize ({ClusterSize}) cannot exceed MaxSplits ({MaxSplits})",
             ),
             Rule("VectorSize > 1 or not EdgeElements", "with VectorSize 1, EdgeElements must be 0"),
+            Rule(
+                "not (SharedKB and EdgeElements) or BlockSize * EdgeElements >= 128",
+                "with SharedKB, BlockSize ({BlockSize}) x EdgeElements ({EdgeElements}) must be 0 or at least 128",
+            ),
             *constraints,
             INDEX_BITS,
         ),

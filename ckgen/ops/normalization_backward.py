@@ -115,6 +115,7 @@ for _name, _space, _operands in (
             (DY, X, *_operands),
             _space,
             _reference,
+            kernels=(*Operator.kernels, "band") if _name in ("layernorm", "rmsnorm") else Operator.kernels,
             state_size=2,
             magnitudes=lambda v: _weight_sums(v, v.weight_axes, np.abs),
         )

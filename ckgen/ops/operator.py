@@ -62,7 +62,7 @@ class Operator:
     operands: tuple[Operand, ...]
     space: Callable[..., Any]
     reference: Callable[[Any], Mapping[str, Any]]
-    kernels: tuple[str, ...] = ("row", "packed", "band", "column", "sweep", "split")
+    kernels: tuple[str, ...] = ("row", "packed", "column", "sweep", "split")
     state_size: int = 4  # at least the size of the template's State and Row, in values of the compute type
     magnitudes: Callable[[Any], Mapping[str, Any]] | None = None
     functors: tuple[str, ...] = ()  # the names that its first argument may take, if it has such

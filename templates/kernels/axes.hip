@@ -33,14 +33,14 @@ struct PlaceOf {
     Index inner;  // the index along the fastest axis
 };
 
-// With a MostAxes of 2 there is no branch, so the accesses of several places can be in flight together.
+// With a MostAxes of 1 or 2 there is no branch, so the accesses of several places can be in flight together.
 template <int MostAxes = 8, class Index, int Operands>
 DEVICE PlaceOf<Index, Operands> locate(const AxesOf<Operands>& axes, Index index, PlaceOf<Index, Operands> place = {}) {
     Index outer = quotient(index, axes.axis[0]);
     place.inner = index - outer * Index(axes.axis[0].length);
     #pragma unroll
     for (int o = 0; o < Operands; ++o) place.offset[o] = advance(place.offset[o], index, axes.axis[0].step[o]);
-    if (MostAxes == 2 || int(axes.rank) > 1) {
+    if (MostAxes == 2 || (MostAxes > 2 && int(axes.rank) > 1)) {
         #pragma unroll
         for (int o = 0; o < Operands; ++o) place.offset[o] = advance(place.offset[o], outer, axes.axis[1].step[o]);
         #pragma unroll 1
@@ -112,13 +112,15 @@ DEVICE Few<typename O::Type> read_few(const typename O::Type* first, const Axes&
 }
 
 // How N elements of operand O are kept in registers.
-enum Form { AsPacket, AsFew, AsLoose };
+enum Form { AsPacket, AsFew, AsLoose, AsWindow };
 template <class O, int N>
 constexpr Form form_of = 0 < O::Values && O::Values < N ? AsFew
-                       : O::Values && O::Unaligned && sizeof(typename O::Type) == 2 && N >= 4 ? AsLoose : AsPacket;
+                       : !(O::Values && O::Unaligned && sizeof(typename O::Type) == 2 && N >= 4) ? AsPacket
+                       : O::Margins ? AsWindow : AsLoose;
 template <class O, int N, Form = form_of<O, N>> struct Storage { using Type = Packet<typename O::Type, N>; };
 template <class O, int N> struct Storage<O, N, AsFew> { using Type = Few<typename O::Type>; };
 template <class O, int N> struct Storage<O, N, AsLoose> { using Type = Loose<typename O::Type, N>; };
+template <class O, int N> struct Storage<O, N, AsWindow> { using Type = Window<typename O::Type, N>; };
 
 template <class O, Promise Known, int N, class Axes, class Index>
 DEVICE void write_vector(typename O::Type* first, const Axes& axes, Index inner, Packet<typename O::Type, N> packet) {
@@ -156,6 +158,7 @@ struct AlongOf {
         const auto* first = tensor + place.offset[O::Id];
         if constexpr (form_of<O, N> == AsFew) return read_few<O, N>(first, axes, place.inner);
         else if constexpr (form_of<O, N> == AsLoose) return load_loose<N>(first);
+        else if constexpr (form_of<O, N> == AsWindow) return load_window<N>(first);
         else return read_vector<O, N, O::Full || O::Values ? Known : Nothing>(first, axes, place.inner);
     }
 

@@ -7,7 +7,6 @@
 {% include "kernels/operands.hip" %}
 
 constexpr int V = VectorSize;
-constexpr int U = 4;  // lines that a thread reads together
 // With a weight for each lane, the weights are the same in every line and are read once.
 constexpr bool SameWeights = V > 1 && {{ params.get("WeightsPerVector", 0) }} == V;
 
@@ -48,7 +47,6 @@ DEVICE void run(const Arguments& a) {
     const bool resumed = Applies && a.step == 2;
     const bool clustered = ClusterSize > 1 && a.cluster > 1;
     const int parts = a.parts, width = a.width, layers = a.layers, interleave = a.interleave;
-    if (clustered) cluster_arrive<false>();
 
     // Blocks that run together take neighbouring strips, but a cluster's blocks must be neighbours.
     // The last step runs backwards, to start on what the cache still holds.
@@ -57,46 +55,35 @@ DEVICE void run(const Arguments& a) {
     const int part = clustered ? block - outer * parts : outer;
     const Index first_row = (clustered ? outer : block - outer * a.strips) * a.strip_rows;
     const int rows = lesser(Index(a.strip_rows), Index(a.rows) - first_row);
-    const int layer = times(threadIdx.x, a.per_layer);
+    u64* mailbox = (u64*)shared_memory();
+    if (clustered) mailbox_open(mailbox, rows * parts * sizeof(State));
+    const int layer = times(threadIdx.x, a.per_width);
     const int column = threadIdx.x - layer * width;
     const bool live = layer < layers && column * V < rows * interleave;
     const int first_lane = live ? column * V : 0;
-    const Index top = part * Index(a.chunk);
-    const int count = live ? lesser(Index(a.chunk), Index(a.lines) - top) : 0;
+    const Index top = part * Index(a.chunk) + layer;  // the thread's first line; the others follow `layers` apart
+    const int below = lesser(Index(a.chunk) - layer, Index(a.lines) - top);
+    const int count = live && below > 0 ? times(below - 1, a.per_layers) + 1 : 0;
 
     const Place base = locate(a.line, first_row * interleave + first_lane);
-    const auto cursor_at = [&](int line) {
-        Along<V> cursor = {a.line, locate<2>(a.depth, top + line, base)};
+    const auto cursor_at = [&](int i) {
+        Along<V> cursor = {a.line, locate<DepthAxes>(a.depth, top + i * layers, base)};
         cursor.place.inner = base.inner;
         return cursor;
     };
-    const Shelf<V> shelf(shared_memory() + a.scratch, a.chunk * width);
+    const Shelf<V> shelf(shared_memory() + a.scratch, a.slots);
+    const int active = layers * width;
     #pragma unroll 4
-    for (int line = layer; line < count; line += layers) shelf.hold(line * width + column, a, cursor_at(line));
+    for (int i = 0; i < count; ++i) shelf.hold(i * active + threadIdx.x, a, cursor_at(i));
 
-    Piece<V> common;
+    Piece<V> piece;
     if constexpr (SameWeights) {
-        read_early(common, a, Along<V>{a.line, base});
-        read_weights(common, a, Along<V>{a.line, base});
+        read_early(piece, a, Along<V>{a.line, base});
+        read_weights(piece, a, Along<V>{a.line, base});
     }
-    // Calls visit(piece, line) for each of the thread's lines.
-    const auto for_lines = [&](bool early, bool late, auto visit) {
-        #pragma unroll 1
-        for (int from = layer; from < count; from += U * layers) {
-            Piece<V> pieces[U];
-            #pragma unroll
-            for (int u = 0; u < U; ++u) {
-                const int line = from + u * layers < count ? from + u * layers : from;
-                pieces[u] = common;
-                shelf.take(pieces[u], line * width + column);
-                if (early && !SameWeights) read_early(pieces[u], a, cursor_at(line));
-                if (late && !SameWeights) read_weights(pieces[u], a, cursor_at(line));
-            }
-            #pragma unroll
-            for (int u = 0; u < U; ++u) {
-                if (u == 0 || from + u * layers < count) visit(pieces[u], from + u * layers);
-            }
-        }
+    const auto take = [&](int i) {
+        shelf.take(piece, i * active + threadIdx.x);
+        if constexpr (!SameWeights) read_early(piece, a, cursor_at(i));
     };
 
     Element lane_rows[V];
@@ -109,7 +96,7 @@ DEVICE void run(const Arguments& a) {
     }
     // A thread's state for one row has the slot column + row in its layer: that sum is never the same twice.
     // A row's result replaces the first of its states.
-    Slot* slots = (Slot*)shared_memory();
+    Slot* slots = (Slot*)(shared_memory() + 16);
     const int layer_slots = width + a.strip_rows;
     Slot* by_block = slots + layers * layer_slots;
     const auto first_slot = [&](int row) { return u32(row * interleave) / V + row; };
@@ -123,19 +110,18 @@ DEVICE void run(const Arguments& a) {
     } else {
         stage_wait();
         State states[V];
-        if constexpr (Op::AnchorsAll) {
-            for_lines(false, false, [&](auto& piece, int) { anchor<V>(states, piece, lane_rows); });
-        } else if (layer < count) {
-            shelf.take(common, layer * width + column);
-            anchor<V>(states, common, lane_rows);
+        #pragma unroll 4
+        for (int i = 0; i < (Op::AnchorsAll ? count : lesser(count, 1)); ++i) {
+            shelf.take(piece, i * active + threadIdx.x);
+            anchor<V>(states, piece, lane_rows);
         }
-        int added = 0;
-        for_lines(true, false, [&](auto& piece, int line) {
-            add<V, false>(states, piece, lane_rows, i64(top + line) * interleave);
-            ++added;
-        });
+        #pragma unroll {{ 2 if operator.applies else 4 }}
+        for (int i = 0; i < count; ++i) {
+            take(i);
+            add<V, false>(states, piece, lane_rows, i64(top + i * layers) * interleave);
+        }
         #pragma unroll
-        for (int lane = 0; lane < V; ++lane) Op::count(states[lane], added);
+        for (int lane = 0; lane < V; ++lane) Op::count(states[lane], count);
         Slot* own = slots + layer * layer_slots + column;
         #pragma unroll
         for (int lane = 0; lane < V; ++lane) {
@@ -166,17 +152,14 @@ DEVICE void run(const Arguments& a) {
                 if (row >= rows) continue;
                 if (clustered && round == 0) {
                     #pragma unroll 1
-                    for (int peer = member; peer < parts; peer += team) cluster_peer(by_block, peer)[row * parts + part].state() = state;
+                    for (int peer = member; peer < parts; peer += team) send_state(mailbox, &by_block[row * parts + part].state(), peer, state);
                 } else if (member == 0 && (clustered || parts == 1)) {
                     slots[first_slot(row)].result() = finish_row(a, first_row + row, state, part == 0);
                 } else if (member == 0) {
                     partials(a, first_row + row)[part] = state;
                 }
             }
-            if (clustered && round == 0) {
-                cluster_arrive();
-                cluster_wait();
-            }
+            if (clustered && round == 0) mailbox_wait(mailbox);
         }
         if (!clustered && parts > 1) return;
     }
@@ -186,9 +169,12 @@ DEVICE void run(const Arguments& a) {
         Row results[V];
         #pragma unroll
         for (int lane = 0; lane < V; ++lane) results[lane] = slots[first_slot(row_of[lane])].result();
-        for_lines(true, true, [&](auto& piece, int line) {
-            read_prior(piece, a, cursor_at(line));
-            apply<V>(a, cursor_at(line), piece, lane_rows, results);
-        });
+        #pragma unroll 2
+        for (int i = 0; i < count; ++i) {
+            take(i);
+            if constexpr (!SameWeights) read_weights(piece, a, cursor_at(i));
+            read_prior(piece, a, cursor_at(i));
+            apply<V>(a, cursor_at(i), piece, lane_rows, results);
+        }
     }
 }

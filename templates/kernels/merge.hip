@@ -41,3 +41,11 @@ DEVICE typename Op::State merge_partials(const typename Op::State* states, int c
     for (int i = first; i < count; i += step) state = Op::merge(state, states[i]);
     return state;
 }
+
+// Puts a state into the same slot of the cluster's block `rank`.
+template <class State>
+DEVICE void send_state(u64* mailbox, State* slot, int rank, const State& state) {
+    const auto words = bit_cast<Packet<u32, sizeof(state) / 4>>(state);
+    #pragma unroll
+    for (int i = 0; i < words.Words; ++i) mailbox_send(mailbox, (u32*)slot + i, rank, words.word[i]);
+}

@@ -190,6 +190,43 @@ DEVICE void fill(Loose<T, N>& loose, double value) {
     loose.odd = 0;
 }
 
+// The same from the two aligned vectors around them: fewer loads, where the caller knows both to lie in the tensor.
+template <class T, int N>
+struct Window {
+    Packet<T, N> low, high;
+    u32 skipped;
+
+    DEVICE Packet<T, N> packet() const {
+        u32 words[N];
+        #pragma unroll
+        for (int i = 0; i < N; ++i) words[i] = (i < N / 2 ? low : high).word[i % (N / 2)];
+        #pragma unroll
+        for (int step = N / 4; step > 0; step /= 2) {
+            #pragma unroll
+            for (int i = 0; i < N / 2 + step; ++i) words[i] = skipped & 2 * step ? words[i + step] : words[i];
+        }
+        Packet<T, N> packet;
+        #pragma unroll
+        for (int i = 0; i < N / 2; ++i) packet.word[i] = (u64(words[i + 1]) << 32 | words[i]) >> (skipped % 2 * 16);
+        return packet;
+    }
+};
+
+template <int N, class T>
+DEVICE Window<T, N> load_window(const T* address) {
+    const u32 skipped = u32(u64(address)) / 2 % N;
+    return {load<N, N>(address - skipped), load<N, N>(address - skipped + N), skipped};
+}
+
+template <class Value, class T, int N>
+DEVICE Value unpack(const Window<T, N>& window, int lane) { return unpack<Value>(window.packet(), lane); }
+
+template <class T, int N>
+DEVICE void fill(Window<T, N>& window, double value) {
+    fill(window.low, value);
+    window = {window.low, window.low, 0};
+}
+
 // N neighbouring elements at any address. Nothing outside them is read.
 template <int N, class T>
 DEVICE Packet<T, N> load_unaligned(const T* address) {

@@ -8,6 +8,9 @@
 
 constexpr int V = VectorSize;
 constexpr int U = VectorsPerThread;
+// A large team has threads for many edge elements. It starts its vectors on a cache line, and leaves a
+// margin at both ends, so that the aligned vectors around any vector of the weights lie inside the row.
+constexpr int Margin = SharedKB && EdgeElements ? V : 0;
 constexpr bool Prefetches = U <= 2;  // whether there are registers for the weights during the reduction
 
 template <int N>
@@ -27,7 +30,8 @@ DEVICE void run(const Arguments& a) {
     const bool clustered = ClusterSize > 1 && a.cluster > 1;
     const bool resumed = MaxSplits > 1 && a.step == 1;
     if (block_index() >= a.blocks) return;
-    if (clustered) cluster_arrive<false>();
+    u64* mailbox = (u64*)shared_memory();
+    if (clustered) mailbox_open(mailbox, parts * sizeof(State));
 
     // The second step runs backwards, to start on what the cache still holds.
     const i64 block = resumed && Applies ? a.blocks - 1 - block_index() : block_index();
@@ -44,16 +48,17 @@ DEVICE void run(const Arguments& a) {
     const Index length = live ? a.length : 0;
 
     const auto* address = pacing_address(a, base);
-    const int head = EdgeElements ? lesser(Index(-u64(address) / sizeof(*address) % V), length) : 0;
-    const Index vectors = u64(length - head) / V;
+    const u32 boundary = SharedKB ? greater(u32(128 / sizeof(*address)), u32(V)) : V;
+    const int head = EdgeElements ? lesser(Index(-u64(address) / sizeof(*address) % boundary + Margin), length) : 0;
+    const Index vectors = u64(greater(length - head - Margin, Index(0))) / V;
     const Index first = part * Index(a.chunk);
     const int count = lesser(vectors - first, Index(a.chunk));  // this block's vectors; may be negative
     const Index start = head + first * V;
     const int edge_count = part == 0 ? length - vectors * V : 0;
 
-    State* by_wave = (State*)shared_memory();
+    State* by_wave = (State*)(shared_memory() + 16);
     State* by_block = by_wave + 32;
-    const Shelf<V> shelf(shared_memory() + 48 * StateBytes, a.chunk);
+    const Shelf<V> shelf(shared_memory() + 16 + 48 * StateBytes, a.chunk);
     Piece<V> pieces[U];
     Piece<1> edges[EdgeElements + 1];
     const auto edge_index = [&](int i) { return i < head ? Index(i) : vectors * V + i; };
@@ -124,9 +129,8 @@ DEVICE void run(const Arguments& a) {
 
     if (clustered) {
         cluster_wait();  // every peer has started
-        if (lane < parts) cluster_peer(by_block, lane)[part] = state;
-        cluster_arrive();
-        cluster_wait();
+        if (lane < parts) send_state(mailbox, by_block + part, lane, state);
+        mailbox_wait(mailbox);
         state = merge_shared<Op>(by_block, parts);
     } else if (parts > 1 && !resumed) {
         if (lane == 0) ((State*)a.workspace)[group * parts + part] = state;

@@ -68,6 +68,8 @@ inline char* peer_shared_memory(u32 rank) {
 
 template <class T>
 T* cluster_peer(T* shared, int rank) { return (T*)(peer_shared_memory(rank) + shared_offset(shared, 0)); }
+
+{% include "prelude/parts/mailbox.hip" %}
 {% else %}
 {% include "prelude/parts/no_clusters.hip" %}
 {% endif %}

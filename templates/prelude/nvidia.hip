@@ -50,6 +50,36 @@ DEVICE T* cluster_peer(T* shared, int rank) {
     asm("mapa.u64 %0, %1, %2;" : "=l"(peer) : "l"(shared), "r"(rank));
     return peer;
 }
+
+// parts/mailbox.hip says what these do. An mbarrier counts the bytes that arrive, which saves a second
+// cluster barrier and the device-wide fence of its release.
+DEVICE void mailbox_open(u64* box, int bytes) {
+    if (threadIdx.x == 0) {
+        asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;"
+                     "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
+                     "fence.mbarrier_init.release.cluster;"
+                     :: "r"(u32(__cvta_generic_to_shared(box))), "r"(bytes) : "memory");
+    }
+    cluster_arrive<false>();
+}
+
+DEVICE u32 peer_offset(const void* shared, int rank) {
+    u32 offset;
+    asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(offset) : "r"(u32(__cvta_generic_to_shared(shared))), "r"(rank));
+    return offset;
+}
+
+DEVICE void mailbox_send(u64* box, u32* slot, int rank, u32 word) {
+    asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];"
+                 :: "r"(peer_offset(slot, rank)), "r"(word), "r"(peer_offset(box, rank)) : "memory");
+}
+
+DEVICE void mailbox_wait(u64* box) {
+    for (u32 full = 0; !full;) {
+        asm volatile("{ .reg .pred full; mbarrier.try_wait.parity.shared::cta.b64 full, [%1], 0; selp.u32 %0, 1, 0, full; }"
+                     : "=r"(full) : "r"(u32(__cvta_generic_to_shared(box))) : "memory");
+    }
+}
 {% else %}
 {% include "prelude/parts/no_clusters.hip" %}
 {% endif %}

@@ -6,3 +6,5 @@ DEVICE void cluster_wait() { __syncthreads(); }
 
 template <class T>
 DEVICE T* cluster_peer(T* shared, int) { return shared; }
+
+{% include "prelude/parts/mailbox.hip" %}
