@@ -1,0 +1,63 @@
+# make            installs ckgen into .venv, builds instances.yaml and runs an example
+# make test       lints, checks types and runs the tests, with a fixed sample of the longest
+# make test-full  the same, with nothing left out
+# make clean      removes all that these made here; the user's cache stays
+
+PYTHON ?= python3
+VENV := .venv
+# The PyTorch that the tests install: a requirement, with any options for pip. A CPU build is enough.
+TORCH ?= torch==2.13.0
+# The number of test processes, and more options for pytest.
+JOBS ?= auto
+PYTEST_FLAGS ?=
+
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+NVIDIA := $(shell $(PYTHON) -c 'import ctypes; ctypes.CDLL("libcuda.so.1"); print("[nvidia]")' 2>/dev/null)
+CMAKE := $(if $(shell command -v cmake),,cmake)
+
+# A stamp's name holds what was asked for, so that asking for something else installs again.
+INSTALLED := $(VENV)/installed$(if $(NVIDIA),-nvidia)
+INSTALLED_FOR_TESTS := $(VENV)/installed-for-tests-$(firstword $(shell echo $(TORCH) | cksum))
+
+# The tests start many processes, which are slow without bytecode.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: all test test-full clean prerequisites
+.NOTPARALLEL:
+
+all: $(INSTALLED)
+	@$(BIN)/python -m compileall -q ckgen
+	$(BIN)/ckgen build instances.yaml
+	$(BIN)/python examples/layernorm.py
+
+test test-full: $(INSTALLED_FOR_TESTS)
+	@$(BIN)/python -m compileall -q ckgen
+	$(BIN)/ckgen doctor --fetch
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	PATH="$(abspath $(BIN)):$$PATH" pytest -n $(JOBS) --dist worksteal $(if $(filter test-full,$@),--full) $(PYTEST_FLAGS)
+
+clean:
+	rm -rf $(VENV) build dist .hypothesis .mypy_cache .pytest_cache .ruff_cache
+	find . -name __pycache__ -prune -exec rm -rf {} +
+
+prerequisites:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 10))' 2>/dev/null || \
+	  { echo "ckgen needs Python 3.10 or later, which $(PYTHON) is not; name one: make PYTHON=python3.12" >&2; exit 1; }
+	@for name in $(if $(filter default,$(origin CXX)),c++ g++ clang++,$(firstword $(CXX))); do \
+	  command -v $$name >/dev/null && exit; done; \
+	  echo "ckgen needs a C++ compiler; install g++ or clang++, or set CXX" >&2; exit 1
+
+$(VENV)/bin/pip: | prerequisites
+	$(PYTHON) -m venv $(VENV)
+
+$(INSTALLED): pyproject.toml | $(VENV)/bin/pip
+	$(INSTALL) --editable '.$(NVIDIA)'
+	@touch $@
+
+# Most of PyTorch is never imported, so its bytecode is left to be written on first use.
+$(INSTALLED_FOR_TESTS): pyproject.toml | $(VENV)/bin/pip
+	$(INSTALL) --no-compile $(TORCH) $(CMAKE) --editable '.[nvidia,plot,test,examples]'
+	@touch $@
