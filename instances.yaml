@@ -33,10 +33,13 @@ instances:
       - [1024, 2, 0,  0,    1, 32]
       - [1024, 4, 0,  0,    1, 32]
       - [ 256, 4, 4,  0,    1, 32]  # odd or misaligned rows
-      - [ 512, 4, 2,  0,    1, 32]
+      - [1024, 4, 2,  0,    1, 32]
       - [ 256, 2, 0,  0, 1024, 32]  # few long rows
-      - [ 256, 2, 0, 52, 1024, 32]  # long rows
-      - [ 256, 2, 1, 72, 4096, 64]  # any long row
+      - [ 512, 4, 0,  0, 1024, 32]  # long rows
+      - [ 256, 2, 0, 36, 1024, 32]
+      - [ 256, 2, 1, 96, 1024, 32]
+  - {op: [layernorm, rmsnorm, softmax, log_softmax], kernel: row, dtypes: bf16, columns: *row,
+     rows: [[512, 4, 2, 0, 4096, 64]]}  # past 2^31 elements
   - {op: log_softmax, kernel: row, dtypes: bf16, columns: *row, rows: *contiguous}
   - op: [layernorm_backward, rmsnorm_backward, softmax_backward, log_softmax_backward]
     kernel: row
@@ -123,6 +126,11 @@ instances:
     dtypes: f32
     params: &any_columns {VectorSize: 1, SharedKB: 24, DepthAxes: 8}
   - {op: reduce, functor: sum, kernel: column, dtypes: f32, params: *any_columns}
+
+  - {op: [softmax, groupnorm], kernel: column, dtypes: f16, params: &odd_columns {VectorSize: [1, 2], SharedKB: 24, IndexBits: 32}}
+  - {op: reduce, functor: sum, kernel: column, dtypes: f16, params: *odd_columns}
+  - {op: softmax, kernel: column, dtypes: f16, params: &two_axes {SharedKB: 44, DepthAxes: 2}}
+  - {op: reduce, functor: sum, kernel: column, dtypes: f16, params: *two_axes}
 
   # Elementwise.
   - {op: add, kernel: map, dtypes: *usual, params: {IndexBits: 32}}

@@ -1,64 +1,220 @@
-"""Which instance is likely fastest. Every threshold of the choice is here, and none is in a kernel.
+"""Which instance is likely fastest. Every threshold of that choice is here, and none is in a kernel.
 
-An instance's cost is a product of penalties, each 1 at best and each with a name, so a choice explains itself.
+The estimate is a time: the latency of one block, plus the time of a copy multiplied by named penalties,
+so that a choice can explain itself. It reads the launch that the instance would make and the target's
+properties. The constants were fitted to timings on an H100; docs/performance.md says how well they do.
 """
 
+from collections import Counter
 from collections.abc import Callable, Mapping
-from math import prod
+from dataclasses import dataclass, field
+from functools import cache
+from math import log2, prod
 from typing import Any
 
+from ckgen.dtypes import BYTES
 from ckgen.instances import Instance
 from ckgen.problems import Problem
 
 Scope = Mapping[str, Any]
-Penalties = dict[str, float]
+
+BYTES_PER_US = 23_000  # that a compute unit gets when all of them stream
+INSTRUCTIONS_PER_US = 225_000  # that a compute unit issues, counted for each thread
+LAUNCH_US = 1.2
+CLUSTER_US = 0.45
 
 
-def _access(s: Scope, lead: str, group: str, width: int, across: float) -> float:
-    """For `across` neighbouring threads that each move `width` elements along a group."""
-    stride, size = abs(s[f"{lead}.{group}.stride"]), s["bytes"]
-    run = s[f"{lead}.{group}.run"] if stride == 1 else 1
-    touching = min(across * width, max(run, width)) * size
-    return (1 + 0.05 * (16 / min(16, width * size) - 1)) * max(1, 64 / touching) ** 0.5
+@dataclass(frozen=True)
+class Work:
+    """What a problem asks of any kernel."""
+
+    lead: str  # the field of the operand whose layout decides
+    rows: int
+    length: int
+    fields: tuple[str, ...]  # of the full-size operands
+    full: int  # how many those are
+    weights: int
+    moved: int  # bytes for each element
+    reread: float  # the traffic of two passes over that of one
+    merge: float  # instructions to merge two states across lanes
+    arithmetic: float  # instructions for each element
+    second_reduction: bool
 
 
-def _fill(s: Scope, threads: float) -> float:
-    return max(1, s["compute_units"] * 512 / threads) ** 0.3
+@dataclass(frozen=True)
+class Estimate:
+    blocks: float
+    instructions: float  # of one thread
+    threads: int  # of one block
+    latency: float  # microseconds, beyond one launch
+    penalties: dict[str, float] = field(default_factory=dict)
 
 
-def _row(s: Scope, lead: str) -> Penalties:
-    return {
-        "narrow or scattered accesses": _access(s, lead, "reduced", s["VectorSize"], 64),
-        "second reads": 1.5 if s["parts"] > s["cluster"] else 1,
-        "too few threads": _fill(s, s["rows"] * s["parts"] * s["lanes"]),
-        "extra work": 1 + 0.03 * (bool(s["EdgeElements"]) + bool(s["SharedKB"]) + (not s["Contiguous"])),
+def _work(problem: Problem) -> Work:
+    terms, operator = problem.terms, problem.operator
+    present = [(o, BYTES[spec.dtype]) for o, spec in zip(terms.operands, terms.specs, strict=True) if spec]
+    full = [(operand, size) for operand, size in present if operand.spans == "all"]
+    weights = sum(operand.spans == "weights" and not operand.output for operand in terms.operands)
+    moved, read = sum(size for _, size in full), sum(size for operand, size in full if not operand.output)
+    indexed = "i64" in problem.dtypes.values()
+    return Work(
+        lead=terms.operands[terms.lead].field,
+        rows=terms["rows"],
+        length=max(1, terms["reduced.size"]),
+        fields=tuple(operand.field for operand, _ in full),
+        full=len(full),
+        weights=weights,
+        moved=moved,
+        reread=1 + operator.applies * read / moved,
+        merge=5.5 * (operator.state_size + 3 * indexed),
+        arithmetic=3.75 * len(full) + 1.5 * weights + 0.75 * operator.state_size * operator.applies
+        + 6 * (indexed + bool(operator.epilogue)) + 1.5 * operator.applies,
+        second_reduction=any(operand.spans == "weights" and operand.output for operand, _ in present),
+    )  # fmt: skip
+
+
+def _scatter(s: Scope, work: Work, group: str, width: int, across: float) -> float:
+    """For `across` neighbouring threads that each move `width` elements: memory moves in sectors of 32 bytes."""
+    run = s[f"{work.lead}.{group}.run"] or s[f"{group}.size"]
+    if abs(s[f"{work.lead}.{group}.stride"]) <= 1 and run == 1:  # reversed or broadcast
+        run = s[f"{group}.size"]
+    touched = max(1, min(across * width, run)) * s["bytes"]
+    if group == "line" and touched == s[f"{work.lead}.depth.stride"] * s["bytes"]:  # the next line follows on
+        return 1
+    return max(1, 32 / touched) ** 0.8 * max(1, 128 / max(32, touched)) ** 0.12
+
+
+def _residency(s: Scope, threads: int, staged: bool = True) -> float:
+    """Blocks on one compute unit overlap each other's pauses, so a lone one is slow."""
+    blocks = min(s["shared_per_unit"] // (s["shared"] + 1024), s["threads_per_unit"] // 2 // threads)
+    return 1 + (0.2 if staged else 0.05) / max(1, blocks) ** 1.5
+
+
+def _parts(s: Scope, work: Work) -> tuple[float, dict[str, float]]:
+    """The latency and the penalties of a row that several blocks share."""
+    if s["parts"] > s["cluster"]:
+        return LAUNCH_US, {"a second read": work.reread * 1.04}
+    return CLUSTER_US * (s["cluster"] > 1), {"waiting for the cluster": 1 + 0.001 * log2(s["cluster"]) ** 3}
+
+
+def _row(s: Scope, work: Work) -> Estimate:
+    lanes, width, staged, edges = s["lanes"], s["VectorSize"], bool(s["SharedKB"]), s["EdgeElements"]
+    wave, operands = min(lanes, s["wave_size"]), work.full + work.weights
+    each = -(-s["chunk"] // wave) * wave / lanes
+    vector = width * (work.arithmetic + 2 * bool(edges) * work.weights) + 12 * staged
+    vector += operands * (1 + 3 * (not s["Contiguous"]) + 3 * (s["IndexBits"] > 32) + 3 * (width == 1))
+    vector += work.weights * {0: 40, 2: 16}.get(s.get("WeightsPerVector", 1), 0) * (width > 2)
+    fixed = 100 + work.merge * (1 + log2(lanes * s["parts"])) + 40 * (lanes > wave) + 12 * edges * operands
+    fixed += 40 * (s["MaxSplits"] > 1) + 60 * staged + 50 * (s["IndexBits"] > 32)
+    latency, penalties = _parts(s, work)
+    serial = each * ((width * s["bytes"] / 16) ** 0.5 + 0.3 * work.weights * (width == 1))
+    penalties |= {
+        "scattered accesses": _scatter(s, work, "reduced", width, wave if lanes < wave else 64)
+        if s["depth.size"] > 1 or s["interleave"] == 1
+        else 1 + 0.2 * max(0, each - 1.5) / lanes**2,
+        "few resident blocks": _residency(s, s["threads"], staged),
+        "staging": 1.03 if staged else 1 + 0.002 * s["VectorsPerThread"] + 0.02 * bool(edges),
+        "wide vectors": max(1, width * s["bytes"] / 16),
     }
+    latency += (0.12 if staged else 0.19) * serial + 0.1 * edges + 0.35 * staged + 0.03 * (s["MaxSplits"] > 1)
+    blocks = work.rows / s["rows_per_block"] * s["parts"]
+    return Estimate(blocks, fixed + each * vector, s["threads"], latency, penalties)
 
 
-def _column(s: Scope, lead: str) -> Penalties:
-    return {
-        "narrow or scattered accesses": _access(s, lead, "line", s["VectorSize"], s["width"]),
-        "second reads": 1.5 if s["parts"] > s["cluster"] else 1,
-        "extra work": 1.2 if s["depth.size"] > 1 else 3,
+@cache
+def _bank_conflicts(length: int, lanes: int, chunk: int, size: int) -> int:
+    words = {(thread // lanes * length + thread % lanes * chunk) * size // 4 for thread in range(32)}
+    return max(Counter(word % 32 for word in words).values())
+
+
+def _packed(s: Scope, work: Work) -> Estimate:
+    each = min(s["chunk"], work.length)
+    conflicts = _bank_conflicts(work.length, s["lanes"], s["chunk"], s["bytes"])
+    instructions = 200 + work.merge * log2(s["lanes"]) + each * (work.arithmetic + 3 * work.full + 2 * work.weights)
+    penalties = {"staging": 1.04, "bank conflicts": max(1, conflicts * 2 / s["bytes"] / 2.2) ** 0.8}
+    return Estimate(work.rows / s["rows_per_block"], instructions, s["BlockSize"], 0.6 + 0.04 * each, penalties)
+
+
+def _band(s: Scope, work: Work) -> Estimate:
+    each, teams = -(-work.length // (s["VectorSize"] * s["lanes"])), s["teams"]
+    resident = teams * max(1, s["MinBlocks"])
+    in_flight = resident * work.length * work.moved
+    instructions = 60 + work.merge * log2(s["lanes"]) + each * s["VectorSize"] * work.arithmetic
+    penalties = {"little in flight": 1 + 9_000 / in_flight + 20 / (resident * s["lanes"]) + 0.05 / max(1, s["MinBlocks"])}
+    return Estimate(work.rows / teams, instructions, teams * s["lanes"], LAUNCH_US + 2.5, penalties)
+
+
+def _column(s: Scope, work: Work) -> Estimate:
+    width, threads, each = s["VectorSize"], s["BlockSize"], -(-s["chunk"] // s["layers"])
+    vector = width * (work.arithmetic - work.weights) + 12
+    vector += (work.full + work.weights) * (4 * (s["DepthAxes"] > 1) + 4 * (s["IndexBits"] > 32))
+    vector += work.weights * {0: 40, 1: 4, 2: 16}.get(s.get("WeightsPerVector", width), 0) * (width > 2)
+    instructions = 500 + work.merge * (2 * width + 6) + each * vector * 1.15
+    latency, penalties = _parts(s, work)
+    strip = s["width"] * width * s["bytes"]
+    penalties |= {
+        "scattered accesses": _scatter(s, work, "line", width, s["width"])
+        * (1.1 if strip % 32 and s["strip_rows"] < work.rows else 1),
+        "few resident blocks": _residency(s, threads),
+        "staging": (1 + 0.6 / each) * (2 if width * s["bytes"] < 4 else 1),
+        "wide vectors": max(1, width * s["bytes"] / 16),
     }
+    if s["cluster"] > 1:  # its gather takes longer than a row's, and counts for more where nothing is written
+        penalties["waiting for the cluster"] **= 3 if work.reread > 1 else 5
+    blocks = -(-work.rows // s["strip_rows"]) * s["parts"]
+    return Estimate(blocks, instructions, threads, 0.9 + 1.5 * latency + 0.12 * each, penalties)
 
 
-def _sweep(s: Scope, lead: str) -> Penalties:
-    return {"second reads": 2}
+def _sweep(s: Scope, work: Work) -> Estimate:
+    along_k, slices = s["along_k"], s["MThreadSliceSize"] * s["KThreadSliceSize"]
+    group, axis = ("reduced", "K") if along_k else ("kept", "M")
+    width, threads = s["cell_k" if along_k else "cell_m"], s["BlockSize"]
+    split = "MaxSplits" in s
+    passes = 2 if split or (s["tiles"] > 1 and work.reread > 1) else 1
+    tile = slices * (work.arithmetic + (work.full + work.weights) * 10 * passes / width) + work.merge
+    fixed = passes * (150 + work.merge * s["MThreadSliceSize"] * log2(2 * s["KThreadClusterSize"]))
+    in_flight = slices * s["bytes"]
+    penalties = {
+        "scattered accesses": _scatter(s, work, group, width, s[f"{axis}ThreadClusterSize"]),
+        "a second read": work.reread if passes > 1 else 1,
+        "little in flight": 1 + 8 / in_flight,
+    }
+    blocks = -(-work.rows // (s["MThreadClusterSize"] * s["MThreadSliceSize"])) * s["parts"]
+    latency = LAUNCH_US * split + s["chunk"] * passes * (0.4 + 0.02 * slices)
+    return Estimate(blocks, fixed + s["chunk"] * tile, threads, latency, penalties)
 
 
-def _map(s: Scope, lead: str) -> Penalties:
-    return {"narrow or scattered accesses": _access(s, lead, "kept", s["ScalarPerVector"], 64)}
+def _map(s: Scope, work: Work) -> Estimate:
+    width, weights = s["ScalarPerVector"], s.get("WeightsPerVector", 0)
+    # An operand that is neither contiguous nor broadcast goes lane by lane.
+    strided = sum(abs(s[f"{field}.kept.stride"]) > 1 for field in work.fields)
+    vector = width * (work.arithmetic + 12 * strided) + (work.full + work.weights) * (
+        (8 if weights else 30) + 10 * (s["IndexBits"] > 32)
+    )
+    penalties = {
+        "scattered accesses": 1 + 2 * strided * min(1, s["fast.size"] / 32),
+        "wide vectors": max(1, width * s["bytes"] / 16) * (1 + 0.001 * (s["IndexBits"] > 32)),
+    }
+    each = s["MPerThread"] // width
+    blocks = work.rows / (s["BlockSize"] * s["MPerThread"])
+    return Estimate(blocks, 30 + each * vector, s["BlockSize"], 0.1 * each, penalties)
 
 
-def _tile(s: Scope, lead: str) -> Penalties:
-    return {"extra work": 1.3}
+def _tile(s: Scope, work: Work) -> Estimate:
+    cell, elements = s["cell"], s["MPerThread"] * s["NPerThread"]
+    narrowest = min(*s["InScalarPerVector"], *s["OutScalarPerVector"])
+    instructions = 150 + elements * (work.arithmetic + (work.full + work.weights) * 8 / narrowest)
+    penalties = {
+        "scattered accesses": 1.05 + 0.5 / min(16, cell * s["bytes"]) + 2 / (narrowest * s["bytes"]) ** 1.5,
+        "wide vectors": max(1, cell * s["bytes"] / 16) ** 0.3,
+    }
+    return Estimate(s["blocks"], instructions, s["BlockSize"], 0.5 + 0.01 * elements, penalties)
 
 
-MODELS: dict[str, Callable[[Scope, str], Penalties]] = {
+MODELS: dict[str, Callable[[Scope, Work], Estimate]] = {
     "row": _row,
-    "packed": _sweep,
-    "band": _sweep,
+    "packed": _packed,
+    "band": _band,
     "column": _column,
     "sweep": _sweep,
     "split": _sweep,
@@ -67,13 +223,27 @@ MODELS: dict[str, Callable[[Scope, str], Penalties]] = {
 }
 
 
-def penalties(instance: Instance, problem: Problem) -> Penalties:
-    """For an instance that supports the problem. A user's kernel has none, so the first one listed wins."""
-    model, terms = MODELS.get(instance.kernel), problem.terms
-    return model(instance.scope(problem), terms.operands[terms.lead].field) if model else {}
+def penalties(instance: Instance, problem: Problem) -> dict[str, float]:
+    """How many times a copy's time an instance should take, as named factors. A user's kernel has none."""
+    model, s = MODELS.get(instance.kernel), instance.scope(problem)
+    if model is None:
+        return {}
+    work = problem.terms.get("work") or problem.terms.setdefault("work", _work(problem))
+    estimate, units = model(s, work), s["compute_units"]
+    factors = dict(estimate.penalties)
+    copy = work.rows * work.length * work.moved / (units * BYTES_PER_US)
+    factors["idle compute units"] = max(1, units / (2.5 * max(1, estimate.blocks)))
+    memory = copy * prod(factors.values())
+    issue = max(1, estimate.blocks / units) * estimate.threads * estimate.instructions / INSTRUCTIONS_PER_US
+    factors["instructions"] = (1 + (issue / memory) ** 5) ** 0.2
+    factors["latency"] = 1 + (LAUNCH_US + estimate.latency) / (memory * factors["instructions"])
+    if work.second_reduction and not instance.recipe.sums_weights:
+        factors["a second reduction"] = 1 + (2 * LAUNCH_US + 1.4 * copy * (work.reread - 1)) / (copy * prod(factors.values()))
+    return factors
 
 
 def cost(instance: Instance, problem: Problem) -> float:
+    """For an instance that supports the problem. Among equals, the first one listed wins."""
     return prod(penalties(instance, problem).values())
 
 
@@ -83,7 +253,10 @@ def justify(winner: Instance, runner_up: Instance | None, problem: Problem) -> s
         return "it is the only instance that supports the problem"
     own, other = penalties(winner, problem), penalties(runner_up, problem)
     ratio = prod(other.values()) / prod(own.values())
-    if ratio < 1.001:
+    if ratio < 1.0001:
         return f"it ties with {runner_up.name}, and is listed first"
     cause = max(other, key=lambda name: other[name] / own.get(name, 1))
-    return f"it has the lowest estimated cost; the next, {runner_up.name}, costs {ratio:.2f} times as much, mostly for {cause}"
+    return (
+        f"it has the lowest estimated time; the next, {runner_up.name}, "
+        f"should take {ratio:.2f} times as long, mostly for: {cause}"
+    )

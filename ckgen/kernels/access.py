@@ -18,6 +18,9 @@ INDEX_FITS = Rule(
 )
 
 HAS_ELEMENTS = Rule("reduced.size > 0", "needs a row with elements in it; its length is 0")
+BY_POSITION = Rule(
+    "not batch_invariant", "depends on where a row lies in memory, and batch_invariant forbids that"
+)
 WHOLE_WAVES = Rule("BlockSize % 64 == 0", "BlockSize ({BlockSize}) must be a multiple of 64")
 SHARED_FITS = Rule(
     "shared <= shared_per_block", "needs {shared} bytes of shared memory; the target has {shared_per_block}"

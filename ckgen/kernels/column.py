@@ -3,6 +3,7 @@
 from ckgen.kernels.access import (
     ACCESS,
     BLOCK_SIZE,
+    BY_POSITION,
     HAS_ELEMENTS,
     INDEX_BITS,
     INDEX_FITS,
@@ -19,7 +20,7 @@ from ckgen.rules import Rule
 @register_kernel("column")
 def column(signature: Signature) -> Kernel:
     state, applies = signature.state_bytes, int(signature.operator.applies)
-    rules = [HAS_ELEMENTS, INDEX_FITS]
+    rules = [HAS_ELEMENTS, INDEX_FITS, Rule(f"depth.size > 1 or {BY_POSITION.holds}", BY_POSITION.otherwise)]
     for operand in signature.full:
         rules += vector_rules(signature, operand, "line", "VectorSize")
     weight, constraints, weight_rules = weights(signature, "line", "VectorSize", "VectorSize")

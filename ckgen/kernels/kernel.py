@@ -1,12 +1,13 @@
 """What a kernel declares: its tile parameters, and a recipe made of expressions."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ckgen.ops.functors import check_name
-from ckgen.ops.operator import Operand, Operator
+from ckgen.ops import split_name
+from ckgen.ops.functors import check_name, redefined
+from ckgen.ops.operator import OFFERED_KERNELS, Operand, Operator
 from ckgen.rules import Rule
 
 
@@ -99,11 +100,17 @@ class Kernel:
 KERNELS: dict[str, Callable[[Signature], Kernel]] = {}
 
 
-def register_kernel(name: str) -> Callable[[Callable[[Signature], Kernel]], Any]:
-    """Decorates a function that describes the kernel for an operator."""
+def register_kernel(
+    name: str, operators: str | Iterable[str] = ()
+) -> Callable[[Callable[[Signature], Kernel]], Any]:
+    """Decorates a function that describes the kernel. It serves `operators`, and those that list it."""
 
     def register(describe: Callable[[Signature], Kernel]) -> Callable[[Signature], Kernel]:
+        if name in KERNELS:
+            redefined()
         KERNELS[check_name("the kernel's name", name)] = describe
+        for operator in [operators] if isinstance(operators, str) else operators:
+            OFFERED_KERNELS.setdefault(split_name(operator)[0], []).append(name)
         return describe
 
     return register

@@ -3,6 +3,7 @@
 from ckgen.kernels.access import (
     ACCESS,
     BLOCK_SIZE,
+    BY_POSITION,
     HAS_ELEMENTS,
     INDEX_BITS,
     INDEX_FITS,
@@ -17,6 +18,7 @@ from ckgen.rules import Rule
 def packed(signature: Signature) -> Kernel:
     rules = [
         HAS_ELEMENTS,
+        BY_POSITION,
         Rule(
             "lanes <= min(wave_size, BlockSize // 8)",
             "holds a row of at most {ElementsPerThread * min(wave_size, BlockSize // 8)} elements; it has {length}",

@@ -3,6 +3,7 @@
 from ckgen.kernels.access import (
     ACCESS,
     BLOCK_SIZE,
+    BY_POSITION,
     HAS_ELEMENTS,
     INDEX_BITS,
     INDEX_FITS,
@@ -39,10 +40,7 @@ def row(signature: Signature) -> Kernel:
             ),
         ]
     rules += [
-        Rule(
-            "not (EdgeElements and batch_invariant)",
-            "cuts a row where its address is aligned, so a row's bits depend on its place in the batch",
-        ),
+        Rule(f"not EdgeElements or {BY_POSITION.holds}", BY_POSITION.otherwise),
         *weight_rules,
         Rule("reduced.rank <= 2", "needs a row of at most 2 axes; it has {reduced.rank}"),
         Rule(

@@ -118,7 +118,7 @@ DEVICE void run(const Arguments& a) {
         #pragma unroll {{ 2 if operator.applies else 4 }}
         for (int i = 0; i < count; ++i) {
             take(i);
-            add<V, false>(states, piece, lane_rows, i64(top + i * layers) * interleave);
+            add<V, false>(states, piece, lane_rows, (top + i * layers) * interleave);
         }
         #pragma unroll
         for (int lane = 0; lane < V; ++lane) Op::count(states[lane], count);

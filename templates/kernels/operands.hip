@@ -35,8 +35,8 @@ struct Element {
 {% for scalar in scalars %}
     Real {{ scalar }};
 {% endfor %}
-    Real count;  // of the row's elements
-    i64 index;   // of this one among them
+    Real count;   // of the row's elements
+    Index index;  // of this one among them
 };
 
 DEVICE Real epilogue(const Element& e, Real x) { return {{ epilogue }}; }
@@ -164,7 +164,7 @@ DEVICE void anchor(State* states, const Piece<N>& piece, const Element* rows) {
 }
 
 template <int Rows, bool Counts = true, int N, class Own = Op>
-DEVICE void add(State* states, const Piece<N>& piece, const Element* rows, i64 index) {
+DEVICE void add(State* states, const Piece<N>& piece, const Element* rows, Index index) {
     #pragma unroll
     for (int row = 0; Counts && row < Rows; ++row) Op::count(states[row], N / Rows);
     #pragma unroll

@@ -13,7 +13,7 @@ struct Op : Steps {
     struct State {
         Real value = {{ start }};
 {% if indexed %}
-        i64 index = 0x7fffffffffffffff;
+        Index index = sizeof(Index) == 4 ? 0x7fffffff : 0x7fffffffffffffff;
 {% endif %}
     };
 
