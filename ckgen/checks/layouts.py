@@ -32,12 +32,16 @@ def layouts(operator: Operator) -> list[Layout]:
         named = {key: value for key, value in (("dims", axes), ("channel_dims", kept)) if key in keywords}
         return {"shape": list(shape), **{key: list(value) for key, value in named.items()}}
 
+    # Weights that keep their value along the fastest axis, as a group's statistics do in its weight gradient.
+    weights = [o.name for o in operator.inputs if o.spans == "weights"]
+    steady = {"operands": dict.fromkeys(weights, {"shape": [2, 1, 1]})}
     return [
         lambda m, k: reducing([m, k], 1),
         lambda m, k: reducing([k, m], 0),
         lambda m, k: reducing([2, 3, m, k], 1, 3),
         lambda m, k: reducing([2, 3, k, m], 0, 2),
         lambda m, k: reducing([3, m, k], 2) | {"strides": [-(m + 1) * (k + 16), k + 16, 1]},
+        *([lambda m, k: reducing([2, m, k], 0, 2) | steady] if weights else []),
     ]
 
 
@@ -88,6 +92,8 @@ def complete(instance: Instance, row: Row, optional: bool = True, misaligned: Se
         fields: Row = {"dtype": dtypes[operand.role]} if unusual and present else {}
         if present and operand.name in misaligned:
             fields["alignment"] = BYTES[dtypes[operand.role]]
+        if not present:
+            operands.pop(operand.name, None)
         if fields and row.get(switch or "", True):
             operands[operand.name] = fields | operands.get(operand.name, {})
     rest = {key: value for key, value in row.items() if key != "operands"}
