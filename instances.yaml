@@ -66,7 +66,7 @@ instances:
     kernel: band
     dtypes: bf16
     columns: [BlockSize, VectorsPerThread, MinBlocks, IndexBits]
-    rows: [[256, 2, 3, 32], [256, 3, 2, 32], [512, 2, 1, 32], [512, 4, 1, 32]]
+    rows: [[256, 2, 3, 32], [256, 3, 2, 32], [512, 2, 1, 32], [512, 3, 1, 32]]
 
   # Rows of one element a thread: any strides, and the same bits wherever a row lies.
   - op: [layernorm, rmsnorm, softmax, log_softmax, groupnorm, batchnorm_train, weight_gradient,

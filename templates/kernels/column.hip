@@ -11,10 +11,10 @@ constexpr int V = VectorSize;
 constexpr bool SameWeights = V > 1 && {{ params.get("WeightsPerVector", 0) }} == V;
 
 // A state, until the row is finished; then what `apply` needs.
-struct alignas(StateBytes % 16 ? alignof(State) : 16) Slot {
+union alignas(StateBytes % 16 ? alignof(State) : 16) Slot {
+    State state;
+    Row result;
     char bytes[StateBytes];
-    DEVICE State& state() { return *(State*)bytes; }
-    DEVICE Row& result() { return *(Row*)bytes; }
 };
 
 DEVICE Row finish_row(const Arguments& a, Index row_index, const State& state, bool writes) {
@@ -26,18 +26,18 @@ DEVICE Row finish_row(const Arguments& a, Index row_index, const State& state, b
 }
 
 // The workspace holds each row's partial states; the first becomes the row's result.
-DEVICE State* partials(const Arguments& a, i64 row_index) {
-    return (State*)(a.workspace + row_index * a.parts * StateBytes);
-}
+DEVICE Slot* partials(const Arguments& a, i64 row_index) { return (Slot*)a.workspace + row_index * a.parts; }
 
 DEVICE void merge_workspace(const Arguments& a) {
     const int team = a.finish_team;
     const int member = threadIdx.x & (team - 1);
     const i64 row_index = block_index() * (BlockSize / team) + threadIdx.x / team;
     const bool live = row_index < a.rows;
-    State state = merge_partials<Op>(partials(a, row_index), live ? a.parts : 0, member, team);
+    State state;
+    #pragma unroll 4
+    for (int part = member; live && part < int(a.parts); part += team) state = Op::merge(state, partials(a, row_index)[part].state);
     state = merge_threads<Op>(state, team, threadIdx.x - member, (State*)shared_memory());
-    if (live && member == 0) *(Row*)partials(a, row_index) = finish_row(a, row_index, state, true);
+    if (live && member == 0) partials(a, row_index)->result = finish_row(a, row_index, state, true);
 }
 
 DEVICE void run(const Arguments& a) {
@@ -104,7 +104,7 @@ DEVICE void run(const Arguments& a) {
     if (resumed) {
         #pragma unroll 1
         for (int row = threadIdx.x; row < rows; row += BlockSize) {
-            slots[first_slot(row)].result() = *(const Row*)partials(a, first_row + row);
+            slots[first_slot(row)].result = partials(a, first_row + row)->result;
         }
         stage_wait();
     } else {
@@ -126,7 +126,7 @@ DEVICE void run(const Arguments& a) {
         #pragma unroll
         for (int lane = 0; lane < V; ++lane) {
             if (lane + 1 < V && row_of[lane + 1] == row_of[lane]) states[lane + 1] = Op::merge(states[lane], states[lane + 1]);
-            else if (live) own[row_of[lane]].state() = states[lane];
+            else if (live) own[row_of[lane]].state = states[lane];
         }
         __syncthreads();
         if (clustered) cluster_wait();  // every peer has started
@@ -146,20 +146,24 @@ DEVICE void run(const Arguments& a) {
                 #pragma unroll 1
                 for (int from = member; from < sources; from += team) {
                     #pragma unroll 1
-                    for (int i = 0; i < across; ++i) state = Op::merge(state, source[from * (round ? 1 : layer_slots) + i].state());
+                    for (int i = 0; i < across; ++i) state = Op::merge(state, source[from * (round ? 1 : layer_slots) + i].state);
                 }
                 state = merge_lanes<Op>(state, team);
                 if (row >= rows) continue;
                 if (clustered && round == 0) {
                     #pragma unroll 1
-                    for (int peer = member; peer < parts; peer += team) send_state(mailbox, &by_block[row * parts + part].state(), peer, state);
-                } else if (member == 0 && (clustered || parts == 1)) {
-                    slots[first_slot(row)].result() = finish_row(a, first_row + row, state, part == 0);
+                    for (int peer = member; peer < parts; peer += team) send_state(mailbox, &by_block[row * parts + part].state, peer, state);
                 } else if (member == 0) {
-                    partials(a, first_row + row)[part] = state;
+                    slots[first_slot(row)].state = state;
                 }
             }
             if (clustered && round == 0) mailbox_wait(mailbox);
+        }
+        #pragma unroll 1
+        for (int row = own_row; member == 0 && row < rows; row += times(BlockSize, a.per_team)) {
+            Slot& slot = slots[first_slot(row)];
+            if (clustered || parts == 1) slot.result = finish_row(a, first_row + row, State(slot.state), part == 0);
+            else partials(a, first_row + row)[part].state = slot.state;
         }
         if (!clustered && parts > 1) return;
     }
@@ -168,7 +172,7 @@ DEVICE void run(const Arguments& a) {
         __syncthreads();
         Row results[V];
         #pragma unroll
-        for (int lane = 0; lane < V; ++lane) results[lane] = slots[first_slot(row_of[lane])].result();
+        for (int lane = 0; lane < V; ++lane) results[lane] = slots[first_slot(row_of[lane])].result;
         #pragma unroll 2
         for (int i = 0; i < count; ++i) {
             take(i);

@@ -9,8 +9,8 @@
 {% macro read(o, target) %}
 {% set statement = target ~ " = cursor.template read<tensor_" ~ o.field ~ ">(a." ~ o.field ~ ");" %}
 {% if o.prior or o.optional %}
-if ({{ "a." ~ o.prior ~ " != 0" if o.prior else "a." ~ o.field }}) {{ statement }}
-    else fill({{ target }}, {{ o.fill or 0 }});
+fill({{ target }}, {{ o.fill or 0 }});
+    if ({{ "a." ~ o.prior ~ " != 0" if o.prior else "a." ~ o.field }}) {{ statement }}
 {%- else %}
 {{ statement }}
 {%- endif %}

@@ -166,7 +166,7 @@ struct Loose {
         u32 previous = other << 16;
         #pragma unroll
         for (int i = 0; i < N / 2; ++i) {
-            const u32 word = i < N / 2 - 1 ? middle.word[i] : odd ? last : other | last << 16;
+            const u32 word = i < N / 2 - 1 ? middle.word[i % (N / 2 - 1)] : (other | last << 16) >> (16 * odd);
             packet.word[i] = (u64(word) << 32 | previous) >> (32 - 16 * odd);
             previous = word;
         }
