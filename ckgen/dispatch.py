@@ -3,17 +3,18 @@
 from collections.abc import Hashable
 from typing import Any
 
-from ckgen.calls import Call, read
+import numpy as np
+
+from ckgen.calls import Call, Calls
 from ckgen.errors import InputError
 from ckgen.ops import find_operator
 from ckgen.ops.functors import on_redefinition
 from ckgen.plans import target_of
-from ckgen.problems import bind, check_scalars, problem, split_epilogue
+from ckgen.problems import DTYPE_OPTIONS, bind, check_scalars, problem, split_epilogue
 from ckgen.registry import Registry, shipped_registry
 from ckgen.tensors import describe
 
-_MOST_CALLS = 4096  # a program whose shapes never repeat must not grow without end
-_calls: dict[Hashable, Call] = {}
+_calls = Calls()
 _in_use: dict[str, Registry] = {}
 on_redefinition.append(_calls.clear)
 
@@ -46,40 +47,60 @@ def dispatch(
     passed = tensors
     if out is not None:
         passed += tuple(out) if type(out) is tuple or type(out) is list else (out,)
-    key, pointers = read(passed, (op, names, settings, epilogue, len(tensors)))
     try:
-        call = _calls[key]
-    except (KeyError, TypeError):
-        call = _prepare(
-            op, tensors, dict(zip(names, settings, strict=True)), epilogue, passed[len(tensors) :]
-        )
-        _remember(key, call)
+        call, pointers = _calls.find(passed, (op, names, settings, epilogue, len(tensors)))
+    except TypeError:  # a setting such as a list cannot be part of a key
+        settings = tuple(map(_frozen, names, settings))
+        call, pointers = _calls.find(passed, (op, names, settings, epilogue, len(tensors)))
+    if call is None:
+        call = _prepare(op, tensors, names, settings, epilogue, passed[len(tensors) :])
+        _calls.add(passed, (op, names, settings, epilogue, len(tensors)), call)
     if params or (scalars and tuple(map(type, scalars)) != call.scalar_types):
-        given = (
-            scalars if isinstance(scalars, dict) else dict(zip(call.problem.scalars, scalars, strict=False))
-        )
-        scalars = tuple(check_scalars(call.problem.scalars, given | (params or {})).values())
-    return call(passed, pointers, scalars, stream)
+        scalars = _completed(call, scalars, params)
+    return call.run(passed, pointers, scalars, stream)
 
 
-def _remember(key: Hashable, call: Call) -> None:
-    if len(_calls) >= _MOST_CALLS:
-        _calls.clear()
+def _frozen(name: str, setting: Any) -> Hashable:
+    """A setting in a form that can be part of a key."""
+    if isinstance(setting, np.ndarray):
+        setting = setting.tolist()
+    if isinstance(setting, list | set):
+        setting = tuple(setting) if isinstance(setting, list) else frozenset(setting)
     try:
-        _calls[key] = call
+        hash(setting)
     except TypeError:
-        return  # a setting such as a list cannot be a key, so such a call is prepared each time
+        raise InputError(f"{name} cannot be {setting!r:.80}") from None
+    return setting
+
+
+def _completed(
+    call: Call, scalars: tuple[Any, ...] | dict[str, Any], params: dict[str, Any] | None
+) -> tuple[float, ...]:
+    """All of a call's scalars as floats, from the function's own and its epilogue's parameters."""
+    known = call.problem.scalars
+    if isinstance(scalars, tuple):
+        if not params and tuple(map(type, scalars)) == call.scalar_types[: len(scalars)]:
+            return scalars + call.scalars[len(scalars) :]
+        scalars = dict(zip(known, scalars, strict=False))
+    return tuple(check_scalars(known, scalars | params if params else scalars).values())
 
 
 def _prepare(
-    op: str, tensors: tuple[Any, ...], settings: dict[str, Any], epilogue: Any, outs: tuple[Any, ...]
+    op: str,
+    tensors: tuple[Any, ...],
+    names: tuple[str, ...],
+    values: tuple[Any, ...],
+    epilogue: str | None,
+    outs: tuple[Any, ...],
 ) -> Call:
+    settings = dict(zip(names, values, strict=True))
     if "functor" in settings:
         described = problem(op, settings.pop("functor"), *tensors, **settings, out=outs)
     else:
         inputs = find_operator(op, settings.get("name")).inputs
         named = {operand.name: tensor for operand, tensor in zip(inputs, tensors, strict=True)}
-        described = problem(op, **named, **settings, **({"epilogue": epilogue} if epilogue else {}), out=outs)
+        named |= {} if epilogue is None else {"epilogue": epilogue}
+        described = problem(op, **named, **settings, out=outs)
     target = target_of(describe(described.operands[0].name, tensors[0]).place)[0]
     return (_in_use.get(target) or shipped_registry(target)).plan(described).bind(tensors, outs)
 
@@ -91,8 +112,7 @@ def call(op: str, /, *args: Any, **kwargs: Any) -> Any:
     own = [name for name in operator.scalars if name in operator.signature.parameters]
     scalars = tuple(arguments.pop(name, operator.scalars[name]) for name in own)
     epilogue = arguments.pop("epilogue", None)
-    settings = {key: tuple(value) if type(value) is list else value for key, value in arguments.items()}
-    settings |= {key: kwargs[key] for key in ("out_dtype", "compute_dtype", "stats_dtype") if key in kwargs}
+    settings = arguments | {key: kwargs[key] for key in DTYPE_OPTIONS if key in kwargs}
     if operator.formula:
         settings["functor"] = operator.functor
     names, values = tuple(settings), (*settings.values(),)

@@ -1,6 +1,7 @@
 """Element types. A dtype is its short name: f16, bf16, f32, f64, and i64 for indices."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,10 @@ def dtype_name(dtype: Any) -> str:
     """The short name of a dtype given as text, or as NumPy's, CuPy's or PyTorch's object."""
     if isinstance(dtype, np.dtype) and not dtype.isnative:
         raise InputError(f"dtype {dtype} is not in this machine's byte order")
-    text = np.dtype(dtype).name if isinstance(dtype, type) else str(dtype)
+    text = str(dtype)
+    if isinstance(dtype, type):
+        with suppress(TypeError):  # an abstract type, such as np.floating
+            text = np.dtype(dtype).name
     if name := SPELLINGS.get(text.strip().lower().removeprefix("torch.")):
         return name
     raise (

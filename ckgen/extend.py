@@ -1,7 +1,9 @@
-"""The door through which operators, kernels and back ends come in, the built-in ones included."""
+"""The door through which operators, kernels and back ends come in, and builds on any executor."""
 
 from ckgen.backends import register_backend
 from ckgen.backends.protocol import Backend, Device, Launch, Target
+from ckgen.builder.folder import build
+from ckgen.catalog.instances import read_instances
 from ckgen.errors import InputError
 from ckgen.kernels.kernel import Kernel, Parameter, Recipe, Signature, Step, register_kernel
 from ckgen.ops.operator import Operand, Operator, register_operator
@@ -24,6 +26,8 @@ __all__ = [
     "Step",
     "Target",
     "axes_of",
+    "build",
+    "read_instances",
     "register_backend",
     "register_kernel",
     "register_operator",

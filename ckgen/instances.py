@@ -139,8 +139,8 @@ def describe(
     op: str, kernel: str, dtypes: tuple[tuple[str, str], ...], functor: str | None, epilogue: str | None
 ) -> tuple[Signature, Kernel]:
     operator, roles = find_operator(op, functor, epilogue), dict(dtypes)
-    if kernel not in operator.kernels or kernel not in KERNELS:
-        raise unknown(f"kernel for {op}", kernel, (name for name in operator.kernels if name in KERNELS))
+    if kernel not in operator.all_kernels or kernel not in KERNELS:
+        raise unknown(f"kernel for {op}", kernel, (name for name in operator.all_kernels if name in KERNELS))
     operands = operator.kernel_operands(roles)
     sizes = {operand.field: BYTES[roles[operand.role]] for operand in operands}
     state = operator.state_size * BYTES[roles["compute"]]

@@ -33,8 +33,10 @@ class Stage:
 
 
 def head_of(instance: Instance) -> struct.Struct:
-    real = "d" if instance.dtypes["compute"] == "f64" else "f"
-    return struct.Struct(f"{len(instance.recipe.pointers) + 1}Q{len(instance.recipe.scalars)}{real}0q")
+    """With standard sizes, so that a scalar too large for f32 raises rather than turning infinite."""
+    count = len(instance.recipe.scalars)
+    scalars = f"{count}d" if instance.dtypes["compute"] == "f64" else f"{count}f{count % 2 * 4}x"
+    return struct.Struct(f"={len(instance.recipe.pointers) + 1}Q{scalars}")
 
 
 def stage(instance: Instance, problem: Problem) -> Stage:

@@ -1,11 +1,11 @@
 """A plan: the launches for one problem, to be called with any tensors that fit it."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ckgen.backends import for_dlpack, resolve
 from ckgen.backends.protocol import Launch
-from ckgen.calls import Call, read
+from ckgen.calls import Call, Calls
 from ckgen.errors import CkgenError, InputError
 from ckgen.instances import Instance
 from ckgen.launches import Stage
@@ -47,7 +47,7 @@ class Plan:
         self.instance = stages[-1].instance  # a second reduction runs first, since dx may overwrite dy
         self.workspace_bytes = max(stage.workspace_bytes for stage in stages)
         self._arity = len(problem.operator.inputs)
-        self._calls: dict[Hashable, Call] = {}
+        self._calls = Calls()
 
     def __repr__(self) -> str:
         return f"Plan({self.instance.name} for {self.problem})"
@@ -59,14 +59,13 @@ class Plan:
         scalars = None
         if named:
             tensors, scalars = self._sort(tensors, named)
-        outs = () if out is None else tuple(out) if type(out) is tuple or type(out) is list else (out,)
-        key, pointers = read(tensors + outs, len(tensors))
-        call = self._calls.get(key) or self._remember(key, tensors, outs)
-        return call(tensors + outs, pointers, scalars, stream, workspace)
-
-    def _remember(self, key: Hashable, tensors: tuple[Any, ...], outs: tuple[Any, ...]) -> Call:
-        call = self._calls[key] = self.bind(tensors, outs)
-        return call
+        passed = tensors
+        if out is not None:
+            passed += tuple(out) if type(out) is tuple or type(out) is list else (out,)
+        call, pointers = self._calls.find(passed, len(tensors))
+        if call is None:
+            call = self._calls.add(passed, len(tensors), self.bind(tensors, passed[len(tensors) :]))
+        return call.run(passed, pointers, scalars, stream, workspace)
 
     def _sort(
         self, tensors: tuple[Any, ...], named: dict[str, Any]

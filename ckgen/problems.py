@@ -3,8 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from math import inf
 from numbers import Real
 from typing import Any
+
+import numpy as np
 
 from ckgen.dtypes import dtype_name
 from ckgen.errors import InputError, unknown
@@ -16,9 +19,12 @@ from ckgen.ops.space import Space
 from ckgen.overlap import overlaps_itself
 from ckgen.specs import TensorSpec, dense_strides
 from ckgen.tensors import spec_of
+from ckgen.tensors.arguments import naming
 from ckgen.terms import MAX_RANK, Terms
 
-OPTIONS = ("out", "out_dtype", "compute_dtype", "stats_dtype", "stream")
+DTYPE_OPTIONS = ("out_dtype", "compute_dtype", "stats_dtype")
+OPTIONS = ("out", *DTYPE_OPTIONS, "stream")
+_F32_LIMIT = 2.0**128 - 2.0**103  # from here on, a number rounds to infinity
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,19 +121,34 @@ def split_epilogue(epilogue: Any) -> tuple[Any, dict[str, Any]]:
             return epilogue, {}
         case [str() as name, Mapping() as params]:
             return name, {f"epilogue_{key}": value for key, value in params.items()}
-    raise InputError(f"epilogue must be a name or (name, {{parameter: value}}); it is {epilogue!r}")
+    raise InputError(f"epilogue must be a name or (name, {{parameter: value}}); it is {epilogue!r:.80}")
 
 
 def check_scalars(known: Mapping[str, float], given: Mapping[str, Any]) -> dict[str, float]:
     """The known scalars, with those given in their place."""
+    scalars = dict(known)
     for name, value in given.items():
         if name not in known:
             raise unknown("parameter", name, known)
-        if not isinstance(value, Real) and not (
-            hasattr(value, "__float__") and getattr(value, "ndim", 1) == 0
-        ):
-            raise InputError(f"{name} must be a number; it is {value!r}")
-    return {name: float(given.get(name, default)) for name, default in known.items()}
+        scalars[name] = value if type(value) is float else _number(name, value)
+    return scalars
+
+
+def _number(name: str, value: Any) -> float:
+    """A real number, or a tensor with no axes that holds one."""
+    number = value.item() if getattr(value, "ndim", None) == 0 else value
+    if not isinstance(number, Real):
+        raise InputError(f"{name} must be a number; it is {value!r:.80}")
+    try:
+        return float(number)
+    except OverflowError:
+        raise InputError(f"{name} is too large for a float") from None
+
+
+def check_range(scalars: Mapping[str, float], compute: str) -> None:
+    for name, value in scalars.items():
+        if compute == "f32" and _F32_LIMIT <= abs(value) < inf:
+            raise InputError(f'{name} ({value}) is too large for f32; pass compute_dtype="f64"') from None
 
 
 def bind(op: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[Operator, dict[str, Any]]:
@@ -186,13 +207,16 @@ def _problem(
     inputs = [o for o in operator.inputs if arguments.get(o.name) is not None or o.fill is None]
     tensors = {o.name: spec_of(o.name, arguments.get(o.name)) for o in inputs}
     keywords = {k: v for k, v in arguments.items() if all(k != operand.name for operand in operator.inputs)}
+    parameters = operator.signature.parameters
+    for key, value in keywords.items():
+        if isinstance(parameters[key].default, bool) and not isinstance(value, int | np.bool_ | None):
+            raise InputError(f"{key} must be True or False; it is {value!r:.80}")
     if operator.functors:
         keywords["name"] = operator.functor
     space = operator.space(*tensors.values()) if operator.formula else operator.space(**tensors, **keywords)
     keywords.pop("name", None)
     views = {operand.name: space.view(operand, tensors[operand.name]) for operand in inputs}
 
-    parameters = operator.signature.parameters
     outputs = tuple(
         o
         for o in operator.outputs
@@ -202,7 +226,11 @@ def _problem(
     out = {o.name: spec_of(o.label, tensor) for o, tensor in given if tensor is not None}
 
     asked = {operator.outputs[0].role: "out_dtype", "compute": "compute_dtype", "stats": "stats_dtype"}
-    named = {role: dtype_name(options[key]) for role, key in asked.items() if options.get(key) is not None}
+    named = {}
+    for role, key in asked.items():
+        if options.get(key) is not None:
+            with naming(key):
+                named[role] = dtype_name(options[key])
     named |= {o.role: tensors[o.name].dtype for o in inputs}
     named |= {o.role: o.default for o in outputs if o.default == "i64"}
     for o in outputs:
@@ -228,6 +256,7 @@ def _problem(
         if (o.updated or o.name in out) and overlaps_itself(tensors[o.name]):
             raise InputError(f"{o.label} is written, but its strides {tensors[o.name].strides} overlap")
     scalars = check_scalars(operator.scalars, scalars)
+    check_range(scalars, dtypes["compute"])
     return Problem(operator, space, tensors, dtypes, scalars, keywords, batch_invariant)
 
 

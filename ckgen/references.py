@@ -14,6 +14,7 @@ from ckgen.ops.operator import Operand
 from ckgen.problems import Problem, bind, given_outputs, problem
 from ckgen.specs import TensorSpec
 from ckgen.tensors import to_numpy
+from ckgen.tensors.arguments import naming
 
 TOLERANCE = {"f16": 1e-3, "bf16": 8e-3, "f32": 1e-5, "f64": 1e-12, "i64": 0.0}
 SMALLEST = {"f16": 2.0**-24, "bf16": 2.0**-133, "f32": 2.0**-149, "f64": 2.0**-1074, "i64": 0.0}
@@ -89,6 +90,10 @@ def reference(op: str, /, *args: Any, **kwargs: Any) -> Any:
     out = zip(described.outputs, given_outputs(kwargs.get("out"), described.outputs), strict=True)
     tensors = {o.name: tensors[o.name] for o in described.operands if not o.output}
     tensors |= {operand.name: tensor for operand, tensor in out if operand.prior and tensor is not None}
-    results = expected(described, {name: to_numpy(tensor) for name, tensor in tensors.items()})
+    arrays = {}
+    for name, tensor in tensors.items():
+        with naming(name):
+            arrays[name] = to_numpy(tensor)
+    results = expected(described, arrays)
     ordered = tuple(results[operand.name] for operand in described.outputs)
     return ordered if len(ordered) > 1 else ordered[0]

@@ -7,7 +7,7 @@ from dataclasses import replace
 from difflib import get_close_matches
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from ckgen import heuristic
 from ckgen.backends import found_gpu, resolve
@@ -21,6 +21,7 @@ from ckgen.plans import Plan
 from ckgen.problems import Problem
 
 FilePath = str | os.PathLike[str]
+Listing = Callable[[str | None], Iterable[Instance]]  # those of one operator, or of all
 
 
 def _target(name: str | None, built: Sequence[str] = ()) -> str:
@@ -28,6 +29,16 @@ def _target(name: str | None, built: Sequence[str] = ()) -> str:
         gpu = found_gpu()
         name = gpu[1].target if gpu else built[0] if len(built) == 1 else "cpu-wave64"
     return resolve(name)[1].name
+
+
+def _path(name: str, path: FilePath) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"{name} must be a path; it is {path!r:.80}")
+    return Path(path)
+
+
+def _listing(instances: Sequence[Instance]) -> Listing:
+    return lambda op: (instance for instance in instances if op in (None, instance.op))
 
 
 def _compiled(instance: Instance) -> bytes:
@@ -42,20 +53,23 @@ class Registry:
     def __init__(
         self,
         target: str,
-        listing: Callable[[str | None], Iterable[Instance]],
-        code: Callable[[Instance], bytes],
+        listing: Listing,
         tuning: FilePath | None,
         batch_invariant: bool,
+        *,
+        built: Callable[[Instance], bytes] | None = None,
+        derive: Literal["never", "unlisted", "always"] = "never",
     ) -> None:
-        self.target, self.batch_invariant, self.code = target, batch_invariant, code
+        """Without `built` code, it compiles on demand. `derive` says when tiles are tried in other types."""
+        self.target, self.batch_invariant = target, batch_invariant
+        self.code, self.compiles, self._derive = built or _compiled, built is None, derive
         self._listed = cache(lambda op: _for_target(listing(op), target))
-        self._derives = self._always_derives = False
         self._candidates: dict[Any, list[Instance]] = {}
         self._tuning = None
         if tuning := tuning or os.environ.get("CKGEN_TUNING"):
             from ckgen.catalog.tuning import Tuning
 
-            self._tuning = Tuning.read(Path(tuning))
+            self._tuning = Tuning.read(_path("tuning", tuning))
 
     @classmethod
     def load(
@@ -69,19 +83,12 @@ class Registry:
         """What `ckgen build` wrote to a folder. It never compiles."""
         from ckgen.builder.manifest import Build
 
-        build = Build.open(Path(path))
+        build = Build.open(_path("path", path))
         name = _target(target, build.targets)
         if name not in build.targets:
             raise InputError(f"{path} holds no build for {name}; it has {', '.join(build.targets) or 'none'}")
-        everything = build.instances(name)
         tuning = tuning or os.environ.get("CKGEN_TUNING") or build.tuning
-        return cls(
-            name,
-            lambda op: (i for i in everything if op in (None, i.op)),
-            build.code,
-            tuning,
-            batch_invariant,
-        )
+        return cls(name, _listing(build.instances(name)), tuning, batch_invariant, built=build.code)
 
     @classmethod
     def from_yaml(
@@ -95,19 +102,13 @@ class Registry:
         """The instances of a file, compiled on demand. Unlisted dtypes and functors are derived from its tiles."""
         from ckgen.catalog.instances import read_instances
 
-        shipped = Path(path).resolve() == INSTANCES.resolve()
-        everything = () if shipped else read_instances(Path(path)).instances  # a user's errors show at once
+        def shipped(op: str | None) -> Iterable[Instance]:
+            return read_instances(INSTANCES, op).instances
 
-        def listing(op: str | None) -> Iterable[Instance]:
-            return (
-                read_instances(INSTANCES, op).instances
-                if shipped
-                else (i for i in everything if op in (None, i.op))
-            )
-
-        registry = cls(_target(target), listing, _compiled, tuning, batch_invariant)
-        registry._derives, registry._always_derives = True, shipped
-        return registry
+        if _path("path", path).resolve() == INSTANCES.resolve():  # read an operator at a time, to start fast
+            return cls(_target(target), shipped, tuning, batch_invariant, derive="always")
+        listing = _listing(read_instances(Path(path)).instances)
+        return cls(_target(target), listing, tuning, batch_invariant, derive="unlisted")
 
     @classmethod
     def from_instances(
@@ -119,16 +120,10 @@ class Registry:
         batch_invariant: bool = False,
     ) -> "Registry":
         """Exactly these instances, compiled on demand."""
-        everything = list(instances)
+        everything = list(instances) if isinstance(instances, Iterable) else [None]
         if not all(isinstance(instance, Instance) for instance in everything):
             raise InputError("from_instances takes a list of ckgen.instance(...)")
-        return cls(
-            _target(target),
-            lambda op: (i for i in everything if op in (None, i.op)),
-            _compiled,
-            tuning,
-            batch_invariant,
-        )
+        return cls(_target(target), _listing(everything), tuning, batch_invariant)
 
     def __repr__(self) -> str:
         return f"Registry(target={self.target!r})"
@@ -143,16 +138,14 @@ class Registry:
 
     def instances(self, op: str | None = None) -> list[Instance]:
         """Those listed, of one operator or functor or of all."""
-        if op is None or self._listed(op):
+        if op is None or (isinstance(op, str) and self._listed(op)):
             return list(self._listed(op))
         name, functor = split_name(op)
         return [instance for instance in self._listed(name) if functor in (None, instance.functor)]
 
     def candidates(self, problem: Problem) -> list[Instance]:
         """Those, listed or derived, that compute what the problem asks, whether or not they suit its shapes."""
-        if not isinstance(problem, Problem):
-            raise InputError(f"expected the result of ckgen.problem(); got {problem!r:.80}")
-        operator = problem.operator
+        operator = self.prepare(problem).operator
         key = (
             problem.op,
             problem.functor,
@@ -163,7 +156,7 @@ class Registry:
         )
         if key not in self._candidates:
             found = [instance for instance in self._listed(problem.op) if not instance.mismatch(problem)]
-            if self._always_derives or (self._derives and not found):
+            if self._derive == "always" or (self._derive == "unlisted" and not found):
                 found += self._derived(problem, found)
             self._candidates[key] = found
         return self._candidates[key]
@@ -183,7 +176,9 @@ class Registry:
 
     def prepare(self, problem: Problem) -> Problem:
         """The problem as this registry judges it."""
-        invariant = self.batch_invariant and isinstance(problem, Problem) and not problem.batch_invariant
+        if not isinstance(problem, Problem):
+            raise InputError(f"expected the result of ckgen.problem(); got {problem!r:.80}")
+        invariant = self.batch_invariant and not problem.batch_invariant
         return replace(problem, batch_invariant=True) if invariant else problem
 
     def _ranked(self, problem: Problem) -> tuple[list[Instance], bool]:
@@ -247,25 +242,21 @@ class Registry:
         stages = [stage(chosen, problem)]
         if not (chosen.recipe.sums_weights and stages[0].launches) and (second := problem.second_reduction):
             # Instances that are compiled on demand need not list the second reduction's.
-            source = (
-                self
-                if self._listed(second.op) or self.code is not _compiled
-                else shipped_registry(self.target)
-            )
+            source = shipped_registry(self.target) if self.compiles and not self._listed(second.op) else self
             stages.insert(0, stage(source.select(second), second))
         return Plan(problem, stages, self.code)
 
     def _named(self, problem: Problem, instance: Instance | str) -> Instance:
-        name, candidates = getattr(instance, "name", instance), self.candidates(problem)
+        name, candidates = str(getattr(instance, "name", instance)), self.candidates(problem)
         known = {i.name: i for i in (*self._listed(problem.op), *candidates)}
-        if isinstance(instance, Instance) and self.code is _compiled:
+        if isinstance(instance, Instance) and self.compiles:
             known[instance.name] = (
                 instance if instance.target == self.target else replace(instance, target=self.target)
             )
         if name not in known:
             known |= {i.name: i for i in self.instances()}
         if name not in known:
-            hint = "".join(f'; did you mean "{near}"?' for near in get_close_matches(str(name), known, n=1))
+            hint = "".join(f'; did you mean "{near}"?' for near in get_close_matches(name, known, n=1))
             raise InputError(f'this registry has no instance "{name}"{hint}')
         if reason := known[name].why_not(problem):
             raise UnsupportedProblem(reason)
@@ -274,7 +265,11 @@ class Registry:
     def preload(self, device: int = 0) -> None:
         """Loads every listed instance's code on a device, as graph capture may need."""
         backend, instances = resolve(self.target)[0], self.instances()
-        if self.code is _compiled:
+        if not (present := [found.index for found in backend.devices()]):
+            raise CkgenError(f"no {self.target} device was found; `ckgen doctor` shows what there is")
+        if device not in present:
+            raise InputError(f"device must be one of {present}; it is {device!r:.80}")
+        if self.compiles:
             from ckgen.builder.cache import compile_ahead
 
             if failures := compile_ahead(instances):
@@ -287,7 +282,7 @@ def _for_target(instances: Iterable[Instance], target: str) -> list[Instance]:
     placed = (
         instance if instance.target == target else replace(instance, target=target) for instance in instances
     )
-    return [instance for instance in placed if not instance.misfit()]
+    return [instance for instance in dict.fromkeys(placed) if not instance.misfit()]
 
 
 @cache

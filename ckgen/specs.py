@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
+from numbers import Integral
 from typing import Any
 
 from ckgen.dtypes import BYTES, dtype_name
@@ -53,11 +54,13 @@ class TensorSpec:
             raise InputError(f"shape {shape} has a negative length")
         if len(strides) != len(shape):
             raise InputError(f"shape {shape} needs {len(shape)} strides; it has {strides}")
-        if not isinstance(alignment, int) or alignment < BYTES[dtype] or alignment % BYTES[dtype]:
+        if not isinstance(alignment, Integral) or alignment < BYTES[dtype] or alignment % BYTES[dtype]:
             raise InputError(
                 f"the alignment of {dtype} must be a multiple of {BYTES[dtype]} bytes; it is {alignment!r}"
             )
-        self.__dict__.update(shape=shape, dtype=dtype, strides=strides, alignment=alignment_of(alignment))
+        self.__dict__.update(
+            shape=shape, dtype=dtype, strides=strides, alignment=alignment_of(int(alignment))
+        )
         if max(self.size, self.span[1] - self.span[0]) >= 2**62:
             raise InputError(f"shape {shape} with strides {strides} does not fit a 64-bit address space")
 

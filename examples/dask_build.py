@@ -9,14 +9,12 @@ import sys
 
 from distributed import Client
 
-from ckgen.builder.folder import build
-from ckgen.catalog.instances import read_instances
-from ckgen.paths import INSTANCES
+from ckgen.extend import build, read_instances
 
 
 def main() -> int:
     parser = argparse.ArgumentParser()
-    parser.add_argument("instances", nargs="?", default=INSTANCES)
+    parser.add_argument("instances", nargs="?", default="instances.yaml")
     parser.add_argument("--target", default="gfx942")
     parser.add_argument("--out", default="build")
     parser.add_argument("--scheduler", help="of a running cluster; by default a local one is started")

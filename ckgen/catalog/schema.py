@@ -38,7 +38,7 @@ def _parameters(kernel: str) -> dict[str, Parameter]:
     """Every spelling of a kernel's parameters, over all the operators that it serves."""
     found: dict[str, Parameter] = {}
     for operator in OPERATORS.values():
-        if kernel in operator.kernels:
+        if kernel in operator.all_kernels:
             dtypes = tuple(complete_dtypes(operator, "f32").items())
             functor = next(iter(operator.functors), operator.functor)
             for parameter in describe(operator.name, kernel, dtypes, functor, None)[1].parameters:

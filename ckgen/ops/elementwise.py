@@ -11,7 +11,7 @@ from ckgen.errors import InputError
 from ckgen.formulas import to_numpy
 from ckgen.ops.functors import Functor, find_functor
 from ckgen.ops.operator import Operand, Operator, register_operator
-from ckgen.ops.space import Space, axis_of
+from ckgen.ops.space import Space, order_of
 
 
 @lru_cache(maxsize=256)
@@ -46,8 +46,7 @@ def elementwise_operator(functor: Functor) -> Operator:
 
 
 def _permute(x: Any, order: Any, *, scale: float = 1.0) -> Space:
-    listed = isinstance(order, tuple | list | range)
-    axes = [axis_of("order", axis, x) for axis in (order if listed else (order,))]
+    axes = order_of("order", order, x)
     if sorted(axes) != list(range(len(x.shape))):
         raise InputError(f"order must name each of x's {len(x.shape)} axes once; it is {order}")
     shape = tuple(x.shape[axis] for axis in axes)

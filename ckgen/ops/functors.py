@@ -32,6 +32,12 @@ DEFINED: dict[str, Functor] = {}  # the user's
 on_redefinition: list[Callable[[], None]] = []
 
 
+def redefined() -> None:
+    """Empties the caches that may hold an earlier definition of a functor, an operator or a kernel."""
+    for forget in on_redefinition:
+        forget()
+
+
 def check_name(kind: str, name: object) -> str:
     """Names reach symbols and paths, so they are plain identifiers."""
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,47}", name):
@@ -69,8 +75,7 @@ def functor(
         raise InputError(f'"{name}" is a built-in functor; choose another name')
     old, DEFINED[name] = DEFINED.get(name, new), new
     if old != new:
-        for forget in on_redefinition:
-            forget()
+        redefined()
     return new
 
 

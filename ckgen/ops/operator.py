@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ckgen.errors import InputError
-from ckgen.ops.functors import Functor, check_name, find_functor
+from ckgen.ops.functors import Functor, check_name, find_functor, redefined
 
 
 @dataclass(frozen=True)
@@ -73,6 +73,11 @@ class Operator:
     formula: Functor | None = None
     epilogue: Functor | None = None
 
+    @property
+    def all_kernels(self) -> tuple[str, ...]:
+        """Those that it lists, then those that name it."""
+        return tuple(dict.fromkeys((*self.kernels, *OFFERED_KERNELS.get(self.name, ()))))
+
     @cached_property
     def signature(self) -> inspect.Signature:
         return inspect.signature(self.space)
@@ -129,11 +134,14 @@ class Operator:
 
 
 OPERATORS: dict[str, Operator] = {}
+OFFERED_KERNELS: dict[str, list[str]] = {}  # by the name of the operator that they serve
 
 
 def register_operator(operator: Operator) -> Operator:
     name = check_name("the operator's name", operator.name)
     if name != name.lower() or not operator.inputs or not operator.outputs:
         raise InputError(f"operator {name} needs a lower-case name, an input and an output")
-    OPERATORS[name] = operator
+    old, OPERATORS[name] = OPERATORS.get(name), operator
+    if old:
+        redefined()
     return operator

@@ -2,9 +2,12 @@
 
 import operator
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
+
+import numpy as np
 
 from ckgen.errors import InputError
 from ckgen.ops.operator import Operand
@@ -14,9 +17,10 @@ Placement = tuple[tuple[int, ...], ...]  # for each axis of a tensor, the axes o
 
 
 def integer(name: str, value: Any) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise InputError(f"{name} must be an integer; it is {value!r}")
-    return operator.index(value)
+    if not isinstance(value, bool):
+        with suppress(TypeError):
+            return operator.index(value)
+    raise InputError(f"{name} must be an integer; it is {value!r:.80}")
 
 
 def axis_of(name: str, axis: Any, x: TensorSpec) -> int:
@@ -26,10 +30,15 @@ def axis_of(name: str, axis: Any, x: TensorSpec) -> int:
     return int(axis) % rank
 
 
+def order_of(name: str, axes: Any, x: TensorSpec) -> list[int]:
+    """An int or a sequence of them, in the order given."""
+    axes = axes.tolist() if isinstance(axes, np.ndarray) else axes
+    return [axis_of(name, axis, x) for axis in (axes if isinstance(axes, tuple | list | range) else (axes,))]
+
+
 def axes_of(name: str, axes: Any, x: TensorSpec) -> tuple[int, ...]:
     """An int or a sequence of them, taken as a set."""
-    listed = axes if isinstance(axes, tuple | list | set | frozenset | range) else (axes,)
-    return tuple(sorted({axis_of(name, axis, x) for axis in listed}))
+    return tuple(sorted(set(order_of(name, tuple(axes) if isinstance(axes, set | frozenset) else axes, x))))
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from ckgen.builder.cache import compile_ahead
 from ckgen.errors import CkgenError, UnsupportedProblem
 from ckgen.instances import Instance
 from ckgen.problems import Problem
-from ckgen.registry import Registry, _compiled
+from ckgen.registry import Registry
 from ckgen.timing.fixture import Fixture, bytes_moved, fixture_for
 
 
@@ -49,7 +49,7 @@ def precompile(
     jobs: int | None = None,
 ) -> dict[Instance, str]:
     """Compiles, on all cores, what timing these instances on these problems needs. Gives the failures."""
-    if registry.code is not _compiled:
+    if not registry.compiles:
         return {}
     needed: dict[Instance, None] = {}
     for problem, instances in work:
