@@ -1,0 +1,58 @@
+"""The manual's `python` blocks run, and its links lead somewhere. A `py` block is a fragment."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+import ckgen
+from ckgen.ops.builtin_functors import BUILT_IN
+from ckgen.ops.functors import DEFINED, redefined
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+FENCED = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+def blocks(page, language):
+    """Each block's code, moved down to its own line of the page."""
+    text = page.read_text()
+    return ["\n" * text.count("\n", 0, m.start(2)) + m[2] for m in FENCED.finditer(text) if m[1] == language]
+
+
+def prose(page):
+    return FENCED.sub("", page.read_text())
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+def test_a_pages_code(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names, functors = {"__name__": "__main__"}, set(DEFINED)
+    try:
+        for code in blocks(page, "python"):
+            exec(compile(code, page, "exec"), names)
+    finally:
+        ckgen.use(None)
+        for name in set(DEFINED) - functors:
+            del DEFINED[name]
+        redefined()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_pages_links(page):
+    broken = []
+    for link in re.findall(r"\]\((?!\w+:)([^)\s]+)\)", re.sub(r"`[^`\n]*`", "", prose(page))):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        if not target.exists():
+            broken.append(link)
+        elif anchor and target.suffix == ".md":
+            headings = re.findall(r"^#+ (.*)", prose(target), re.MULTILINE)
+            if anchor not in (re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings):
+                broken.append(link)
+    assert not broken
+
+
+def test_every_public_name_and_functor_is_in_the_manual():
+    words = set(re.findall(r"\w+", "".join(page.read_text() for page in PAGES)))
+    assert not {*ckgen.__all__, *BUILT_IN} - words

@@ -1,0 +1,43 @@
+"""The example of each operator checks itself against the reference."""
+
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+
+import ckgen
+from ckgen.backends import found_gpu
+from ckgen.extend import build
+
+ROOT = Path(__file__).parents[1]
+
+
+def run(path, monkeypatch, *arguments):
+    monkeypatch.setattr(sys, "argv", [path, *arguments])
+    return runpy.run_path(str(ROOT / path), run_name="__main__")
+
+
+@pytest.mark.parametrize(
+    "name", ["rmsnorm", "groupnorm", "softmax", "batchnorm", "elementwise", "reduce", "permute", "backward"]
+)
+def test_an_operators_example(name, monkeypatch, capsys):
+    run(f"examples/{name}.py", monkeypatch)
+    assert capsys.readouterr().out == f"{name} is right\n"
+
+
+@pytest.mark.parametrize("usable", [True, False])
+def test_layernorm_runs_from_a_build_or_says_why_not(usable, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    gpu, instance = found_gpu(), ckgen.instance("layernorm", "row", "f16")
+    build([instance], gpu[1].target if gpu else "cpu-wave64" if usable else "sm_90", "build")
+    names, output = run("examples/layernorm.py", monkeypatch), capsys.readouterr().out
+    assert "layernorm is right" in output and ("on the CPU back end" in output) == (not gpu)
+    assert ("Compiling on demand" in output) == names["registry"].compiles == (not gpu and not usable)
+
+
+def test_the_program_for_sanitizers(monkeypatch, capsys):
+    with pytest.raises(SystemExit) as stop:
+        run("benchmarks/sanitize.py", monkeypatch, "permute", "--target", "cpu-wave64")
+    output = capsys.readouterr().out
+    assert not stop.value.code and "permute_tile" in output and output.endswith(" 0 faults\n")
