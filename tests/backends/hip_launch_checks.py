@@ -11,7 +11,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import ckgen
 from ckgen.backends import Device, Launch, resolve
+from ckgen.builder.folder import build
+from ckgen.catalog.instances import read_instances
+from ckgen.checks.samples import typical
+from ckgen.dtypes import numpy_dtype
 from ckgen.errors import CkgenError
 from tests.backends.probes import compiled
 
@@ -178,3 +183,45 @@ def test_timing_replays_a_graph_and_leaves_nothing():
         backend.time(backend.load(probe(block=512), 1), 1, 3)
     assert backend.time(lambda stream: (enqueue(stream), enqueue(stream)), 1, 3) == [2e-3] * 3
     assert (record.live_objects, record.launches, current_device()) == (objects, launches + 2, 0)
+
+
+END_TO_END = """
+instances:
+  - {op: layernorm, kernel: row, dtypes: f16}
+  - {op: softmax, kernel: sweep, dtypes: f16}
+  - {op: softmax, kernel: split, dtypes: f16}
+  - {op: softmax, kernel: column, dtypes: f16}
+  - {op: softmax, kernel: packed, dtypes: f16}
+  - {op: layernorm_backward, kernel: band, dtypes: f16}
+  - {op: weight_gradient, kernel: sweep, dtypes: f16}
+  - {op: add, kernel: map, dtypes: f16}
+  - {op: add, kernel: tile, dtypes: f16}
+"""
+
+
+def test_a_build_of_every_kernel_launches_on_both_devices(tmp_path):
+    (tmp_path / "instances.yaml").write_text(END_TO_END)
+    build(read_instances(tmp_path / "instances.yaml").instances, "gfx942", tmp_path / "build", jobs=1)
+    registry, counts = ckgen.Registry.load(tmp_path / "build"), {}
+    assert registry.target == "gfx942"
+    for instance in registry.instances():
+        problem = typical(instance)
+        scalars = {"beta": 0.0} if instance.op == "softmax" else {}
+        plan = registry.plan(problem, instance)
+        specs = [problem.tensors.get(operand.name) for operand in problem.operator.inputs]
+        for device, stream in ((0, None), (1, new_stream(1)), (0, new_stream(0))):
+            inputs = [
+                s and ckgen.to_device(np.zeros(s.size, numpy_dtype(s.dtype)), device).view(s) for s in specs
+            ]
+            before = record.launches
+            results = plan(*inputs, stream=stream, **scalars)
+            y = results[0] if isinstance(results, tuple) else results
+            assert (record.symbol.decode(), record.device) == (instance.symbol, device)
+            assert (record.stream, current_device()) == (stream or 0, 0)
+            assert runtime.stand_in_owner(ctypes.c_void_p(y.pointer)) == y.device == device
+            assert {inputs[0].pointer, y.pointer} <= set(struct.unpack_from("<16Q", record.arguments))
+            counts[instance.kernel] = record.launches - before
+    assert counts == dict.fromkeys(("row", "sweep", "column", "packed", "map", "tile"), 1) | {
+        "split": 2,
+        "band": 2,
+    }

@@ -1,0 +1,56 @@
+"""A build folder and a tuning file of format 1, which every later release must load, plan with and run.
+
+A new format gets new fixtures beside these. They were made in tests/data/format-1, on x86-64 Linux, by:
+
+    ckgen build instances.yaml --out folder
+    ckgen tune workloads.yaml --build folder --target cpu-wave64 --instance '*split*' --out tuning.yaml
+    rm -r folder/*/sources folder/.ckgen-lock .tuning.yaml.lock
+"""
+
+import json
+import platform
+from pathlib import Path
+
+import pytest
+
+from ckgen import Registry
+from ckgen.backends import machine_code, resolve
+from ckgen.catalog.rows import problem_of
+from ckgen.checks import check
+
+DATA = Path(__file__).parent / "data/format-1"
+SWEEP, SPLIT, MAP = "layernorm_sweep_f16_b64", "layernorm_split_f16_b64", "elementwise_bilinear_map_f32"
+LAYERNORM = {"op": "layernorm", "dtype": "f16", "shape": [3, 333], "eps": 0.1, "save_stats": True}
+BILINEAR = {"op": "bilinear", "dtype": "f32", "shape": [7, 300], "other": [300], "alpha": 2, "beta": 3}
+ROWS = {SWEEP: LAYERNORM, SPLIT: LAYERNORM, MAP: BILINEAR}
+
+on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="the fixtures need an x86-64 processor")
+
+
+def test_the_fixtures_are_of_format_1():
+    assert json.loads((DATA / "folder/manifest.json").read_text())["version"] == 1
+    assert "\nversion: 1\n" in (DATA / "tuning.yaml").read_text()
+
+
+@on_x86
+@pytest.mark.parametrize("name", ROWS)
+def test_the_build_runs(name):
+    assert check(Registry.load(DATA / "folder", "cpu-wave64"), problem_of(ROWS[name]), name) is None
+
+
+@pytest.mark.parametrize(("name", "count"), [(SWEEP, 1), (SPLIT, 2), (MAP, 1)])
+def test_the_build_plans_for_a_gpu(name, count):
+    registry = Registry.load(DATA / "folder", "gfx942")
+    plan = registry.plan(problem_of(ROWS[name]), name)
+    (stage,) = plan.stages
+    assert len(stage.launches) == count and bool(plan.workspace_bytes) == (name == SPLIT)
+    launch, code = stage.launches[0], registry.code(plan.instance)
+    used = machine_code.describe(code, plan.instance.symbol, resolve("gfx942")[1], launch.block, 0)
+    assert used.widest_store > 0
+
+
+@on_x86
+def test_the_tuning_file_overrules_the_heuristic():
+    problem = problem_of({"op": "layernorm", "dtype": "f16", "shape": [512, 64]})
+    for tuning, winner in ((None, SWEEP), (DATA / "tuning.yaml", SPLIT)):
+        assert Registry.load(DATA / "folder", "cpu-wave64", tuning=tuning).select(problem).name == winner
