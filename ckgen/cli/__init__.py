@@ -54,6 +54,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except (CkgenError, OSError, MemoryError) as error:
         if not isinstance(error, BrokenPipeError):
             note(f"ckgen: {str(error) or 'out of memory'}")
+            flags = {word.partition("=")[0] for word in arguments or sys.argv}
+            if "unknown operator" in str(error) and "--build" in flags and "--instances" not in flags:
+                note(
+                    "for an operator of your own, add --instances FILE: the file that the build was made from"
+                )
         _abandon_stdout()
         sys.exit(2 if isinstance(error, InputError) else 1)
     except SystemExit as stop:  # Typer turns Ctrl-C into this

@@ -7,6 +7,7 @@ from typer import Exit
 
 from ckgen.cli import options as o
 from ckgen.cli.output import note, print_json, progress_bar, record
+from ckgen.ops import split_name
 
 
 def verify(
@@ -23,6 +24,8 @@ def verify(
 
     registry, source = o.open_registry(build, instances, target)
     chosen, verdicts = o.matching(registry.instances(), op, instance), {}
+    for each in chosen:
+        split_name(each.op)  # a build may hold a user's operator that is not loaded
     say = note if as_json else print
     with (
         progress_bar("compiling") as update,
