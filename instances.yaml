@@ -34,10 +34,10 @@ instances:
       - [1024, 4, 0,  0,    1, 32]
       - [ 256, 4, 4,  0,    1, 32]  # odd or misaligned rows
       - [1024, 4, 2,  0,    1, 32]
-      - [ 256, 2, 0,  0, 1024, 32]  # few long rows
-      - [ 512, 4, 0,  0, 1024, 32]  # long rows
-      - [ 256, 2, 0, 36, 1024, 32]
-      - [ 256, 2, 1, 96, 1024, 32]
+      - [ 256, 4, 0,  0, 2048, 32]  # few long rows
+      - [ 256, 8, 0,  0, 1024, 32]  # long rows
+      - [ 256, 8, 1,  0, 1024, 32]
+      - [ 256, 2, 1, 72, 1024, 32]
   - {op: [layernorm, rmsnorm, softmax, log_softmax], kernel: row, dtypes: bf16, columns: *row,
      rows: [[512, 4, 2, 0, 4096, 64]]}  # past 2^31 elements
   - {op: log_softmax, kernel: row, dtypes: bf16, columns: *row, rows: *contiguous}
@@ -66,7 +66,7 @@ instances:
     kernel: band
     dtypes: bf16
     columns: [BlockSize, VectorsPerThread, MinBlocks, IndexBits]
-    rows: [[256, 2, 3, 32], [256, 3, 2, 32], [512, 2, 1, 32], [512, 3, 1, 32]]
+    rows: [[128, 4, 3, 32], [256, 3, 2, 32], [512, 3, 1, 32]]
 
   # Rows of one element a thread: any strides, and the same bits wherever a row lies.
   - op: [layernorm, rmsnorm, softmax, log_softmax, groupnorm, batchnorm_train, weight_gradient,
@@ -83,7 +83,7 @@ instances:
     rows:
       - [512, 4, 1, 0,  0,    1, 0, 32]
       - [512, 4, 2, 0,  0,    1, 0, 32]
-      - [256, 4, 1, 0, 48, 1024, 0, 32]
+      - [256, 8, 1, 0,  0, 1024, 0, 32]
       - [256, 2, 2, 1, 48, 4096, 0, 64]
   - {op: groupnorm, kernel: row, dtypes: f32, columns: *group, rows: [[256, 2, 4, 0, 0, 16, 0, 32]]}  # small, channels-last
   - op: [groupnorm_backward, weight_gradient]
@@ -92,39 +92,41 @@ instances:
     columns: *group
     rows:
       - [512, 2, 2, 0,  0,   16, 0, 32]
-      - [256, 2, 1, 0, 48, 1024, 0, 32]
+      - [256, 4, 1, 0,  0, 1024, 0, 32]
   - op: [batchnorm_train, batchnorm_backward]
     kernel: row
     dtypes: [f16, f32]
     params: {BlockSize: 512, VectorsPerThread: 2, Contiguous: 0, SharedKB: [0, 110], MaxSplits: 1024, IndexBits: 32}
 
   # Strided axes, and channels last.
-  - op: [softmax, groupnorm]
+  - op: softmax
     kernel: column
     dtypes: *usual
     columns: &column [BlockSize, StripBytes, SharedKB, IndexBits]
-    rows: &strided
-      - [128, 128, 16, 32]
-      - [128, 128, 36, 32]
-      - [256, 128, 64, 32]
-      - [512,  64, 64, 32]
-  - {op: groupnorm, epilogue: swish, kernel: column, dtypes: [f16, bf16], columns: *column, rows: *strided}
+    rows: [[128, 128, 16, 32], [256, 128, 44, 32], [512, 64, 64, 32]]
+  - op: groupnorm
+    epilogue: [null, swish]
+    kernel: column
+    dtypes: *usual
+    columns: *column
+    rows: [[128, 128, 28, 32], [256, 128, 64, 32]]
+  - {op: [groupnorm, batchnorm_train, batchnorm_backward], kernel: column, dtypes: [f16, bf16], params: {VectorSize: 4, SharedKB: 44, IndexBits: 32}}
   - op: [log_softmax, batchnorm_train, groupnorm_backward, batchnorm_backward, softmax_backward, log_softmax_backward]
     kernel: column
     dtypes: bf16
     columns: *column
-    rows: &two [[128, 128, 24, 32], [256, 128, 64, 32]]
-  - {op: reduce, functor: sum, kernel: column, dtypes: bf16, columns: *column, rows: *two}
+    rows: [[128, 128, 44, 32], [256, 128, 64, 32]]
+  - {op: reduce, functor: sum, kernel: column, dtypes: bf16, params: {SharedKB: 48, ClusterSize: [1, 16], IndexBits: 32}}
   - op: [layernorm, rmsnorm, layernorm_backward, rmsnorm_backward, weight_gradient]
     kernel: column
     dtypes: bf16
     params: {SharedKB: 48, WeightsPerVector: 1, IndexBits: 32}
-  - {op: weight_gradient, kernel: column, dtypes: bf16, params: {SharedKB: 48, WeightsPerVector: 2, DepthAxes: 2, IndexBits: 32}}
+  - {op: weight_gradient, kernel: column, dtypes: bf16, params: {BlockSize: 128, SharedKB: 24, WeightsPerVector: [1, 2], DepthAxes: 2, IndexBits: 32}}
   - op: [layernorm, rmsnorm, softmax, log_softmax, groupnorm, batchnorm_train, weight_gradient,
          groupnorm_backward, batchnorm_backward, softmax_backward, log_softmax_backward]
     kernel: column
     dtypes: f32
-    params: &any_columns {VectorSize: 1, SharedKB: 24, DepthAxes: 8}
+    params: &any_columns {VectorSize: 1, SharedKB: 24, DepthAxes: 8, MinBlocks: 3}
   - {op: reduce, functor: sum, kernel: column, dtypes: f32, params: *any_columns}
 
   - {op: [softmax, groupnorm], kernel: column, dtypes: f16, params: &odd_columns {VectorSize: [1, 2], SharedKB: 24, IndexBits: 32}}

@@ -10,7 +10,7 @@ from ckgen.backends import resolve
 from ckgen.backends.protocol import Target
 from ckgen.errors import CkgenError
 from ckgen.formulas import to_cpp
-from ckgen.instances import Instance, Scope
+from ckgen.instances import Instance
 from ckgen.ops.operator import Operator
 from ckgen.paths import TEMPLATES
 from ckgen.rules import evaluate
@@ -64,7 +64,7 @@ def _formulas(operator: Operator) -> dict[str, Any]:
 def _inputs(instance: Instance) -> tuple[tuple[Path, ...], dict[str, Any]]:
     """The folders to search before the shipped one, and what the templates are given."""
     signature, kernel = instance.describe()
-    scope = Scope(instance, {})
+    scope = instance.scope()
     folders = (*instance.templates, *filter(None, (signature.operator.folder, kernel.folder)))
     return folders, {
         "name": instance.name,

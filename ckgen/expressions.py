@@ -4,6 +4,7 @@ import ast
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 from ckgen.errors import InputError, unknown
 
@@ -25,7 +26,7 @@ class Node:
     column: int
     operands: tuple["Node", ...] = ()
     name: str = ""
-    number: float = 0
+    number: Any = 0
 
     def walk(self) -> Iterator["Node"]:
         yield self

@@ -130,9 +130,13 @@ def _bank_conflicts(length: int, lanes: int, chunk: int, size: int) -> int:
 def _packed(s: Scope, work: Work) -> Estimate:
     each = min(s["chunk"], work.length)
     conflicts = _bank_conflicts(work.length, s["lanes"], s["chunk"], s["bytes"])
-    instructions = 200 + work.merge * log2(s["lanes"]) + each * (work.arithmetic + 3 * work.full + 2 * work.weights)
+    instructions = (
+        200 + work.merge * log2(s["lanes"]) + each * (work.arithmetic + 3 * work.full + 2 * work.weights)
+    )
     penalties = {"staging": 1.04, "bank conflicts": max(1, conflicts * 2 / s["bytes"] / 2.2) ** 0.8}
-    return Estimate(work.rows / s["rows_per_block"], instructions, s["BlockSize"], 0.6 + 0.04 * each, penalties)
+    return Estimate(
+        work.rows / s["rows_per_block"], instructions, s["BlockSize"], 0.6 + 0.04 * each, penalties
+    )
 
 
 def _band(s: Scope, work: Work) -> Estimate:
@@ -140,7 +144,12 @@ def _band(s: Scope, work: Work) -> Estimate:
     resident = teams * max(1, s["MinBlocks"])
     in_flight = resident * work.length * work.moved
     instructions = 60 + work.merge * log2(s["lanes"]) + each * s["VectorSize"] * work.arithmetic
-    penalties = {"little in flight": 1 + 9_000 / in_flight + 20 / (resident * s["lanes"]) + 0.05 / max(1, s["MinBlocks"])}
+    penalties = {
+        "little in flight": 1
+        + 9_000 / in_flight
+        + 20 / (resident * s["lanes"])
+        + 0.05 / max(1, s["MinBlocks"])
+    }
     return Estimate(work.rows / teams, instructions, teams * s["lanes"], LAUNCH_US + 2.5, penalties)
 
 
@@ -228,7 +237,7 @@ def penalties(instance: Instance, problem: Problem) -> dict[str, float]:
     model, s = MODELS.get(instance.kernel), instance.scope(problem)
     if model is None:
         return {}
-    work = problem.terms.get("work") or problem.terms.setdefault("work", _work(problem))
+    work = problem.shared.get(Work) or problem.shared.setdefault(Work, _work(problem))
     estimate, units = model(s, work), s["compute_units"]
     factors = dict(estimate.penalties)
     copy = work.rows * work.length * work.moved / (units * BYTES_PER_US)
@@ -238,7 +247,9 @@ def penalties(instance: Instance, problem: Problem) -> dict[str, float]:
     factors["instructions"] = (1 + (issue / memory) ** 5) ** 0.2
     factors["latency"] = 1 + (LAUNCH_US + estimate.latency) / (memory * factors["instructions"])
     if work.second_reduction and not instance.recipe.sums_weights:
-        factors["a second reduction"] = 1 + (2 * LAUNCH_US + 1.4 * copy * (work.reread - 1)) / (copy * prod(factors.values()))
+        factors["a second reduction"] = 1 + (2 * LAUNCH_US + 1.4 * copy * (work.reread - 1)) / (
+            copy * prod(factors.values())
+        )
     return factors
 
 

@@ -18,7 +18,7 @@ from ckgen.ops.functors import on_redefinition
 from ckgen.ops.operator import Operator
 from ckgen.ops.roles import complete_dtypes, unusual_dtypes
 from ckgen.problems import Problem
-from ckgen.rules import evaluate
+from ckgen.rules import Specialised, evaluate
 
 Value = int | tuple[int, ...]
 
@@ -34,13 +34,15 @@ class ImpossibleTile(InputError):
 class Scope(dict[str, Any]):
     """The names that a recipe's expressions read. Values and terms are computed when first asked for."""
 
-    def __init__(self, instance: "Instance", terms: Mapping[str, Any]) -> None:
-        super().__init__(instance.constants)
-        self.instance, self.expressions, self.terms = instance, instance.recipe.values, terms
+    __slots__ = ("recipe", "terms")
+
+    def __init__(self, recipe: Specialised, terms: Mapping[str, Any]) -> None:
+        super().__init__(recipe.constants)
+        self.recipe, self.terms = recipe, terms
 
     def __missing__(self, name: str) -> Any:
-        text = self.expressions.get(name)
-        self[name] = value = self.terms[name] if text is None else evaluate(text, self)
+        entry = self.recipe.values.get(name)
+        self[name] = value = self.terms[name] if entry is None else evaluate(entry[0], self, entry[1])
         return value
 
 
@@ -67,16 +69,22 @@ class Instance:
         target = resolve(self.target or "cpu-wave64")[1]
         return {**vars(target), "bytes": BYTES[next(iter(self.dtypes.values()))], **self.params}
 
-    def scope(self, problem: Problem) -> Scope:
-        scope = problem.scopes.get(id(self))
-        if scope is None:  # the scope holds this instance, so its id is not reused
-            scope = problem.scopes[id(self)] = Scope(self, problem.terms)
+    @cached_property
+    def _specialised(self) -> Specialised:
+        return Specialised(self.constants, self.recipe.values, (rule.holds for rule in self.recipe.rules))
+
+    def scope(self, problem: Problem | None = None) -> Scope:
+        """Without a problem, it has only what follows from the parameters and the target."""
+        if problem is None:
+            return Scope(self._specialised, {})
+        scope = problem.shared.get(self._specialised)
+        if scope is None:
+            scope = problem.shared[self._specialised] = Scope(self._specialised, problem.terms)
         return scope
 
     def misfit(self) -> str | None:
         """Why its target cannot hold it, or None."""
-        scope = Scope(self, {})
-        return next(filter(None, (rule.failure(scope) for rule in self.recipe.limits)), None)
+        return next(filter(None, (rule.failure(self.scope()) for rule in self.recipe.limits)), None)
 
     def mismatch(self, problem: Problem) -> str | None:
         """How it differs from a problem in what is computed, whatever the shapes."""
@@ -95,8 +103,18 @@ class Instance:
 
     def supports(self, problem: Problem) -> bool:
         """`why_not` without the words, for an instance that is known to match the problem and its target."""
-        scope = self.scope(problem)
-        return all(evaluate(rule.holds, scope) for rule in self.recipe.rules)
+        shared = problem.shared
+        for text, function, reads_values in self._specialised.conditions:
+            if reads_values:
+                holds = evaluate(text, self.scope(problem), function)
+            elif (holds := shared.get(function)) is None:
+                holds = shared[function] = evaluate(text, problem.terms, function)
+            if not holds:
+                return False
+        return True
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_specialised"}
 
     def why_not(self, problem: Problem) -> str | None:
         """None if it can run the problem; else a sentence with the numbers in it."""

@@ -70,8 +70,8 @@ class Problem:
         return Terms(self.space, operands, self.tensors, strides, self.batch_invariant)
 
     @cached_property
-    def scopes(self) -> dict[int, Any]:
-        """What each instance's recipe has computed for this problem so far, by the instance's id."""
+    def shared(self) -> dict[Any, Any]:
+        """What instances and the heuristic have worked out about this problem so far."""
         return {}
 
     @cached_property

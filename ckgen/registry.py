@@ -62,7 +62,7 @@ class Registry:
     ) -> None:
         """Without `built` code, it compiles on demand. `derive` says when tiles are tried in other types."""
         self.target, self.batch_invariant = target, batch_invariant
-        self.code, self.compiles, self._derive = built or _compiled, built is None, derive
+        self.code, self.compiles, self._derive = built or cache(_compiled), built is None, derive
         self._listed = cache(lambda op: _for_target(listing(op), target))
         self._candidates: dict[Any, list[Instance]] = {}
         self._tuning = None
@@ -244,6 +244,7 @@ class Registry:
             # Instances that are compiled on demand need not list the second reduction's.
             source = shipped_registry(self.target) if self.compiles and not self._listed(second.op) else self
             stages.insert(0, stage(source.select(second), second))
+        problem.shared.clear()  # a plan may live long, and needs none of it
         return Plan(problem, stages, self.code)
 
     def _named(self, problem: Problem, instance: Instance | str) -> Instance:

@@ -3,7 +3,8 @@
 import math
 import operator
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -12,6 +13,7 @@ from ckgen.errors import InputError
 from ckgen.expressions import Node, check
 
 Names = Mapping[str, Any]
+Function = Callable[[Names], Any]
 
 
 def _power(base: int, exponent: int) -> int:
@@ -52,7 +54,11 @@ FUNCTIONS: dict[str, tuple[int, Callable[..., Any] | None]] = {
 ARITIES = {name: arity for name, (arity, _) in FUNCTIONS.items()}
 
 
-def _closure(node: Node) -> Callable[[Names], Any]:
+_TRUTHS = ("<", "<=", ">", ">=", "==", "!=", "not", "and", "or")
+_NO_VALUE = (ArithmeticError, TypeError, IndexError, AttributeError)
+
+
+def _closure(node: Node) -> Function:
     if node.kind == "name":
         return operator.itemgetter(node.name)
     if node.kind == "number":
@@ -62,7 +68,9 @@ def _closure(node: Node) -> Callable[[Names], Any]:
     function = FUNCTIONS[node.kind][1]
     if function and not rest:
         return lambda names: function(first(names))
-    second, last = rest[0], rest[-1]
+    second, last, constant = rest[0], rest[-1], node.operands[1].number
+    if function and node.operands[1].kind == "number":
+        return lambda names: function(first(names), constant)
     if function:
         return lambda names: function(first(names), second(names))
     if node.kind == "and":
@@ -72,18 +80,74 @@ def _closure(node: Node) -> Callable[[Names], Any]:
     return lambda names: second(names) if first(names) else last(names)
 
 
+_shared_closure = lru_cache(maxsize=4096)(_closure)
+
+
+def _folded(node: Node, known: Callable[[str], Any]) -> Node:
+    """The tree with all worked out that needs only the names that are `known` (which gives None for others)."""
+    if node.kind in ("name", "number"):
+        value = known(node.name) if node.name else node.number
+        return Node("name", 0, name=node.name) if value is None else Node("number", 0, number=value)
+    first = _folded(node.operands[0], known)
+    if node.kind == "where" and first.kind == "number":
+        return _folded(node.operands[1 if first.number else 2], known)
+    operands = (first, *(_folded(operand, known) for operand in node.operands[1:]))
+    if all(operand.kind == "number" for operand in operands):
+        with suppress(*_NO_VALUE):  # the error is for whoever evaluates it, if anyone does
+            return Node("number", 0, number=_closure(Node(node.kind, 0, operands))({}))
+    for fixed, other in (operands, operands[::-1]) if node.kind in ("and", "or") else ():
+        if fixed.kind == "number" and bool(fixed.number) == (node.kind == "or"):
+            return Node("number", 0, number=bool(fixed.number))
+        if fixed.kind == "number" and other.kind in _TRUTHS:
+            return other
+    return Node(node.kind, 0, operands)
+
+
 @lru_cache(maxsize=4096)
-def _compiled(text: str) -> Callable[[Names], Any]:
-    return _closure(check(text, None, ARITIES))
+def _tree(text: str) -> Node:
+    return check(text, None, ARITIES)
 
 
-def evaluate(text: str, names: Names) -> Any:
+@lru_cache(maxsize=4096)
+def _compiled(text: str) -> Function:
+    return _closure(_tree(text))
+
+
+def evaluate(text: str, names: Names, function: Function | None = None) -> Any:
+    """`function` is the text as a `Specialised` has prepared it."""
     try:
-        return _compiled(text)(names)
+        return (function or _compiled(text))(names)
     except KeyError as error:
         raise InputError(f"{text!r} uses the unknown name {error}") from None
-    except (ArithmeticError, TypeError, IndexError, AttributeError) as error:
+    except _NO_VALUE as error:
         raise InputError(f"{text!r} has no value: {error}") from None
+
+
+class Specialised:
+    """Named values and conditions, with the constants worked in once, since each new shape evaluates them."""
+
+    def __init__(self, constants: Names, values: Mapping[str, str], conditions: Iterable[str]) -> None:
+        self.constants = dict(constants)
+        self.values: dict[str, tuple[str, Function]] = {}
+
+        def known(name: str) -> Any:
+            if name in values and name not in self.constants and name not in self.values:
+                self.values[name] = values[name], _compiled(values[name])
+                tree = _folded(_tree(values[name]), known)
+                self.values[name] = values[name], _closure(tree)
+                if tree.kind == "number":
+                    self.constants[name] = tree.number
+            return self.constants.get(name)
+
+        for name in values:
+            known(name)
+        trees = {_folded(_tree(text), known): text for text in conditions}
+        # Those that are not always true, each with whether it reads a value. Equal ones share their function.
+        self.conditions = [
+            (text, _shared_closure(tree), any(node.name in values for node in tree.walk()))
+            for tree, text in trees.items()
+            if not (tree.kind == "number" and tree.number)
+        ]
 
 
 @dataclass(frozen=True)

@@ -83,8 +83,8 @@ class CudaBackend:
     def load(self, launch: Launch, device: int) -> Callable[[int], None]:
         function = ctypes.c_void_p(_function(launch.code, launch.symbol, device, launch.cluster))
         config = _LaunchConfig(launch.grid, (launch.block, 1, 1), launch.shared_bytes)
-        attributes = [(_Attribute.CLUSTER, (launch.cluster, 1, 1))] * (launch.cluster > 1)
-        attributes += [(_Attribute.OVERLAP, (1,))] * may_overlap(launch.code)
+        attributes = [_Attribute(_Attribute.CLUSTER, (launch.cluster, 1, 1))] * (launch.cluster > 1)
+        attributes += [_Attribute(_Attribute.OVERLAP, (1,))] * may_overlap(launch.code)
         config.attributes = (_Attribute * len(attributes))(*attributes)
         config.attribute_count = len(attributes)
         # ctypes' pointers keep alive what they point at. Ready-made ones cost least in a call.

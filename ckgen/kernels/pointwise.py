@@ -18,7 +18,8 @@ from ckgen.rules import Rule
 
 
 def _vector_lists(signature: Signature, default: str) -> tuple[list[Parameter], dict[str, str]]:
-    parameters, widths = [], {}
+    parameters = []
+    widths: dict[str, str] = {}
     for name, short, output in (("InScalarPerVector", "in", False), ("OutScalarPerVector", "out", True)):
         fields = [operand.field for operand in signature.operands if operand.output == output]
         parameters.append(

@@ -18,6 +18,7 @@ HOST = (CPU, 0)
 NOT_PLAIN = "it must be dense and writable"
 
 Place = tuple[int, int]  # a DLPack device type and the device's index
+Matcher = Callable[[tuple[Any, ...]], list[int] | None]
 Allocator = Callable[[], tuple[Any, int]]  # gives a new tensor and its address
 
 
@@ -41,6 +42,13 @@ class Library(ABC):
         Tensors with equal signatures get the same answer, or the same error, from `describe`. A signature
         starts with something of its library's own. This may raise anything; `describe` then says why.
         """
+
+    def matcher(self, tensors: tuple[Any, ...]) -> Matcher | None:
+        """If the library has a quicker way than `read`: a function that recognises a call's tensors.
+
+        Given tensors (or None) with the same signatures as these, it may return their addresses; else None.
+        """
+        return None
 
     @abstractmethod
     def describe(self, tensor: Any) -> Described:

@@ -6,6 +6,7 @@ They are read directly, since one `__dlpack__` costs more than reading all the t
 from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
+from math import gcd
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,18 @@ from torch.autograd.graph import increment_version
 from ckgen.dtypes import LONG_NAMES, numpy_dtype
 from ckgen.errors import InputError
 from ckgen.specs import TensorSpec
-from ckgen.tensors.library import CUDA, HOST, NOT_PLAIN, ROCM, Allocator, Described, Library, Place, spec_at
+from ckgen.tensors.library import (
+    CUDA,
+    HOST,
+    NOT_PLAIN,
+    ROCM,
+    Allocator,
+    Described,
+    Library,
+    Matcher,
+    Place,
+    spec_at,
+)
 
 
 class TorchTensors(Library):
@@ -34,6 +46,42 @@ class TorchTensors(Library):
             tensor.is_neg(),
             pointer & 15 if pointer else None,
         ), pointer
+
+    def matcher(self, tensors: tuple[Any, ...]) -> Matcher | None:
+        """TensorGuards, made for torch.compile, compares all but the addresses in one call into C++."""
+        count, present = len(tensors), [tensor for tensor in tensors if tensor is not None]
+        gaps = [index for index, tensor in enumerate(tensors) if tensor is None]
+        plain = all(type(tensor) in (torch.Tensor, torch.nn.Parameter) for tensor in present)
+        if not plain or any(tensor.data_ptr() % 16 for tensor in present):
+            return None
+        try:
+            same = torch._C._dynamo.guards.TensorGuards(
+                *present,
+                dynamic_dims_sizes=[list(tensor.shape) for tensor in present],
+                dynamic_dims_strides=[list(tensor.stride()) for tensor in present],
+            ).check
+        except (AttributeError, TypeError):  # it is private, so a later PyTorch may lack it
+            return None
+        needs_gradient, address = any(tensor.requires_grad for tensor in present), torch.Tensor.data_ptr
+
+        def match(tensors: Any) -> list[int] | None:
+            if len(tensors) != count or (needs_gradient and is_grad_enabled()):
+                return None
+            if gaps:
+                tensors = list(tensors)
+                for index in reversed(gaps):
+                    if tensors.pop(index) is not None:
+                        return None
+            if not same(*tensors):
+                return None
+            pointers = [*map(address, tensors)]
+            if gcd(16, *pointers) != 16 or 0 in pointers:
+                return None
+            for index in gaps:
+                pointers.insert(index, 0)
+            return pointers
+
+        return match
 
     def describe(self, tensor: Any) -> Described:
         spec = self.spec(tensor)
