@@ -26,7 +26,7 @@ def launch_count() -> int:
 
 
 def read(tensors: tuple[Any, ...], tag: Hashable) -> tuple[Hashable, list[int]]:
-    """A key that is equal for tensors that one Call can serve, and their addresses. None if one is unreadable."""
+    """A key, equal for tensors that one Call can serve (None if one is unreadable), and their addresses."""
     key, pointers = [tag], []
     try:
         for tensor in tensors:
@@ -94,7 +94,7 @@ class Call:
         self.repeated = False
         self.match: Matcher | None = None  # made when the call is first repeated
 
-        # A call works on one list: the passed tensors' addresses, the allocated ones', the workspace, 0, the scalars.
+        # The blocks are filled from one list: passed and allocated addresses, the workspace, 0, the scalars.
         made = [operand for operand in problem.outputs if operand.name not in found]
         self.allocators = [self.library.allocator(problem.tensors[o.name], self.place) for o in made]
         slots = {operand.name: index for index, operand in enumerate((*passed, *made))}
@@ -134,7 +134,7 @@ class Call:
         workspace: Any = None,
         handle: int | None = None,
     ) -> Any:
-        """Launches on the tensors, whose addresses are `values`. `handle` is a stream that is already current."""
+        """Launches on the tensors at addresses `values`. `handle` is a stream that is already current."""
         global _launches
         if stream is not None:
             handle = stream_handle(stream)

@@ -40,7 +40,7 @@ def dispatch(
     out: Any,
     stream: Any,
 ) -> Any:
-    """Runs an operator. `tensors` are all of its inputs; `scalars` are in order or by name; `names` go with `settings`."""
+    """Runs an operator on all of its input `tensors`. `scalars` are in order or by name."""
     params = None
     if epilogue is not None:
         epilogue, params = split_epilogue(epilogue)

@@ -101,7 +101,7 @@ def names_in(text: str) -> set[str]:
 
 
 def check(text: str, names: Collection[str] | None, functions: Mapping[str, int]) -> Node:
-    """Parses `text`, which may use only these names (None: any) and these functions, given with their arity."""
+    """Parses `text`, which may use only these names (None: any) and functions, given with their arity."""
     for node in parse(text).walk():
         if node.kind == "name":
             if names is not None and node.name not in names:

@@ -74,7 +74,7 @@ def _work(problem: Problem) -> Work:
 
 
 def _scatter(s: Scope, work: Work, group: str, width: int, across: float) -> float:
-    """For `across` neighbouring threads that each move `width` elements: memory moves in sectors of 32 bytes."""
+    """For `across` neighbouring threads that each move `width` elements, in sectors of 32 bytes."""
     run = s[f"{work.lead}.{group}.run"] or s[f"{group}.size"]
     if abs(s[f"{work.lead}.{group}.stride"]) <= 1 and run == 1:  # reversed or broadcast
         run = s[f"{group}.size"]

@@ -94,7 +94,8 @@ class Plan:
                 raise InputError(f"{operand.label} {difference}")
             if this.place != first.place:
                 raise InputError(
-                    f"{operand.label} is on {_where(this.place)}, but {first_name} is on {_where(first.place)}"
+                    f"{operand.label} is on {_where(this.place)}, "
+                    f"but {first_name} is on {_where(first.place)}"
                 )
             if operand.written and not this.writable:
                 raise InputError(f"{operand.label} is read-only")

@@ -48,7 +48,7 @@ def _compiled(instance: Instance) -> bytes:
 
 
 class Registry:
-    """The instances for one target. Made by `load`, `from_yaml` or `from_instances`; threads may share one."""
+    """One target's instances. Made by `load`, `from_yaml` or `from_instances`; threads may share one."""
 
     def __init__(
         self,
@@ -99,7 +99,7 @@ class Registry:
         tuning: FilePath | None = None,
         batch_invariant: bool = False,
     ) -> "Registry":
-        """The instances of a file, compiled on demand. Unlisted dtypes and functors are derived from its tiles."""
+        """A file's instances, compiled on demand. Unlisted dtypes and functors are derived from its tiles."""
         from ckgen.catalog.instances import read_instances
 
         def shipped(op: str | None) -> Iterable[Instance]:
@@ -144,7 +144,7 @@ class Registry:
         return [instance for instance in self._listed(name) if functor in (None, instance.functor)]
 
     def candidates(self, problem: Problem) -> list[Instance]:
-        """Those, listed or derived, that compute what the problem asks, whether or not they suit its shapes."""
+        """Those, listed or derived, that compute what the problem asks, whatever its shapes."""
         operator = self.prepare(problem).operator
         key = (
             problem.op,
@@ -232,7 +232,7 @@ class Registry:
         )
 
     def plan(self, problem: Problem, instance: Instance | str | None = None) -> Plan:
-        """The launches for a problem, with `select`'s choice or with this instance. Nothing is compiled yet."""
+        """The launches for a problem, with `select`'s choice or this instance. Nothing is compiled yet."""
         problem = self.prepare(problem)
         if path := os.environ.get("CKGEN_RECORD"):
             from ckgen.catalog.workloads import record

@@ -84,7 +84,7 @@ _shared_closure = lru_cache(maxsize=4096)(_closure)
 
 
 def _folded(node: Node, known: Callable[[str], Any]) -> Node:
-    """The tree with all worked out that needs only the names that are `known` (which gives None for others)."""
+    """The tree with its constant parts worked out. `known` gives a name's value, or None."""
     if node.kind in ("name", "number"):
         value = known(node.name) if node.name else node.number
         return Node("name", 0, name=node.name) if value is None else Node("number", 0, number=value)

@@ -75,7 +75,7 @@ class TensorSpec:
 
     @cached_property
     def span(self) -> tuple[int, int]:
-        """The bytes that the tensor reaches, from its first element's address: lowest, and past the highest."""
+        """The bytes that it reaches, from its first element's address: the lowest, and past the highest."""
         if 0 in self.shape:
             return 0, 0
         low, high = 0, 1

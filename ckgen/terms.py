@@ -112,7 +112,8 @@ class Terms(dict[str, Any]):
             "x".join(str(axis.length) for axis in group) for group in (self.kept, self.reduced)
         )
         return lengths + "".join(
-            f" {operand.field}:{spec.dtype}[{','.join(str(axis.strides[i]) for axis in axes)}]@{spec.alignment}"
+            f" {operand.field}:{spec.dtype}"
+            f"[{','.join(str(axis.strides[i]) for axis in axes)}]@{spec.alignment}"
             for i, (operand, spec) in enumerate(zip(self.operands, self.specs, strict=True))
             if spec
         )

@@ -71,14 +71,15 @@ def contiguous(operand: Operand, unless: str = "0") -> Rule:
 def span_rule(group: str, width: str) -> Rule:
     return Rule(
         f"{group}.rank <= 2 or {group}.span % {width} == 0",
-        f"needs the two fastest {group} axes to hold a multiple of {{{width}}} elements; they hold {{{group}.span}}",
+        f"needs the two fastest {group} axes to hold a multiple of {{{width}}} elements;"
+        f" they hold {{{group}.span}}",
     )
 
 
 def weights(
     signature: Signature, group: str, width: str, default: str, unless: str = "0"
 ) -> tuple[list[Parameter], list[Rule], list[Rule]]:
-    """WeightsPerVector, its constraints and its rules, if the operator has weights. `unless` excuses alignment."""
+    """WeightsPerVector, its constraints and rules, if there are weights. `unless` excuses alignment."""
     if not signature.weights:
         return [], [], []
     rules = []
@@ -89,7 +90,7 @@ def weights(
             Rule(
                 f"not 0 < WeightsPerVector < {width} or {repeat} % {width} == 0"
                 f" or (WeightsPerVector == 2 and {repeat} > {width})",
-                f"needs at most {{WeightsPerVector}} value(s) of {operand.name} in {{{width}}} neighbouring elements;"
+                f"needs at most {{WeightsPerVector}} value(s) of {operand.name} in {{{width}}} elements;"
                 f" it changes every {{{repeat}}}",
             )
         )

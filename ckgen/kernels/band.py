@@ -41,7 +41,7 @@ def band(signature: Signature) -> Kernel:
     rules += [
         Rule(
             f"{operand.field}.reduced.repeat <= 1",
-            f"needs a {operand.name} for each column; it has one for every {{{operand.field}.reduced.repeat}}",
+            f"needs a {operand.name} for each column; it has one in {{{operand.field}.reduced.repeat}}",
         )
         for operand in signature.summed
     ]

@@ -32,7 +32,8 @@ def column(signature: Signature) -> Kernel:
     ]
     rules += [
         Rule(
-            f"WeightsPerVector != VectorSize or VectorSize == 1 or {operand.field}.depth.repeat % depth.size == 0",
+            f"WeightsPerVector != VectorSize or VectorSize == 1"
+            f" or {operand.field}.depth.repeat % depth.size == 0",
             f"keeps {operand.name} in registers, so needs it the same in all {{depth.size}} lines",
         )
         for operand in signature.weights
@@ -40,7 +41,8 @@ def column(signature: Signature) -> Kernel:
     rules.append(
         Rule(
             "unit_width <= BlockSize",
-            "needs whole rows side by side in {BlockSize} vectors; rows that run for {interleave} need {unit_width}",
+            "needs whole rows side by side in {BlockSize} vectors;"
+            " rows that run for {interleave} need {unit_width}",
         )
     )
     values = {
@@ -48,7 +50,8 @@ def column(signature: Signature) -> Kernel:
         # The narrowest strip that ends on both a vector and a row.
         "unit_rows": "VectorSize // gcd(VectorSize, interleave)",
         "unit_width": "interleave // gcd(VectorSize, interleave)",
-        "capacity": "max(BlockSize, min(SharedKB * 1024, shared_per_block - most_scratch - 64) // vector_bytes)",
+        "capacity": "max(BlockSize, room // vector_bytes)",
+        "room": "min(SharedKB * 1024, shared_per_block - most_scratch - 64)",
         "most_scratch": f"(BlockSize + 32) * (VectorSize + 1) * {state}",
         # A strip is StripBytes wide, or wider if it is shallow and there are strips enough.
         "least_units": "cdiv(StripBytes, unit_width * VectorSize * bytes)",
@@ -59,14 +62,17 @@ def column(signature: Signature) -> Kernel:
         "layers": "min(BlockSize // width, depth.size)",
         "needed": "cdiv(depth.size, capacity // width)",
         "reach": "min(ClusterSize, cluster_size)",
-        "spread": "pow2_down(min(min(reach, 2 * compute_units // cdiv(rows, strip_rows)), depth.size // layers // 2))",
+        # Few strips are spread over more blocks than they need, to fill the device.
+        "spare": "2 * compute_units // cdiv(rows, strip_rows)",
+        "spread": "pow2_down(min(min(reach, spare), depth.size // layers // 2))",
         "parts": "where(pow2_up(needed) <= reach, max(pow2_up(needed), spread), needed)",
         "cluster": "where(parts <= reach, parts, 1)",
         "chunk": "cdiv(depth.size, parts)",
         "strips": "cdiv(kept.size, strip_rows)",
         "blocks": "strips * parts",
         "team": "pow2_down(min(min(wave_size, BlockSize // strip_rows), 2 * max(layers, cluster) - 1))",
-        "scratch": f"16 + cdiv((layers * (width + strip_rows) + (cluster > 1) * cluster * strip_rows) * {state}, 16) * 16",
+        "states": "layers * (width + strip_rows) + (cluster > 1) * cluster * strip_rows",
+        "scratch": f"16 + cdiv(states * {state}, 16) * 16",  # a mailbox, and the states
         "per_width": "cdiv(2 ** 32, width)",
         "per_row": "cdiv(2 ** 32, interleave)",
         "per_team": "cdiv(2 ** 32, team)",

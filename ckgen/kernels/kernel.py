@@ -27,7 +27,7 @@ class Parameter:
 
 @dataclass(frozen=True)
 class Step:
-    """One launch, made if `when` holds. The kernel finds its index in `step`, and its block by `block_index`."""
+    """One launch, made if `when` holds. The kernel finds its index in `step`, its block by `block_index`."""
 
     blocks: str
     threads: str = "BlockSize"

@@ -21,7 +21,8 @@ def packed(signature: Signature) -> Kernel:
         BY_POSITION,
         Rule(
             "lanes <= min(wave_size, BlockSize // 8)",
-            "holds a row of at most {ElementsPerThread * min(wave_size, BlockSize // 8)} elements; it has {length}",
+            "holds a row of at most {ElementsPerThread * min(wave_size, BlockSize // 8)} elements;"
+            " it has {length}",
         ),
         *(contiguous(operand) for operand in (*signature.full, *signature.weights)),
     ]

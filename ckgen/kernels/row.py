@@ -98,7 +98,7 @@ def row(signature: Signature) -> Kernel:
             Rule("VectorSize > 1 or not EdgeElements", "with VectorSize 1, EdgeElements must be 0"),
             Rule(
                 "not (SharedKB and EdgeElements) or BlockSize * EdgeElements >= 128",
-                "with SharedKB, BlockSize ({BlockSize}) x EdgeElements ({EdgeElements}) must be 0 or at least 128",
+                "with SharedKB, BlockSize ({BlockSize}) x EdgeElements ({EdgeElements}) must reach 128",
             ),
             *constraints,
             INDEX_BITS,

@@ -76,7 +76,7 @@ def _kernel(signature: Signature, split: bool) -> Kernel:
         ),
         Rule(
             "MThreadSliceSize * KThreadSliceSize <= 512",
-            "MThreadSliceSize ({MThreadSliceSize}) x KThreadSliceSize ({KThreadSliceSize}) may be at most 512",
+            "MThreadSliceSize ({MThreadSliceSize}) x KThreadSliceSize ({KThreadSliceSize}) is over 512",
         ),
         INDEX_BITS,
     ]

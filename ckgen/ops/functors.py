@@ -87,7 +87,7 @@ def _texts(what: str, value: object) -> tuple[str, ...]:
 
 
 def find_functor(name: object, inputs: int | None = None) -> Functor:
-    """A functor by its name or CK's. add, multiply, max and min fold any number of `inputs`, as `add_of_5`."""
+    """A functor by its name or CK's. add, multiply, max and min fold any `inputs`, as in `add_of_5`."""
     key = str(name).lower()
     if key not in DEFINED and key not in BUILT_IN:
         squashed = key.replace("_", "")

@@ -54,7 +54,7 @@ class Operator:
     `space` has the signature of the operator's function. It is given TensorSpecs and returns a Space; its
     float defaults are the operator's scalars. `reference` is given one object that holds float64 arrays
     (which broadcast against each other), the scalars, `axes`, `functor`, `epilogue(t)`, `slope(t)` and
-    `stored(name, t)`, and returns each output by name. `magnitudes` is alike, and scales the absolute tolerance.
+    `stored(name, t)`, and returns each output by name. `magnitudes` is alike, and scales atol.
     """
 
     name: str

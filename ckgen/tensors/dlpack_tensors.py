@@ -23,13 +23,10 @@ class DeviceArrays(Library):
     def describe(self, array: DeviceArray) -> Described:
         return Described(array.spec, array.__dlpack_device__(), True, self)
 
-    def memory(self, tensor: Any) -> tuple[Place, int, int]:
-        layout, pointer = dlpack.borrow(tensor)
-        elements = TensorSpec(layout.shape, "f16", layout.strides)
-        if not (layout.writable and elements.dense):
+    def memory(self, array: DeviceArray) -> tuple[Place, int, int]:
+        if not array.spec.dense:
             raise InputError(NOT_PLAIN)
-        bits = re.search(r"\d+", layout.dtype)
-        return layout.place, pointer, elements.size * (int(bits[0]) if bits else 8) // 8
+        return array.__dlpack_device__(), array.pointer, array.spec.span[1]
 
     def allocator(self, spec: TensorSpec, place: Place) -> Allocator:
         backend = backends.for_dlpack(place[0])
@@ -59,6 +56,14 @@ class ForeignTensors(DeviceArrays):
         if spec.size and not pointer:
             raise InputError("it has no memory")
         return Described(spec, layout.place, layout.writable, self)
+
+    def memory(self, tensor: Any) -> tuple[Place, int, int]:
+        layout, pointer = dlpack.borrow(tensor)
+        elements = TensorSpec(layout.shape, "f16", layout.strides)
+        if not (layout.writable and elements.dense):
+            raise InputError(NOT_PLAIN)
+        bits = re.search(r"\d+", layout.dtype)
+        return layout.place, pointer, elements.size * (int(bits[0]) if bits else 8) // 8
 
     def spec(self, tensor: Any) -> TensorSpec:
         return _spec(*dlpack.borrow(tensor))
