@@ -48,7 +48,7 @@ def _compiled(instance: Instance) -> bytes:
 
 
 class Registry:
-    """One target's instances. Made by `load`, `from_yaml` or `from_instances`; threads may share one."""
+    """One target's instances. Made by `load`, `from_yaml` or `from_instances`. Thread-safe."""
 
     def __init__(
         self,
@@ -99,7 +99,7 @@ class Registry:
         tuning: FilePath | None = None,
         batch_invariant: bool = False,
     ) -> "Registry":
-        """A file's instances, compiled on demand. Unlisted dtypes and functors are derived from its tiles."""
+        """A file's instances, compiled on demand. Its tiles also serve unlisted dtypes and functors."""
         from ckgen.catalog.instances import read_instances
 
         def shipped(op: str | None) -> Iterable[Instance]:

@@ -27,6 +27,8 @@ def prose(page):
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
 def test_a_pages_code(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    for name in "examples", "instances.yaml", "workloads.yaml":
+        (tmp_path / name).symlink_to(ROOT / name)
     names, functors = {"__name__": "__main__"}, set(DEFINED)
     try:
         for code in blocks(page, "python"):

@@ -220,6 +220,10 @@ MISTAKES = [
     (r"^residual must have shape", lambda: ckgen.rmsnorm(X, residual=ROW)),
     (r"^variance: expected a tensor", lambda: ckgen.batchnorm_infer(X, ROW, None)),
     (r"^dy must have shape", lambda: ckgen.layernorm_backward(X.T, X, COLUMN, COLUMN)),
+    (
+        r"^beta must have shape",
+        lambda: ckgen.groupnorm_backward(X, X, 2, *[X[:, :2]] * 2, ROW, X, epilogue="relu"),
+    ),
     (r"^x may have 8 axes", lambda: ckgen.softmax(fresh((1,) * 9))),
     (r"^dims names axis 2", lambda: ckgen.softmax(X, 2)),
     (r"^dims must be an integer", lambda: ckgen.softmax(X, None)),

@@ -89,7 +89,8 @@ def test_a_first_call_during_capture_after_preload():
 def test_an_explicit_stream(as_handle):
     x, new = torch.randn(2, *SHAPES[0], device=DEVICE)
     stream = torch.cuda.Stream()
-    ckgen.softmax(x, stream=stream)
+    for _ in range(3):
+        ckgen.softmax(x, stream=stream)
     torch.cuda.synchronize()
     with torch.cuda.stream(stream):
         torch.cuda._sleep(200_000_000)

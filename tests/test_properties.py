@@ -95,6 +95,7 @@ def rows(draw, op, varied, most_elements=20_000):
             problem = problem_of(row)  # an output's shape may follow an input's
         shape = problem.tensors[operand.name].shape
         broadcasts = operand.spans == "weights" or problem.operator.formula
+        broadcasts = broadcasts and not (op == "groupnorm_backward" and row["beta"])  # it must be like gamma
         if broadcasts and not operand.output and operand != problem.operator.lead and sometimes(draw, 3):
             shape = [draw(st.sampled_from([1, length])) for length in row["shape"]]
             shape = shape[draw(st.integers(0, rank)) :] if problem.operator.formula else shape
