@@ -104,13 +104,9 @@ instances:
     dtypes: *usual
     columns: &column [BlockSize, StripBytes, SharedKB, IndexBits]
     rows: [[128, 128, 16, 32], [256, 128, 44, 32], [512, 64, 64, 32]]
-  - op: groupnorm
-    epilogue: [null, swish]
-    kernel: column
-    dtypes: *usual
-    columns: *column
-    rows: [[128, 128, 28, 32], [256, 128, 64, 32]]
-  - {op: [groupnorm, batchnorm_train, batchnorm_backward], kernel: column, dtypes: [f16, bf16], params: {VectorSize: 4, SharedKB: 44, IndexBits: 32}}
+  - {op: groupnorm, epilogue: [null, swish], kernel: column, dtypes: *usual, params: {BlockSize: 128, SharedKB: 28, IndexBits: 32}}
+  - {op: groupnorm, epilogue: [null, swish], kernel: column, dtypes: *usual, params: &narrow {VectorSize: 4, SharedKB: 64, IndexBits: 32}}
+  - {op: [batchnorm_train, batchnorm_backward], kernel: column, dtypes: f16, params: {<<: *narrow, SharedKB: 28}}
   - op: [log_softmax, batchnorm_train, groupnorm_backward, batchnorm_backward, softmax_backward, log_softmax_backward]
     kernel: column
     dtypes: bf16

@@ -84,16 +84,17 @@ def _scatter(s: Scope, work: Work, group: str, width: int, across: float) -> flo
     return max(1, 32 / touched) ** 0.8 * max(1, 128 / max(32, touched)) ** 0.12
 
 
-def _residency(s: Scope, threads: int, staged: bool = True) -> float:
+def _residency(s: Scope, threads: int, weight: float, most_threads: int = 1024) -> float:
     """Blocks on one compute unit overlap each other's pauses, so a lone one is slow."""
-    blocks = min(s["shared_per_unit"] // (s["shared"] + 1024), s["threads_per_unit"] // 2 // threads)
-    return 1 + (0.2 if staged else 0.05) / max(1, blocks) ** 1.5
+    blocks = min(s["shared_per_unit"] // (s["shared"] + 1024), most_threads // threads)
+    return 1 + weight / max(1, blocks) ** 1.5
 
 
 def _parts(s: Scope, work: Work) -> tuple[float, dict[str, float]]:
     """The latency and the penalties of a row that several blocks share."""
     if s["parts"] > s["cluster"]:
-        return LAUNCH_US, {"a second read": work.reread * 1.04}
+        cached = work.rows * work.length * work.moved < 16 << 20
+        return LAUNCH_US, {"a second read": work.reread ** (0.5 if cached else 1) * 1.04}
     return CLUSTER_US * (s["cluster"] > 1), {"waiting for the cluster": 1 + 0.001 * log2(s["cluster"]) ** 3}
 
 
@@ -105,15 +106,16 @@ def _row(s: Scope, work: Work) -> Estimate:
     vector += operands * (1 + 3 * (not s["Contiguous"]) + 3 * (s["IndexBits"] > 32) + 3 * (width == 1))
     vector += work.weights * {0: 40, 2: 16}.get(s.get("WeightsPerVector", 1), 0) * (width > 2)
     fixed = 100 + work.merge * (1 + log2(lanes * s["parts"])) + 40 * (lanes > wave) + 12 * edges * operands
-    fixed += 40 * (s["MaxSplits"] > 1) + 60 * staged + 50 * (s["IndexBits"] > 32)
+    fixed += 40 * (s["MaxSplits"] > 1) + 80 * (s["parts"] > 1) + 60 * staged + 150 * (s["IndexBits"] > 32)
     latency, penalties = _parts(s, work)
-    serial = each * ((width * s["bytes"] / 16) ** 0.5 + 0.3 * work.weights * (width == 1))
+    serial = each * ((width * s["bytes"] / 16) ** 0.5 + 0.3 * (work.weights + 0.5) * (width == 1))
     penalties |= {
         "scattered accesses": _scatter(s, work, "reduced", width, wave if lanes < wave else 64)
         if s["depth.size"] > 1 or s["interleave"] == 1
         else 1 + 0.2 * max(0, each - 1.5) / lanes**2,
-        "few resident blocks": _residency(s, s["threads"], staged),
-        "staging": 1.03 if staged else 1 + 0.002 * s["VectorsPerThread"] + 0.02 * bool(edges),
+        "few resident blocks": _residency(s, s["threads"], 0.2 if staged else 0.05),
+        "staging": 1.03 if staged else 1 + 0.02 * bool(edges),
+        "registers": 1 + s["VectorsPerThread"] * (0.01 if s["parts"] > s["cluster"] else 0.001),
         "wide vectors": max(1, width * s["bytes"] / 16),
     }
     latency += (0.12 if staged else 0.19) * serial + 0.1 * edges + 0.35 * staged + 0.03 * (s["MaxSplits"] > 1)
@@ -164,8 +166,10 @@ def _column(s: Scope, work: Work) -> Estimate:
     penalties |= {
         "scattered accesses": _scatter(s, work, "line", width, s["width"])
         * (1.1 if strip % 32 and s["strip_rows"] < work.rows else 1),
-        "few resident blocks": _residency(s, threads),
-        "staging": (1 + 0.6 / each) * (2 if width * s["bytes"] < 4 else 1),
+        "few resident blocks": _residency(
+            s, threads, 0.45 if s["parts"] == s["cluster"] else 0.1, 768 if width * work.merge > 150 else 1024
+        ),
+        "staging": (1 + 0.6 / each) * {2: 2, 4: 1.2, 8: 1.04}.get(width * s["bytes"], 1),
         "wide vectors": max(1, width * s["bytes"] / 16),
     }
     if s["cluster"] > 1:  # its gather takes longer than a row's, and counts for more where nothing is written
@@ -244,7 +248,7 @@ def penalties(instance: Instance, problem: Problem) -> dict[str, float]:
     factors["idle compute units"] = max(1, units / (2.5 * max(1, estimate.blocks)))
     memory = copy * prod(factors.values())
     issue = max(1, estimate.blocks / units) * estimate.threads * estimate.instructions / INSTRUCTIONS_PER_US
-    factors["instructions"] = (1 + (issue / memory) ** 5) ** 0.2
+    factors["instructions"] = (1 + (issue / memory) ** 4) ** 0.25
     factors["latency"] = 1 + (LAUNCH_US + estimate.latency) / (memory * factors["instructions"])
     if work.second_reduction and not instance.recipe.sums_weights:
         factors["a second reduction"] = 1 + (2 * LAUNCH_US + 1.4 * copy * (work.reread - 1)) / (

@@ -333,3 +333,10 @@ def test_a_stream_is_never_cached(op, monkeypatch):
         streams.clear()
         plan(**arrays, stream=stream)
         assert set(streams) == {stream or 0}
+
+
+def test_one_thread_keeps_the_small_terms_of_a_long_row():
+    x = np.full(2**19, 0.1, np.float32)
+    lone = ckgen.instance("reduce", "sweep", "f32", functor="sum", BlockSize=1)
+    plan = ckgen.Registry.from_instances([lone], "cpu-wave64").plan(ckgen.problem("reduce", "sum", x))
+    np.testing.assert_allclose(plan(x), 52428.8, rtol=1e-5, atol=1e-5 * 52428.8)  # a sum's tolerance

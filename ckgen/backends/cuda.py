@@ -92,6 +92,7 @@ class CudaBackend:
         parameters = ctypes.byref(ctypes.pointer(ctypes.c_char.from_buffer(launch.arguments)))
         launch_kernel = _library().cuLaunchKernelEx
         last_stream = 0
+        _adopt(device)
 
         def enqueue(stream: int) -> None:
             nonlocal last_stream
@@ -101,6 +102,7 @@ class CudaBackend:
             status = launch_kernel(config_pointer, function, parameters, None)
             if status:
                 if status in _WRONG_CONTEXT:  # this thread has no current device, or another one
+                    _adopt(device)
                     with _on(device):
                         status = launch_kernel(config_pointer, function, parameters, None)
                 if status:
@@ -226,6 +228,13 @@ def _describe(index: int) -> Device:
 def _context(device: int) -> Any:
     driver = _driver()
     return _call(driver.cuDevicePrimaryCtxRetain, _call(driver.cuDeviceGet, device))
+
+
+def _adopt(device: int) -> None:
+    """Makes a device current on a thread that has none, as CUDA's runtime does."""
+    driver = _driver()
+    if not int(_call(driver.cuCtxGetCurrent)):
+        _call(driver.cuCtxSetCurrent, _context(device))
 
 
 @contextmanager

@@ -108,10 +108,8 @@ class _Drawer:
     def steps(self) -> tuple[int, int]:
         """What the number of rows, and their length, must be multiples of."""
         widths = (1, 2, 4, 8)
-        return (
-            next((width for width in widths if self.at(3 * width, _WIDEST)), _WIDEST),
-            next((width for width in widths if self.at(_WIDEST, 3 * width)), _WIDEST),
-        )
+        step = next((width for width in widths if self.at(_WIDEST, 3 * width)), _WIDEST)
+        return next((width for width in widths if self.at(3 * width, 3 * step)), _WIDEST), step
 
     def tile(self, length: int = _WIDEST) -> tuple[int, int]:
         """Its tile, for rows of this length."""

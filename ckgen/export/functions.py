@@ -122,14 +122,12 @@ def function_of(workload: Workload, registry: Registry, open_rows: bool) -> Func
             raise InputError(f"the rows cannot be left open: {error}") from None
         reach = max(max(s.size, s.span[1] - s.span[0]) for s in problems[COUNTS[-1]].tensors.values())
         most_rows = max(typical, _MOST_BYTES // max(1, reach // COUNTS[-1]))
-    chosen, stages = {}, []
-    for planned in registry.plan(problem).stages:
+    chosen = {problem.op: _steady(registry, problem, problems)}
+    stages = []
+    for planned in registry.plan(problem, chosen[problem.op]).stages:
         main = planned.problem.op == problem.op
         own: dict[int, Any] = {count: p if main else p.second_reduction for count, p in problems.items()}
-        # An instance that needs an even number of rows, say, would refuse most calls.
-        few = [own[count] for count in (2, 3) if open_rows]
-        able = (i for i in registry.supported(planned.problem) if all(map(i.supports, few)))
-        chosen[planned.problem.op] = instance = next(able, planned.instance)
+        instance = chosen.setdefault(planned.problem.op, _steady(registry, planned.problem, own))
         if _has_work(planned.problem):
             stages.append(_stage(instance, own, problem))
     for count in (0, 1) if open_rows else ():
@@ -153,11 +151,20 @@ def _has_work(problem: Problem) -> bool:
     return any(problem.tensors[o.name].size for o in problem.operands if o.written and o.spans != "weights")
 
 
+def _steady(registry: Registry, problem: Problem, counted: Mapping[int, Problem]) -> Instance:
+    """The best that also takes 2 and 3 rows: one that needs an even number would refuse most calls."""
+    few = [counted[count] for count in (2, 3) if count in counted]
+    able = (instance for instance in registry.supported(problem) if all(map(instance.supports, few)))
+    return next(able, None) or registry.select(problem)
+
+
 def _special(problem: Problem, chosen: Mapping[str, Instance], registry: Registry) -> Iterator[Stage]:
-    for part in (problem.second_reduction, problem):
-        if part and _has_work(part):
-            instance = chosen[part.op] if chosen[part.op].supports(part) else registry.select(part)
-            yield _stage(instance, {0: part}, problem)
+    def kept(part: Problem) -> Instance | None:
+        return chosen[part.op] if part.op in chosen and chosen[part.op].supports(part) else None
+
+    for planned in registry.plan(problem, kept(problem)).stages:
+        if _has_work(planned.problem):
+            yield _stage(kept(planned.problem) or planned.instance, {0: planned.problem}, problem)
 
 
 def _stage(instance: Instance, problems: Mapping[int, Problem], whole: Problem) -> Stage:

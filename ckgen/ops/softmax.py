@@ -28,6 +28,12 @@ def _softmax(v: Any) -> dict[str, Any]:
     return {"y": blend(v, np.exp(_log_softmax(v)))}
 
 
+def _magnitudes(v: Any) -> dict[str, Any]:
+    """The row's largest value. A blend is a sum, whose terms may cancel, so their magnitudes count."""
+    terms = abs(v.alpha) * np.exp(_log_softmax(v)) + abs(blend(v, 0.0))
+    return {"y": terms.max(v.axes, keepdims=True, initial=0.0)}
+
+
 def _forward(x: Any, dims: Any = -1, *, alpha: float = 1.0, beta: float = 0.0) -> Space:
     return Space(x.shape, axes_of("dims", dims, x))
 
@@ -48,7 +54,7 @@ register_operator(
         _forward,
         _softmax,
         state_size=2,
-        magnitudes=lambda v: {"y": np.abs(_softmax(v)["y"]).max(v.axes, keepdims=True, initial=0.0)},
+        magnitudes=_magnitudes,
         spellings=SPELLINGS,
     )
 )

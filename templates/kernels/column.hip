@@ -56,7 +56,7 @@ DEVICE void run(const Arguments& a) {
     const Index first_row = (clustered ? outer : block - outer * a.strips) * a.strip_rows;
     const int rows = lesser(Index(a.strip_rows), Index(a.rows) - first_row);
     u64* mailbox = (u64*)shared_memory();
-    if (clustered) mailbox_open(mailbox, rows * parts * sizeof(State));
+    if (clustered) mailbox_open(mailbox);
     const int layer = times(threadIdx.x, a.per_width);
     const int column = threadIdx.x - layer * width;
     const bool live = layer < layers && column * V < rows * interleave;
@@ -157,7 +157,7 @@ DEVICE void run(const Arguments& a) {
                     slots[first_slot(row)].state = state;
                 }
             }
-            if (clustered && round == 0) mailbox_wait(mailbox);
+            if (clustered && round == 0) mailbox_wait(mailbox, rows * parts * sizeof(State));
         }
         #pragma unroll 1
         for (int row = own_row; member == 0 && row < rows; row += times(BlockSize, a.per_team)) {

@@ -31,7 +31,7 @@ DEVICE void run(const Arguments& a) {
     const bool resumed = MaxSplits > 1 && a.step == 1;
     if (block_index() >= a.blocks) return;
     u64* mailbox = (u64*)shared_memory();
-    if (clustered) mailbox_open(mailbox, parts * sizeof(State));
+    if (clustered) mailbox_open(mailbox);
 
     // The second step runs backwards, to start on what the cache still holds.
     const i64 block = resumed && Applies ? a.blocks - 1 - block_index() : block_index();
@@ -130,7 +130,7 @@ DEVICE void run(const Arguments& a) {
     if (clustered) {
         cluster_wait();  // every peer has started
         if (lane < parts) send_state(mailbox, by_block + part, lane, state);
-        mailbox_wait(mailbox);
+        mailbox_wait(mailbox, parts * sizeof(State));
         state = merge_shared<Op>(by_block, parts);
     } else if (parts > 1 && !resumed) {
         if (lane == 0) ((State*)a.workspace)[group * parts + part] = state;

@@ -73,15 +73,23 @@ DEVICE void run(const Arguments& a) {
         read_early(piece, a, cell);
     };
 
+    // Tiles are merged in runs, and then the runs, or a long row's sum would lose its small terms.
+    constexpr int Run = 512;
     State states[MThreadSliceSize];
     #pragma unroll 1
-    for (Index tile = first_tile; tile < end_tile && !resumed; ++tile) {
-        State fresh[MThreadSliceSize];
-        for_cells(tile, read);
-        for_cells(tile, [&](auto& piece, int m, Index, const auto&) { anchor<CellM>(fresh + m, piece, rows + m); });
-        for_cells(tile, [&](auto& piece, int m, Index k, const auto&) { add<CellM>(fresh + m, piece, rows + m, k); });
+    for (Index from = first_tile; from < end_tile && !resumed; from += Run) {
+        State run[MThreadSliceSize];
+        #pragma unroll 1
+        for (Index tile = from; tile < lesser(from + Run, end_tile); ++tile) {
+            State fresh[MThreadSliceSize];
+            for_cells(tile, read);
+            for_cells(tile, [&](auto& piece, int m, Index, const auto&) { anchor<CellM>(fresh + m, piece, rows + m); });
+            for_cells(tile, [&](auto& piece, int m, Index k, const auto&) { add<CellM>(fresh + m, piece, rows + m, k); });
+            #pragma unroll
+            for (int m = 0; m < MThreadSliceSize; ++m) run[m] = Op::merge(run[m], fresh[m]);
+        }
         #pragma unroll
-        for (int m = 0; m < MThreadSliceSize; ++m) states[m] = Op::merge(states[m], fresh[m]);
+        for (int m = 0; m < MThreadSliceSize; ++m) states[m] = Op::merge(states[m], run[m]);
     }
 
     // One row at a time; the states rotate, so that the loop stays rolled and they stay in registers.

@@ -53,12 +53,11 @@ DEVICE T* cluster_peer(T* shared, int rank) {
 
 // parts/mailbox.hip says what these do. An mbarrier counts the bytes that arrive, which saves a second
 // cluster barrier and the device-wide fence of its release.
-DEVICE void mailbox_open(u64* box, int bytes) {
+DEVICE void mailbox_open(u64* box) {
     if (threadIdx.x == 0) {
         asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;"
-                     "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
                      "fence.mbarrier_init.release.cluster;"
-                     :: "r"(u32(__cvta_generic_to_shared(box))), "r"(bytes) : "memory");
+                     :: "r"(u32(__cvta_generic_to_shared(box))) : "memory");
     }
     cluster_arrive<false>();
 }
@@ -74,7 +73,11 @@ DEVICE void mailbox_send(u64* box, u32* slot, int rank, u32 word) {
                  :: "r"(peer_offset(slot, rank)), "r"(word), "r"(peer_offset(box, rank)) : "memory");
 }
 
-DEVICE void mailbox_wait(u64* box) {
+DEVICE void mailbox_wait(u64* box, int bytes) {
+    if (threadIdx.x == 0) {
+        asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
+                     :: "r"(u32(__cvta_generic_to_shared(box))), "r"(bytes) : "memory");
+    }
     for (u32 full = 0; !full;) {
         asm volatile("{ .reg .pred full; mbarrier.try_wait.parity.shared::cta.b64 full, [%1], 0; selp.u32 %0, 1, 0, full; }"
                      : "=r"(full) : "r"(u32(__cvta_generic_to_shared(box))) : "memory");

@@ -14,7 +14,7 @@ backend, _ = resolve("sm_90")
 
 
 def test_the_launch_structs_have_the_driver_s_layout():
-    cluster = cuda._ClusterAttribute(cuda._ClusterAttribute.ID, (4, 1, 1))
+    cluster = cuda._Attribute(cuda._Attribute.CLUSTER, (4, 1, 1))
     ours = cuda._LaunchConfig((2, 3, 4), (5, 6, 7), 8, 9, ctypes.pointer(cluster), 1)
     theirs = driver.CUlaunchConfig(_ptr=ctypes.addressof(ours))
     assert (theirs.gridDimX, theirs.gridDimZ, theirs.blockDimX, theirs.blockDimZ) == (2, 4, 5, 7)
@@ -22,6 +22,9 @@ def test_the_launch_structs_have_the_driver_s_layout():
     attribute = driver.CUlaunchAttribute(_ptr=ctypes.addressof(cluster))
     assert attribute.id == driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
     assert (attribute.value.clusterDim.x, attribute.value.clusterDim.z) == (4, 1)
+    overlap = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+    assert overlap == cuda._Attribute.OVERLAP
+    assert ctypes.sizeof(cuda._Attribute) == 72  # they are passed as an array
 
 
 @pytest.fixture

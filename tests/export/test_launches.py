@@ -136,15 +136,17 @@ def planned(registry, function, problem):
     """Python's stages with the function's instances; None where they cannot run."""
     chosen = {stage.instance.op: stage.instance for stage in function.stages}
     stages = []
-    for part in filter(None, (problem.second_reduction, problem)):
-        instance = chosen[part.op]
+    for part in filter(None, (problem, problem.second_reduction)):
         if not any(part.tensors[o.name].size for o in part.outputs if o.spans != "weights"):
             continue
-        if not instance.supports(part):
+        instance = chosen.get(part.op)
+        if not (instance and instance.supports(part)):
             if problem.tensors[problem.operator.lead.name].shape[0] > 1:
                 return None
             instance = registry.select(part)
-        stages.append(stage(instance, part))
+        stages.insert(0, stage(instance, part))
+        if instance.recipe.sums_weights:
+            break
     return stages
 
 
