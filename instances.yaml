@@ -104,7 +104,7 @@ instances:
     dtypes: *usual
     columns: &column [BlockSize, StripBytes, SharedKB, IndexBits]
     rows: [[128, 128, 16, 32], [256, 128, 44, 32], [512, 64, 64, 32]]
-  - {op: groupnorm, epilogue: [null, swish], kernel: column, dtypes: *usual, params: {BlockSize: 128, SharedKB: 28, IndexBits: 32}}
+  - {op: groupnorm, epilogue: [null, swish], kernel: column, dtypes: *usual, params: {BlockSize: 128, SharedKB: 28, MinBlocks: 6, IndexBits: 32}}
   - {op: groupnorm, epilogue: [null, swish], kernel: column, dtypes: *usual, params: &narrow {VectorSize: 4, SharedKB: 64, IndexBits: 32}}
   - {op: [batchnorm_train, batchnorm_backward], kernel: column, dtypes: f16, params: {<<: *narrow, SharedKB: 28}}
   - op: [log_softmax, batchnorm_train, groupnorm_backward, batchnorm_backward, softmax_backward, log_softmax_backward]
@@ -127,7 +127,7 @@ instances:
 
   - {op: [softmax, groupnorm], kernel: column, dtypes: f16, params: &odd_columns {VectorSize: [1, 2], SharedKB: 24, IndexBits: 32}}
   - {op: reduce, functor: sum, kernel: column, dtypes: f16, params: *odd_columns}
-  - {op: softmax, kernel: column, dtypes: f16, params: &two_axes {SharedKB: 44, DepthAxes: 2}}
+  - {op: softmax, kernel: column, dtypes: f16, params: &two_axes {SharedKB: 44, DepthAxes: 2, MinBlocks: 4}}
   - {op: reduce, functor: sum, kernel: column, dtypes: f16, params: *two_axes}
 
   # Elementwise.
