@@ -102,30 +102,35 @@ instances:
   - op: softmax
     kernel: column
     dtypes: *usual
-    columns: &column [BlockSize, StripBytes, SharedKB, IndexBits]
+    columns: [BlockSize, StripBytes, SharedKB, IndexBits]
     rows: [[128, 128, 16, 32], [256, 128, 44, 32], [512, 64, 64, 32]]
-  - {op: groupnorm, epilogue: [null, swish], kernel: column, dtypes: *usual, params: {BlockSize: 128, SharedKB: 28, MinBlocks: 6, IndexBits: 32}}
-  - {op: groupnorm, epilogue: [null, swish], kernel: column, dtypes: *usual, params: &narrow {VectorSize: 4, SharedKB: 64, IndexBits: 32}}
+  - {op: groupnorm, kernel: column, dtypes: *usual, params: &slim {BlockSize: 128, SharedKB: 28, MinBlocks: 6, IndexBits: 32}}
+  - {op: groupnorm, epilogue: swish, kernel: column, dtypes: [f16, bf16], params: {<<: *slim, MinBlocks: 7}}
+  - op: groupnorm
+    epilogue: [null, swish]
+    kernel: column
+    dtypes: [f16, bf16]
+    params: &narrow {VectorSize: 4, SharedKB: 64, IndexBits: 32}
   - {op: [batchnorm_train, batchnorm_backward], kernel: column, dtypes: f16, params: {<<: *narrow, SharedKB: 28}}
   - op: [log_softmax, batchnorm_train, groupnorm_backward, batchnorm_backward, softmax_backward, log_softmax_backward]
     kernel: column
     dtypes: bf16
-    columns: *column
-    rows: [[128, 128, 44, 32], [256, 128, 64, 32]]
+    columns: [BlockSize, SharedKB, MinBlocks, IndexBits]
+    rows: [[128, 44, 4, 32], [256, 64, 2, 32]]
   - {op: reduce, functor: sum, kernel: column, dtypes: bf16, params: {SharedKB: 48, ClusterSize: [1, 16], IndexBits: 32}}
   - op: [layernorm, rmsnorm, layernorm_backward, rmsnorm_backward, weight_gradient]
     kernel: column
     dtypes: bf16
     params: {SharedKB: 48, WeightsPerVector: 1, IndexBits: 32}
   - {op: weight_gradient, kernel: column, dtypes: bf16, params: {BlockSize: 128, SharedKB: 24, WeightsPerVector: [1, 2], DepthAxes: 2, IndexBits: 32}}
-  - op: [layernorm, rmsnorm, softmax, log_softmax, groupnorm, batchnorm_train, weight_gradient,
+  - op: [layernorm, rmsnorm, softmax, log_softmax, groupnorm, weight_gradient,
          groupnorm_backward, batchnorm_backward, softmax_backward, log_softmax_backward]
     kernel: column
     dtypes: f32
     params: &any_columns {VectorSize: 1, SharedKB: 24, DepthAxes: 8, MinBlocks: 3}
   - {op: reduce, functor: sum, kernel: column, dtypes: f32, params: *any_columns}
 
-  - {op: [softmax, groupnorm], kernel: column, dtypes: f16, params: &odd_columns {VectorSize: [1, 2], SharedKB: 24, IndexBits: 32}}
+  - {op: [softmax, groupnorm, batchnorm_train], kernel: column, dtypes: f16, params: &odd_columns {VectorSize: [1, 2], SharedKB: 24, IndexBits: 32}}
   - {op: reduce, functor: sum, kernel: column, dtypes: f16, params: *odd_columns}
   - {op: softmax, kernel: column, dtypes: f16, params: &two_axes {SharedKB: 44, DepthAxes: 2, MinBlocks: 4}}
   - {op: reduce, functor: sum, kernel: column, dtypes: f16, params: *two_axes}

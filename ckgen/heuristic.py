@@ -108,6 +108,7 @@ def _row(s: Scope, work: Work) -> Estimate:
     fixed = 100 + work.merge * (1 + log2(lanes * s["parts"])) + 40 * (lanes > wave) + 12 * edges * operands
     fixed += 40 * (s["MaxSplits"] > 1) + 80 * (s["parts"] > 1) + 60 * staged + 150 * (s["IndexBits"] > 32)
     latency, penalties = _parts(s, work)
+    waits = not staged and (s["parts"] == 1 or (edges > 0 and s["parts"] > 2))  # vector by vector
     serial = each * ((width * s["bytes"] / 16) ** 0.5 + 0.3 * (work.weights + 0.5) * (width == 1))
     penalties |= {
         "scattered accesses": _scatter(s, work, "reduced", width, wave if lanes < wave else 64)
@@ -116,6 +117,7 @@ def _row(s: Scope, work: Work) -> Estimate:
         "few resident blocks": _residency(s, s["threads"], 0.2 if staged else 0.05),
         "staging": 1.03 if staged else 1 + 0.02 * bool(edges),
         "registers": 1 + s["VectorsPerThread"] * (0.01 if s["parts"] > s["cluster"] else 0.001),
+        "waiting for weights": 1 + 0.004 * work.weights * waits * (each + 2 * bool(edges) * max(0, each - 4)),
         "wide vectors": max(1, width * s["bytes"] / 16),
     }
     latency += (0.12 if staged else 0.19) * serial + 0.1 * edges + 0.35 * staged + 0.03 * (s["MaxSplits"] > 1)
@@ -135,7 +137,10 @@ def _packed(s: Scope, work: Work) -> Estimate:
     instructions = (
         200 + work.merge * log2(s["lanes"]) + each * (work.arithmetic + 3 * work.full + 2 * work.weights)
     )
-    penalties = {"staging": 1.04, "bank conflicts": max(1, conflicts * 2 / s["bytes"] / 2.2) ** 0.8}
+    penalties = {
+        "staging": 1.04 + 0.015 * log2(s["lanes"]),
+        "bank conflicts": max(1, conflicts * 2 / s["bytes"] / 2.2) ** 0.8,
+    }
     return Estimate(
         work.rows / s["rows_per_block"], instructions, s["BlockSize"], 0.6 + 0.04 * each, penalties
     )
@@ -162,6 +167,7 @@ def _column(s: Scope, work: Work) -> Estimate:
     vector += work.weights * {0: 40, 1: 4, 2: 16}.get(s.get("WeightsPerVector", width), 0) * (width > 2)
     instructions = 500 + work.merge * (2 * width + 6) + each * vector * 1.15
     latency, penalties = _parts(s, work)
+    latency += s["parts"] / s["BlockSize"] / 2  # to merge a row's partial states
     strip = s["width"] * width * s["bytes"]
     penalties |= {
         "scattered accesses": _scatter(s, work, "line", width, s["width"])

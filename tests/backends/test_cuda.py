@@ -62,11 +62,11 @@ def test_all_of_the_shared_memory_and_the_largest_cluster(target, memory):
     assert_reverses(memory, lambda: reverse(target, memory, cluster=target.cluster_size)(0))
 
 
-def test_a_thread_without_a_context_launches_and_still_has_none(target, memory):
+def test_a_thread_without_a_context_launches_and_adopts_the_device_s(target, memory):
     enqueue = reverse(target, memory)
     with ThreadPoolExecutor(1) as thread:
         assert_reverses(memory, lambda: thread.submit(enqueue, 0).result())
-        assert int(thread.submit(driver.cuCtxGetCurrent).result()[1]) == 0
+        assert int(thread.submit(driver.cuCtxGetCurrent).result()[1]) == int(cuda._context(0))
 
 
 def test_timing_runs_the_work(target, memory):
