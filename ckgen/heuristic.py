@@ -117,6 +117,7 @@ def _row(s: Scope, work: Work) -> Estimate:
         "few resident blocks": _residency(s, s["threads"], 0.2 if staged else 0.05),
         "staging": 1.03 if staged else 1 + 0.02 * bool(edges),
         "registers": 1 + s["VectorsPerThread"] * (0.01 if s["parts"] > s["cluster"] else 0.001),
+        "a cluster where one block would do": 1 + 0.02 * work.weights * (s["cluster"] == 2),
         "waiting for weights": 1 + 0.004 * work.weights * waits * (each + 2 * bool(edges) * max(0, each - 4)),
         "wide vectors": max(1, width * s["bytes"] / 16),
     }
