@@ -249,7 +249,10 @@ def penalties(instance: Instance, problem: Problem) -> dict[str, float]:
     if model is None:
         return {}
     work = problem.shared.get(Work) or problem.shared.setdefault(Work, _work(problem))
-    estimate, units = model(s, work), s["compute_units"]
+    try:
+        estimate, units = model(s, work), s["compute_units"]
+    except KeyError:  # a build from another release, whose recipe has other values
+        return {"an unknown recipe": 1000}
     factors = dict(estimate.penalties)
     copy = work.rows * work.length * work.moved / (units * BYTES_PER_US)
     factors["idle compute units"] = max(1, units / (2.5 * max(1, estimate.blocks)))
