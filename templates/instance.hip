@@ -13,13 +13,19 @@ using Index = {{ "int" if params.get("IndexBits") == 32 else "i64" }};
 constexpr int Operands = {{ operands | length }};
 using Axes = AxesOf<Operands>;
 
+// How each operand is moved: Width elements in an access, along axis Direction (-1: the kernel decides), with
+// Values distinct ones in a vector (0: unknown). kernels/axes.hip reads these.
+{% set values = params.get("WeightsPerVector", params.VectorSize if kernel == "band" else 0) %}
 {% for operand in operands %}
 struct tensor_{{ operand.field }} {
     using Type = {{ dtypes[operand.role] }};
-    static constexpr int Id = {{ loop.index0 }}, Width = {{ widths.get(operand.field, 1) }}, Direction = {{ directions.get(operand.field, -1) }};
-    static constexpr int Values = {{ params.get("WeightsPerVector", params.VectorSize if kernel == "band" else 0) if operand.spans == "weights" else 0 }};  // distinct ones in a vector; 0 if unknown
-    static constexpr bool Output = {{ operand.output | lower }}, Unaligned = {{ params.get("EdgeElements", 0) }} > 0, Margins = {{ params.get("SharedKB", 0) }} > 0;
-    static constexpr bool Full = {{ (operand.spans == "all") | lower }}, NonTemporal = Full && {{ params.get("NonTemporal", 0) }};
+    static constexpr int Id = {{ loop.index0 }}, Width = {{ widths.get(operand.field, 1) }};
+    static constexpr int Direction = {{ directions.get(operand.field, -1) }};
+    static constexpr int Values = {{ values if operand.spans == "weights" else 0 }};
+    static constexpr bool Full = {{ (operand.spans == "all") | lower }}, Output = {{ operand.output | lower }};
+    static constexpr bool NonTemporal = Full && {{ params.get("NonTemporal", 0) }};
+    static constexpr bool Unaligned = {{ params.get("EdgeElements", 0) }} > 0;
+    static constexpr bool Margins = {{ params.get("SharedKB", 0) }} > 0;
 };
 {% endfor %}
 

@@ -61,7 +61,8 @@ DEVICE PlaceOf<Index, Operands> step_along(const AxesOf<Operands>& axes, int cou
     place.inner += count - wraps * Index(axes.axis[0].length);
     #pragma unroll
     for (int o = 0; o < Operands; ++o) {
-        place.offset[o] = advance(advance(place.offset[o], Index(count), axes.axis[0].step[o]), wraps, axes.axis[1].step[o]);
+        place.offset[o] = advance(advance(place.offset[o], Index(count), axes.axis[0].step[o]),
+                                  wraps, axes.axis[1].step[o]);
     }
     return place;
 }
@@ -198,12 +199,15 @@ struct CellOf {
             if (m >= m_left || k >= k_left) continue;
             const Place at_m = step_along(m_axes, m, m_place), at_k = step_along(k_axes, k, k_place);
             parts[i / Width] = read_vector<O, Width, O::Full || O::Direction < 0 ? Aligned : Nothing>(
-                tensor + (at_m.offset[O::Id] + at_k.offset[O::Id]), AlongK ? k_axes : m_axes, AlongK ? at_k.inner : at_m.inner);
+                tensor + (at_m.offset[O::Id] + at_k.offset[O::Id]),
+                AlongK ? k_axes : m_axes, AlongK ? at_k.inner : at_m.inner);
         }
         constexpr int Count = AlongK || K == 1 ? Width : 1;
         Packet<typename O::Type, M * K> cell = {};
         #pragma unroll
-        for (int i = 0; i < M * K; i += Count) copy_lanes<Count>(cell, AlongK ? i : i % M * K + i / M, parts[i / Width], i % Width);
+        for (int i = 0; i < M * K; i += Count) {
+            copy_lanes<Count>(cell, AlongK ? i : i % M * K + i / M, parts[i / Width], i % Width);
+        }
         return cell;
     }
 
@@ -215,9 +219,12 @@ struct CellOf {
             const int m = AlongK ? i / Length : i % Length, k = AlongK ? i % Length : i / Length;
             Packet<typename O::Type, Width> part = {};
             #pragma unroll
-            for (int lane = 0; lane < Width; lane += Count) copy_lanes<Count>(part, lane, cell, m * K + k + lane * (AlongK ? 1 : K));
+            for (int lane = 0; lane < Width; lane += Count) {
+                copy_lanes<Count>(part, lane, cell, m * K + k + lane * (AlongK ? 1 : K));
+            }
             if (m >= m_left || k >= k_left) continue;
-            const Index offset = step_along(m_axes, m, m_place).offset[O::Id] + step_along(k_axes, k, k_place).offset[O::Id];
+            const Index offset = step_along(m_axes, m, m_place).offset[O::Id]
+                               + step_along(k_axes, k, k_place).offset[O::Id];
             store<Width, O::NonTemporal>(tensor + offset, part);
         }
     }

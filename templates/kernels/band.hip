@@ -30,7 +30,9 @@ DEVICE void add_bands(const Arguments& a, Real* by_thread) {
     const int count = k < a.length ? (int(a.bands) + Layers - 1 - layer) / Layers : 0;
     by_thread[threadIdx.x] = total(sums, count, Layers * Summed * a.length);
     __syncthreads();
-    if (layer == 0 && k < a.length) write_sum(a, which, locate(a.reduced, Index(k)), total(by_thread + threadIdx.x, Layers, 16));
+    if (layer == 0 && k < a.length) {
+        write_sum(a, which, locate(a.reduced, Index(k)), total(by_thread + threadIdx.x, Layers, 16));
+    }
 }
 
 DEVICE void run(const Arguments& a) {

@@ -35,7 +35,9 @@ DEVICE void merge_workspace(const Arguments& a) {
     const bool live = row_index < a.rows;
     State state;
     #pragma unroll 4
-    for (int part = member; live && part < int(a.parts); part += team) state = Op::merge(state, partials(a, row_index)[part].state);
+    for (int part = member; live && part < int(a.parts); part += team) {
+        state = Op::merge(state, partials(a, row_index)[part].state);
+    }
     state = merge_threads<Op>(state, team, threadIdx.x - member, (State*)shared_memory());
     if (live && member == 0) partials(a, row_index)->result = finish_row(a, row_index, state, true);
 }
@@ -125,8 +127,11 @@ DEVICE void run(const Arguments& a) {
         Slot* own = slots + layer * layer_slots + column;
         #pragma unroll
         for (int lane = 0; lane < V; ++lane) {
-            if (lane + 1 < V && row_of[lane + 1] == row_of[lane]) states[lane + 1] = Op::merge(states[lane], states[lane + 1]);
-            else if (live) own[row_of[lane]].state = states[lane];
+            if (lane + 1 < V && row_of[lane + 1] == row_of[lane]) {
+                states[lane + 1] = Op::merge(states[lane], states[lane + 1]);
+            } else if (live) {
+                own[row_of[lane]].state = states[lane];
+            }
         }
         __syncthreads();
         if (clustered) cluster_wait();  // every peer has started
@@ -146,13 +151,17 @@ DEVICE void run(const Arguments& a) {
                 #pragma unroll 1
                 for (int from = member; from < sources; from += team) {
                     #pragma unroll 1
-                    for (int i = 0; i < across; ++i) state = Op::merge(state, source[from * (round ? 1 : layer_slots) + i].state);
+                    for (int i = 0; i < across; ++i) {
+                        state = Op::merge(state, source[from * (round ? 1 : layer_slots) + i].state);
+                    }
                 }
                 state = merge_lanes<Op>(state, team);
                 if (row >= rows) continue;
                 if (clustered && round == 0) {
                     #pragma unroll 1
-                    for (int peer = member; peer < parts; peer += team) send_state(mailbox, &by_block[row * parts + part].state, peer, state);
+                    for (int peer = member; peer < parts; peer += team) {
+                        send_state(mailbox, &by_block[row * parts + part].state, peer, state);
+                    }
                 } else if (member == 0) {
                     slots[first_slot(row)].state = state;
                 }

@@ -22,7 +22,8 @@ DEVICE void run(const Arguments& a) {
     for (int u = 0; u < U; ++u) {
         const Index index = first + u * BlockSize * V;
         places[u] = locate(a.kept, index);
-        whole[u] = index + V <= size && (Known == Aligned || a.two_axes || places[u].inner + V <= Index(a.kept.axis[0].length));
+        whole[u] = index + V <= size
+                && (Known == Aligned || a.two_axes || places[u].inner + V <= Index(a.kept.axis[0].length));
         if (whole[u]) read_streamed(pieces[u], a, Along<V, Known>{a.kept, places[u]});
     }
     u32 broken = 0;

@@ -176,8 +176,8 @@ DEVICE void add(State* states, const Piece<N>& piece, const Element* rows, Index
 }
 
 template <int Rows, int N, class Cursor>
-DEVICE void apply(const Arguments& a, const Cursor& cursor, const Piece<N>& piece, const Element* rows, const Row* results,
-                  Real (*sums)[N] = nullptr) {
+DEVICE void apply(const Arguments& a, const Cursor& cursor, const Piece<N>& piece, const Element* rows,
+                  const Row* results, Real (*sums)[N] = nullptr) {
 {% for o in outputs %}
     Real values_{{ o.field }}[N];
 {% endfor %}
@@ -193,13 +193,16 @@ DEVICE void apply(const Arguments& a, const Cursor& cursor, const Piece<N>& piec
 {% endfor %}
     }
 {% for o in outputs %}
-    {{ "if (a." ~ o.field ~ ") " if o.optional }}cursor.template write<tensor_{{ o.field }}>(a.{{ o.field }}, pack<{{ dtypes[o.role] }}, N>(values_{{ o.field }}));
+    {{ "if (a." ~ o.field ~ ") " if o.optional }}cursor.template write<tensor_{{ o.field }}>(
+        a.{{ o.field }}, pack<{{ dtypes[o.role] }}, N>(values_{{ o.field }}));
 {% endfor %}
 }
 
 DEVICE void write_sum(const Arguments& a, int which, const Place& place, Real sum) {
 {% for o in summed %}
-    if (which == {{ loop.index0 }} && a.{{ o.field }}) store<1>(a.{{ o.field }} + place.offset[tensor_{{ o.field }}::Id], pack<{{ dtypes[o.role] }}, 1>(&sum));
+    if (which == {{ loop.index0 }} && a.{{ o.field }}) {
+        store<1>(a.{{ o.field }} + place.offset[tensor_{{ o.field }}::Id], pack<{{ dtypes[o.role] }}, 1>(&sum));
+    }
 {% endfor %}
 }
 

@@ -25,7 +25,9 @@ struct SharedCursor {
     }
 
     template <class O>
-    DEVICE void write(typename O::Type*, const Packet<typename O::Type, 1>& value) const { span_of<O>(a)[first + k].set(value); }
+    DEVICE void write(typename O::Type*, const Packet<typename O::Type, 1>& value) const {
+        span_of<O>(a)[first + k].set(value);
+    }
 };
 
 // Moves the inputs' spans in, or the outputs' out.
@@ -91,7 +93,9 @@ DEVICE void run(const Arguments& a) {
                 read_late(pieces[u], a, SharedCursor{a, base, team * length, k + u});
             }
             #pragma unroll
-            for (int u = 0; u < U; ++u) apply<1>(a, SharedCursor{a, base, team * length, k + u}, pieces[u], &row, &result);
+            for (int u = 0; u < U; ++u) {
+                apply<1>(a, SharedCursor{a, base, team * length, k + u}, pieces[u], &row, &result);
+            }
         };
         Piece<1> several[8], one[1];
         int k = begin;

@@ -50,7 +50,9 @@ DEVICE void run(const Arguments& a) {
     for (int i = 0; i < CellsM; ++i) {
         row_places[i] = locate(a.kept, i * CellM < live_rows ? first_row + i * CellM : 0);
         #pragma unroll
-        for (int m = 0; m < CellM; ++m) rows[i * CellM + m] = read_row(a, a.kept, step_along(a.kept, m, row_places[i]), length);
+        for (int m = 0; m < CellM; ++m) {
+            rows[i * CellM + m] = read_row(a, a.kept, step_along(a.kept, m, row_places[i]), length);
+        }
     }
 
     Piece<CellM * CellK> pieces[CellsK][CellsM];
@@ -84,7 +86,9 @@ DEVICE void run(const Arguments& a) {
             State fresh[MThreadSliceSize];
             for_cells(tile, read);
             for_cells(tile, [&](auto& piece, int m, Index, const auto&) { anchor<CellM>(fresh + m, piece, rows + m); });
-            for_cells(tile, [&](auto& piece, int m, Index k, const auto&) { add<CellM>(fresh + m, piece, rows + m, k); });
+            for_cells(tile, [&](auto& piece, int m, Index k, const auto&) {
+                add<CellM>(fresh + m, piece, rows + m, k);
+            });
             #pragma unroll
             for (int m = 0; m < MThreadSliceSize; ++m) run[m] = Op::merge(run[m], fresh[m]);
         }

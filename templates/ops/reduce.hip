@@ -31,7 +31,9 @@ struct Op : Steps {
 {% endif %}
     }
 
-    static DEVICE void add(State& state, const Element& e) { state = merge(state, { {{ term }}{{ ", e.index" if indexed }} }); }
+    static DEVICE void add(State& state, const Element& e) {
+        state = merge(state, { {{ term }}{{ ", e.index" if indexed }} });
+    }
 
     static DEVICE Row finish(const State& state, Element& row) {
         const Real value = state.value;
