@@ -7,7 +7,9 @@ from inspect import Parameter
 from numbers import Integral, Real
 from typing import Any
 
-from ckgen.catalog import document as read
+from ckgen.catalog import coercions as read
+from ckgen.catalog.document import Document
+from ckgen.catalog.nodes import located
 from ckgen.errors import InputError
 from ckgen.ops import find_operator, split_name
 from ckgen.ops.operator import OPERATORS, Operand, Operator
@@ -73,7 +75,7 @@ def _structure(value: Any, what: str) -> Any:
     """A mapping or a list, which a command line gives as YAML text."""
     if not isinstance(value, str) or not value.lstrip().startswith(("{", "[")):
         return value
-    document = read.Document(what, source=value)
+    document = Document(what, source=value)
     document.finish()
     return document.root
 
@@ -83,12 +85,12 @@ def _operator(table: Mapping[str, Any]) -> tuple[Operator, dict[str, Any]]:
     head = {key.lower(): value for key, value in table.items() if value is not None}
     if "op" not in head:
         raise InputError('a workload needs "op"')
-    with read.located(head["op"]):
+    with located(head["op"]):
         op, implied = split_name(read.text(head["op"], "op").strip())
     row: dict[str, Any] = {"op": implied or op}
     key = "name" if "name" in head and "functor" not in head else "functor"
     named = head.get(key) if not implied and (OPERATORS[op].functors or OPERATORS[op].formula) else None
-    with read.located(named):
+    with located(named):
         operator = find_operator(op, implied or named and read.name(named, key))
     if named:
         row[key] = operator.functor
@@ -98,7 +100,7 @@ def _operator(table: Mapping[str, Any]) -> tuple[Operator, dict[str, Any]]:
         if len(pairs) != 1 or len(pairs[0]) not in (1, 2):
             raise InputError("epilogue must be a name or [name, {parameter: value}]")
         name, params = [*list(pairs[0]), None][:2]
-        with read.located(name):
+        with located(name):
             operator = operator.with_epilogue(read.name(name, "epilogue"))
         known = dict(operator.epilogue.params) if operator.epilogue else {}
         row["epilogue"] = operator.epilogue.name if operator.epilogue else "pass_through"

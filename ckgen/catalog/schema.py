@@ -3,7 +3,8 @@
 import json
 from typing import Any
 
-from ckgen.catalog.instances import ENTRY_KEYS, FILE_KEYS, FUNCTOR_KEYS, VERSION
+from ckgen.catalog.entries import ENTRY_KEYS
+from ckgen.catalog.instances import FILE_KEYS, FUNCTOR_KEYS, VERSION
 from ckgen.dtypes import SPELLINGS
 from ckgen.expressions import MAX_LENGTH
 from ckgen.instances import describe

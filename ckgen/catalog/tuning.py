@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import yaml
 
-from ckgen.catalog import document as read
+from ckgen.catalog import coercions as read
 from ckgen.catalog.document import Document
 from ckgen.catalog.rewrite import rewrite
 from ckgen.problems import Problem

@@ -12,7 +12,7 @@ from typing import Any
 
 import yaml
 
-from ckgen.catalog import document as read
+from ckgen.catalog import coercions as read
 from ckgen.catalog.document import Document
 from ckgen.catalog.rewrite import rewrite
 from ckgen.catalog.rows import problem_of, row_of, typed_row

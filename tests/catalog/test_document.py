@@ -5,8 +5,9 @@ import time
 import pytest
 import yaml
 
-from ckgen.catalog import document as reader
-from ckgen.catalog.document import Document, boolean, integer, integers, items, mapping, name, number, shape
+from ckgen.catalog import coercions, nodes, parsing
+from ckgen.catalog.coercions import boolean, integer, integers, items, mapping, name, number, shape
+from ckgen.catalog.document import Document
 from ckgen.errors import InputError
 
 CLEAN = "# größe\nversion: 1\nrows:\n  - {op: add, size: 256}\n  - op: mul\n    size: 8\n"
@@ -24,9 +25,9 @@ def load(tmp_path, monkeypatch):
     return load
 
 
-@pytest.fixture(params=[reader._LOADER, yaml.SafeLoader], ids=["default", "python"])
+@pytest.fixture(params=[parsing._LOADER, yaml.SafeLoader], ids=["default", "python"])
 def either_parser(request, monkeypatch):
-    monkeypatch.setattr(reader, "_LOADER", request.param)
+    monkeypatch.setattr(parsing, "_LOADER", request.param)
 
 
 def errors(action):
@@ -93,7 +94,7 @@ def chain(levels, copies):
 
 
 OVER_A_LIMIT = {
-    "size": lambda: "#" * (reader.MAX_BYTES + 1),
+    "size": lambda: "#" * (parsing.MAX_BYTES + 1),
     "flow nesting": lambda: "[" * 2_000_000,
     "block nesting": lambda: "- " * 1_000_000,
     "nesting by aliases": lambda: chain(1000, 1),
@@ -142,7 +143,7 @@ def test_a_flood_of_mistakes_is_cut_short(load):
     document = load("".join(f"key{n}: 1\n" for n in range(5000)))
     with pytest.raises(InputError, match="stopped after") as caught, document.at(None), document.at(None):
         mapping(document.root, "the file", ["version"])
-    assert len(str(caught.value).splitlines()) == reader.MAX_ERRORS + 1
+    assert len(str(caught.value).splitlines()) == nodes.MAX_ERRORS + 1
     assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
 
 
@@ -190,7 +191,7 @@ def test_spellings(coerce, spellings, expected):
         (shape, ["", "4x", "4,,4", "-1,4", [2, "a"], {"a": 1}, "4 4", [[1]]]),
         (name, ["../up", "a b", "{{x}}", "a\nb", "é", 3]),
         (items, []),
-        (reader.text, [[], 3]),
+        (coercions.text, [[], 3]),
         (mapping, [[], "a"]),
     ],
 )

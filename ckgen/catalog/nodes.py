@@ -1,0 +1,75 @@
+"""Values that know their line in a file, and errors that carry it."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+from ckgen.errors import InputError
+
+MAX_ERRORS = 200
+
+
+class Text(str):
+    line: int
+
+
+class Items(list[Any]):
+    line: int
+
+
+class Table(dict[str, Any]):
+    """A mapping. In a file, its keys are Text."""
+
+    line: int
+
+
+def placed(node: Any, line: int) -> Any:
+    node.line = line
+    return node
+
+
+def line_of(node: Any) -> int:
+    """0 for null, and for a value that is not from a file."""
+    return getattr(node, "line", 0)
+
+
+class Mistakes(InputError):
+    """Errors that know their own lines."""
+
+    found: list[tuple[int, str]]
+
+
+def mistakes(found: list[tuple[int, str]], message: str = "") -> Mistakes:
+    error = Mistakes(message or "\n".join(cause for _, cause in found))
+    error.found = found
+    return error
+
+
+def fail(line: int, cause: object) -> NoReturn:
+    raise mistakes([(line, str(cause))])
+
+
+@contextmanager
+def located(node: Any) -> Iterator[None]:
+    """Gives `node`'s line to an InputError raised inside that has none."""
+    try:
+        yield
+    except Mistakes:
+        raise
+    except InputError as error:
+        fail(line_of(node), error)
+
+
+def show(value: Any) -> str:
+    if value is None or isinstance(value, Mapping | list | tuple):
+        return "empty" if value is None else "a mapping" if isinstance(value, Mapping) else "a list"
+    if isinstance(value, int) and value.bit_length() > 128:
+        return "a huge number"
+    shown = str(value)
+    return f'"{shown[:60]}{"..." if len(shown) > 60 else ""}"'
+
+
+def duplicate_key(key: str, first: str) -> str:
+    spelling = "" if key == first else f" as {show(first)}"
+    where = f" on line {line_of(first)}" if line_of(first) else ""
+    return f"duplicate key {show(key)}; it was already given{spelling}{where}"
