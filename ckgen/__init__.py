@@ -72,7 +72,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> object:
-    """Imports `ckgen.torch`, and with it PyTorch, on first use."""
-    if name == "torch":
-        return import_module("ckgen.torch")
+    """Imports `ckgen.extend` and `ckgen.torch`, which take long to load, on first use."""
+    if name in ("extend", "torch"):
+        return import_module(f"ckgen.{name}")
     raise AttributeError(f"module 'ckgen' has no attribute {name!r}")

@@ -194,3 +194,8 @@ def test_a_functor_from_python_has_several_outputs_serves_as_epilogue_and_can_be
 def test_a_formula_is_never_evaluated():
     with pytest.raises(ckgen.CkgenError, match='column 5.*unknown function "exit"'):
         ckgen.functor("extend_wrong", "x", "x + exit(1)")
+
+
+def test_extend_needs_no_import_of_its_own():
+    program = "import ckgen; print(ckgen.extend.Operator.__name__)"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "Operator\n"
