@@ -12,7 +12,8 @@ from ckgen.problems import Problem
 from ckgen.timing.library_forms import liger_form, quack_form
 from ckgen.timing.profiler import reason_of
 from ckgen.timing.torch_fixture import TorchFixture
-from ckgen.timing.torch_forms import Form, Tensors, form_of
+from ckgen.timing.torch_forms import Form, Tensors
+from ckgen.timing.torch_reference import form_of
 
 LARGEST_ERROR = 0.03  # peers round between their steps, so this only tells right from wrong
 

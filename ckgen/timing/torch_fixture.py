@@ -13,7 +13,8 @@ from ckgen.ops.operator import Operand
 from ckgen.references import SMALLEST, TOLERANCE
 from ckgen.tensors import to_numpy
 from ckgen.timing.fixture import Fixture, slot_of
-from ckgen.timing.torch_forms import Tensors, form_of, magnitudes, torch_dtype
+from ckgen.timing.torch_forms import Tensors, torch_dtype
+from ckgen.timing.torch_reference import form_of, magnitudes
 
 _POSITIVE = ("variance", "running_variance", "inv_std")
 
