@@ -48,14 +48,15 @@ def build(
     functors: Iterable[Functor] = (),
     plugins: Iterable[str | os.PathLike[str]] = (),
     partial: bool = False,
+    adding: bool = False,
     jobs: int | None = None,
     executor: Executor | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> Report:
     """Builds every instance for every target. The folder's other targets are kept.
 
-    With `partial`, so are its other operators and functors. `progress` is given the number of instances
-    compiled and the number to compile.
+    With `partial`, so are its other operators and functors; with `adding`, all of its other instances.
+    `progress` is given the number of instances compiled and the number to compile.
     """
     count_jobs(jobs)
     listed = _distinct(instances)
@@ -96,7 +97,7 @@ def build(
         # A compiler that can compile nothing must not cost the folder what it held.
         built = {t: [e for i, e in entries.items() if i.target == t] for t in compilers if t not in hopeless}
         recipes = {key: recipe for recipe, key in keys.items()}
-        store.commit(_merged(store.earlier, built, recipes, functors, plugins, partial))
+        store.commit(_merged(store.earlier, built, recipes, functors, plugins, partial or adding, adding))
     return Report(tuple(outcomes.values()))
 
 
@@ -146,13 +147,18 @@ def _merged(
     functors: Iterable[Functor],
     plugins: Iterable[str | os.PathLike[str]],
     partial: bool,
+    by_name: bool,
 ) -> Manifest:
     """The new entries, and what they do not cover of the earlier ones."""
+
+    def cover(entry: Entry) -> object:
+        return entry.name if by_name else (entry.op, entry.functor)
+
     targets = dict(earlier.targets)
     for target, entries in built.items():
-        covered, new = {(entry.op, entry.functor) for entry in entries}, iter(entries)
+        covered, new = set(map(cover, entries)), iter(entries)
         old = targets.get(target, ()) if partial else ()
-        in_place = [next(new, None) if (entry.op, entry.functor) in covered else entry for entry in old]
+        in_place = [next(new, None) if cover(entry) in covered else entry for entry in old]
         targets[target] = (*filter(None, in_place), *new)
     everything = [entry for entries in targets.values() for entry in entries]
     recipes = {**earlier.recipes, **recipes}

@@ -24,6 +24,7 @@ def build(
         Option(metavar="T[,T...]", help="[default: the file's, else the GPU found, else gfx942]"),
     ] = None,
     op: o.OpFlag = None,
+    instance: o.InstanceFlag = None,
     out: Annotated[Path, Option(metavar="DIR", help="The build folder.")] = Path("build"),
     workloads: Annotated[
         Path | None,
@@ -59,16 +60,17 @@ def build(
         if problems:
             registry = Registry.from_yaml(path, name, tuning=tuning, batch_invariant=batch_invariant)
             listed = instances_for(registry, problems)
-        chosen = o.matching(listed, op, None)
+        chosen = o.matching(listed, op, instance)
         o.fetch_compiler(name)
         with progress_bar(f"compiling for {name}") as update:
             report = folder.build(
-                with_second_reductions(chosen, listed) if op or not problems else chosen,
+                with_second_reductions(chosen, listed) if op or instance or not problems else chosen,
                 name,
                 out,
                 functors=catalog.functors,
                 plugins=catalog.plugins,
                 partial=op is not None,
+                adding=instance is not None,
                 jobs=jobs,
                 progress=update,
             )

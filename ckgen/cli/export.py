@@ -15,6 +15,8 @@ def export(
     build: o.BuildFlag = None,
     instances: o.InstancesFlag = None,
     target: o.TargetFlag = None,
+    op: o.OpFlag = None,
+    instance: o.InstanceFlag = None,
     tuning: o.TuningFlag = None,
     name: Annotated[str, Option("--name", metavar="PREFIX", help="Of the files and functions.")] = "ckgen",
     open_rows: Annotated[
@@ -27,7 +29,8 @@ def export(
     from ckgen.export import export
 
     registry, _ = o.open_registry(build, instances, target, tuning=tuning)
-    functions = export(read_workloads(workloads), registry, out, name, open_rows)
+    chosen = o.matching_workloads(read_workloads(workloads), registry, None, op, instance)
+    functions = export(chosen, registry, out, name, open_rows, instance or "*")
     used = [
         (f"{name}_{function.name}", instance) for function in functions for instance in function.instances
     ]

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -12,10 +12,13 @@ from ckgen.backends import resolve, rocm
 from ckgen.backends.hip import HipBackend
 from ckgen.checks.source import Source
 from ckgen.cli.output import note
-from ckgen.errors import InputError
+from ckgen.errors import InputError, unknown
 from ckgen.instances import Instance
 from ckgen.ops import split_name
 from ckgen.registry import Registry
+
+if TYPE_CHECKING:
+    from ckgen.catalog.workloads import Workload
 
 BuildFlag = Annotated[
     Path | None, Option("--build", metavar="DIR", help="A folder that `ckgen build` wrote.")
@@ -31,6 +34,7 @@ TargetFlag = Annotated[
 ]
 OpFlag = Annotated[str | None, Option("--op", metavar="OP", help="Only this operator or functor.")]
 InstanceFlag = Annotated[str | None, Option("--instance", metavar="GLOB", help="Only instances so named.")]
+SetFlag = Annotated[str | None, Option("--set", metavar="SET[,SET]", help="Only the rows of these sets.")]
 TuningFlag = Annotated[
     Path | None,
     Option("--tuning", metavar="FILE", help="A tuning file. [default: CKGEN_TUNING, or the build's]"),
@@ -88,6 +92,29 @@ def matching(instances: Iterable[Instance], op: str | None, pattern: str | None)
             f"{k} {v}" for k, v in (("--op", op), ("--instance", pattern)) if v is not None
         )
         raise InputError(f"no instance matches {filters}" if filters else "there are no instances")
+    return chosen
+
+
+def matching_workloads(
+    workloads: Sequence["Workload"], registry: Registry, sets: str | None, op: str | None, pattern: str | None
+) -> list["Workload"]:
+    """Those that --set and --op leave. It is an error if there are none, or if --instance serves none."""
+    names, known = sets.split(",") if sets else [], {w.set for w in workloads if w.set}
+    for name in names:
+        if name not in known:
+            raise unknown("set", name, sorted(known))
+    name, functor = split_name(op) if op else ("", None)
+    chosen = [
+        w
+        for w in workloads
+        if (not names or w.set in names)
+        and name in ("", w.problem.op)
+        and functor in (None, w.problem.functor)
+    ]
+    if not chosen:
+        raise InputError("no workload matches the filters" if workloads else "the list has no workloads")
+    if pattern is not None:
+        matching((i for w in chosen for i in registry.candidates(w.problem)), None, pattern)
     return chosen
 
 

@@ -2,7 +2,6 @@
 
 import csv
 import sys
-from collections.abc import Sequence
 from pathlib import Path
 from statistics import geometric_mean
 from typing import TYPE_CHECKING, Annotated, Any
@@ -11,16 +10,12 @@ from typer import Argument, Exit, Option
 
 from ckgen.cli import options as o
 from ckgen.cli.output import note, print_json, print_table, progress_bar, record
-from ckgen.errors import InputError, unknown
-from ckgen.ops import split_name
+from ckgen.errors import InputError
 from ckgen.paths import WORKLOADS
-from ckgen.registry import Registry
 
 if TYPE_CHECKING:
-    from ckgen.catalog.workloads import Workload
     from ckgen.timing import Timing
 
-SetFlag = Annotated[str | None, Option("--set", metavar="SET[,SET]", help="Only the rows of these sets.")]
 _MEASURES = ("status", "reason", "time_us", "gb_per_s", "copy_us", "score")
 
 
@@ -35,28 +30,6 @@ def _record(timing: "Timing", **more: Any) -> dict[str, Any]:
 def _no_instance(target: str, op: str, **more: Any) -> dict[str, Any]:
     """The keys of a record, for a problem that no instance ran."""
     return dict.fromkeys(("name", "kernel", "dtypes", "params")) | {"op": op, "target": target} | more
-
-
-def _filtered(
-    workloads: Sequence["Workload"], registry: Registry, sets: str | None, op: str | None, pattern: str | None
-) -> list["Workload"]:
-    names, known = sets.split(",") if sets else [], {w.set for w in workloads if w.set}
-    for name in names:
-        if name not in known:
-            raise unknown("set", name, sorted(known))
-    name, functor = split_name(op) if op else ("", None)
-    chosen = [
-        w
-        for w in workloads
-        if (not names or w.set in names)
-        and name in ("", w.problem.op)
-        and functor in (None, w.problem.functor)
-    ]
-    if not chosen:
-        raise InputError("no workload matches the filters" if workloads else "the list has no workloads")
-    if pattern is not None:
-        o.matching((i for w in chosen for i in registry.candidates(w.problem)), None, pattern)
-    return chosen
 
 
 def profile(
@@ -121,7 +94,7 @@ def tune(
     ),
     merge: Annotated[bool, Option("--merge", help="Time nothing; add these tuning files to --out.")] = False,
     again: Annotated[bool, Option("--again", help="Also time the problems that --out has.")] = False,
-    sets: SetFlag = None,
+    sets: o.SetFlag = None,
     build: o.BuildFlag = None,
     instances: o.InstancesFlag = None,
     target: o.TargetFlag = None,
@@ -140,7 +113,8 @@ def tune(
         note(f"{out} has {len(tuning.Tuning.read(out).entries)} entries")
         return print_json([]) if as_json else None
     registry, _ = o.open_registry(build, instances, target)
-    workloads = _filtered([w for file in files for w in read_workloads(file)], registry, sets, op, instance)
+    listed = [workload for file in files for workload in read_workloads(file)]
+    workloads = o.matching_workloads(listed, registry, sets, op, instance)
     work, skipped = tuner.pending(registry, (w.problem for w in workloads), out, instance, again)
     say, records, gaps = note if as_json else print, [], []
     with progress_bar("compiling") as update:
@@ -195,7 +169,7 @@ def bench(
     best: Annotated[
         bool, Option("--best", help="Time every supported instance; report the fastest.")
     ] = False,
-    sets: SetFlag = None,
+    sets: o.SetFlag = None,
     build: o.BuildFlag = None,
     instances: o.InstancesFlag = None,
     target: o.TargetFlag = None,
@@ -228,7 +202,7 @@ def bench(
         workloads, names = [], [] if peers == "none" else None if peers is None else peers.split(",")
         if not calls or file or sweep or sets or op:
             listed = benches.sweep_workloads() if sweep else read_workloads(file or WORKLOADS)
-            workloads = _filtered(listed, registry, sets, op, instance)
+            workloads = o.matching_workloads(listed, registry, sets, op, instance)
         rivals = benches.choose_peers(names, registry.target) if workloads else []
         report = benches.new_report(registry, rivals, best)
         with progress_bar("compiling") as update:

@@ -30,14 +30,18 @@ def export(
     out: str | os.PathLike[str],
     name: str = "ckgen",
     open_rows: bool = False,
+    pattern: str = "*",
 ) -> list[Function]:
-    """Writes NAME.h, NAME.c and CMakeLists.txt. `open_rows` is for the rows that do not say."""
+    """Writes NAME.h, NAME.c and CMakeLists.txt.
+
+    `open_rows` is for the rows that do not say. Only instances whose names match `pattern` are chosen.
+    """
     check_name("the name", name)
     backend, target = resolve(registry.target)
     driver = next((driver for kind, driver in _DRIVERS.items() if isinstance(backend, kind)), None)
     if driver is None:
         raise InputError(f"only HIP, CUDA and CPU targets can be exported; {target.name} is none of them")
-    functions = _functions(workloads, registry, open_rows)
+    functions = _functions(workloads, registry, open_rows, pattern)
     instances = list(dict.fromkeys(instance for function in functions for instance in function.instances))
     codes = list(dict.fromkeys(map(registry.code, instances)))
     context = {
@@ -57,7 +61,9 @@ def export(
     return functions
 
 
-def _functions(workloads: Iterable[Workload], registry: Registry, open_rows: bool) -> list[Function]:
+def _functions(
+    workloads: Iterable[Workload], registry: Registry, open_rows: bool, pattern: str
+) -> list[Function]:
     """One for each row. Rows that differ only in scalars or in their open length share the first one's."""
     functions, named = [], {}
     for workload in workloads:
@@ -65,7 +71,7 @@ def _functions(workloads: Iterable[Workload], registry: Registry, open_rows: boo
             opened = workload.row.get("open_rows", open_rows)
             if (name := name_of(workload, opened)) not in named:
                 named[name] = workload
-                functions.append(function_of(workload, registry, opened))
+                functions.append(function_of(workload, registry, opened, pattern))
             elif not same_tensors(named[name], workload, opened):
                 raise InputError(f"an earlier row that differs from it has the same name, {name}")
         except CkgenError as error:

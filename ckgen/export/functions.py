@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from hashlib import sha256
 from typing import Any
 
@@ -109,7 +110,7 @@ def with_rows(workload: Workload, count: Any) -> dict[str, Any]:
     return {**row, **changed}
 
 
-def function_of(workload: Workload, registry: Registry, open_rows: bool) -> Function:
+def function_of(workload: Workload, registry: Registry, open_rows: bool, pattern: str = "*") -> Function:
     problem = workload.problem
     special: dict[int, list[Stage] | None] = {}
     problems, most_rows = {0: problem}, None
@@ -122,7 +123,7 @@ def function_of(workload: Workload, registry: Registry, open_rows: bool) -> Func
             raise InputError(f"the rows cannot be left open: {error}") from None
         reach = max(max(s.size, s.span[1] - s.span[0]) for s in problems[COUNTS[-1]].tensors.values())
         most_rows = max(typical, _MOST_BYTES // max(1, reach // COUNTS[-1]))
-    chosen = {problem.op: _steady(registry, problem, problems)}
+    chosen = {problem.op: _steady(registry, problem, problems, pattern)}
     stages = []
     for planned in registry.plan(problem, chosen[problem.op]).stages:
         main = planned.problem.op == problem.op
@@ -151,11 +152,15 @@ def _has_work(problem: Problem) -> bool:
     return any(problem.tensors[o.name].size for o in problem.operands if o.written and o.spans != "weights")
 
 
-def _steady(registry: Registry, problem: Problem, counted: Mapping[int, Problem]) -> Instance:
+def _steady(
+    registry: Registry, problem: Problem, counted: Mapping[int, Problem], pattern: str = "*"
+) -> Instance:
     """The best that also takes 2 and 3 rows: one that needs an even number would refuse most calls."""
     few = [counted[count] for count in (2, 3) if count in counted]
-    able = (instance for instance in registry.supported(problem) if all(map(instance.supports, few)))
-    return next(able, None) or registry.select(problem)
+    supported = registry.supported(problem) or [registry.select(problem)]  # which raises, saying why
+    if not (named := [instance for instance in supported if fnmatchcase(instance.name, pattern)]):
+        raise InputError(f"no instance that supports it matches {pattern}")
+    return next((instance for instance in named if all(map(instance.supports, few))), named[0])
 
 
 def _special(problem: Problem, chosen: Mapping[str, Instance], registry: Registry) -> Iterator[Stage]:

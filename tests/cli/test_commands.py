@@ -1,4 +1,4 @@
-"""Every command but those that time or export, called as a user calls it."""
+"""Every command but those that time, called as a user calls it."""
 
 import json
 import os
@@ -65,6 +65,26 @@ def test_build_then_use_the_build(run):
     verified = run("verify", "--build", "build", "--op", "softmax", "--instance", "*_v8", "--json")
     assert verified.status == 0 and [entry["status"] for entry in verified.entries] == ["ok"]
     assert "ckgen_elementwise_add" in run("inspect", "--build", "build", "--op", "add", "--source").out
+
+
+def test_build_of_named_instances_keeps_the_others(run):
+    assert len(run("build", "small.yaml", *CPU, "--instance", "softmax*_v8", "--json").entries) == 1
+    assert "1 up to date" in run("build", "small.yaml", *CPU).out
+    before = run("list", "--build", "build", "--json").entries
+    assert "1 up to date" in run("build", "small.yaml", *CPU, "--instance", "softmax*_v8").out
+    assert run("list", "--build", "build", "--json").entries == before
+    assert run("build", "small.yaml", *CPU, "--instance", "none*").status == 2
+
+
+def test_export_takes_the_filters(run):
+    rows = [{"op": "softmax", "dtype": "f16", "shape": [4, 12]}, {"op": "add", "dtype": "f32", "shape": [8]}]
+    Path("w.yaml").write_text(json.dumps({"workloads": rows}))
+    export = ("export", "w.yaml", "--instances", "small.yaml", *CPU, "--out", "c", "--json", "--op")
+    assert [entry["functor"] for entry in run(*export, "add").entries] == ["add"]
+    for name in ("softmax_sweep_f16_ks4", "softmax_sweep_f16_ks8"):
+        assert [entry["name"] for entry in run(*export, "softmax", "--instance", name).entries] == [name]
+    assert run(*export, "softmax", "--instance", "*_v8").status == 2
+    assert run(*export, "layernorm").status == 2
 
 
 def test_build_for_several_gpus_and_inspect(run):
