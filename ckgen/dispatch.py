@@ -101,7 +101,7 @@ def _prepare(
         named = {operand.name: tensor for operand, tensor in zip(inputs, tensors, strict=True)}
         named |= {} if epilogue is None else {"epilogue": epilogue}
         described = problem(op, **named, **settings, out=outs)
-    target = target_of(describe(described.operands[0].name, tensors[0]).place)[0]
+    target = target_of(describe(described.operands[0].name, tensors[0]).place)
     return (_in_use.get(target) or shipped_registry(target)).plan(described).bind(tensors, outs)
 
 

@@ -41,7 +41,7 @@ def head_of(instance: Instance) -> struct.Struct:
 
 def stage(instance: Instance, problem: Problem) -> Stage:
     recipe, scope, head = instance.recipe, instance.scope(problem), head_of(instance)
-    if not any(problem.tensors[o.name].size for o in problem.operands if o.written and o.spans != "weights"):
+    if not problem.has_work:
         return Stage(instance, problem, head, (), 0)
     words: list[int] = []
     for text in recipe.arguments.values():

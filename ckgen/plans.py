@@ -14,13 +14,13 @@ from ckgen.specs import TensorSpec
 from ckgen.tensors import HOST, Described, Place, describe
 
 
-def target_of(place: Place) -> tuple[str, str]:
-    """The target and the name of the device that holds a tensor."""
+def target_of(place: Place) -> str:
+    """The target of the device that holds a tensor."""
     if place == HOST:
-        return "cpu-wave64", "CPU"
+        return "cpu-wave64"
     for device in for_dlpack(place[0]).devices():
         if device.index == place[1]:
-            return device.target, device.name
+            return device.target
     raise CkgenError(f"a tensor is on GPU {place[1]}, which ckgen cannot reach; `ckgen doctor` says why")
 
 
@@ -46,7 +46,6 @@ class Plan:
         self.problem, self.stages, self._code = problem, tuple(stages), code
         self.instance = stages[-1].instance  # a second reduction runs first, since dx may overwrite dy
         self.workspace_bytes = max(stage.workspace_bytes for stage in stages)
-        self._arity = len(problem.operator.inputs)
         self._calls = Calls()
 
     def __repr__(self) -> str:
@@ -105,7 +104,7 @@ class Plan:
         first_name, first = next(iter(found.items()))
         backend, target = resolve(str(self.instance.target))
         runs = first.place[0] == backend.dlpack_device
-        if not runs or (first.place != HOST and not _runs_on(target.name, target_of(first.place)[0])):
+        if not runs or (first.place != HOST and not _runs_on(target.name, target_of(first.place))):
             raise InputError(f"{first_name} is on {_where(first.place)}, but the plan is for {target.name}")
 
         launches = []

@@ -80,6 +80,11 @@ class Problem:
         roles = {o.role for o in self.operator.kernel_operands(self.dtypes) if o.name in self.tensors}
         return {role: dtype for role, dtype in self.dtypes.items() if role in roles or role == "compute"}
 
+    @property
+    def has_work(self) -> bool:
+        """Whether there is anything to write, apart from weight gradients."""
+        return any(self.tensors[o.name].size for o in self.operands if o.written and o.spans != "weights")
+
     @cached_property
     def weight_axes(self) -> tuple[int, ...]:
         """The axes that weight gradients are summed over."""

@@ -129,7 +129,7 @@ def function_of(workload: Workload, registry: Registry, open_rows: bool, pattern
         main = planned.problem.op == problem.op
         own: dict[int, Any] = {count: p if main else p.second_reduction for count, p in problems.items()}
         instance = chosen.setdefault(planned.problem.op, _steady(registry, planned.problem, own))
-        if _has_work(planned.problem):
+        if planned.problem.has_work:
             stages.append(_stage(instance, own, problem))
     for count in (0, 1) if open_rows else ():
         try:
@@ -148,10 +148,6 @@ def function_of(workload: Workload, registry: Registry, open_rows: bool, pattern
     )
 
 
-def _has_work(problem: Problem) -> bool:
-    return any(problem.tensors[o.name].size for o in problem.operands if o.written and o.spans != "weights")
-
-
 def _steady(
     registry: Registry, problem: Problem, counted: Mapping[int, Problem], pattern: str = "*"
 ) -> Instance:
@@ -168,7 +164,7 @@ def _special(problem: Problem, chosen: Mapping[str, Instance], registry: Registr
         return chosen[part.op] if part.op in chosen and chosen[part.op].supports(part) else None
 
     for planned in registry.plan(problem, kept(problem)).stages:
-        if _has_work(planned.problem):
+        if planned.problem.has_work:
             yield _stage(kept(planned.problem) or planned.instance, {0: planned.problem}, problem)
 
 
