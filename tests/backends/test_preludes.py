@@ -134,8 +134,8 @@ def test_math(dtype):
     [
         ("gfx90a", {"_dpp", "ds_swizzle", "ds_bpermute"}),
         ("gfx942", {"_dpp", "ds_swizzle", "ds_bpermute"}),
-        ("gfx1100", {"_dpp", "v_permlanex16"}),
-        ("gfx1201", {"_dpp", "v_permlanex16"}),
+        ("gfx1100", {"_dpp", "ds_swizzle"}),
+        ("gfx1201", {"_dpp", "ds_swizzle"}),
         ("gfx906", {"ds_bpermute"}),
         ("gfx1030", {"ds_bpermute"}),
     ],

@@ -9,9 +9,8 @@ DEVICE u32 exchange(u32 value) {
     if constexpr (!UseDpp || Step >= 32) {
         const u32 lane = threadIdx.x % WaveSize;
         return __builtin_amdgcn_ds_bpermute((lane ^ Step) * 4, value);  // HIP's __shfl_xor
-    } else if constexpr (Step == 16 && WaveSize == 32) {
-        return __builtin_amdgcn_permlanex16(value, value, 0x76543210, 0xfedcba98, false, true);
     } else if constexpr (Step == 16) {
+        // Not v_permlanex16: hiprtc 6.3.3 sinks that into a later branch, where it reads a masked-off lane.
         return __builtin_amdgcn_ds_swizzle(value, 0x401f);  // lane & 0x1f ^ 0x10
     } else {
         constexpr int Control = Step == 1   ? 0xb1    // quad_perm:[1,0,3,2]

@@ -29,12 +29,6 @@ inline u32 ds_swizzle(u32 value, u32 offset) {
     return fibers::read_lane(value, (lane() & 32) + source);
 }
 
-// V_PERMLANEX16_B32: four bits for each lane of a row select a lane of the opposite row.
-inline u32 permlanex16(u32, u32 value, u32 low, u32 high, bool, bool) {
-    const u32 source = (u64(high) << 32 | low) >> lane() % 16 * 4 & 15;
-    return fibers::read_lane(value, ((lane() & 0x30) ^ 16) + source);
-}
-
 // DS_BPERMUTE_B32. The hardware wraps an address beyond the wave, which hides an assumed wave size.
 inline u32 ds_bpermute(u32 address, u32 value) {
     if (address / 4 >= WaveSize) {
@@ -46,5 +40,4 @@ inline u32 ds_bpermute(u32 address, u32 value) {
 
 #define __builtin_amdgcn_update_dpp amd::update_dpp
 #define __builtin_amdgcn_ds_swizzle amd::ds_swizzle
-#define __builtin_amdgcn_permlanex16 amd::permlanex16
 #define __builtin_amdgcn_ds_bpermute amd::ds_bpermute
