@@ -18,7 +18,7 @@ from ckgen.backends import machine_code, resolve
 from ckgen.catalog.rows import problem_of
 from ckgen.checks import check
 
-DATA = Path(__file__).parent / "data/format-1"
+DATA = Path(__file__).parents[1] / "data/format-1"
 SWEEP, SPLIT, MAP = "layernorm_sweep_f16_b64", "layernorm_split_f16_b64", "elementwise_bilinear_map_f32"
 LAYERNORM = {"op": "layernorm", "dtype": "f16", "shape": [3, 333], "eps": 0.1, "save_stats": True}
 BILINEAR = {"op": "bilinear", "dtype": "f32", "shape": [7, 300], "other": [300], "alpha": 2, "beta": 3}
