@@ -19,7 +19,7 @@ from ckgen.backends import resolve
 from ckgen.builder.cache import compile_ahead
 from ckgen.checks import Case, device_of
 from ckgen.checks.samples import launch_path, samples
-from ckgen.dtypes import numpy_dtype
+from ckgen.tensors.dtypes import numpy_dtype
 from ckgen.tensors.library import byte_strides
 
 OPERATORS = "layernorm softmax groupnorm reduce layernorm_backward add permute batchnorm_infer"

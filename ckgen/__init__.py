@@ -2,8 +2,6 @@
 
 from importlib import import_module
 
-from ckgen.calls import launch_count
-from ckgen.dispatch import call, use
 from ckgen.errors import CkgenError, UnsupportedProblem
 from ckgen.functions import (
     batchnorm_backward,
@@ -23,14 +21,16 @@ from ckgen.functions import (
     softmax,
     softmax_backward,
 )
-from ckgen.instances import Instance, instance
+from ckgen.kernels.instances import Instance, instance
 from ckgen.ops.functors import functor
-from ckgen.plans import Plan
-from ckgen.problems import Problem, problem
-from ckgen.references import reference
-from ckgen.registry import Registry
-from ckgen.specs import TensorSpec
+from ckgen.problems.problem import Problem, problem
+from ckgen.problems.references import reference
+from ckgen.runtime.calls import launch_count
+from ckgen.runtime.dispatch import call, use
+from ckgen.runtime.plans import Plan
+from ckgen.runtime.registry import Registry
 from ckgen.tensors import DeviceArray, from_pointer, to_device
+from ckgen.tensors.specs import TensorSpec
 
 __version__ = "0.1.0"
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ckgen.dispatch import dispatch
+from ckgen.runtime.dispatch import dispatch
 
 Axes = int | tuple[int, ...]
 

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import ckgen
-from ckgen import codegen
+from ckgen.builder import codegen
 from ckgen.builder.folder import build
 from ckgen.catalog.instances import read_instances
 from ckgen.paths import TEMPLATES

@@ -10,10 +10,11 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 import ckgen
-from ckgen import TensorSpec, dispatch
+from ckgen import TensorSpec
 from ckgen.checks import make_arrays
-from ckgen.dtypes import FLOATS, LONG_NAMES
 from ckgen.ops.operator import OPERATORS
+from ckgen.runtime import dispatch
+from ckgen.tensors.dtypes import FLOATS, LONG_NAMES
 from tests.ops.harness import CPU, OPS, by_name, function, matrix
 
 X = np.random.default_rng(0).standard_normal((4, 8), np.float32)

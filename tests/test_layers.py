@@ -1,27 +1,16 @@
-"""Imports point one way, those inside functions too."""
+"""Imports run down the table of folders in docs/architecture.md, those inside functions too."""
 
 import ast
+import re
 from graphlib import TopologicalSorter
 from pathlib import Path
 
 import ckgen
 
 PACKAGE = Path(ckgen.__file__).parent
-LAYERS = [
-    "errors paths dtypes specs overlap expressions rules formulas plugins",
-    "backends ops tensors",
-    "kernels terms problems references",
-    "instances launches heuristic",
-    "catalog codegen",
-    "builder",
-    "calls plans registry",
-    "dispatch functions",
-    "__init__",
-    "checks export extend torch",
-    "timing",
-    "cli __main__",
-]
-LAYER = {name: level for level, names in enumerate(LAYERS) for name in names.split()}
+MAP = (Path(__file__).parents[1] / "docs/architecture.md").read_text().split("\n## ")[1]
+LAYERS = [re.findall(r"`(\w+)", line.split("|")[1]) for line in MAP.splitlines() if line.startswith("| `")]
+DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
 
 
 def imported(file):
@@ -32,7 +21,7 @@ def imported(file):
             for alias in node.names:
                 package, part, *_ = f"{prefix}{alias.name}.".split(".")
                 if package == "ckgen":
-                    yield part if part in LAYER else "__init__"
+                    yield part if part in DEPTH else "__init__"
 
 
 def test_imports_point_one_way():
@@ -40,6 +29,6 @@ def test_imports_point_one_way():
     for file in PACKAGE.rglob("*.py"):
         part = file.relative_to(PACKAGE).with_suffix("").parts[0]
         graph.setdefault(part, set()).update(set(imported(file)) - {part})
-    assert graph.keys() == LAYER.keys()
-    assert [(part, used) for part in graph for used in graph[part] if LAYER[used] > LAYER[part]] == []
+    assert graph.keys() == DEPTH.keys()
+    assert [(part, used) for part in graph for used in graph[part] if DEPTH[used] < DEPTH[part]] == []
     TopologicalSorter(graph).prepare()  # raises on a cycle within a layer

@@ -8,11 +8,11 @@ from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExec
 from dataclasses import dataclass
 from pathlib import Path
 
-from ckgen import codegen
 from ckgen.backends import resolve
+from ckgen.builder import codegen
 from ckgen.builder.workers import compile_isolated, count_jobs
 from ckgen.errors import CkgenError
-from ckgen.instances import Instance
+from ckgen.kernels.instances import Instance
 
 BATCH = 16
 _OUTSIDE_WINDOW = 256  # batches handed at once to a caller's executor, whose size is unknown

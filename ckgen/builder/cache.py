@@ -12,11 +12,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ckgen import codegen, paths
+from ckgen import paths
 from ckgen.backends import resolve
-from ckgen.builder.files import checksum, read_checked, write_whole
+from ckgen.builder import codegen
 from ckgen.errors import CkgenError
-from ckgen.instances import Instance
+from ckgen.kernels.instances import Instance
+from ckgen.system.files import checksum, read_checked, write_whole
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor

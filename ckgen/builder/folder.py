@@ -9,17 +9,17 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from ckgen import codegen
 from ckgen.backends import resolve
+from ckgen.builder import codegen
 from ckgen.builder.batching import compile_batches, failure
-from ckgen.builder.files import checksum
 from ckgen.builder.manifest import Entry, Manifest
 from ckgen.builder.store import Store, open_store
 from ckgen.builder.workers import count_jobs
 from ckgen.errors import CkgenError, InputError
-from ckgen.instances import Instance
+from ckgen.kernels.instances import Instance
 from ckgen.kernels.kernel import Recipe
 from ckgen.ops.functors import DEFINED, Functor
+from ckgen.system.files import checksum
 
 Status = Literal["built", "up to date", "left out", "failed"]
 _FAILED = "did not compile"  # the message stays out of the manifest, since it holds this machine's paths

@@ -7,13 +7,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from ckgen.builder.files import read_checked
 from ckgen.builder.schema import reader
-from ckgen.dtypes import BYTES
 from ckgen.errors import CkgenError, InputError
-from ckgen.instances import Instance, Value
+from ckgen.kernels.instances import Instance, Value
 from ckgen.kernels.kernel import Recipe
 from ckgen.ops.functors import BUILT_IN, DEFINED, Functor, functor
+from ckgen.system.files import read_checked
+from ckgen.tensors.dtypes import BYTES
 
 NAME, FORMAT, VERSION = "manifest.json", "ckgen build", 1
 _OWN_FILE = re.compile(r"[A-Za-z0-9][\w.+-]*/(code/|sources/\w+-)[0-9a-f]{8,}\.[\w.]+", re.ASCII)

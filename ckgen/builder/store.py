@@ -12,10 +12,10 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from ckgen.builder.files import checksum, read_checked, write_whole
 from ckgen.builder.manifest import NAME, VERSION, DamagedManifest, Entry, File, Manifest, read_manifest
 from ckgen.builder.schema import reader
 from ckgen.errors import CkgenError, InputError
+from ckgen.system.files import checksum, read_checked, write_whole
 
 _LOCK, _JOURNAL, _SCRATCH = ".ckgen-lock", ".ckgen-journal", ".ckgen-partial"
 

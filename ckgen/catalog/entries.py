@@ -6,17 +6,17 @@ from dataclasses import dataclass
 from math import prod
 from typing import Any
 
-from ckgen.catalog import coercions as read
-from ckgen.catalog.document import Document
-from ckgen.catalog.nodes import Table, located
+from ckgen.catalog.reader import coercions as read
+from ckgen.catalog.reader.document import Document
+from ckgen.catalog.reader.nodes import Table, located
 from ckgen.errors import InputError
-from ckgen.expressions import check, names_in
-from ckgen.instances import Value, describe, find_parameter
+from ckgen.kernels.instances import Value, describe, find_parameter
 from ckgen.kernels.kernel import Kernel, Parameter
+from ckgen.language.expressions import check, names_in
+from ckgen.language.rules import ARITIES
 from ckgen.ops import find_operator, split_name
 from ckgen.ops.operator import Operator
 from ckgen.ops.roles import complete_dtypes
-from ckgen.rules import ARITIES
 
 MAX_PRODUCT = 20_000  # combinations in one entry, before `where`
 MAX_COMBINATIONS = 50_000  # in the whole file

@@ -10,18 +10,18 @@ from pathlib import Path
 from typing import Any
 
 from ckgen.backends import resolve
-from ckgen.catalog import coercions as read
-from ckgen.catalog.document import Document
 from ckgen.catalog.entries import Entry, read_entries
-from ckgen.catalog.nodes import located
-from ckgen.dtypes import BYTES
+from ckgen.catalog.reader import coercions as read
+from ckgen.catalog.reader.document import Document
+from ckgen.catalog.reader.nodes import located
 from ckgen.errors import InputError
-from ckgen.instances import ImpossibleTile, Instance, Value, instance
+from ckgen.kernels.instances import ImpossibleTile, Instance, Value, instance
+from ckgen.language.rules import evaluate
 from ckgen.ops import find_operator, split_name
 from ckgen.ops.functors import Functor, functor
 from ckgen.ops.roles import complete_dtypes
 from ckgen.plugins import load_folder
-from ckgen.rules import evaluate
+from ckgen.tensors.dtypes import BYTES
 
 VERSION = 1
 FILE_KEYS = ("version", "targets", "functors", "operators", "templates", "instances")

@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
-from ckgen.catalog.document import Document
+from ckgen.catalog.reader.document import Document
 from ckgen.errors import CkgenError
 
 LOCK_SECONDS = 60

@@ -5,13 +5,13 @@ from typing import Any
 
 from ckgen.catalog.entries import ENTRY_KEYS
 from ckgen.catalog.instances import FILE_KEYS, FUNCTOR_KEYS, VERSION
-from ckgen.dtypes import SPELLINGS
-from ckgen.expressions import MAX_LENGTH
-from ckgen.instances import describe
+from ckgen.kernels.instances import describe
 from ckgen.kernels.kernel import KERNELS, Parameter
+from ckgen.language.expressions import MAX_LENGTH
 from ckgen.ops.builtin_functors import ALIASES, BUILT_IN, FOLDS
 from ckgen.ops.operator import OPERATORS
 from ckgen.ops.roles import complete_dtypes
+from ckgen.tensors.dtypes import SPELLINGS
 
 Schema = dict[str, Any]
 

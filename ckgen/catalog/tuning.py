@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import yaml
 
-from ckgen.catalog import coercions as read
-from ckgen.catalog.document import Document
+from ckgen.catalog.reader import coercions as read
+from ckgen.catalog.reader.document import Document
 from ckgen.catalog.rewrite import rewrite
-from ckgen.problems import Problem
+from ckgen.problems.problem import Problem
 
 VERSION = 1
 _HEADER = (

@@ -12,12 +12,12 @@ from typing import Any
 
 import yaml
 
-from ckgen.catalog import coercions as read
-from ckgen.catalog.document import Document
+from ckgen.catalog.reader import coercions as read
+from ckgen.catalog.reader.document import Document
 from ckgen.catalog.rewrite import rewrite
-from ckgen.catalog.rows import problem_of, row_of, typed_row
+from ckgen.catalog.workload_rows import problem_of, row_of, typed_row
 from ckgen.errors import CkgenError, InputError
-from ckgen.problems import Problem
+from ckgen.problems.problem import Problem
 
 __all__ = ["Workload", "problem_of", "read_workloads", "record", "row_of"]
 

@@ -8,11 +8,11 @@ from contextlib import contextmanager
 import numpy as np
 
 from ckgen.backends import resolve
-from ckgen.dtypes import BYTES, numpy_dtype
-from ckgen.specs import WIDEST_ACCESS, TensorSpec
 from ckgen.tensors import HOST, DeviceArray
 from ckgen.tensors.device_array import empty, wrap
+from ckgen.tensors.dtypes import BYTES, numpy_dtype
 from ckgen.tensors.library import byte_strides
+from ckgen.tensors.specs import WIDEST_ACCESS, TensorSpec
 
 _PAGE = mmap.PAGESIZE
 # NaNs in every float type. They differ, so that copying from one guard zone to another shows.

@@ -9,13 +9,13 @@ from ckgen.backends import resolve
 from ckgen.checks.arena import Arena
 from ckgen.checks.data import make_arrays
 from ckgen.errors import CkgenError
-from ckgen.instances import Instance
-from ckgen.plans import Plan
-from ckgen.problems import Problem
-from ckgen.references import TOLERANCE, absolute_tolerance, expected
-from ckgen.registry import Registry
-from ckgen.specs import TensorSpec
+from ckgen.kernels.instances import Instance
+from ckgen.problems.problem import Problem
+from ckgen.problems.references import TOLERANCE, absolute_tolerance, expected
+from ckgen.runtime.plans import Plan
+from ckgen.runtime.registry import Registry
 from ckgen.tensors import HOST
+from ckgen.tensors.specs import TensorSpec
 
 Arrays = Mapping[str, np.ndarray]
 _WORKSPACE = "the workspace"  # no operand can have this name

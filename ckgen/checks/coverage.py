@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 
 from ckgen.catalog.instances import read_instances
 from ckgen.checks.samples import is_generic
-from ckgen.instances import Instance
+from ckgen.kernels.instances import Instance
 from ckgen.paths import INSTANCES
-from ckgen.problems import Problem
-from ckgen.registry import Registry, shipped_registry
+from ckgen.problems.problem import Problem
+from ckgen.runtime.registry import Registry, shipped_registry
 
 _SECOND = "weight_gradient"
 

@@ -4,12 +4,12 @@ from math import prod
 
 import numpy as np
 
-from ckgen.dtypes import numpy_dtype
-from ckgen.formulas import to_numpy as compute
+from ckgen.language.formulas import to_numpy as compute
 from ckgen.ops.operator import Operand
-from ckgen.overlap import overlaps_itself
-from ckgen.problems import Problem
-from ckgen.specs import TensorSpec
+from ckgen.problems.problem import Problem
+from ckgen.tensors.dtypes import numpy_dtype
+from ckgen.tensors.overlap import overlaps_itself
+from ckgen.tensors.specs import TensorSpec
 
 _RANGES = {"variance": (0.5, 2.0), "running_variance": (0.5, 2.0), "inv_std": (0.5, 1.0), "mean": (-0.5, 0.5)}
 _DOMAINS = ((-2.0, 2.0), (0.1, 0.9), (1.1, 3.0), (-3.0, -1.1))

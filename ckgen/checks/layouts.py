@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ckgen.dtypes import BYTES
-from ckgen.instances import Instance
+from ckgen.kernels.instances import Instance
 from ckgen.ops.operator import Operand, Operator
 from ckgen.ops.roles import unusual_dtypes
-from ckgen.specs import dense_strides
+from ckgen.tensors.dtypes import BYTES
+from ckgen.tensors.specs import dense_strides
 
 Row = dict[str, Any]
 Layout = Callable[[int, int], Row]  # from the number of rows and their length

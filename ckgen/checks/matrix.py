@@ -19,11 +19,11 @@ from typing import Any
 
 from ckgen.builder.cache import compile_ahead
 from ckgen.builder.workers import count_jobs
-from ckgen.catalog.rows import row_of
+from ckgen.catalog.workload_rows import row_of
 from ckgen.checks.case import device_of
 from ckgen.checks.samples import samples
-from ckgen.checks.source import Source
-from ckgen.instances import Instance
+from ckgen.kernels.instances import Instance
+from ckgen.runtime.source import Source
 
 _START = "import sys; sys.path[:] = sys.argv[1:]; from ckgen.checks.worker import main; main()"
 _MOST_ON_GPU = 16  # each process has a context of its own there

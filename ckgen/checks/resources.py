@@ -3,8 +3,8 @@
 from ckgen.backends import machine_code, resolve
 from ckgen.checks.samples import typical
 from ckgen.errors import CkgenError
-from ckgen.instances import Instance
-from ckgen.launches import stage
+from ckgen.kernels.instances import Instance
+from ckgen.kernels.launches import stage
 
 
 def resources(instance: Instance, code: bytes) -> machine_code.Resources:

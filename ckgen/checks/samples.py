@@ -9,12 +9,12 @@ from functools import cached_property, lru_cache
 from itertools import islice
 from typing import Any
 
-from ckgen.catalog.rows import problem_of
+from ckgen.catalog.workload_rows import problem_of
 from ckgen.checks.layouts import Layout, complete, layouts
 from ckgen.errors import InputError
-from ckgen.instances import Instance
-from ckgen.problems import Problem
-from ckgen.rules import evaluate
+from ckgen.kernels.instances import Instance
+from ckgen.language.rules import evaluate
+from ckgen.problems.problem import Problem
 
 _CLUSTERED = ("MThreadClusterSize * MThreadSliceSize", "KThreadClusterSize * KThreadSliceSize")
 TILES = {  # the rows, and the elements of each, that a block takes at once; "" is as many as it accepts

@@ -11,8 +11,8 @@ from typing import Any
 from ckgen.checks.case import Case
 from ckgen.checks.samples import samples
 from ckgen.errors import CkgenError
-from ckgen.instances import Instance
-from ckgen.registry import Registry
+from ckgen.kernels.instances import Instance
+from ckgen.runtime.registry import Registry
 
 PATIENCE = 120  # seconds for one problem; then the kernel is taken to hang
 _ORDER = "CKGEN_FIBER_ORDER"

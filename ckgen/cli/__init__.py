@@ -9,7 +9,7 @@ from typing import Annotated
 from typer import Exit, Option, Typer
 
 from ckgen import __version__
-from ckgen.cli import build, cache, doctor, export, inspect, lookup, options, starting, timing, verify
+from ckgen.cli import build, cache, doctor, export, init, inspect, lookup, options, timing, verify
 from ckgen.cli.output import note
 from ckgen.errors import CkgenError, InputError
 
@@ -23,8 +23,8 @@ app.command()(timing.tune)
 app.command()(timing.bench)
 app.command()(inspect.inspect)
 app.command()(doctor.doctor)
-app.command()(starting.init)
-app.command()(starting.schema)
+app.command()(init.init)
+app.command()(init.schema)
 app.command()(export.export)
 app.add_typer(cache.app, name="cache")
 

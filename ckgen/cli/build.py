@@ -11,7 +11,7 @@ from ckgen.cli import options as o
 from ckgen.cli.output import note, print_json, progress_bar, record
 from ckgen.errors import InputError
 from ckgen.paths import INSTANCES
-from ckgen.registry import Registry
+from ckgen.runtime.registry import Registry
 
 _STATUS = {"built": "ok", "up to date": "ok", "left out": "refused", "failed": "failed"}
 

@@ -18,8 +18,8 @@ def doctor(
     as_json: JsonFlag = False,
 ) -> None:
     """Show what was found, what is missing, and how to get it."""
-    from ckgen.checks.machine import findings
-    from ckgen.checks.report import write_report
+    from ckgen.cli.bug_report import write_report
+    from ckgen.cli.machine import findings
 
     if file and not report:
         raise InputError(f'unexpected argument "{file}"; a file goes with --report')

@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from ckgen import codegen
 from ckgen.backends import default_build_target, resolve
+from ckgen.builder import codegen
 from ckgen.cli import options as o
 from ckgen.cli.output import note, print_json, print_table, progress_bar, record
 from ckgen.errors import InputError

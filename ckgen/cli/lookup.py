@@ -4,7 +4,7 @@ from ckgen.backends import found_gpu
 from ckgen.cli import options as o
 from ckgen.cli.output import print_json, print_table, record
 from ckgen.errors import UnsupportedProblem
-from ckgen.instances import Instance
+from ckgen.kernels.instances import Instance
 
 
 def list_instances(
@@ -44,7 +44,7 @@ def explain(
     as_json: o.JsonFlag = False,
 ) -> None:
     """Show which instance wins a problem and why, and why each other is refused."""
-    from ckgen.catalog.rows import problem_of
+    from ckgen.catalog.workload_rows import problem_of
 
     registry = o.open_registry(build, instances, target, tuning=tuning, batch_invariant=batch_invariant)[0]
     problem = registry.prepare(problem_of(o.row_from(words, op)))

@@ -10,12 +10,12 @@ from typer import Argument, Option
 
 from ckgen.backends import resolve, rocm
 from ckgen.backends.hip import HipBackend
-from ckgen.checks.source import Source
 from ckgen.cli.output import note
 from ckgen.errors import InputError, unknown
-from ckgen.instances import Instance
+from ckgen.kernels.instances import Instance
 from ckgen.ops import split_name
-from ckgen.registry import Registry
+from ckgen.runtime.registry import Registry
+from ckgen.runtime.source import Source
 
 if TYPE_CHECKING:
     from ckgen.catalog.workloads import Workload

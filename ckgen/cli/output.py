@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from ckgen.instances import Instance
+from ckgen.kernels.instances import Instance
 
 
 def note(text: str) -> None:

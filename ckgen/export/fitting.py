@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ckgen.errors import InputError
-from ckgen.specs import WIDEST_ACCESS
+from ckgen.tensors.specs import WIDEST_ACCESS
 
 _LARGE = 100_003
 COUNTS = (2, 3, 5, *range(_LARGE, _LARGE + WIDEST_ACCESS), 1_000_003)

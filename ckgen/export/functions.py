@@ -12,9 +12,9 @@ from ckgen.catalog.workloads import Workload, problem_of
 from ckgen.errors import CkgenError, InputError
 from ckgen.export.fitting import COUNTS, fit
 from ckgen.export.printing import Printer
-from ckgen.instances import Instance
-from ckgen.problems import Problem
-from ckgen.registry import Registry
+from ckgen.kernels.instances import Instance
+from ckgen.problems.problem import Problem
+from ckgen.runtime.registry import Registry
 
 _MOST_BYTES = 2**48  # of a tensor with open rows: any address space, and far from overflow
 _OWN_PARAMETERS = ("rows", "workspace", "workspace_bytes", "stream")

@@ -6,10 +6,10 @@ from typing import Any
 
 from ckgen.errors import InputError
 from ckgen.export.fitting import Code, fit, fit_axes
-from ckgen.expressions import Node, check
-from ckgen.instances import Instance
-from ckgen.problems import Problem
-from ckgen.rules import ARITIES, FUNCTIONS
+from ckgen.kernels.instances import Instance
+from ckgen.language.expressions import Node, check
+from ckgen.language.rules import ARITIES, FUNCTIONS
+from ckgen.problems.problem import Problem
 
 # The functions are in templates/export/arithmetic.c. They round as Python does and never trap, so
 # computing both sides of a `where`, which Python does not, changes no result.

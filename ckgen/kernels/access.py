@@ -1,8 +1,8 @@
 """The parameters and rules of memory access that every shipped kernel shares."""
 
 from ckgen.kernels.kernel import Parameter, Signature
+from ckgen.language.rules import Rule
 from ckgen.ops.operator import Operand
-from ckgen.rules import Rule
 
 BLOCK_SIZE = Parameter("BlockSize", "b", "256")
 VECTOR_SIZE = Parameter("VectorSize", "v", "16 // bytes", most=16)

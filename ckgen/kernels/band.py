@@ -1,6 +1,5 @@
 """`band`: a block walks many rows and keeps their column sums, so weight gradients need no second read."""
 
-from ckgen.dtypes import BYTES
 from ckgen.errors import InputError
 from ckgen.kernels.access import (
     ACCESS,
@@ -16,7 +15,8 @@ from ckgen.kernels.access import (
     vector_rules,
 )
 from ckgen.kernels.kernel import Kernel, Parameter, Recipe, Signature, Step, register_kernel
-from ckgen.rules import Rule
+from ckgen.language.rules import Rule
+from ckgen.tensors.dtypes import BYTES
 
 
 @register_kernel("band")

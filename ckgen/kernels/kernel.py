@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ckgen.language.rules import Rule
 from ckgen.ops import split_name
 from ckgen.ops.functors import check_name, redefined
 from ckgen.ops.operator import OFFERED_KERNELS, Operand, Operator
-from ckgen.rules import Rule
 
 
 @dataclass(frozen=True)

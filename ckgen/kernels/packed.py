@@ -11,7 +11,7 @@ from ckgen.kernels.access import (
     contiguous,
 )
 from ckgen.kernels.kernel import Kernel, Parameter, Recipe, Signature, Step, register_kernel
-from ckgen.rules import Rule
+from ckgen.language.rules import Rule
 
 
 @register_kernel("packed")

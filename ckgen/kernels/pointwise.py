@@ -14,7 +14,7 @@ from ckgen.kernels.access import (
     weights,
 )
 from ckgen.kernels.kernel import Kernel, Parameter, Recipe, Signature, Step, register_kernel
-from ckgen.rules import Rule
+from ckgen.language.rules import Rule
 
 
 def _vector_lists(signature: Signature, default: str) -> tuple[list[Parameter], dict[str, str]]:

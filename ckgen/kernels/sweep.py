@@ -13,7 +13,7 @@ from ckgen.kernels.access import (
     vector_rules,
 )
 from ckgen.kernels.kernel import Kernel, Parameter, Recipe, Signature, Step, register_kernel
-from ckgen.rules import Rule
+from ckgen.language.rules import Rule
 
 
 def _vectors(signature: Signature) -> tuple[list[Parameter], dict[str, str], dict[str, str]]:

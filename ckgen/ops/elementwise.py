@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ckgen.errors import InputError
-from ckgen.formulas import to_numpy
+from ckgen.language.formulas import to_numpy
 from ckgen.ops.functors import Functor, find_functor
 from ckgen.ops.operator import Operand, Operator, register_operator
 from ckgen.ops.space import Space, order_of

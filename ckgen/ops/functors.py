@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from numbers import Real
 
 from ckgen.errors import InputError, unknown
-from ckgen.expressions import Node, check
-from ckgen.formulas import ARITIES, CONSTANTS
+from ckgen.language.expressions import Node, check
+from ckgen.language.formulas import ARITIES, CONSTANTS
 from ckgen.ops.builtin_functors import ALIASES, BUILT_IN, DERIVATIVES, FOLDS
 from ckgen.plugins import load_entry_points
 

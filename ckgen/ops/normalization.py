@@ -7,7 +7,7 @@ import numpy as np
 from ckgen.errors import InputError
 from ckgen.ops.operator import Operand, Operator, register_operator
 from ckgen.ops.space import Space, axes_of, axis_of, integer
-from ckgen.specs import TensorSpec
+from ckgen.tensors.specs import TensorSpec
 
 X = Operand("x")
 Y = Operand("y", output=True)

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ckgen.dtypes import BYTES, FLOATS, dtype_name, promote
 from ckgen.errors import InputError, unknown
 from ckgen.ops.operator import Operator
+from ckgen.tensors.dtypes import BYTES, FLOATS, dtype_name, promote
 
 
 def default_dtype(operator: Operator, role: str, earlier: Mapping[str, str]) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 
 from ckgen.errors import InputError
 from ckgen.ops.operator import Operand
-from ckgen.specs import TensorSpec
+from ckgen.tensors.specs import TensorSpec
 
 Placement = tuple[tuple[int, ...], ...]  # for each axis of a tensor, the axes of the space that it covers
 

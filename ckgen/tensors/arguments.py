@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from ckgen.errors import InputError
-from ckgen.specs import TensorSpec
 from ckgen.tensors.device_array import DeviceArray
 from ckgen.tensors.dlpack_tensors import DeviceArrays, ForeignTensors
 from ckgen.tensors.library import Described, Library
 from ckgen.tensors.numpy_arrays import NumPyArrays
+from ckgen.tensors.specs import TensorSpec
 
 
 class _Libraries(dict[type, Library]):

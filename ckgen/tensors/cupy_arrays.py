@@ -8,9 +8,8 @@ from typing import Any
 import cupy
 import numpy as np
 
-from ckgen.dtypes import numpy_dtype
 from ckgen.errors import InputError
-from ckgen.specs import TensorSpec
+from ckgen.tensors.dtypes import numpy_dtype
 from ckgen.tensors.library import (
     CUDA,
     NOT_PLAIN,
@@ -23,6 +22,7 @@ from ckgen.tensors.library import (
     element_strides,
     spec_at,
 )
+from ckgen.tensors.specs import TensorSpec
 
 
 class CuPyArrays(Library):

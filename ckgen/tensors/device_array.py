@@ -8,11 +8,11 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ckgen.backends.protocol import Backend
-from ckgen.dtypes import BYTES, numpy_dtype
 from ckgen.errors import CkgenError, InputError
-from ckgen.specs import WIDEST_ACCESS, TensorSpec
 from ckgen.tensors import dlpack
+from ckgen.tensors.dtypes import BYTES, numpy_dtype
 from ckgen.tensors.library import Place, byte_strides, spec_at
+from ckgen.tensors.specs import WIDEST_ACCESS, TensorSpec
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ckgen.dtypes import BYTES
 from ckgen.errors import InputError
-from ckgen.specs import TensorSpec
+from ckgen.tensors.dtypes import BYTES
 from ckgen.tensors.library import CPU, CUDA, Place, byte_strides
+from ckgen.tensors.specs import TensorSpec
 
 TYPE_CODES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex", 6: "bool"}
 BFLOAT = 4

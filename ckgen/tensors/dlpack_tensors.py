@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from ckgen import backends
-from ckgen.dtypes import LONG_NAMES
 from ckgen.errors import CkgenError, InputError
-from ckgen.specs import TensorSpec
 from ckgen.tensors import dlpack
 from ckgen.tensors.device_array import DeviceArray, empty, wrap
+from ckgen.tensors.dtypes import LONG_NAMES
 from ckgen.tensors.library import NOT_PLAIN, Allocator, Described, Library, Place, spec_at
+from ckgen.tensors.specs import TensorSpec
 
 
 class DeviceArrays(Library):

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ckgen.dtypes import BYTES, dtype_name
 from ckgen.errors import InputError
-from ckgen.specs import TensorSpec, alignment_of
+from ckgen.tensors.dtypes import BYTES, dtype_name
+from ckgen.tensors.specs import TensorSpec, alignment_of
 
 CPU, CUDA, ROCM = 1, 2, 10  # DLPack's device types
 HOST = (CPU, 0)

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ckgen.dtypes import numpy_dtype
 from ckgen.errors import InputError
-from ckgen.specs import WIDEST_ACCESS, TensorSpec
+from ckgen.tensors.dtypes import numpy_dtype
 from ckgen.tensors.library import (
     HOST,
     NOT_PLAIN,
@@ -19,6 +18,7 @@ from ckgen.tensors.library import (
     element_strides,
     spec_at,
 )
+from ckgen.tensors.specs import WIDEST_ACCESS, TensorSpec
 
 
 class NumPyArrays(Library):

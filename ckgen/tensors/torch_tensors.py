@@ -14,9 +14,8 @@ import torch
 from torch import is_grad_enabled
 from torch.autograd.graph import increment_version
 
-from ckgen.dtypes import LONG_NAMES, numpy_dtype
 from ckgen.errors import InputError
-from ckgen.specs import TensorSpec
+from ckgen.tensors.dtypes import LONG_NAMES, numpy_dtype
 from ckgen.tensors.library import (
     CUDA,
     HOST,
@@ -29,6 +28,7 @@ from ckgen.tensors.library import (
     Place,
     spec_at,
 )
+from ckgen.tensors.specs import TensorSpec
 
 
 class TorchTensors(Library):

@@ -7,9 +7,9 @@ import numpy as np
 from ckgen import backends
 from ckgen.backends.protocol import Backend
 from ckgen.errors import CkgenError, InputError
-from ckgen.specs import TensorSpec
 from ckgen.tensors.arguments import LIBRARIES, naming, spec_of
 from ckgen.tensors.device_array import DeviceArray, empty, wrap
+from ckgen.tensors.specs import TensorSpec
 
 
 def to_numpy(tensor: Any) -> np.ndarray:

@@ -11,14 +11,14 @@ from ckgen import __version__
 from ckgen.backends import resolve
 from ckgen.catalog.workloads import Workload, problem_of
 from ckgen.errors import CkgenError, UnsupportedProblem, unknown
-from ckgen.instances import Instance
-from ckgen.problems import Problem
-from ckgen.registry import Registry
+from ckgen.kernels.instances import Instance
+from ckgen.problems.problem import Problem
+from ckgen.runtime.registry import Registry
 from ckgen.tensors.library import CPU
 from ckgen.timing.fixture import Fixture, bytes_moved, device_name, fixture_for, torch_reaches
+from ckgen.timing.peers.warming import warming
 from ckgen.timing.profiler import candidates, precompile, profile, reason_of
 from ckgen.timing.report import VERSION, Report, Row
-from ckgen.timing.warming import warming
 
 PEERS = {"eager": "torch", "compile": "torch", "liger": "liger_kernel", "quack": "quack"}  # and their modules
 _PACKAGES = ("torch", "triton", "liger-kernel", "quack-kernels", "cuda-bindings", "hip-python", "numpy")
@@ -161,7 +161,7 @@ def _refusal(registry: Registry, problem: Problem) -> str:
 
 
 def _time_peer(peer: str, fixture: Fixture) -> Row:
-    from ckgen.timing.peers import time_peer
+    from ckgen.timing.peers.runs import time_peer
     from ckgen.timing.torch_fixture import TorchFixture
 
     if isinstance(fixture, TorchFixture):

@@ -12,9 +12,9 @@ from typing import Any
 
 import ckgen
 from ckgen.backends import found_gpu, resolve
-from ckgen.registry import shipped_registry
+from ckgen.runtime.registry import shipped_registry
+from ckgen.system.children import start
 from ckgen.tensors.library import CPU
-from ckgen.timing.children import start
 from ckgen.timing.fixture import torch_reaches
 
 ROWS, LENGTH = 20, 768

@@ -12,15 +12,15 @@ import numpy as np
 
 from ckgen.backends import resolve
 from ckgen.checks import Case, device_of, make_arrays
-from ckgen.dtypes import BYTES, numpy_dtype
 from ckgen.errors import CkgenError, InputError
 from ckgen.ops.operator import Operand
-from ckgen.plans import Plan
-from ckgen.problems import Problem
-from ckgen.specs import WIDEST_ACCESS, TensorSpec
+from ckgen.problems.problem import Problem
+from ckgen.runtime.plans import Plan
 from ckgen.tensors import LIBRARIES, to_numpy
 from ckgen.tensors.device_array import empty
+from ckgen.tensors.dtypes import BYTES, numpy_dtype
 from ckgen.tensors.library import CPU, CUDA, ROCM, byte_strides
+from ckgen.tensors.specs import WIDEST_ACCESS, TensorSpec
 
 ROTATED_BYTES = 256 << 20  # the last cache of an MI300X
 MOST_SETS = 256  # tiny problems stop here, and so rotate over less

@@ -8,9 +8,9 @@ from math import inf
 
 from ckgen.builder.cache import compile_ahead
 from ckgen.errors import CkgenError, UnsupportedProblem
-from ckgen.instances import Instance
-from ckgen.problems import Problem
-from ckgen.registry import Registry
+from ckgen.kernels.instances import Instance
+from ckgen.problems.problem import Problem
+from ckgen.runtime.registry import Registry
 from ckgen.timing.fixture import Fixture, bytes_moved, fixture_for
 
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
-from ckgen.builder.files import write_whole
 from ckgen.errors import InputError
+from ckgen.system.files import write_whole
 
 VERSION = 1
 TITLES = {

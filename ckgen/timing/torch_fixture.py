@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from ckgen.dtypes import BYTES
 from ckgen.ops.operator import Operand
-from ckgen.references import SMALLEST, TOLERANCE
+from ckgen.problems.references import SMALLEST, TOLERANCE
 from ckgen.tensors import to_numpy
+from ckgen.tensors.dtypes import BYTES
 from ckgen.timing.fixture import Fixture, slot_of
-from ckgen.timing.torch_forms import Tensors, torch_dtype
-from ckgen.timing.torch_reference import form_of, magnitudes
+from ckgen.timing.peers.forms import Tensors, torch_dtype
+from ckgen.timing.peers.reference import form_of, magnitudes
 
 _POSITIVE = ("variance", "running_variance", "inv_std")
 

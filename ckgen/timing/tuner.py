@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from ckgen import heuristic
 from ckgen.catalog.tuning import Tuning, problem_key, save_entry
-from ckgen.instances import Instance
-from ckgen.problems import Problem
-from ckgen.registry import Registry
+from ckgen.kernels import heuristic
+from ckgen.kernels.instances import Instance
+from ckgen.problems.problem import Problem
+from ckgen.runtime.registry import Registry
 from ckgen.timing.fixture import device_name
 from ckgen.timing.profiler import Timing, candidates, precompile, profile
 

@@ -16,8 +16,8 @@ from ckgen.backends import Device, Launch, resolve
 from ckgen.builder.folder import build
 from ckgen.catalog.instances import read_instances
 from ckgen.checks.samples import typical
-from ckgen.dtypes import numpy_dtype
 from ckgen.errors import CkgenError
+from ckgen.tensors.dtypes import numpy_dtype
 from tests.backends.probes import compiled
 
 

@@ -11,7 +11,7 @@ from dataclasses import replace
 import pytest
 
 from ckgen.builder import cache
-from ckgen.instances import instance
+from ckgen.kernels.instances import instance
 
 BODY = """\
 {% set number = params.KThreadSliceSize %}
@@ -39,7 +39,8 @@ echo "$source" | "%s" "$@"
 """
 PREAMBLE = """\
 import pickle, sys
-from ckgen.builder import cache, folder
+from ckgen.builder import cache
+from ckgen.builder import folder
 instances = pickle.load(open(sys.argv[1], "rb"))
 """
 

@@ -1,7 +1,6 @@
 import pytest
 
-from ckgen import codegen
-from ckgen.builder import cache
+from ckgen.builder import cache, codegen
 from ckgen.errors import CkgenError
 
 

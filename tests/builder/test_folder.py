@@ -7,11 +7,11 @@ from multiprocessing import get_context
 
 import pytest
 
-from ckgen import codegen
+from ckgen.builder import codegen
 from ckgen.builder.folder import build
 from ckgen.builder.manifest import Build
 from ckgen.errors import CkgenError, InputError
-from ckgen.rules import Rule
+from ckgen.language.rules import Rule
 
 CPU = "cpu-wave64"
 

@@ -4,10 +4,11 @@ from dataclasses import asdict, replace
 
 import pytest
 
-from ckgen import codegen, instances
+from ckgen.builder import codegen
 from ckgen.builder.folder import build
 from ckgen.builder.manifest import Build
 from ckgen.errors import CkgenError, InputError
+from ckgen.kernels import instances
 from ckgen.ops import functors
 
 CPU = "cpu-wave64"

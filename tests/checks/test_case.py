@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 import ckgen
-from ckgen.catalog.rows import problem_of
+from ckgen.catalog.workload_rows import problem_of
 from ckgen.checks import check, first_wrong, make_arrays
 from ckgen.checks.arena import Arena
-from ckgen.references import expected
+from ckgen.problems.references import expected
 
 
 def case(**row):

@@ -6,10 +6,10 @@ import shlex
 import pytest
 
 from ckgen.checks.matrix import verify
-from ckgen.checks.source import Source
 from ckgen.cli import main
 from ckgen.ops.operator import OPERATORS
 from ckgen.paths import TEMPLATES
+from ckgen.runtime.source import Source
 
 SOFTMAX = "{op: softmax, kernel: sweep, dtypes: f32, params: {BlockSize: 128}}"
 ADD = "{op: add, kernel: map, dtypes: f32, params: {BlockSize: 64, ScalarPerVector: 1}}"

@@ -2,7 +2,7 @@ import pytest
 
 import ckgen
 from ckgen.checks.samples import TILES, is_generic, launch_path, samples
-from ckgen.rules import evaluate
+from ckgen.language.rules import evaluate
 
 
 def test_problems_follow_the_tile():

@@ -19,9 +19,9 @@ import yaml
 
 from ckgen import Registry
 from ckgen.builder.cache import compile_ahead
-from ckgen.catalog.rows import problem_of
+from ckgen.catalog.workload_rows import problem_of
 from ckgen.checks import Case
-from ckgen.dtypes import numpy_dtype
+from ckgen.tensors.dtypes import numpy_dtype
 
 HERE = Path(__file__).parent
 FILES = {

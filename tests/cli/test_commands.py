@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 
 import ckgen
-from ckgen.catalog.rows import problem_of
-from ckgen.checks import check, machine
-from ckgen.cli import main
+from ckgen.catalog.workload_rows import problem_of
+from ckgen.checks import check
+from ckgen.cli import machine, main
 from ckgen.cli.options import row_from
 
 KEYS = {"name", "op", "kernel", "dtypes", "params", "target"}

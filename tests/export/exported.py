@@ -3,7 +3,7 @@
 import ctypes
 import subprocess
 
-from ckgen.catalog.rows import typed_row
+from ckgen.catalog.workload_rows import typed_row
 from ckgen.catalog.workloads import Workload, problem_of
 from ckgen.export import export
 

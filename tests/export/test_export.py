@@ -9,10 +9,10 @@ import pytest
 import ckgen
 from ckgen.catalog.workloads import problem_of
 from ckgen.checks.case import Case
-from ckgen.dtypes import numpy_dtype
 from ckgen.errors import InputError
 from ckgen.export import export
 from ckgen.export.functions import name_of, with_rows
+from ckgen.tensors.dtypes import numpy_dtype
 from tests.export import exported as c
 
 SOFTMAX = {"op": "softmax", "dtype": "f64", "shape": [4, 300], "alpha": 2.0}

@@ -13,7 +13,7 @@ from ckgen.catalog.workloads import problem_of, read_workloads
 from ckgen.export.functions import name_of, with_rows
 from ckgen.extend import Kernel, Operand, Operator, Parameter, Recipe, Rule, Space, Step
 from ckgen.kernels.kernel import KERNELS
-from ckgen.launches import stage
+from ckgen.kernels.launches import stage
 from ckgen.ops.operator import OPERATORS
 from ckgen.paths import WORKLOADS
 from tests.export.exported import DRIVER_ERROR, OK, UNSUPPORTED_SIZE, Exported, workload

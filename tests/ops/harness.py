@@ -4,10 +4,10 @@ import numpy as np
 
 import ckgen
 from ckgen.builder.cache import compile_ahead
-from ckgen.catalog.rows import problem_of
+from ckgen.catalog.workload_rows import problem_of
 from ckgen.checks import Case
 from ckgen.checks.arena import Arena
-from ckgen.registry import shipped_registry
+from ckgen.runtime.registry import shipped_registry
 
 CPU = "cpu-wave64"
 GPU_TARGETS = ("gfx90a", "gfx942", "gfx1100", "gfx1201", "sm_80", "sm_90")

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 import ckgen
 from ckgen.errors import InputError
-from ckgen.formulas import to_numpy
+from ckgen.language.formulas import to_numpy
 from ckgen.ops.builtin_functors import BUILT_IN, DERIVATIVES
 from ckgen.ops.functors import DEFINED, find_functor
 

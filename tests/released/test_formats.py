@@ -15,7 +15,7 @@ import pytest
 
 from ckgen import Registry
 from ckgen.backends import machine_code, resolve
-from ckgen.catalog.rows import problem_of
+from ckgen.catalog.workload_rows import problem_of
 from ckgen.checks import check
 
 DATA = Path(__file__).parents[1] / "data/format-1"

@@ -5,10 +5,10 @@ import pytest
 import torch
 
 from ckgen import backends
-from ckgen.dtypes import numpy_dtype
 from ckgen.errors import CkgenError, InputError
-from ckgen.specs import TensorSpec
 from ckgen.tensors import dlpack, from_pointer, to_device, to_numpy
+from ckgen.tensors.dtypes import numpy_dtype
+from ckgen.tensors.specs import TensorSpec
 
 CPU = "cpu-wave64"
 NUMBERS = np.arange(24, dtype=np.float32).reshape(2, 3, 4)

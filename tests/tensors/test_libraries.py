@@ -7,9 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from ckgen.dtypes import BYTES, FLOATS, LONG_NAMES, numpy_dtype
 from ckgen.errors import InputError
-from ckgen.specs import TensorSpec
 from ckgen.tensors import (
     HOST,
     LIBRARIES,
@@ -21,6 +19,8 @@ from ckgen.tensors import (
     to_device,
     to_numpy,
 )
+from ckgen.tensors.dtypes import BYTES, FLOATS, LONG_NAMES, numpy_dtype
+from ckgen.tensors.specs import TensorSpec
 
 
 class Versioned:

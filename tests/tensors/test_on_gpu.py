@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import torch
 
-from ckgen.dtypes import numpy_dtype
-from ckgen.specs import TensorSpec
 from ckgen.tensors import LIBRARIES, describe, from_pointer, stream_handle, to_device, to_numpy
+from ckgen.tensors.dtypes import numpy_dtype
+from ckgen.tensors.specs import TensorSpec
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 NUMBERS = np.arange(24, dtype=np.float32).reshape(2, 3, 4).transpose(2, 0, 1)

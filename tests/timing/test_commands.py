@@ -6,9 +6,10 @@ import pytest
 
 from ckgen.catalog.tuning import Tuning
 from ckgen.cli import main
-from ckgen.timing import bench, peers, report
+from ckgen.timing import bench, report
+from ckgen.timing.peers import runs as peers
+from ckgen.timing.peers.forms import Form
 from ckgen.timing.torch_fixture import TorchFixture
-from ckgen.timing.torch_forms import Form
 
 INSTANCES = """
 version: 1

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 import torch
 
-from ckgen import references
 from ckgen.catalog.workloads import problem_of, read_workloads
 from ckgen.ops.builtin_functors import BUILT_IN
 from ckgen.paths import WORKLOADS
-from ckgen.timing.peers import time_peer
+from ckgen.problems import references
+from ckgen.timing.peers.runs import time_peer
 from ckgen.timing.torch_fixture import TorchFixture
 
 

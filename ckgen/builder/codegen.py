@@ -1,0 +1,128 @@
+"""From an instance to HIP source. Jinja binds constants and types and picks pieces; the logic is C++."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+from ckgen.backends import resolve
+from ckgen.backends.protocol import Target
+from ckgen.errors import CkgenError
+from ckgen.kernels.instances import Instance
+from ckgen.language.formulas import to_cpp
+from ckgen.language.rules import evaluate
+from ckgen.ops.operator import Operator
+from ckgen.paths import TEMPLATES
+
+
+@lru_cache(maxsize=32)
+def _environment(folders: tuple[Path, ...]) -> Any:
+    from jinja2 import FileSystemLoader, StrictUndefined
+    from jinja2.sandbox import SandboxedEnvironment
+
+    return SandboxedEnvironment(
+        loader=FileSystemLoader([*folders, TEMPLATES]),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+
+
+def _render(template: str, folders: tuple[Path, ...], subject: str, context: dict[str, Any]) -> str:
+    from jinja2 import TemplateError, TemplateNotFound, TemplateSyntaxError
+
+    try:
+        return _environment(folders).get_template(template).render(context)
+    except TemplateSyntaxError as error:
+        raise CkgenError(f"{subject}: {error.filename}:{error.lineno}: {error.message}") from None
+    except TemplateNotFound as error:
+        raise CkgenError(
+            f"{subject}: no template {error.name} in {[*map(str, (*folders, TEMPLATES))]}"
+        ) from None
+    except (TemplateError, UnicodeError, OSError) as error:
+        raise CkgenError(f"{subject}: a template failed: {error}") from None
+
+
+def _formulas(operator: Operator) -> dict[str, Any]:
+    """The functor and the epilogue as C++, and each scalar's name there. No name of the user's is used."""
+    names = {name: name for name in operator.scalars}
+    context: dict[str, Any] = {"formulas": [], "epilogue": "x", "epilogue_slope": "1"}
+    if functor := operator.formula or operator.epilogue:
+        prefix = "" if operator.formula else "epilogue_"
+        names |= {prefix + name: f"parameter{index}" for index, (name, _) in enumerate(functor.params)}
+        variables = {name: f"e.{names[prefix + name]}" for name, _ in functor.params}
+        variables |= {name: f"e.in{i}" if operator.formula else "x" for i, name in enumerate(functor.inputs)}
+        code = [to_cpp(functor.tree(text), variables) for text in (*functor.exprs, functor.derivative or "1")]
+        context |= (
+            {"formulas": code[:-1]} if operator.formula else {"epilogue": code[0], "epilogue_slope": code[1]}
+        )
+    return context | {"scalars": list(names.values())}
+
+
+def _inputs(instance: Instance) -> tuple[tuple[Path, ...], dict[str, Any]]:
+    """The folders to search before the shipped one, and what the templates are given."""
+    signature, kernel = instance.describe()
+    scope = instance.scope()
+    folders = (*instance.templates, *filter(None, (signature.operator.folder, kernel.folder)))
+    return folders, {
+        "name": instance.name,
+        "symbol": instance.symbol,
+        "kernel": instance.kernel,
+        "kernel_template": kernel.template,
+        "params": instance.params,
+        "dtypes": instance.dtypes,
+        "operator": signature.operator,
+        "operands": signature.operands,
+        "state_bytes": signature.state_bytes,
+        "arguments": instance.recipe.arguments,
+        "widths": {field: evaluate(text, scope) for field, text in kernel.widths.items()},
+        "directions": {field: evaluate(text, scope) for field, text in kernel.directions.items()},
+        "constant": lambda text: int(evaluate(text, scope)),
+        "target": resolve(instance.target or "cpu-wave64")[1],
+        **_formulas(signature.operator),
+    }
+
+
+def prelude(target: Target, templates: tuple[Path, ...] = ()) -> str:
+    """What a file starts with, before any number of bodies."""
+    return _render("prelude.hip", templates, target.name, {"target": target})
+
+
+def body(instance: Instance) -> str:
+    folders, context = _inputs(instance)
+    return _render("instance.hip", folders, instance.name, context)
+
+
+def source(instance: Instance) -> str:
+    return prelude(resolve(instance.target or "cpu-wave64")[1], instance.templates) + "\n" + body(instance)
+
+
+def _files(folder: Path) -> Iterator[Path]:
+    """Those that may be templates. A user's folder may also hold a build, a repository or an environment."""
+    for path in sorted(folder.glob("[!.]*")):
+        if path.is_file() and path.suffix not in (".pyc", ".yaml"):
+            yield path
+        elif path.is_dir() and not any((path / mark).exists() for mark in ("manifest.json", "pyvenv.cfg")):
+            yield from () if path.is_symlink() else _files(path)
+
+
+def _digest(folders: tuple[Path, ...]) -> str:
+    digest = sha256()
+    for folder in folders:
+        for path in _files(folder):
+            digest.update(bytes(path.relative_to(folder)) + sha256(path.read_bytes()).digest())
+    return digest.hexdigest()
+
+
+_shipped_digest = lru_cache(lambda: _digest((TEMPLATES,)) + sha256(Path(__file__).read_bytes()).hexdigest())
+
+
+def fingerprint(instance: Instance) -> str:
+    """A digest of all that the source is made from. It renders nothing, so a warm cache never needs Jinja."""
+    folders, context = _inputs(instance)
+    operator = context.pop("operator")
+    del context["constant"]
+    parts = (context, operator.template, operator.applies, instance.recipe.values)
+    return sha256(f"{_shipped_digest()}{_digest(folders)}{parts}".encode()).hexdigest()

@@ -1,0 +1,181 @@
+"""Turns a YAML file's bytes into nodes, within limits on its size.
+
+Every scalar but null stays text until a coercion says what it should be, so quotes change nothing and
+YAML 1.1's guesses (`1e-5` is text, `010` is 8, `on` is true) never apply.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import yaml
+
+from ckgen.catalog.reader.nodes import (
+    MAX_ERRORS,
+    Items,
+    Table,
+    Text,
+    duplicate_key,
+    fail,
+    line_of,
+    mistakes,
+    placed,
+    show,
+)
+from ckgen.errors import unknown
+
+MAX_BYTES = 4 * 2**20
+MAX_DEPTH = 32
+MAX_VALUES = 200_000  # keys and values, with every alias written out
+MAX_TEXT = 10_000  # characters in one scalar
+MAX_DIRECTIVES = 16  # the parser's time grows with their square
+
+_TOO_DEEP = f"the nesting is over the limit of {MAX_DEPTH} levels"
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_STANDARD = "tag:yaml.org,2002:"
+_TAGS = {None, "!", *(_STANDARD + tag for tag in ("str", "int", "float", "bool", "null", "seq", "map"))}
+_NULLS = {"", "~", "null", "Null", "NULL"}
+_ENCODINGS = {  # by the byte-order mark, or by the zeros around an ASCII first character
+    "utf-32-be": rb"\0\0\xfe\xff|\0\0\0.",
+    "utf-32-le": rb"\xff\xfe\0\0|.\0\0\0",
+    "utf-16-be": rb"\xfe\xff|\0.",
+    "utf-16-le": rb"\xff\xfe|.\0",
+    "utf-8": rb"",
+}
+
+Record = Callable[[int, str], None]  # takes the line and cause of a mistake that need not stop the reading
+
+
+def decode(data: bytes) -> str:
+    if len(data) > MAX_BYTES:
+        fail(1, f"the file is over the limit of {MAX_BYTES >> 20} MiB")
+    encoding = next(name for name, start in _ENCODINGS.items() if re.match(start, data, re.DOTALL))
+    try:
+        source = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data[: error.start].decode(encoding).count("\n") + 1
+        fail(line, f"the text is not valid {encoding.upper()}; save the file as UTF-8")
+    source = source.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    if bad := yaml.reader.Reader.NON_PRINTABLE.search(source):
+        fail(source.count("\n", 0, bad.start()) + 1, f"character U+{ord(bad[0]):04X} is not allowed in YAML")
+    if source.count("%TAG") > MAX_DIRECTIVES:
+        fail(1, f"the file is over the limit of {MAX_DIRECTIVES} %TAG directives")
+    return source
+
+
+def parse(source: str, record: Record) -> Any:
+    try:
+        root = _Composer(yaml.parse(source, _LOADER), record).root()
+    except yaml.MarkedYAMLError as error:
+        raise mistakes(_syntax_errors(error, source.removesuffix("\n").split("\n"))) from None
+    if root is None:
+        fail(1, "the file is empty")
+    return root
+
+
+def _syntax_errors(error: Any, lines: list[str]) -> list[tuple[int, str]]:
+    line = min(error.problem_mark.line + 1, len(lines))
+    if "nesting depth" in error.problem:  # newer libyaml may meet its own limit while it looks ahead
+        return [(line, _TOO_DEEP)]
+    if "\t" in lines[line - 1] and re.search("tab|any token", error.problem):
+        indented = [n for n, content in enumerate(lines, 1) if "\t" in content and re.match(" *\t", content)]
+        return [(n, "a tab; YAML needs spaces here") for n in [line, *indented[:MAX_ERRORS]]]
+    if spaced := [n for n in (line - 1, line) if n and "\xa0" in lines[n - 1].partition("#")[0]]:
+        return [(spaced[0], "a no-break space (U+00A0); YAML needs a plain one")]
+    context = f" ({error.context} from line {error.context_mark.line + 1})" if error.context_mark else ""
+    return [(line, f"not valid YAML: {error.problem}{context}")]
+
+
+class _Anchored(NamedTuple):
+    value: Any
+    size: int
+    height: int
+
+
+class _Composer:
+    """Builds values from the parser's events, so that it can stop at a limit. Aliases share their value."""
+
+    def __init__(self, events: Iterator[Any], record: Record) -> None:
+        self.events = events
+        self.record = record
+        self.anchors: dict[str, _Anchored | None] = {}  # None while it is still being read
+        self.size = 0
+
+    def root(self) -> Any:
+        root, seen = None, False
+        for event in self.events:
+            if isinstance(event, yaml.DocumentStartEvent):
+                start = next(self.events)
+                value, _ = self.value(start, 0)
+                if seen and value is not None:
+                    fail(line_of(value), 'a second document starts here; remove the "---" before it')
+                if value is not None:
+                    root, seen = value, True
+        return root
+
+    def value(self, event: Any, depth: int) -> tuple[Any, int]:
+        """The value that starts with `event`, and the number of levels in it."""
+        line, kind, before = event.start_mark.line + 1, type(event), self.size
+        if kind is yaml.AliasEvent:
+            value, size, height = self.alias(event.anchor, line)
+            self.count(size, depth + height, line)
+            return value, height
+        self.count(1, depth, line)
+        if event.tag not in _TAGS:
+            self.record(line, f'unknown tag "{event.tag.replace(_STANDARD, "!!")[:80]}"; remove it')
+        if event.anchor:
+            self.anchors[event.anchor] = None
+        if kind is yaml.ScalarEvent:
+            value, height = self.scalar(event, line), 0
+        else:
+            value, height = placed(Items(), line), 0
+            while not isinstance(child := next(self.events), yaml.CollectionEndEvent):
+                item, below = self.value(child, depth + 1)
+                value.append(item)
+                height = max(height, below + 1)
+            if kind is yaml.MappingStartEvent:
+                value = self.table(value)
+        if event.anchor:
+            self.anchors[event.anchor] = _Anchored(value, self.size - before, height)
+        return value, height
+
+    def count(self, size: int, depth: int, line: int) -> None:
+        self.size += size
+        if depth > MAX_DEPTH:
+            fail(line, _TOO_DEEP)
+        if self.size > MAX_VALUES:
+            fail(line, f"the file is over the limit of {MAX_VALUES} values, with its aliases written out")
+
+    def alias(self, anchor: str, line: int) -> _Anchored:
+        if anchor not in self.anchors:
+            fail(line, unknown("anchor", anchor, list(self.anchors)[:100]))
+        return self.anchors[anchor] or fail(line, f'the alias "*{anchor[:80]}" is inside its own anchor')
+
+    def scalar(self, event: Any, line: int) -> Text | None:
+        if len(event.value) > MAX_TEXT:
+            fail(line, f"this value is over the limit of {MAX_TEXT} characters")
+        if event.value in _NULLS and (event.tag == _STANDARD + "null" or not (event.style or event.tag)):
+            return None
+        return placed(Text(event.value), line)
+
+    def table(self, flat: Items) -> Table:
+        own: dict[str, tuple[Text, Any]] = {}
+        for key, value in zip(flat[::2], flat[1::2], strict=True):
+            if not isinstance(key, Text):
+                line = line_of(key) or line_of(value) or flat.line
+                self.record(line, f"a key must be a name; it is {show(key)}")
+            elif key in own:
+                self.record(key.line, duplicate_key(key, own[key][0]))
+            else:
+                own[key] = key, value
+        table = placed(Table(), flat.line)
+        if merge := own.pop("<<", None):
+            taken = {key.lower() for key in own}
+            for source in merge[1] if isinstance(merge[1], list) else [merge[1]]:
+                if isinstance(source, Table):
+                    table.update({key: value for key, value in source.items() if key.lower() not in taken})
+                    taken.update(key.lower() for key in source)
+                else:
+                    self.record(merge[0].line, f'"<<" merges mappings; it was given {show(source)}')
+        table.update(own.values())
+        return table

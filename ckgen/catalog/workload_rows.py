@@ -1,0 +1,292 @@
+"""Turns a workload row into a problem, and back."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict
+from inspect import Parameter
+from numbers import Integral, Real
+from typing import Any
+
+from ckgen.catalog.reader import coercions as read
+from ckgen.catalog.reader.document import Document
+from ckgen.catalog.reader.nodes import located
+from ckgen.errors import InputError
+from ckgen.ops import find_operator, split_name
+from ckgen.ops.operator import OPERATORS, Operand, Operator
+from ckgen.ops.roles import complete_dtypes, default_dtype
+from ckgen.problems.problem import Problem, problem
+from ckgen.tensors.specs import WIDEST_ACCESS, TensorSpec, dense_strides
+
+DTYPE_KEYS = ("out_dtype", "stats_dtype", "compute_dtype")
+LAYOUTS = {
+    **dict.fromkeys(("channels_first", "ncw", "ncl", "ncdhw"), "nchw"),
+    **dict.fromkeys(("channels_last", "channels-last", "nwc", "nlc", "ndhwc"), "nhwc"),
+}
+
+
+def _other(value: Any, what: str) -> Any:
+    if isinstance(value, str) and value.strip()[:1].isalpha():
+        return read.name(value, what, ["transposed"])
+    return list(read.shape(value, what))
+
+
+_TENSOR: dict[str, Callable[[Any, str], Any]] = {
+    "shape": lambda value, what: list(read.shape(value, what)),
+    "dtype": read.dtype,
+    "strides": lambda value, what: list(read.integers(value, what)),
+    "alignment": read.integer,
+}
+_SHARED: dict[str, Callable[[Any, str], Any]] = {  # the keys of every operator's rows
+    **_TENSOR,
+    "set": read.text,
+    "layout": lambda value, what: read.name(value, what, ("nchw", "nhwc"), aliases=LAYOUTS),
+    "other": _other,
+    "open_rows": read.boolean,
+    **dict.fromkeys(DTYPE_KEYS, read.dtype),
+}
+
+
+def _scalar(value: Any, what: str) -> float:
+    return float(value) if isinstance(value, float) else read.number(value, what)
+
+
+def _keyword(value: Any, what: str) -> Any:
+    """A keyword of no known type as plain data. Text is read as what it looks like."""
+    if isinstance(value, str):
+        for coerce in (read.integer, _TENSOR["strides"], read.number, read.boolean):
+            with suppress(InputError):
+                return coerce(value, what)
+        return str(value)
+    if isinstance(value, Sequence | set | frozenset):
+        return [_keyword(item, what) for item in value]
+    if isinstance(value, Real) and not isinstance(value, bool):
+        return int(value) if isinstance(value, Integral) else float(value)
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _keywords(operator: Operator) -> dict[str, Parameter]:
+    """The function's arguments that are neither tensors nor scalars."""
+    taken = {*(operand.name for operand in operator.inputs), *operator.scalars, "epilogue"}
+    taken |= {"name"} if operator.functors else set()
+    return {key: parameter for key, parameter in operator.signature.parameters.items() if key not in taken}
+
+
+def _structure(value: Any, what: str) -> Any:
+    """A mapping or a list, which a command line gives as YAML text."""
+    if not isinstance(value, str) or not value.lstrip().startswith(("{", "[")):
+        return value
+    document = Document(what, source=value)
+    document.finish()
+    return document.root
+
+
+def _operator(table: Mapping[str, Any]) -> tuple[Operator, dict[str, Any]]:
+    """The operator of a row, and the keys that say which it is."""
+    head = {key.lower(): value for key, value in table.items() if value is not None}
+    if "op" not in head:
+        raise InputError('a workload needs "op"')
+    with located(head["op"]):
+        op, implied = split_name(read.text(head["op"], "op").strip())
+    row: dict[str, Any] = {"op": implied or op}
+    key = "name" if "name" in head and "functor" not in head else "functor"
+    named = head.get(key) if not implied and (OPERATORS[op].functors or OPERATORS[op].formula) else None
+    with located(named):
+        operator = find_operator(op, implied or named and read.name(named, key))
+    if named:
+        row[key] = operator.functor
+    if "epilogue" in head:
+        given = _structure(head["epilogue"], "epilogue")
+        pairs = list(given.items()) if isinstance(given, Mapping) else [read.items(given, "epilogue")]
+        if len(pairs) != 1 or len(pairs[0]) not in (1, 2):
+            raise InputError("epilogue must be a name or [name, {parameter: value}]")
+        name, params = [*list(pairs[0]), None][:2]
+        with located(name):
+            operator = operator.with_epilogue(read.name(name, "epilogue"))
+        known = dict(operator.epilogue.params) if operator.epilogue else {}
+        row["epilogue"] = operator.epilogue.name if operator.epilogue else "pass_through"
+        for key, value in read.mapping(
+            params or {}, "the epilogue's parameters", known, kind="parameter"
+        ).items():
+            row[f"epilogue_{key}"] = _scalar(value, key)
+    return operator, row
+
+
+def _operands(operator: Operator, value: Any) -> dict[str, Any]:
+    names = [operand.name for operand in operator.operands]
+    table = read.mapping(_structure(value, "operands"), "operands", names, kind="operand")
+    operands: dict[str, Any] = dict.fromkeys(map(str, table))
+    for name, given in table.items():
+        if given is not None:
+            fields = read.coerced(given, name, _TENSOR).items()
+            operands[name] = {key: field for key, field in fields if field is not None}
+    return operands
+
+
+def _typed(given: Any) -> tuple[Operator, dict[str, Any]]:
+    operator, row = _operator(read.mapping(given, "a workload"))
+    keywords = _keywords(operator)
+    coercions = {
+        **{key: read.boolean if isinstance(p.default, bool) else _keyword for key, p in keywords.items()},
+        **{operand.name: read.boolean for operand in operator.inputs if operand.fill is not None},
+        **dict.fromkeys(operator.scalars, _scalar),
+        **_SHARED,
+        "operands": lambda value, what: _operands(operator, value),
+    }
+    required = ["shape", "dtype", *(key for key, p in keywords.items() if p.default is p.empty)]
+    settled = dict.fromkeys([*row, "epilogue"], lambda value, what: None)
+    for key, value in read.coerced(given, "a workload", settled | coercions, required).items():
+        if value is not None or (key in keywords and keywords[key].default is None):
+            row[key] = value
+    return operator, row
+
+
+def typed_row(row: Any) -> dict[str, Any]:
+    """A row as plain data: keys in their proper spelling, and text read as numbers, lists and booleans."""
+    return _typed(row)[1]
+
+
+def _strides(operand: Operand, shape: Sequence[int], row: Mapping[str, Any]) -> tuple[int, ...]:
+    """An input's strides, unless it is given others."""
+    if row.get("layout") == "nhwc" and operand.spans == "all" and 2 < len(shape) == len(row["shape"]):
+        return dense_strides(shape, (0, *range(2, len(shape)), 1))
+    return dense_strides(shape)
+
+
+def _transposed(shape: Sequence[int]) -> list[int]:
+    if (rank := len(shape)) < 2:
+        raise InputError(f"other: transposed needs a shape of at least two axes; it is {list(shape)}")
+    return list(dense_strides(shape, (*range(rank - 2), rank - 1, rank - 2)))
+
+
+def _second(operator: Operator) -> Operand | None:
+    """The input that `other` describes."""
+    return next((o for o in operator.inputs if o.spans == "all" and o != operator.lead), None)
+
+
+def _usual(operand: Operand) -> bool:
+    """Whether an input is present in a row that does not mention it."""
+    return operand.fill is None or not (operand.variant or operand.updated)
+
+
+def _arguments(operator: Operator, row: Mapping[str, Any]) -> dict[str, Any]:
+    given = {key: row[key] for key in _keywords(operator) if key in row}
+    given = {key: tuple(value) if isinstance(value, list) else value for key, value in given.items()}
+    return given | ({"name": operator.functor} if operator.functors else {})
+
+
+def _inputs(operator: Operator, row: Mapping[str, Any]) -> dict[str, TensorSpec]:
+    said = dict(row.get("operands", {}))
+    shorthand = {operator.lead.name: {key: row[key] for key in _TENSOR if key in row}}
+    if "other" in row:
+        if not (second := _second(operator)):
+            raise InputError(f'"other" describes a second full-size input, and {row["op"]} has none')
+        turned = row["other"] == "transposed"
+        shorthand[second.name] = {"strides": _transposed(row["shape"])} if turned else {"shape": row["other"]}
+    present = {}
+    for o in operator.inputs:
+        if o.name in said and said[o.name] is None:
+            if o.fill is None:
+                raise InputError(f"{o.name} is not optional, so it cannot be null")
+        elif o.fill is None or o.name in said or o.name in shorthand or row.get(o.name, _usual(o)):
+            present[o] = shorthand.get(o.name, {}) | said.get(o.name, {})
+    lead = present[operator.lead]
+    dtypes = complete_dtypes(operator, lead["dtype"])
+
+    def spec(operand: Operand, shape: Sequence[int]) -> TensorSpec:
+        fields = {"shape": shape, "dtype": default_dtype(operator, operand.role, dtypes)} | present[operand]
+        try:
+            return TensorSpec(**{"strides": _strides(operand, fields["shape"], row)} | fields)
+        except InputError as error:
+            raise InputError(f"{operand.name}: {error}") from None
+
+    if operator.formula:
+        return {o.name: spec(o, row["shape"]) for o in present}
+    stand_ins = {o.name: spec(o if "shape" in fields else operator.lead, ()) for o, fields in present.items()}
+    space = operator.space(**stand_ins, **_arguments(operator, row))
+    return {o.name: spec(o, space.shape_of(o)) for o in present}
+
+
+def problem_of(row: Mapping[str, Any]) -> Problem:
+    """The problem of a row, whose values may be text. docs/yaml.md lists the keys."""
+    operator, row = _typed(row)
+    inputs = _inputs(operator, row)
+    scalars = {key: row[key] for key in operator.scalars if key in row}
+    kwargs = _arguments(operator, row) | {key: row[key] for key in DTYPE_KEYS if key in row}
+    if operator.epilogue:
+        names = (name for name, _ in operator.epilogue.params if f"epilogue_{name}" in scalars)
+        kwargs["epilogue"] = operator.epilogue.name, {name: scalars.pop(f"epilogue_{name}") for name in names}
+    args = (operator.functor, *inputs.values()) if operator.formula else ()
+    kwargs |= scalars if operator.formula else scalars | inputs
+    result = problem(operator.name, *args, **kwargs)
+    out = dict.fromkeys(operand.name for operand in result.outputs)
+    for operand in operator.outputs:
+        if (fields := row.get("operands", {}).get(operand.name)) is not None:
+            if operand.name not in out:
+                raise InputError(f"{operand.name} is not a result of this problem; it needs {operand.when}")
+            usual = asdict(result.tensors[operand.name])
+            out[operand.name] = TensorSpec(**usual | fields)
+            result = problem(operator.name, *args, **kwargs, out=tuple(out.values()))
+    return result
+
+
+def _differences(spec: TensorSpec, shape: Any, dtype: str | None, strides: Sequence[int]) -> dict[str, Any]:
+    usual = {"shape": shape, "dtype": dtype, "strides": strides, "alignment": WIDEST_ACCESS}
+    return {key: list(v) if isinstance(v, tuple) else v for key, v in asdict(spec).items() if v != usual[key]}
+
+
+def row_of(problem: Problem) -> dict[str, Any]:
+    """The shortest row that `problem_of` turns into the same tensors, dtypes, keywords and scalars."""
+    operator, tensors = problem.operator, problem.tensors
+    lead = tensors[operator.lead.name]
+    row: dict[str, Any] = {"op": problem.op}
+    if operator.formula and problem.functor not in OPERATORS:
+        row["op"] = problem.functor
+    elif problem.functor:
+        row["functor" if operator.formula else "name"] = problem.functor
+    row |= {"dtype": lead.dtype, "shape": list(lead.shape)}
+    for key, value in problem.keywords.items():
+        switch = isinstance(operator.signature.parameters[key].default, bool)
+        row[key] = bool(value) if switch else _keyword(value, key)
+    if (
+        dense_strides(lead.shape)
+        != lead.strides
+        == _strides(operator.lead, lead.shape, row | {"layout": "nhwc"})
+    ):
+        row["layout"] = "nhwc"
+    row |= _differences(lead, lead.shape, lead.dtype, _strides(operator.lead, lead.shape, row))
+    row |= {"epilogue": problem.epilogue} if problem.epilogue else {}
+    row |= {key: value for key, value in problem.scalars.items() if value != operator.scalars[key]}
+    row |= {o.name: o.name in tensors for o in operator.inputs if _usual(o) != (o.name in tensors)}
+    row["operands"] = operands = _unusual_inputs(problem, row)
+    if operator.formula and (second := _second(operator)) and (fields := operands.get(second.name)):
+        if fields.keys() == {"shape"}:
+            row["other"] = operands.pop(second.name)["shape"]
+        elif len(lead.shape) > 1 and fields == {"strides": _transposed(lead.shape)}:
+            row["other"] = "transposed"
+            del operands[second.name]
+    guess = problem_of(row)
+    for key, role in zip(DTYPE_KEYS, (operator.outputs[0].role, "stats", "compute"), strict=True):
+        if guess.dtypes.get(role) != problem.dtypes.get(role):
+            row[key] = problem.dtypes[role]
+            guess = problem_of(row)
+    for operand in problem.outputs:
+        if (usual := guess.tensors[operand.name]) != tensors[operand.name]:
+            operands[operand.name] = _differences(
+                tensors[operand.name], usual.shape, usual.dtype, usual.strides
+            )
+            guess = problem_of(row)
+    del row["operands"]
+    return row | ({"operands": operands} if operands else {})
+
+
+def _unusual_inputs(problem: Problem, row: Mapping[str, Any]) -> dict[str, Any]:
+    try:
+        usual = _inputs(problem.operator, row)
+    except InputError:  # the operator's space needs more than the lead's shape
+        usual = {}
+    operands = {}
+    for o in problem.operator.inputs:
+        if o != problem.operator.lead and (spec := problem.tensors.get(o.name)):
+            shape, dtype = (usual[o.name].shape, usual[o.name].dtype) if usual else (None, None)
+            operands[o.name] = _differences(spec, shape, dtype, _strides(o, spec.shape, row))
+    return {name: fields for name, fields in operands.items() if fields}

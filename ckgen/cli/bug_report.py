@@ -1,0 +1,61 @@
+"""One file to attach to a bug report: the machine, a short verify and a short bench on its best device."""
+
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import yaml
+
+from ckgen.checks.matrix import verify
+from ckgen.cli.machine import findings
+from ckgen.errors import CkgenError, InputError
+from ckgen.runtime.registry import Registry
+from ckgen.runtime.source import Source
+from ckgen.system.files import write_whole
+
+VERSION = 1
+
+
+def write_report(path: Path, say: Callable[[str], None]) -> bool:
+    """Returns whether everything passed. A part that cannot run is reported, and the others still do."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder; name a file for the report")
+    registry, passed = Source().open(), True
+    lines = [f"ckgen report, version {VERSION}", "", *map(str, findings())]
+    for title, part in (("verify", _verify), ("bench", _bench)):
+        say(f"running a short {title} on {registry.target}")
+        lines += ["", f"{title} on {registry.target}"]
+        try:
+            for text, good in part(registry):
+                lines.append(text)
+                passed &= good
+        except CkgenError as error:
+            lines.append(f"FAILED {error}")
+            passed = False
+    write_whole(path, "\n".join([*lines, ""]).encode(), path.with_name(f".{path.name}.partial"))
+    return passed
+
+
+def _verify(registry: Registry) -> Iterator[tuple[str, bool]]:
+    """An instance of each kernel, and on a GPU of each operator on each kernel."""
+    on_cpu = registry.target.startswith("cpu")
+    sample = {(i.kernel, on_cpu or i.op): i for i in reversed(registry.instances())}
+    for verdict in verify(Source(), list(sample.values())):
+        name, reason = verdict.instance.name, verdict.reason
+        yield f"FAILED {name}\n{reason}" if reason else f"ok {name} ({verdict.problems} problems)", not reason
+
+
+def _bench(registry: Registry) -> Iterator[tuple[str, bool]]:
+    """In a process of its own, which a faulty kernel may end."""
+    shape = [4, 1024] if registry.target.startswith("cpu") else [8192, 1024]
+    rows = [{"op": op, "dtype": "f16", "shape": list(shape)} for op in ("layernorm", "softmax", "add")]
+    with tempfile.TemporaryDirectory(prefix="ckgen-") as folder:
+        workloads = Path(folder, "workloads.yaml")
+        workloads.write_text(yaml.safe_dump({"version": 1, "workloads": rows}))
+        command = [sys.executable, "-m", "ckgen", "bench", str(workloads), "--peers", "none"]
+        done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace")
+    yield done.stdout.rstrip(), True
+    if done.returncode:
+        yield f"FAILED with status {done.returncode}", False

@@ -1,0 +1,266 @@
+"""An instance: an operator on a kernel, with its dtypes and tile parameters."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
+from hashlib import sha256
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+from ckgen.backends import resolve
+from ckgen.errors import InputError, unknown
+from ckgen.kernels.kernel import KERNELS, Kernel, Parameter, Recipe, Signature
+from ckgen.language.expressions import names_in
+from ckgen.language.rules import Specialised, evaluate
+from ckgen.ops import find_operator
+from ckgen.ops.functors import on_redefinition
+from ckgen.ops.operator import Operator
+from ckgen.ops.roles import complete_dtypes, unusual_dtypes
+from ckgen.problems.problem import Problem
+from ckgen.tensors.dtypes import BYTES
+
+Value = int | tuple[int, ...]
+
+
+class ImpossibleTile(InputError):
+    """Parameters, each valid, that break one of their kernel's constraints."""
+
+    def __init__(self, cause: str, params: Mapping[str, Value] | None = None) -> None:
+        super().__init__(cause)
+        self.params = params
+
+
+class Scope(dict[str, Any]):
+    """The names that a recipe's expressions read. Values and terms are computed when first asked for."""
+
+    __slots__ = ("recipe", "terms")
+
+    def __init__(self, recipe: Specialised, terms: Mapping[str, Any]) -> None:
+        super().__init__(recipe.constants)
+        self.recipe, self.terms = recipe, terms
+
+    def __missing__(self, name: str) -> Any:
+        entry = self.recipe.values.get(name)
+        self[name] = value = self.terms[name] if entry is None else evaluate(entry[0], self, entry[1])
+        return value
+
+
+@dataclass(frozen=True)
+class Instance:
+    name: str
+    op: str = field(repr=False)
+    kernel: str = field(repr=False)
+    functor: str | None = field(repr=False)
+    epilogue: str | None = field(repr=False)
+    dtypes: Mapping[str, str] = field(repr=False, hash=False)  # x's comes first
+    params: Mapping[str, Value] = field(repr=False, hash=False)
+    recipe: Recipe = field(repr=False, compare=False)
+    formulas: str = field(repr=False)  # a digest of the definitions of its functor and epilogue
+    target: str | None = None
+    templates: tuple[Path, ...] = field(default=(), repr=False)  # searched before the shipped ones
+
+    @property
+    def symbol(self) -> str:
+        return f"ckgen_{self.name}"
+
+    @cached_property
+    def constants(self) -> dict[str, Any]:
+        target = resolve(self.target or "cpu-wave64")[1]
+        return {**vars(target), "bytes": BYTES[next(iter(self.dtypes.values()))], **self.params}
+
+    @cached_property
+    def _specialised(self) -> Specialised:
+        return Specialised(self.constants, self.recipe.values, (rule.holds for rule in self.recipe.rules))
+
+    def scope(self, problem: Problem | None = None) -> Scope:
+        """Without a problem, it has only what follows from the parameters and the target."""
+        if problem is None:
+            return Scope(self._specialised, {})
+        scope = problem.shared.get(self._specialised)
+        if scope is None:
+            scope = problem.shared[self._specialised] = Scope(self._specialised, problem.terms)
+        return scope
+
+    def misfit(self) -> str | None:
+        """Why its target cannot hold it, or None."""
+        return next(filter(None, (rule.failure(self.scope()) for rule in self.recipe.limits)), None)
+
+    def mismatch(self, problem: Problem) -> str | None:
+        """How it differs from a problem in what is computed, whatever the shapes."""
+        for what in ("op", "functor", "epilogue"):
+            if getattr(self, what) != getattr(problem, what):
+                return f"has {what} {getattr(self, what)}; the problem has {getattr(problem, what)}"
+        if self.dtypes.keys() != problem.dtypes.keys():
+            role = min(self.dtypes.keys() ^ problem.dtypes.keys())
+            return f"is compiled {'with' if role in self.dtypes else 'without'} {role}, unlike the problem"
+        for role, dtype in problem.needed_dtypes.items():
+            if self.dtypes[role] != dtype:
+                return f"needs {role} to be {self.dtypes[role]}; it is {dtype}"
+        if self.formulas != _digest(problem.operator):
+            return f"was made from another definition of {self.epilogue or self.functor}"
+        return None
+
+    def supports(self, problem: Problem) -> bool:
+        """`why_not` without the words, for an instance that is known to match the problem and its target."""
+        shared = problem.shared
+        for text, function, reads_values in self._specialised.conditions:
+            if reads_values:
+                holds = evaluate(text, self.scope(problem), function)
+            elif (holds := shared.get(function)) is None:
+                holds = shared[function] = evaluate(text, problem.terms, function)
+            if not holds:
+                return False
+        return True
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_specialised"}
+
+    def why_not(self, problem: Problem) -> str | None:
+        """None if it can run the problem; else a sentence with the numbers in it."""
+        if not isinstance(problem, Problem):
+            raise InputError(f"why_not takes the result of ckgen.problem(); it was given {problem!r}")
+        reason, scope = self.mismatch(problem), self.scope(problem)
+        for rule in (*self.recipe.limits, *self.recipe.rules):
+            reason = reason or rule.failure(scope)
+        return reason and f"{self.name} {reason}"
+
+    def describe(self) -> tuple[Signature, Kernel]:
+        """Its operator and kernel as they are defined now. A loaded build never needs them."""
+        return describe(self.op, self.kernel, tuple(self.dtypes.items()), self.functor, self.epilogue)
+
+    @cached_property
+    def tile(self) -> tuple[str, tuple[tuple[str, Value], ...]]:
+        """The kernel and the parameters that differ from their defaults; a list of equals is one value."""
+        chosen = _chosen(self.describe()[1].parameters, self.params, self.constants["bytes"]).items()
+        return self.kernel, tuple(
+            (p.name, v[0] if isinstance(v, tuple) and len(set(v)) == 1 else v) for p, v in chosen
+        )
+
+    def retyped(self, dtypes: Mapping[str, str], functor: str | None, epilogue: str | None) -> "Instance":
+        """The same tile for other dtypes or functors. What it leaves at a default follows the new dtypes."""
+        new = _instance(
+            find_operator(self.op, functor, epilogue), self.kernel, dtypes, dict(self.tile[1]), infer=False
+        )
+        return replace(new, target=self.target, templates=self.templates)
+
+
+def _digest(operator: Operator) -> str:
+    used = [
+        (f.inputs, f.exprs, f.derivative, *dict(f.params)) for f in (operator.formula, operator.epilogue) if f
+    ]
+    return sha256(repr(used).encode()).hexdigest()[:12] if used else ""
+
+
+@lru_cache(maxsize=1024)
+def describe(
+    op: str, kernel: str, dtypes: tuple[tuple[str, str], ...], functor: str | None, epilogue: str | None
+) -> tuple[Signature, Kernel]:
+    operator, roles = find_operator(op, functor, epilogue), dict(dtypes)
+    if kernel not in operator.all_kernels or kernel not in KERNELS:
+        raise unknown(f"kernel for {op}", kernel, (name for name in operator.all_kernels if name in KERNELS))
+    operands = operator.kernel_operands(roles)
+    sizes = {operand.field: BYTES[roles[operand.role]] for operand in operands}
+    state = operator.state_size * BYTES[roles["compute"]]
+    if "i64" in roles.values():  # the state carries an index too
+        state = -(-state // 8) * 8 + 8
+    signature = Signature(operator, roles, operands, sizes, state)
+    described = KERNELS[kernel](signature)
+    names = tuple(operand.name for operand in operands)
+    # The long arrays of axes go last, so that what every thread reads first shares few cache lines.
+    arguments = dict(sorted(described.recipe.arguments.items(), key=lambda item: item[1].endswith(".axes")))
+    recipe = replace(described.recipe, arguments=arguments, pointers=names, scalars=tuple(operator.scalars))
+    return signature, replace(described, recipe=recipe)
+
+
+on_redefinition.append(describe.cache_clear)
+
+
+def find_parameter(kernel: Kernel, name: str) -> Parameter:
+    """A parameter by any of its spellings, in any letter case."""
+    for parameter in kernel.parameters:
+        if name == parameter.name:
+            return parameter
+    for parameter in kernel.parameters:
+        if name.lower() in map(str.lower, (parameter.name, *parameter.aliases)):
+            return parameter
+    raise unknown("parameter", name, (parameter.name for parameter in kernel.parameters))
+
+
+def _default(parameter: Parameter, names: dict[str, Any]) -> Value:
+    if not parameter.count:
+        return int(evaluate(parameter.default, names))
+    return tuple(int(evaluate(parameter.default, names | {"item": item})) for item in range(parameter.count))
+
+
+def _chosen(
+    parameters: tuple[Parameter, ...], params: Mapping[str, Value], size: int
+) -> dict[Parameter, Value]:
+    """The parameters that differ from their defaults."""
+    names = {"bytes": size, **params}
+    return {p: params[p.name] for p in parameters if params[p.name] != _default(p, names)}
+
+
+def _checked(parameter: Parameter, value: Any) -> Value:
+    name, count = parameter.name, parameter.count
+    items = list(value) if count and isinstance(value, list | tuple) else [value]
+    if not all(
+        isinstance(item, Integral) and parameter.least <= int(item) <= parameter.most for item in items
+    ):
+        raise InputError(
+            f"{name} must be an integer from {parameter.least} to {parameter.most}; it is {value!r}"
+        )
+    if len(items) not in (1, count):
+        raise InputError(f"{name} needs {count} entries; it has {len(items)}")
+    return tuple(map(int, items * (count // len(items)))) if count else int(items[0])
+
+
+def instance(
+    op: str,
+    kernel: str,
+    dtypes: Any,
+    /,
+    *,
+    functor: str | None = None,
+    epilogue: str | None = None,
+    **params: Any,
+) -> Instance:
+    """An instance from x's dtype, or a mapping from role to dtype, and tile parameters."""
+    return _instance(find_operator(op, functor, epilogue), str(kernel).lower(), dtypes, params, infer=True)
+
+
+def _instance(
+    operator: Operator, kernel: str, dtypes: Any, params: Mapping[str, Any], infer: bool
+) -> Instance:
+    roles = complete_dtypes(operator, dtypes)
+    epilogue = operator.epilogue.name if operator.epilogue else None
+    described = describe(operator.name, kernel, tuple(roles.items()), operator.functor, epilogue)[1]
+    lead = roles[operator.lead.role]
+    names: dict[str, Any] = {"bytes": BYTES[lead]}
+    for key, value in params.items():
+        parameter = find_parameter(described, key)
+        if names.setdefault(parameter.name, checked := _checked(parameter, value)) != checked:
+            raise InputError(f"{parameter.name} is given twice, with different values")
+    for p in described.parameters:
+        if p.name not in names:
+            inferred = infer and p.infer and names_in(p.infer) <= names.keys()
+            value = evaluate(p.infer, names) if inferred else _default(p, names)
+            try:
+                names[p.name] = _checked(p, value)
+            except InputError as error:
+                raise ImpossibleTile(f"{error}, as follows from the other parameters") from None
+    complete = {p.name: names[p.name] for p in described.parameters}
+    for constraint in described.constraints:
+        if cause := constraint.failure(names):
+            raise ImpossibleTile(cause, complete)
+    fields = {operand.role: operand.field for operand in operator.operands if operator.formula}
+    parts = [
+        *filter(None, (operator.name, operator.functor, epilogue, kernel, lead)),
+        *(f"{fields.get(role, role)}{dtype}" for role, dtype in unusual_dtypes(operator, roles).items()),
+        *(
+            p.short + ("x".join(map(str, value)) if isinstance(value, tuple) else str(value))
+            for p, value in _chosen(described.parameters, complete, BYTES[lead]).items()
+        ),
+    ]
+    identity = (operator.name, kernel, operator.functor, epilogue, roles, complete)
+    return Instance("_".join(parts), *identity, described.recipe, _digest(operator))

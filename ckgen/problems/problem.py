@@ -1,0 +1,275 @@
+"""A call of an operator, checked and described without its memory."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from math import inf
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from ckgen.errors import InputError, unknown
+from ckgen.ops import find_operator, split_name
+from ckgen.ops.functors import find_functor
+from ckgen.ops.operator import OPERATORS, Operand, Operator
+from ckgen.ops.roles import complete_dtypes
+from ckgen.ops.space import Space
+from ckgen.problems.terms import MAX_RANK, Terms
+from ckgen.tensors import spec_of
+from ckgen.tensors.arguments import naming
+from ckgen.tensors.dtypes import dtype_name
+from ckgen.tensors.overlap import overlaps_itself
+from ckgen.tensors.specs import TensorSpec, dense_strides
+
+DTYPE_OPTIONS = ("out_dtype", "compute_dtype", "stats_dtype")
+OPTIONS = ("out", *DTYPE_OPTIONS, "stream")
+_F32_LIMIT = 2.0**128 - 2.0**103  # from here on, a number rounds to infinity
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    operator: Operator = field(repr=False)
+    space: Space = field(repr=False)
+    tensors: Mapping[str, TensorSpec]  # the inputs that are present, then the outputs
+    dtypes: Mapping[str, str]  # by role
+    scalars: Mapping[str, float]
+    keywords: Mapping[str, Any]  # the function's other arguments, as given
+    batch_invariant: bool = False
+
+    @property
+    def op(self) -> str:
+        return self.operator.name
+
+    @property
+    def functor(self) -> str | None:
+        return self.operator.functor
+
+    @property
+    def epilogue(self) -> str | None:
+        return self.operator.epilogue.name if self.operator.epilogue else None
+
+    @cached_property
+    def operands(self) -> tuple[Operand, ...]:
+        """Those that are present."""
+        return tuple(operand for operand in self.operator.operands if operand.name in self.tensors)
+
+    @cached_property
+    def outputs(self) -> tuple[Operand, ...]:
+        return tuple(operand for operand in self.operands if operand.output)
+
+    @cached_property
+    def views(self) -> dict[str, tuple[tuple[int, ...], tuple[int, ...]]]:
+        """Each tensor's lengths and strides along the axes of the space."""
+        return {o.name: self.space.view(o, self.tensors[o.name]) for o in self.operands}
+
+    @cached_property
+    def terms(self) -> Terms:
+        operands = self.operator.kernel_operands(self.dtypes)
+        strides = {name: view[1] for name, view in self.views.items()}
+        return Terms(self.space, operands, self.tensors, strides, self.batch_invariant)
+
+    @cached_property
+    def shared(self) -> dict[Any, Any]:
+        """What instances and the heuristic have worked out about this problem so far."""
+        return {}
+
+    @cached_property
+    def needed_dtypes(self) -> dict[str, str]:
+        """The roles that an instance must match: all but those of tensors that its kernel never sees."""
+        roles = {o.role for o in self.operator.kernel_operands(self.dtypes) if o.name in self.tensors}
+        return {role: dtype for role, dtype in self.dtypes.items() if role in roles or role == "compute"}
+
+    @property
+    def has_work(self) -> bool:
+        """Whether there is anything to write, apart from weight gradients."""
+        return any(self.tensors[o.name].size for o in self.operands if o.written and o.spans != "weights")
+
+    @cached_property
+    def weight_axes(self) -> tuple[int, ...]:
+        """The axes that weight gradients are summed over."""
+        for operand in self.outputs:
+            if operand.spans == "weights":
+                return tuple(axis for axis, length in enumerate(self.views[operand.name][0]) if length == 1)
+        return self.space.reduced
+
+    @cached_property
+    def second_reduction(self) -> "Problem | None":
+        """The problem, over the same memory, that gives this one's weight gradients."""
+        if not any(operand.spans == "weights" for operand in self.outputs):
+            return None
+        specs = {
+            name: TensorSpec(lengths, self.tensors[name].dtype, strides, self.tensors[name].alignment)
+            for name, (lengths, strides) in self.views.items()
+        }
+        operator = find_operator("weight_gradient", epilogue=self.epilogue)
+        arguments: dict[str, Any] = {o.name: specs.get(o.name) for o in operator.inputs}
+        if not self.epilogue:
+            arguments |= {"gamma": None, "beta": None}
+        arguments |= {"dims": self.weight_axes, "with_beta": "dbeta" in specs}
+        out = tuple(specs[operand.name] for operand in operator.outputs if operand.name in specs)
+        options = {"out": out, "compute_dtype": self.dtypes["compute"]}
+        return _problem(operator, arguments, self.scalars, options, self.batch_invariant)
+
+    def __str__(self) -> str:
+        name = " ".join(filter(None, (self.op, self.functor, self.epilogue and f"+ {self.epilogue}")))
+        spec = self.tensors[self.operator.lead.name]
+        strides = f" with strides {spec.strides}" if spec.strides != dense_strides(spec.shape) else ""
+        keywords = "".join(f", {key}={value}" for key, value in self.keywords.items())
+        return f"{name} of {spec.dtype} {spec.shape}{strides}{keywords}"
+
+
+def split_epilogue(epilogue: Any) -> tuple[Any, dict[str, Any]]:
+    """An epilogue's name, and its parameters as the operator's scalars."""
+    match epilogue:
+        case None | str():
+            return epilogue, {}
+        case [str() as name, Mapping() as params]:
+            return name, {f"epilogue_{key}": value for key, value in params.items()}
+    raise InputError(f"epilogue must be a name or (name, {{parameter: value}}); it is {epilogue!r:.80}")
+
+
+def check_scalars(known: Mapping[str, float], given: Mapping[str, Any]) -> dict[str, float]:
+    """The known scalars, with those given in their place."""
+    scalars = dict(known)
+    for name, value in given.items():
+        if name not in known:
+            raise unknown("parameter", name, known)
+        scalars[name] = value if type(value) is float else _number(name, value)
+    return scalars
+
+
+def _number(name: str, value: Any) -> float:
+    """A real number, or a tensor with no axes that holds one."""
+    number = value.item() if getattr(value, "ndim", None) == 0 else value
+    if not isinstance(number, Real):
+        raise InputError(f"{name} must be a number; it is {value!r:.80}")
+    try:
+        return float(number)
+    except OverflowError:
+        raise InputError(f"{name} is too large for a float") from None
+
+
+def check_range(scalars: Mapping[str, float], compute: str) -> None:
+    for name, value in scalars.items():
+        if compute == "f32" and _F32_LIMIT <= abs(value) < inf:
+            raise InputError(f'{name} ({value}) is too large for f32; pass compute_dtype="f64"') from None
+
+
+def bind(op: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[Operator, dict[str, Any]]:
+    """The operator that a call names, and the arguments that it was given, by name."""
+    name, functor = split_name(op)
+    base, kwargs = OPERATORS[name], {key: value for key, value in kwargs.items() if key not in OPTIONS}
+    if base.formula:
+        if functor is None:
+            functor, args = (args[0], args[1:]) if args else (kwargs.pop("functor", None), args)
+        formula = find_functor(functor, len(args))
+        if len(args) + sum(key in formula.inputs for key in kwargs) != len(formula.inputs):
+            raise InputError(f"{formula.name} takes {len(formula.inputs)} input(s); it was given {len(args)}")
+        functor = formula.name
+    elif base.functors:
+        functor = args[0] if args else kwargs.get("name")
+    operator = find_operator(
+        name, functor, None if base.formula else split_epilogue(kwargs.get("epilogue"))[0]
+    )
+    for key in kwargs:
+        if key not in operator.signature.parameters and key != "epilogue":
+            raise unknown(f"argument of {functor or name}", key, [*operator.signature.parameters, *OPTIONS])
+    try:
+        return operator, operator.signature.bind(*args, **kwargs).arguments
+    except TypeError as error:
+        raise InputError(f"{name}: {error}") from None
+
+
+def problem(op: str, /, *args: Any, **kwargs: Any) -> Problem:
+    """Describes a call of `ckgen.<op>`. A TensorSpec may stand in for any tensor."""
+    operator, arguments = bind(op, args, kwargs)
+    scalars = {name: arguments.pop(name) for name in operator.scalars if name in arguments}
+    if not operator.formula:
+        scalars |= split_epilogue(arguments.pop("epilogue", None))[1]
+    result = _problem(operator, arguments, scalars, kwargs)
+    if (rank := len(result.space.shape)) > MAX_RANK:
+        raise InputError(f"{operator.lead.name} may have {MAX_RANK} axes; it has {rank}")
+    return result
+
+
+def given_outputs(out: Any, outputs: tuple[Operand, ...]) -> tuple[Any, ...]:
+    """`out=` as one entry for each output; None where it is to be allocated."""
+    given = () if out is None else tuple(out) if isinstance(out, tuple | list) else (out,)
+    if len(given) > len(outputs):
+        names = ", ".join(operand.name for operand in outputs)
+        raise InputError(f"out has {len(given)} entries, but the results are ({names})")
+    return given + (None,) * (len(outputs) - len(given))
+
+
+def _problem(
+    operator: Operator,
+    arguments: dict[str, Any],
+    scalars: Mapping[str, Any],
+    options: Mapping[str, Any],
+    batch_invariant: bool = False,
+) -> Problem:
+    inputs = [o for o in operator.inputs if arguments.get(o.name) is not None or o.fill is None]
+    tensors = {o.name: spec_of(o.name, arguments.get(o.name)) for o in inputs}
+    keywords = {k: v for k, v in arguments.items() if all(k != operand.name for operand in operator.inputs)}
+    parameters = operator.signature.parameters
+    for key, value in keywords.items():
+        if isinstance(parameters[key].default, bool) and not isinstance(value, int | np.bool_ | None):
+            raise InputError(f"{key} must be True or False; it is {value!r:.80}")
+    if operator.functors:
+        keywords["name"] = operator.functor
+    space = operator.space(*tensors.values()) if operator.formula else operator.space(**tensors, **keywords)
+    keywords.pop("name", None)
+    views = {operand.name: space.view(operand, tensors[operand.name]) for operand in inputs}
+
+    outputs = tuple(
+        o
+        for o in operator.outputs
+        if not o.when or o.when in tensors or keywords.get(o.when, parameters[o.when].default)
+    )
+    given = zip(outputs, given_outputs(options.get("out"), outputs), strict=True)
+    out = {o.name: spec_of(o.label, tensor) for o, tensor in given if tensor is not None}
+
+    asked = {operator.outputs[0].role: "out_dtype", "compute": "compute_dtype", "stats": "stats_dtype"}
+    named = {}
+    for role, key in asked.items():
+        if options.get(key) is not None:
+            with naming(key):
+                named[role] = dtype_name(options[key])
+    named |= {o.role: tensors[o.name].dtype for o in inputs}
+    named |= {o.role: o.default for o in outputs if o.default == "i64"}
+    for o in outputs:
+        if o.name in out and named.setdefault(o.role, out[o.name].dtype) != out[o.name].dtype:
+            raise InputError(f"{o.label} must have dtype {named[o.role]}; it has {out[o.name].dtype}")
+    if operator.formula:  # as in PyTorch, an input with no axes does not widen the result
+        ranked = {o.role: named[o.role] for o in inputs if tensors[o.name].shape}
+        if 0 < len(ranked) < len(inputs):
+            like = complete_dtypes(operator, dict.fromkeys(tensors, next(iter(ranked.values()))) | ranked)
+            named.setdefault(outputs[0].role, like[outputs[0].role])
+    dtypes = complete_dtypes(operator, named)
+
+    model = next(
+        (tensors[o.name] for o in inputs if o.spans == "all" and views[o.name][0] == space.lengths), None
+    )
+    for o in outputs:
+        shape = tensors[o.like].shape if o.like in tensors else space.shape_of(o)
+        if o.name in out and out[o.name].shape != shape:
+            raise InputError(f"{o.label} must have shape {shape}; it has {out[o.name].shape}")
+        follows = model if o.spans == "all" and not space.dense else None
+        tensors[o.name] = out.get(o.name) or _allocated(shape, dtypes[o.role], follows)
+    for o in (*inputs, *outputs):
+        if (o.updated or o.name in out) and overlaps_itself(tensors[o.name]):
+            raise InputError(f"{o.label} is written, but its strides {tensors[o.name].strides} overlap")
+    scalars = check_scalars(operator.scalars, scalars)
+    check_range(scalars, dtypes["compute"])
+    return Problem(operator, space, tensors, dtypes, scalars, keywords, batch_invariant)
+
+
+def _allocated(shape: tuple[int, ...], dtype: str, model: TensorSpec | None) -> TensorSpec:
+    """A dense tensor in the memory order of `model`. Axes that it does not order keep their places."""
+    order = list(range(len(shape)))
+    if model and model.shape == shape:
+        moving = [axis for axis in order if shape[axis] > 1 and model.strides[axis]]
+        for place, axis in zip(moving, sorted(moving, key=lambda a: -abs(model.strides[a])), strict=True):
+            order[place] = axis
+    return TensorSpec(shape, dtype, dense_strides(shape, order))

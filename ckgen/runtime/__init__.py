@@ -1,0 +1,1 @@
+"""Chooses an instance for a problem, plans its launches and makes them."""

@@ -1,0 +1,121 @@
+"""From a function's arguments to a launch, through a cache of prepared calls."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from ckgen.errors import InputError
+from ckgen.ops import find_operator
+from ckgen.ops.functors import on_redefinition
+from ckgen.problems.problem import DTYPE_OPTIONS, bind, check_scalars, problem, split_epilogue
+from ckgen.runtime.calls import Call, Calls
+from ckgen.runtime.plans import target_of
+from ckgen.runtime.registry import Registry, shipped_registry
+from ckgen.tensors import describe
+
+_calls = Calls()
+_in_use: dict[str, Registry] = {}
+on_redefinition.append(_calls.clear)
+
+
+def use(registry: Registry | None) -> None:
+    """Makes the functions use a registry for its target. None returns them all to the shipped instances."""
+    if registry is None:
+        _in_use.clear()
+    elif isinstance(registry, Registry):
+        _in_use["cpu-wave64" if registry.target.startswith("cpu-") else registry.target] = registry
+    else:
+        raise InputError(f"use takes a Registry or None; it was given {registry!r:.80}")
+    _calls.clear()
+
+
+def dispatch(
+    op: str,
+    tensors: tuple[Any, ...],
+    names: tuple[str, ...],
+    settings: tuple[Any, ...],
+    scalars: tuple[Any, ...] | dict[str, Any],
+    epilogue: Any,
+    out: Any,
+    stream: Any,
+) -> Any:
+    """Runs an operator on all of its input `tensors`. `scalars` are in order or by name."""
+    params = None
+    if epilogue is not None:
+        epilogue, params = split_epilogue(epilogue)
+    passed = tensors
+    if out is not None:
+        passed += tuple(out) if type(out) is tuple or type(out) is list else (out,)
+    try:
+        call, pointers = _calls.find(passed, (op, names, settings, epilogue, len(tensors)))
+    except TypeError:  # a setting such as a list cannot be part of a key
+        settings = tuple(map(_frozen, names, settings))
+        call, pointers = _calls.find(passed, (op, names, settings, epilogue, len(tensors)))
+    if call is None:
+        call = _prepare(op, tensors, names, settings, epilogue, passed[len(tensors) :])
+        _calls.add(passed, (op, names, settings, epilogue, len(tensors)), call)
+    if params or (scalars and tuple(map(type, scalars)) != call.scalar_types):
+        scalars = _completed(call, scalars, params)
+    return call.run(passed, pointers, scalars, stream)
+
+
+def _frozen(name: str, setting: Any) -> Hashable:
+    """A setting in a form that can be part of a key."""
+    if isinstance(setting, np.ndarray):
+        setting = setting.tolist()
+    if isinstance(setting, list | set):
+        setting = tuple(setting) if isinstance(setting, list) else frozenset(setting)
+    try:
+        hash(setting)
+    except TypeError:
+        raise InputError(f"{name} cannot be {setting!r:.80}") from None
+    return setting
+
+
+def _completed(
+    call: Call, scalars: tuple[Any, ...] | dict[str, Any], params: dict[str, Any] | None
+) -> tuple[float, ...]:
+    """All of a call's scalars as floats, from the function's own and its epilogue's parameters."""
+    known = call.problem.scalars
+    if isinstance(scalars, tuple):
+        if not params and tuple(map(type, scalars)) == call.scalar_types[: len(scalars)]:
+            return scalars + call.scalars[len(scalars) :]
+        scalars = dict(zip(known, scalars, strict=False))
+    return tuple(check_scalars(known, scalars | params if params else scalars).values())
+
+
+def _prepare(
+    op: str,
+    tensors: tuple[Any, ...],
+    names: tuple[str, ...],
+    values: tuple[Any, ...],
+    epilogue: str | None,
+    outs: tuple[Any, ...],
+) -> Call:
+    settings = dict(zip(names, values, strict=True))
+    if "functor" in settings:
+        described = problem(op, settings.pop("functor"), *tensors, **settings, out=outs)
+    else:
+        inputs = find_operator(op, settings.get("name")).inputs
+        named = {operand.name: tensor for operand, tensor in zip(inputs, tensors, strict=True)}
+        named |= {} if epilogue is None else {"epilogue": epilogue}
+        described = problem(op, **named, **settings, out=outs)
+    target = target_of(describe(described.operands[0].name, tensors[0]).place)
+    return (_in_use.get(target) or shipped_registry(target)).plan(described).bind(tensors, outs)
+
+
+def call(op: str, /, *args: Any, **kwargs: Any) -> Any:
+    """Runs any operator by name, a user's included, with the arguments of its function."""
+    operator, arguments = bind(op, args, kwargs)
+    tensors = tuple(arguments.pop(operand.name, None) for operand in operator.inputs)
+    own = [name for name in operator.scalars if name in operator.signature.parameters]
+    scalars = tuple(arguments.pop(name, operator.scalars[name]) for name in own)
+    epilogue = arguments.pop("epilogue", None)
+    settings = arguments | {key: kwargs[key] for key in DTYPE_OPTIONS if key in kwargs}
+    if operator.formula:
+        settings["functor"] = operator.functor
+    names, values = tuple(settings), (*settings.values(),)
+    return dispatch(
+        operator.name, tensors, names, values, scalars, epilogue, kwargs.get("out"), kwargs.get("stream")
+    )

@@ -1,0 +1,291 @@
+"""Looks instances up for a problem, and plans their launches."""
+
+import os
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from difflib import get_close_matches
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+from ckgen.backends import found_gpu, resolve
+from ckgen.backends.protocol import Launch
+from ckgen.errors import CkgenError, InputError, UnsupportedProblem
+from ckgen.kernels import heuristic
+from ckgen.kernels.instances import Instance
+from ckgen.kernels.launches import stage
+from ckgen.ops import split_name
+from ckgen.paths import INSTANCES
+from ckgen.problems.problem import Problem
+from ckgen.runtime.plans import Plan
+
+FilePath = str | os.PathLike[str]
+Listing = Callable[[str | None], Iterable[Instance]]  # those of one operator, or of all
+
+
+def _target(name: str | None, built: Sequence[str] = ()) -> str:
+    if name is None:
+        gpu = found_gpu()
+        name = gpu[1].target if gpu else built[0] if len(built) == 1 else "cpu-wave64"
+    return resolve(name)[1].name
+
+
+def _path(name: str, path: FilePath) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"{name} must be a path; it is {path!r:.80}")
+    return Path(path)
+
+
+def _listing(instances: Sequence[Instance]) -> Listing:
+    return lambda op: (instance for instance in instances if op in (None, instance.op))
+
+
+def _compiled(instance: Instance) -> bytes:
+    from ckgen.builder.cache import compiled
+
+    return compiled(instance)
+
+
+class Registry:
+    """One target's instances. Made by `load`, `from_yaml` or `from_instances`. Thread-safe."""
+
+    def __init__(
+        self,
+        target: str,
+        listing: Listing,
+        tuning: FilePath | None,
+        batch_invariant: bool,
+        *,
+        built: Callable[[Instance], bytes] | None = None,
+        derive: Literal["never", "unlisted", "always"] = "never",
+    ) -> None:
+        """Without `built` code, it compiles on demand. `derive` says when tiles are tried in other types."""
+        self.target, self.batch_invariant = target, batch_invariant
+        self.code, self.compiles, self._derive = built or cache(_compiled), built is None, derive
+        self._listed = cache(lambda op: _for_target(listing(op), target))
+        self._candidates: dict[Any, list[Instance]] = {}
+        self._tuning = None
+        if tuning := tuning or os.environ.get("CKGEN_TUNING"):
+            from ckgen.catalog.tuning import Tuning
+
+            self._tuning = Tuning.read(_path("tuning", tuning))
+
+    @classmethod
+    def load(
+        cls,
+        path: FilePath,
+        target: str | None = None,
+        *,
+        tuning: FilePath | None = None,
+        batch_invariant: bool = False,
+    ) -> "Registry":
+        """What `ckgen build` wrote to a folder. It never compiles."""
+        from ckgen.builder.manifest import Build
+
+        build = Build.open(_path("path", path))
+        name = _target(target, build.targets)
+        if name not in build.targets:
+            raise InputError(f"{path} holds no build for {name}; it has {', '.join(build.targets) or 'none'}")
+        tuning = tuning or os.environ.get("CKGEN_TUNING") or build.tuning
+        return cls(name, _listing(build.instances(name)), tuning, batch_invariant, built=build.code)
+
+    @classmethod
+    def from_yaml(
+        cls,
+        path: FilePath = INSTANCES,
+        target: str | None = None,
+        *,
+        tuning: FilePath | None = None,
+        batch_invariant: bool = False,
+    ) -> "Registry":
+        """A file's instances, compiled on demand. Its tiles also serve unlisted dtypes and functors."""
+        from ckgen.catalog.instances import read_instances
+
+        def shipped(op: str | None) -> Iterable[Instance]:
+            return read_instances(INSTANCES, op).instances
+
+        if _path("path", path).resolve() == INSTANCES.resolve():  # read an operator at a time, to start fast
+            return cls(_target(target), shipped, tuning, batch_invariant, derive="always")
+        listing = _listing(read_instances(Path(path)).instances)
+        return cls(_target(target), listing, tuning, batch_invariant, derive="unlisted")
+
+    @classmethod
+    def from_instances(
+        cls,
+        instances: Iterable[Instance],
+        target: str | None = None,
+        *,
+        tuning: FilePath | None = None,
+        batch_invariant: bool = False,
+    ) -> "Registry":
+        """Exactly these instances, compiled on demand."""
+        everything = list(instances) if isinstance(instances, Iterable) else [None]
+        if not all(isinstance(instance, Instance) for instance in everything):
+            raise InputError("from_instances takes a list of ckgen.instance(...)")
+        return cls(_target(target), _listing(everything), tuning, batch_invariant)
+
+    def __repr__(self) -> str:
+        return f"Registry(target={self.target!r})"
+
+    @cached_property
+    def device_name(self) -> str | None:
+        """The first device here that has this target, which keys tuning entries."""
+        devices = resolve(self.target)[0].devices() if self.target.startswith("cpu") or found_gpu() else []
+        return next(
+            (d.name for d in devices if d.target == self.target or self.target.startswith("cpu")), None
+        )
+
+    def instances(self, op: str | None = None) -> list[Instance]:
+        """Those listed, of one operator or functor or of all."""
+        if op is None or (isinstance(op, str) and self._listed(op)):
+            return list(self._listed(op))
+        name, functor = split_name(op)
+        return [instance for instance in self._listed(name) if functor in (None, instance.functor)]
+
+    def candidates(self, problem: Problem) -> list[Instance]:
+        """Those, listed or derived, that compute what the problem asks, whatever its shapes."""
+        operator = self.prepare(problem).operator
+        key = (
+            problem.op,
+            problem.functor,
+            operator.formula,
+            operator.epilogue,
+            *problem.dtypes.items(),
+            *problem.needed_dtypes,
+        )
+        if key not in self._candidates:
+            found = [instance for instance in self._listed(problem.op) if not instance.mismatch(problem)]
+            if self._derive == "always" or (self._derive == "unlisted" and not found):
+                found += self._derived(problem, found)
+            self._candidates[key] = found
+        return self._candidates[key]
+
+    def _derived(self, problem: Problem, found: list[Instance]) -> list[Instance]:
+        """The operator's other tiles, in the problem's types."""
+        operator = problem.operator
+        tiles = {instance.tile: instance for instance in self._listed(problem.op)}
+        dtypes = {operator.lead.role: problem.dtypes[operator.lead.role]} | problem.needed_dtypes
+        derived = []
+        for tile in tiles.keys() - {instance.tile for instance in found}:
+            try:
+                derived.append(tiles[tile].retyped(dtypes, problem.functor, problem.epilogue))
+            except InputError:
+                continue  # such as a list of vector sizes for another number of inputs
+        return _for_target(sorted(derived, key=lambda instance: instance.name), self.target)
+
+    def prepare(self, problem: Problem) -> Problem:
+        """The problem as this registry judges it."""
+        if not isinstance(problem, Problem):
+            raise InputError(f"expected the result of ckgen.problem(); got {problem!r:.80}")
+        invariant = self.batch_invariant and not problem.batch_invariant
+        return replace(problem, batch_invariant=True) if invariant else problem
+
+    def _ranked(self, problem: Problem) -> tuple[list[Instance], bool]:
+        """Those that support the problem, best first, and whether the first was tuned."""
+        able = [instance for instance in self.candidates(problem) if instance.supports(problem)]
+        able.sort(key=lambda instance: heuristic.cost(instance, problem))
+        # A tuned choice is for one number of rows, so it would make a row's bits depend on the batch.
+        if self._tuning is None or problem.batch_invariant:
+            return able, False
+        name = self._tuning.choice(self.device_name, self.target, problem)
+        able.sort(key=lambda instance: instance.name != name)
+        tuned = bool(able) and able[0].name == name
+        if name and not tuned:
+            warnings.warn(
+                f"the tuned choice for {problem}, {name}, is stale; using the heuristic's", stacklevel=3
+            )
+        return able, tuned
+
+    def supported(self, problem: Problem) -> list[Instance]:
+        """Those that can run the problem, starting with `select`'s choice."""
+        return self._ranked(self.prepare(problem))[0]
+
+    def select(self, problem: Problem) -> Instance:
+        """The tuned choice, else the heuristic's."""
+        problem = self.prepare(problem)
+        if able := self.supported(problem):
+            return able[0]
+        nearest = self.candidates(problem) or sorted(
+            self._listed(problem.op),
+            key=lambda i: (
+                i.functor != problem.functor,
+                i.epilogue != problem.epilogue,
+                len(i.dtypes.items() ^ problem.dtypes.items()),
+            ),
+        )
+        reasons = "".join(f"\n  {instance.why_not(problem)}" for instance in nearest[:5])
+        reasons = reasons or (
+            f" the registry has none of {problem.op}. List some in an instances.yaml, make a registry of it"
+            " or of its build, and for the functions pass that to ckgen.use"
+        )
+        raise UnsupportedProblem(f"no instance for {self.target} supports {problem}:{reasons}")
+
+    def why(self, problem: Problem) -> str:
+        """Why `select` chooses as it does."""
+        problem = self.prepare(problem)
+        winner, (able, tuned) = self.select(problem), self._ranked(problem)
+        return (
+            "it was the fastest when tuned"
+            if tuned
+            else heuristic.justify(winner, next(iter(able[1:]), None), problem)
+        )
+
+    def plan(self, problem: Problem, instance: Instance | str | None = None) -> Plan:
+        """The launches for a problem, with `select`'s choice or this instance. Nothing is compiled yet."""
+        problem = self.prepare(problem)
+        if path := os.environ.get("CKGEN_RECORD"):
+            from ckgen.catalog.workloads import record
+
+            record(problem, Path(path))
+        chosen = self.select(problem) if instance is None else self._named(problem, instance)
+        stages = [stage(chosen, problem)]
+        if not (chosen.recipe.sums_weights and stages[0].launches) and (second := problem.second_reduction):
+            # Instances that are compiled on demand need not list the second reduction's.
+            source = shipped_registry(self.target) if self.compiles and not self._listed(second.op) else self
+            stages.insert(0, stage(source.select(second), second))
+        problem.shared.clear()  # a plan may live long, and needs none of it
+        return Plan(problem, stages, self.code)
+
+    def _named(self, problem: Problem, instance: Instance | str) -> Instance:
+        name, candidates = str(getattr(instance, "name", instance)), self.candidates(problem)
+        known = {i.name: i for i in (*self._listed(problem.op), *candidates)}
+        if isinstance(instance, Instance) and self.compiles:
+            known[instance.name] = (
+                instance if instance.target == self.target else replace(instance, target=self.target)
+            )
+        if name not in known:
+            known |= {i.name: i for i in self.instances()}
+        if name not in known:
+            hint = "".join(f'; did you mean "{near}"?' for near in get_close_matches(name, known, n=1))
+            raise InputError(f'this registry has no instance "{name}"{hint}')
+        if reason := known[name].why_not(problem):
+            raise UnsupportedProblem(reason)
+        return known[name]
+
+    def preload(self, device: int = 0) -> None:
+        """Loads every listed instance's code on a device, as graph capture may need."""
+        backend, instances = resolve(self.target)[0], self.instances()
+        if not (present := [found.index for found in backend.devices()]):
+            raise CkgenError(f"no {self.target} device was found; `ckgen doctor` shows what there is")
+        if device not in present:
+            raise InputError(f"device must be one of {present}; it is {device!r:.80}")
+        if self.compiles:
+            from ckgen.builder.cache import compile_ahead
+
+            if failures := compile_ahead(instances):
+                raise CkgenError("\n".join(failures.values()))
+        for instance in instances:
+            backend.load(Launch(self.code(instance), instance.symbol, (1, 1, 1), 1, 0, bytearray(8)), device)
+
+
+def _for_target(instances: Iterable[Instance], target: str) -> list[Instance]:
+    placed = (
+        instance if instance.target == target else replace(instance, target=target) for instance in instances
+    )
+    return [instance for instance in dict.fromkeys(placed) if not instance.misfit()]
+
+
+@cache
+def shipped_registry(target: str) -> Registry:
+    return Registry.from_yaml(INSTANCES, target)

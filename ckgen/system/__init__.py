@@ -1,0 +1,1 @@
+"""What ckgen asks of the operating system: whole files and child processes."""

@@ -1,0 +1,108 @@
+"""liger-kernel's and quack-kernels' operators, through the functions behind their autograd layers."""
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+from ckgen.problems.problem import Problem
+from ckgen.tensors.specs import TensorSpec
+from ckgen.timing.peers.forms import Form, Tensors
+
+_NEEDED = {  # the optional inputs without which the libraries' functions are not called
+    "layernorm": {"gamma", "beta"},
+    "groupnorm": {"gamma", "beta"},
+    "rmsnorm": {"gamma"},
+    "layernorm_backward": {"gamma", "dgamma"},
+    "rmsnorm_backward": {"gamma", "dgamma"},
+}
+
+
+def _simple(problem: Problem) -> bool:
+    """Whether it is the usual call: row-major tensors, all weights, and nothing blended or fused after."""
+    full = [problem.tensors[o.name] for o in problem.operands if o.spans == "all"]
+    space = problem.space
+    return (
+        all(spec == TensorSpec(spec.shape, full[0].dtype) for spec in full)
+        and _NEEDED.get(problem.op, set()) <= problem.tensors.keys()
+        and not problem.epilogue
+        and (problem.scalars.get("alpha", 1), problem.scalars.get("beta", 0)) == (1, 0)
+        and (space.split[0] == 1 if space.split else space.reduced == (len(space.shape) - 1,))
+    )
+
+
+def _variant(problem: Problem) -> str:
+    return problem.op + (" residual" if "residual" in problem.tensors else "")
+
+
+def _as_rows(t: Tensors) -> Tensors:
+    full = ("x", "y", "dy", "residual")
+    return {name: v.view(-1, v.shape[-1]) if name in full else v.reshape(-1) for name, v in t.items()}
+
+
+def _named(names: str, results: Any) -> Tensors:
+    return dict(zip(names.split(), results, strict=False))
+
+
+def liger_form(problem: Problem) -> Form | None:
+    if not _simple(problem):
+        return None
+    layer, rms, added, group, soft, settings = (
+        import_module(f"liger_kernel.ops.{name}")
+        for name in ("layer_norm", "rms_norm", "fused_add_rms_norm", "group_norm", "softmax", "utils")
+    )
+    eps, shape, split = problem.scalars.get("eps"), problem.space.shape, problem.space.split
+    in_f32 = "gemma"  # liger's name for it
+
+    def rms_backward(t: Tensors) -> Tensors:
+        launch = rms._str_to_casting_mode[in_f32], *settings.calculate_settings(shape[-1]), False, None
+        return _named(
+            "dx dgamma", rms.rms_norm_backward(t["dy"], t["x"], t["gamma"], t["inv_std"], 0.0, *launch)
+        )
+
+    if problem.op == "groupnorm" and split:
+        forward, counts = group.group_norm_forward, (shape[1], split[1])
+        return Form(lambda t: _named("y", forward(t["x"], *counts, t["gamma"], t["beta"], eps)))
+    runs: dict[str, Callable[[Tensors], Tensors]] = {
+        "layernorm": lambda t: _named("y", layer.layer_norm_forward(t["x"], t["gamma"], t["beta"], eps)),
+        "rmsnorm": lambda t: _named("y", rms.rms_norm_forward(t["x"], t["gamma"], eps, 0.0, in_f32, None)),
+        "rmsnorm residual": lambda t: _named(
+            "y sum", added.fused_add_rms_norm_forward(t["x"], t["residual"], t["gamma"], eps, 0.0, in_f32)
+        ),
+        "softmax": lambda t: _named("y", soft._softmax_forward(t["x"])),
+        "layernorm_backward": lambda t: _named(
+            "dx dgamma dbeta",
+            layer.layer_norm_backward(t["dy"], t["x"], t["gamma"], t["gamma"], t["mean"], t["inv_std"]),
+        ),
+        "rmsnorm_backward": rms_backward,
+        "softmax_backward": lambda t: {
+            "dx": soft._softmax_backward(t["dy"], t["y"], *settings.calculate_settings(shape[-1]), False)
+        },
+    }
+    return Form(runs[_variant(problem)], _as_rows) if _variant(problem) in runs else None
+
+
+def quack_form(problem: Problem) -> Form | None:
+    if not _simple(problem):
+        return None
+    norm, soft, eps = (
+        import_module("quack.rmsnorm"),
+        import_module("quack.softmax"),
+        problem.scalars.get("eps"),
+    )
+    if _variant(problem) == "layernorm":  # it takes its weights in f32 only
+        return Form(
+            lambda t: {"y": norm.layernorm_fwd(t["x"], t["gamma"], t["beta"], eps)},
+            lambda t: _as_rows(t) | {"gamma": t["gamma"].float(), "beta": t["beta"].float()},
+        )
+    runs: dict[str, Callable[[Tensors], Tensors]] = {
+        "rmsnorm": lambda t: _named("y", norm.rmsnorm_fwd(t["x"], t["gamma"], eps=eps)),
+        "rmsnorm residual": lambda t: _named(
+            "y sum", norm.rmsnorm_fwd(t["x"], t["gamma"], residual=t["residual"], eps=eps)
+        ),
+        "softmax": lambda t: {"y": soft.softmax_fwd(t["x"])},
+        "rmsnorm_backward": lambda t: _named(
+            "dx dgamma", norm.rmsnorm_bwd(t["x"], t["gamma"], t["dy"], t["inv_std"])
+        ),
+        "softmax_backward": lambda t: {"dx": soft.softmax_bwd(t["dy"], t["y"])},
+    }
+    return Form(runs[_variant(problem)], _as_rows) if _variant(problem) in runs else None

@@ -1,0 +1,75 @@
+"""Times what a user would run in ckgen's place, on the same tensors."""
+
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from math import isfinite
+from typing import Any
+
+import torch
+
+from ckgen.problems.problem import Problem
+from ckgen.timing.peers.forms import Form, Tensors
+from ckgen.timing.peers.libraries import liger_form, quack_form
+from ckgen.timing.peers.reference import form_of
+from ckgen.timing.profiler import reason_of
+from ckgen.timing.torch_fixture import TorchFixture
+
+LARGEST_ERROR = 0.03  # peers round between their steps, so this only tells right from wrong
+
+
+def _compiled_form(problem: Problem) -> Form | None:
+    """With `fullgraph`, a graph break or the recompile limit is an error, never a silent return to eager."""
+    if not (form := form_of(problem)):
+        return None
+    torch.compiler.reset()  # the forms of one operator share their code, and with it that limit
+    return replace(form, run=torch.compile(form.run, fullgraph=True, dynamic=False))
+
+
+_FORMS = {"eager": form_of, "compile": _compiled_form, "liger": liger_form, "quack": quack_form}
+
+
+def _inputs(form: Form, fixture: TorchFixture) -> list[Tensors]:
+    return [form.prepare({o.name: tensors[o.name] for o in fixture.read}) for tensors in fixture.sets]
+
+
+@torch.no_grad()
+def run_once(peer: str, fixture: TorchFixture) -> None:
+    """Makes a peer compile what `time_peer` will need."""
+    if form := _FORMS[peer](fixture.problem):
+        form.run(_inputs(form, fixture)[0])
+
+
+@torch.no_grad()
+def time_peer(peer: str, fixture: TorchFixture) -> dict[str, Any]:
+    """`status`, and `time_us`, `score` and `error` or else a `reason`. It raises nothing."""
+    try:
+        if not (form := _FORMS[peer](fixture.problem)) or fixture.expected is None:
+            return {"status": "refused", "reason": "it has no such operator"}
+        fixture.reset()
+        inputs = _inputs(form, fixture)
+        error = _error(form.run(inputs[0]), fixture.expected)
+        if not isfinite(error) or error > LARGEST_ERROR:
+            return {"status": "failed", "reason": f"its result is off by {error:.2g} of the reference's norm"}
+        time_us = fixture.time_torch([partial(form.run, tensors) for tensors in inputs])
+        return {"status": "ok", "time_us": time_us, "score": fixture.copy_us / time_us, "error": error}
+    except Exception as failure:
+        return {"status": "failed", "reason": reason_of(failure)}
+    finally:
+        _release_graphs()
+
+
+def _release_graphs() -> None:
+    """A dead graph's memory comes back only when asked for, which no later capture could do."""
+    with suppress(RuntimeError):  # a device that has failed says so at its next use
+        torch.cuda.empty_cache()
+
+
+def _error(results: Tensors, expected: dict[str, tuple[Any, Any]]) -> float:
+    """The largest |result - reference| / |reference|, over the reference's finite elements."""
+    errors = []
+    for name in results.keys() & expected.keys():
+        value = expected[name][0]
+        difference = (results[name].reshape(value.shape) - value).masked_fill_(~value.isfinite(), 0)
+        errors.append(difference.norm() / value.nan_to_num(0, 0, 0).norm().clamp(min=1e-300))
+    return float(torch.stack(errors).max())

@@ -1,0 +1,49 @@
+"""The heuristic's choices for classes of shapes. Their speed is `ckgen bench`'s business."""
+
+from dataclasses import replace
+
+import pytest
+
+import ckgen
+from ckgen.catalog.workloads import read_workloads
+from ckgen.kernels import heuristic
+from ckgen.paths import WORKLOADS
+from ckgen.runtime.registry import shipped_registry
+
+TARGETS = ["sm_90", "sm_80", "gfx942", "gfx90a", "gfx1100"]
+
+
+def rows(op, count, length, dtype="f16"):
+    return ckgen.problem(op, ckgen.TensorSpec((count, length), dtype))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_large_workloads_move_in_vectors(target):
+    registry = shipped_registry(target)
+    for workload in read_workloads(WORKLOADS):
+        for stage in registry.plan(workload.problem).stages if workload.set != "seed" else ():
+            params = stage.instance.params
+            width = params.get("VectorSize") or params["InScalarPerVector"][0]
+            assert width * stage.instance.constants["bytes"] >= 8, (workload.label, stage.instance.name)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("op", ["layernorm", "softmax"])
+def test_a_row_that_fits_is_read_once(op, target):
+    longest = 262144 if target == "sm_90" else 32768
+    for length in (8, 33, 197, 768, 1023, 4096, 12289, longest - 1, longest):
+        plan = shipped_registry(target).plan(rows(op, 2**26 // length, length))
+        assert plan.instance.kernel in ("row", "packed")
+        assert [len(stage.launches) for stage in plan.stages] == [1], length
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_few_long_rows_fill_the_device(target):
+    plan = shipped_registry(target).plan(rows("softmax", 4, 2**22, "f32"))
+    assert plan.stages[0].launches[0].grid[0] >= plan.instance.constants["compute_units"]
+
+
+def test_a_recipe_with_other_values_still_ranks():
+    problem, listed = rows("softmax", 64, 1024), shipped_registry("sm_90").instances("softmax")[0]
+    older = replace(listed, recipe=replace(listed.recipe, values={}))
+    assert heuristic.cost(older, problem) > heuristic.cost(listed, problem)
