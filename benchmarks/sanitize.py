@@ -77,10 +77,10 @@ def main() -> int:
 
     registry = ckgen.Registry.from_yaml(target=arguments.target)
     plans = list(chosen_plans(registry, arguments.operators))
-    instances = {stage.instance: None for plan in plans for stage in plan.stages}
+    instances = {task.instance: None for plan in plans for task in plan.tasks}
     faults = list(compile_ahead(instances).values())
     for plan in [] if faults or arguments.compile_only else plans:
-        launches = [launch for stage in plan.stages for launch in stage.launches]
+        launches = [launch for task in plan.tasks for launch in task.launches]
         cluster = max(launch.cluster for launch in launches)
         print(
             f"{plan}: {len(launches)} launch(es), cluster {cluster}, workspace {plan.workspace_bytes}",

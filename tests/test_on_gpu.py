@@ -24,7 +24,7 @@ SHAPES = [(64, 1000), (2, 300_001)]
 def ready(problems):
     """Compiles on all cores what the functions would compile one at a time."""
     registry = ckgen.Registry.from_yaml()
-    assert not compile_ahead({stage.instance for p in problems for stage in registry.plan(p).stages})
+    assert not compile_ahead({task.instance for p in problems for task in registry.plan(p).tasks})
 
 
 @pytest.fixture(scope="module")

@@ -17,7 +17,7 @@ class Section:
 
 
 @dataclass(frozen=True)
-class Function:
+class KernelSymbol:
     index: int  # in the symbol table
     machine_code: bytes
 
@@ -42,14 +42,14 @@ def section(code: bytes, name: str) -> Section:
     return next((found for found in sections(code) if found.name == name), Section(name, 0, 0, b""))
 
 
-def function(code: bytes, symbol: str) -> Function:
+def function(code: bytes, symbol: str) -> KernelSymbol:
     names = section(code, ".strtab").data
     symbols = struct.iter_unpack("<IBxHQQ", section(code, ".symtab").data)
     for index, (name, kind, home, address, size) in enumerate(symbols):
         if kind & 0xF == _FUNCTION and _string(names, name) == symbol:
             text = sections(code)[home]
             start = address - text.address
-            return Function(index, text.data[start : start + size])
+            return KernelSymbol(index, text.data[start : start + size])
     raise CkgenError(f"the code object has no kernel named {symbol}")
 
 

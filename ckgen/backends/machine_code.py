@@ -33,7 +33,7 @@ class Resources:
     widest_store: int | None
 
 
-def describe(code: bytes, symbol: str, target: Target, block: int, shared_bytes: int) -> Resources:
+def resources_of(code: bytes, symbol: str, target: Target, block: int, shared_bytes: int) -> Resources:
     """One kernel of a code object, launched with this block size and dynamic shared memory."""
     read = _describe_amd if _is_amd(target) else _describe_nvidia
     return read(code, symbol, target, block, shared_bytes)

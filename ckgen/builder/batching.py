@@ -28,7 +28,7 @@ class Compiled:
     instances: Batch
     code: bytes = b""
     error: str | None = None
-    hopeless: bool = False  # the prelude alone fails, so the instances are not to blame
+    prelude_failed: bool = False  # the prelude alone fails, so the instances are not to blame
 
 
 def compile_batches(
@@ -45,7 +45,7 @@ def compile_batches(
             while waiting and len(running) < window:
                 setting, batch = waiting.popleft()
                 if error := prelude_errors.get(setting):
-                    yield Compiled(batch, error=error, hopeless=True)
+                    yield Compiled(batch, error=error, prelude_failed=True)
                 else:
                     running[_submit(pool, setting, batch)] = setting, batch
             for future in wait(running, return_when=FIRST_COMPLETED).done:

@@ -30,7 +30,7 @@ _by_checksum: dict[str, bytes] = {}  # so that the instances of a batch share on
 
 
 @dataclass(frozen=True)
-class Entry:
+class CachedInstance:
     name: str
     target: str
     source: Path
@@ -76,7 +76,7 @@ def compile_ahead(
     compilers = {name: resolve(str(name))[0].compiler() for name in {instance.target for instance in given}}
     failures, missing = {}, {}
     for instance in given:
-        if reason := instance.misfit():
+        if reason := instance.target_refusal():
             failures[given[instance]] = f"{instance.name} {reason}"
         elif _find(record := _record(instance, compilers[instance.target])) is None:
             missing[instance] = record
@@ -93,14 +93,16 @@ def compile_ahead(
     return failures
 
 
-def entries() -> list[Entry]:
+def entries() -> list[CachedInstance]:
     found = []
     for path in _own_files():
         if path.suffix == ".json" and (listed := _read(path)):
             with suppress(OSError):
                 name, code = path.name.partition("-")[0], listed[0]
                 found.append(
-                    Entry(name, path.parent.name, path.with_suffix(".hip"), code, code.stat().st_size)
+                    CachedInstance(
+                        name, path.parent.name, path.with_suffix(".hip"), code, code.stat().st_size
+                    )
                 )
     return found
 

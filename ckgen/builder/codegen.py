@@ -63,7 +63,7 @@ def _formulas(operator: Operator) -> dict[str, Any]:
 
 def _inputs(instance: Instance) -> tuple[tuple[Path, ...], dict[str, Any]]:
     """The folders to search before the shipped one, and what the templates are given."""
-    signature, kernel = instance.describe()
+    signature, kernel = instance.definitions()
     scope = instance.scope()
     folders = (*instance.templates, *filter(None, (signature.operator.folder, kernel.folder)))
     return folders, {

@@ -12,7 +12,7 @@ from typing import Literal
 from ckgen.backends import resolve
 from ckgen.builder import codegen
 from ckgen.builder.batching import compile_batches, failure
-from ckgen.builder.manifest import Entry, Manifest
+from ckgen.builder.manifest import BuiltInstance, Manifest
 from ckgen.builder.store import Store, open_store
 from ckgen.builder.workers import count_jobs
 from ckgen.errors import CkgenError, InputError
@@ -65,7 +65,7 @@ def build(
     if not compilers:
         raise InputError("a build needs a target")
     keys = {r: checksum(json.dumps(asdict(r)))[:16] for r in {instance.recipe for instance in listed}}
-    entries: dict[Instance, Entry] = {}
+    entries: dict[Instance, BuiltInstance] = {}
     outcomes: dict[Instance, Outcome] = {}
     with open_store(Path(out)) as store:
         for target, compiler in compilers.items():
@@ -76,7 +76,7 @@ def build(
                     store, instance, entry, earlier.get(entry.name)
                 )
         missing = [instance for instance, outcome in outcomes.items() if outcome.status == "built"]
-        done, hopeless = 0, set()
+        done, prelude_failed = 0, set()
         if progress and missing:
             progress(0, len(missing))
         with closing(compile_batches(missing, jobs, executor)) as results:
@@ -90,12 +90,14 @@ def build(
                 else:
                     entries |= {i: replace(entries[i], reason=_FAILED) for i in batch}
                     outcomes |= {i: Outcome(i, "failed", failure(i, result.error)) for i in batch}
-                    hopeless |= {target} if result.hopeless else set()
+                    prelude_failed |= {target} if result.prelude_failed else set()
                 done += len(batch)
                 if progress:
                     progress(done, len(missing))
         # A compiler that can compile nothing must not cost the folder what it held.
-        built = {t: [e for i, e in entries.items() if i.target == t] for t in compilers if t not in hopeless}
+        built = {
+            t: [e for i, e in entries.items() if i.target == t] for t in compilers if t not in prelude_failed
+        }
         recipes = {key: recipe for recipe, key in keys.items()}
         store.commit(_merged(store.earlier, built, recipes, functors, plugins, partial or adding, adding))
     return Report(tuple(outcomes.values()))
@@ -109,8 +111,8 @@ def _distinct(instances: Iterable[Instance]) -> list[Instance]:
     return list(named.values())
 
 
-def _entry(i: Instance, recipe: str, compiler: str) -> Entry:
-    return Entry(
+def _entry(i: Instance, recipe: str, compiler: str) -> BuiltInstance:
+    return BuiltInstance(
         i.name,
         i.op,
         i.kernel,
@@ -124,11 +126,13 @@ def _entry(i: Instance, recipe: str, compiler: str) -> Entry:
     )
 
 
-def _survey(store: Store, instance: Instance, entry: Entry, old: Entry | None) -> tuple[Entry, Outcome]:
+def _survey(
+    store: Store, instance: Instance, entry: BuiltInstance, old: BuiltInstance | None
+) -> tuple[BuiltInstance, Outcome]:
     """Brings an instance's source up to date and looks for its code. One still to compile is "built"."""
     kept = old if old and store.has(old.source) else entry
     try:
-        if reason := instance.misfit():
+        if reason := instance.target_refusal():
             return replace(entry, reason=reason), Outcome(instance, "left out", reason)
         fingerprint = codegen.fingerprint(instance)
         text = None if fingerprint == kept.fingerprint else codegen.source(instance)
@@ -142,7 +146,7 @@ def _survey(store: Store, instance: Instance, entry: Entry, old: Entry | None) -
 
 def _merged(
     earlier: Manifest,
-    built: dict[str, list[Entry]],
+    built: dict[str, list[BuiltInstance]],
     recipes: dict[str, Recipe],
     functors: Iterable[Functor],
     plugins: Iterable[str | os.PathLike[str]],
@@ -151,7 +155,7 @@ def _merged(
 ) -> Manifest:
     """The new entries, and what they do not cover of the earlier ones."""
 
-    def cover(entry: Entry) -> object:
+    def cover(entry: BuiltInstance) -> object:
         return entry.name if by_name else (entry.op, entry.functor)
 
     targets = dict(earlier.targets)

@@ -44,7 +44,7 @@ class File:
 
 
 @dataclass(frozen=True)
-class Entry:
+class BuiltInstance:
     """An instance on one target. It has code, or a reason why not."""
 
     name: str
@@ -70,7 +70,7 @@ class Entry:
 
 @dataclass(frozen=True)
 class Manifest:
-    targets: Mapping[str, tuple[Entry, ...]]
+    targets: Mapping[str, tuple[BuiltInstance, ...]]
     recipes: Mapping[str, Recipe]
     functors: tuple[Functor, ...] = ()
     plugins: tuple[str, ...] = ()  # the folders' names, for people; they are never run from here
@@ -80,7 +80,7 @@ class Manifest:
             if entry.recipe not in self.recipes:
                 raise ValueError(f"{entry.name} has no recipe")
 
-    def entries(self) -> Iterator[Entry]:
+    def entries(self) -> Iterator[BuiltInstance]:
         return (entry for entries in self.targets.values() for entry in entries)
 
     def files(self) -> set[File]:
@@ -162,7 +162,7 @@ class Build:
     def source(self, instance: Instance) -> str:
         return self._read(self._file(instance, "source")).decode()
 
-    def _listed(self, target: str) -> tuple[Entry, ...]:
+    def _listed(self, target: str) -> tuple[BuiltInstance, ...]:
         if target not in self.targets:
             raise InputError(
                 f"{self.path} was built for {', '.join(self.targets) or 'nothing'}, not {target}"

@@ -12,7 +12,15 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from ckgen.builder.manifest import NAME, VERSION, DamagedManifest, Entry, File, Manifest, read_manifest
+from ckgen.builder.manifest import (
+    NAME,
+    VERSION,
+    BuiltInstance,
+    DamagedManifest,
+    File,
+    Manifest,
+    read_manifest,
+)
 from ckgen.builder.schema import reader
 from ckgen.errors import CkgenError, InputError
 from ckgen.system.files import checksum, read_checked, write_whole
@@ -29,7 +37,7 @@ class _Note:
     holds: tuple[str, ...]  # for a code object, the keys of its instances
 
 
-def _key(entry: Entry) -> str:
+def _key(entry: BuiltInstance) -> str:
     """Equal for equal code: the source's path names the target."""
     return checksum(f"{entry.source} {entry.compiler}")
 
@@ -63,7 +71,7 @@ class Store:
             self._sound[file] = file.read(self.folder) is not None
         return file is not None and self._sound[file]
 
-    def find_code(self, entry: Entry) -> File | None:
+    def find_code(self, entry: BuiltInstance) -> File | None:
         """What an earlier build, finished or not, made from the same source with the same compiler."""
         file = self._code.get(_key(entry))
         return file if self.has(file) else None
@@ -72,7 +80,7 @@ class Store:
         digest = checksum(source)
         return self._add(File(f"{target}/sources/{name[:200]}-{digest[:8]}.hip", digest), source.encode(), ())
 
-    def add_code(self, target: str, suffix: str, code: bytes, holds: Iterable[Entry]) -> File:
+    def add_code(self, target: str, suffix: str, code: bytes, holds: Iterable[BuiltInstance]) -> File:
         digest = checksum(code)
         file = File(f"{target}/code/{digest[:16]}.{suffix.lstrip('.') or 'bin'}", digest)
         return self._add(file, code, tuple(map(_key, holds)))

@@ -10,7 +10,7 @@ from ckgen.catalog.reader import coercions as read
 from ckgen.catalog.reader.document import Document
 from ckgen.catalog.reader.nodes import Table, located
 from ckgen.errors import InputError
-from ckgen.kernels.instances import Value, describe, find_parameter
+from ckgen.kernels.instances import Value, find_parameter, kernel_for
 from ckgen.kernels.kernel import Kernel, Parameter
 from ckgen.language.expressions import check, names_in
 from ckgen.language.rules import ARITIES
@@ -84,7 +84,7 @@ def _entry(document: Document, table: Table, op: str, implied: str | None) -> En
     with located(table["kernel"]):
         name = read.name(table["kernel"], "kernel").lower()
         roles = complete_dtypes(functors[0], "f32")
-        kernel = describe(op, name, tuple(roles.items()), functors[0].functor, None)[1]
+        kernel = kernel_for(op, name, tuple(roles.items()), functors[0].functor, None)[1]
     spellings = None
     with document.at(table.get("where")):
         spellings = _spellings(kernel, table.get("where"))

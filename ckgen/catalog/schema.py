@@ -5,7 +5,7 @@ from typing import Any
 
 from ckgen.catalog.entries import ENTRY_KEYS
 from ckgen.catalog.instances import FILE_KEYS, FUNCTOR_KEYS, VERSION
-from ckgen.kernels.instances import describe
+from ckgen.kernels.instances import kernel_for
 from ckgen.kernels.kernel import KERNELS, Parameter
 from ckgen.language.expressions import MAX_LENGTH
 from ckgen.ops.builtin_functors import ALIASES, BUILT_IN, FOLDS
@@ -42,7 +42,7 @@ def _parameters(kernel: str) -> dict[str, Parameter]:
         if kernel in operator.all_kernels:
             dtypes = tuple(complete_dtypes(operator, "f32").items())
             functor = next(iter(operator.functors), operator.functor)
-            for parameter in describe(operator.name, kernel, dtypes, functor, None)[1].parameters:
+            for parameter in kernel_for(operator.name, kernel, dtypes, functor, None)[1].parameters:
                 found = dict.fromkeys((parameter.name, *parameter.aliases), parameter) | found
     return dict(sorted(found.items()))
 

@@ -16,7 +16,7 @@ def instances_for(registry: Registry, problems: Iterable[Problem]) -> list[Insta
     """Those that the problems select, and for each of those a generic one, if the registry has any."""
     needed: dict[Instance, None] = {}
     for problem in problems:
-        chosen = [stage.instance for stage in registry.plan(problem).stages]
+        chosen = [task.instance for task in registry.plan(problem).tasks]
         for part in filter(None, (problem, problem.second_reduction)):
             listing = registry if registry.instances(part.op) else shipped_registry(registry.target)
             candidates = listing.candidates(part)
@@ -29,7 +29,7 @@ def instances_for(registry: Registry, problems: Iterable[Problem]) -> list[Insta
 
 def with_second_reductions(chosen: Sequence[Instance], listed: Sequence[Instance]) -> list[Instance]:
     """Adds the instances for weight gradients if any chosen needs them: those listed, else the shipped."""
-    needy = [i for i in chosen if any(o.spans == "weights" for o in i.describe()[0].operator.outputs)]
+    needy = [i for i in chosen if any(o.spans == "weights" for o in i.definitions()[0].operator.outputs)]
     if not needy:
         return list(chosen)
     if not (seconds := [instance for instance in listed if instance.op == _SECOND]):

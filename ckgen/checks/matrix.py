@@ -109,8 +109,8 @@ class _Child:
         state: dict[str, Any] = {"problem": -1}
         while "fault" not in state:
             line = self.process.stdout.readline()
-            state |= json.loads(line) if line else {"fault": self._crash(), "spoilt": True}
-        if state.get("spoilt"):
+            state |= json.loads(line) if line else {"fault": self._crash(), "must_restart": True}
+        if state.get("must_restart"):
             self.stop()
         if not state["fault"]:
             return Verdict(instance, state["problem"] + 1)

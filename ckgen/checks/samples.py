@@ -40,7 +40,7 @@ def _problem(row: str) -> Problem | None:
 
 def samples(instance: Instance) -> list[Problem]:
     """Distinct problems that the instance supports; the same in every run."""
-    operator = instance.describe()[0].operator
+    operator = instance.definitions()[0].operator
     if operator.samples:
         given = (problem_of(complete(instance, row)) for row in operator.samples(instance.params))
         return [problem for problem in given if not instance.why_not(problem)]
@@ -52,7 +52,7 @@ def samples(instance: Instance) -> list[Problem]:
 
 def typical(instance: Instance) -> Problem | None:
     """A problem of the kind that an instance is made for: many rows, each of which fills its tile."""
-    for drawer in [] if instance.describe()[0].operator.samples else _drawers(instance)[:1]:
+    for drawer in [] if instance.definitions()[0].operator.samples else _drawers(instance)[:1]:
         if problem := drawer.at(4096, -(-drawer.tile()[1] // _WIDEST) * _WIDEST):
             return problem
     return next(reversed(samples(instance)), None)
@@ -60,7 +60,7 @@ def typical(instance: Instance) -> Problem | None:
 
 def is_generic(instance: Instance) -> bool:
     """Whether it takes odd, misaligned and huge problems in every layout."""
-    signature = instance.describe()[0]
+    signature = instance.definitions()[0]
     names = [operand.name for operand in signature.operands]
     drawers = (_Drawer(instance, layout) for layout in layouts(signature.operator))
     return all(d.at(3, length, misaligned=names) for d in drawers for length in (5, 2**33 + 1))
@@ -69,7 +69,7 @@ def is_generic(instance: Instance) -> bool:
 def _drawers(instance: Instance) -> list["_Drawer"]:
     """For each layout that it takes, with optional operands if it can. The one it is made for is first."""
     drawers: list[_Drawer] = []
-    for layout in layouts(instance.describe()[0].operator):
+    for layout in layouts(instance.definitions()[0].operator):
         tried = (_Drawer(instance, layout, optional) for optional in (True, False))
         drawers += islice((drawer for drawer in tried if drawer.at(_WIDEST, _WIDEST)), 1)
     return sorted(drawers, key=_Drawer.fitness, reverse=True)
@@ -97,7 +97,7 @@ class _Drawer:
             return None
         row = complete(self.instance, self.layout(rows, length), self.optional and not bare, misaligned)
         problem = _problem(json.dumps(row))
-        fits = problem and not self.instance.mismatch(problem) and self.instance.supports(problem)
+        fits = problem and not self.instance.variant_refusal(problem) and self.instance.supports(problem)
         return problem if fits else None
 
     def fitness(self) -> tuple[bool, ...]:
@@ -152,13 +152,13 @@ class _Drawer:
         if not self.at(*middling):
             middling = middling[0], (length // step // 2 + 1) * step
         yield self.at(*middling)
-        names = [operand.name for operand in self.instance.describe()[0].operands]
+        names = [operand.name for operand in self.instance.definitions()[0].operands]
         yield self.at(3 * row_step, 37 * step, misaligned=names[:1]) or self.at(3 * row_step, 37 * step)
         yield self.at(*middling, misaligned=names) or self.at(*middling, misaligned=names[1:2])
         if "bands" in self.instance.recipe.values:  # enough rows for each block to walk several times
             at_once = self._value(self.at(1 << 16, 11 * step), "bands * teams")
             yield self.at(2 * at_once + row_step, 11 * step)
-        if self.instance.describe()[0].operator.kernels[0] != "map":
+        if self.instance.definitions()[0].operator.kernels[0] != "map":
             yield from self._paths(rows + row_step, step)
 
     def _paths(self, rows: int, step: int) -> Iterator[Problem]:

@@ -51,5 +51,7 @@ def main() -> None:
         try:
             say(fault=_run(registry, known[pickle.load(requests)], say))
         except CkgenError as error:
-            say(fault=str(error), spoilt=not registry.target.startswith("cpu"))  # a GPU's fault is lasting
+            say(
+                fault=str(error), must_restart=not registry.target.startswith("cpu")
+            )  # a GPU's fault is lasting
         signal.alarm(0)

@@ -13,7 +13,7 @@ from ckgen.backends.cuda import CudaBackend
 from ckgen.backends.hip import HipBackend
 from ckgen.catalog.workloads import Workload
 from ckgen.errors import CkgenError, InputError
-from ckgen.export.functions import Function, function_of, name_of, same_tensors
+from ckgen.export.functions import CFunction, function_of, name_of, same_tensors
 from ckgen.kernels.launches import GRID_HEIGHT, GRID_WIDTH
 from ckgen.ops.functors import check_name
 from ckgen.paths import TEMPLATES
@@ -31,7 +31,7 @@ def export(
     name: str = "ckgen",
     open_rows: bool = False,
     pattern: str = "*",
-) -> list[Function]:
+) -> list[CFunction]:
     """Writes NAME.h, NAME.c and CMakeLists.txt.
 
     `open_rows` is for the rows that do not say. Only instances whose names match `pattern` are chosen.
@@ -63,7 +63,7 @@ def export(
 
 def _functions(
     workloads: Iterable[Workload], registry: Registry, open_rows: bool, pattern: str
-) -> list[Function]:
+) -> list[CFunction]:
     """One for each row. Rows that differ only in scalars or in their open length share the first one's."""
     functions, named = [], {}
     for workload in workloads:

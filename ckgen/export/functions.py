@@ -30,7 +30,7 @@ class Tensor:
 
 
 @dataclass(frozen=True)
-class Stage:
+class CTask:
     """One instance's launches. Every expression is C."""
 
     instance: Instance
@@ -44,19 +44,19 @@ class Stage:
 
 
 @dataclass(frozen=True)
-class Function:
+class CFunction:
     name: str  # without the prefix
     tensors: list[Tensor]
     scalars: Mapping[str, float]  # by parameter, with the workload's values
     real: str  # their C type
     most_rows: int | None  # None if the rows are fixed
-    special: Mapping[int, list[Stage] | None]  # for 0 and 1 rows, whose form differs; None if refused
-    stages: list[Stage]
+    special: Mapping[int, list[CTask] | None]  # for 0 and 1 rows, whose form differs; None if refused
+    tasks: list[CTask]
 
     @property
     def instances(self) -> list[Instance]:
-        cases = (self.stages, *filter(None, self.special.values()))
-        return list(dict.fromkeys(stage.instance for stages in cases for stage in stages))
+        cases = (self.tasks, *filter(None, self.special.values()))
+        return list(dict.fromkeys(task.instance for tasks in cases for task in tasks))
 
 
 def same_tensors(a: Workload, b: Workload, open_rows: bool) -> bool:
@@ -110,9 +110,9 @@ def with_rows(workload: Workload, count: Any) -> dict[str, Any]:
     return {**row, **changed}
 
 
-def function_of(workload: Workload, registry: Registry, open_rows: bool, pattern: str = "*") -> Function:
+def function_of(workload: Workload, registry: Registry, open_rows: bool, pattern: str = "*") -> CFunction:
     problem = workload.problem
-    special: dict[int, list[Stage] | None] = {}
+    special: dict[int, list[CTask] | None] = {}
     problems, most_rows = {0: problem}, None
     if open_rows:
         typical = max(2, workload.row["shape"][0])
@@ -124,27 +124,27 @@ def function_of(workload: Workload, registry: Registry, open_rows: bool, pattern
         reach = max(max(s.size, s.span[1] - s.span[0]) for s in problems[COUNTS[-1]].tensors.values())
         most_rows = max(typical, _MOST_BYTES // max(1, reach // COUNTS[-1]))
     chosen = {problem.op: _steady(registry, problem, problems, pattern)}
-    stages = []
-    for planned in registry.plan(problem, chosen[problem.op]).stages:
+    tasks = []
+    for planned in registry.plan(problem, chosen[problem.op]).tasks:
         main = planned.problem.op == problem.op
         own: dict[int, Any] = {count: p if main else p.second_reduction for count, p in problems.items()}
         instance = chosen.setdefault(planned.problem.op, _steady(registry, planned.problem, own))
         if planned.problem.has_work:
-            stages.append(_stage(instance, own, problem))
+            tasks.append(_task(instance, own, problem))
     for count in (0, 1) if open_rows else ():
         try:
             special[count] = list(_special(problem_of(with_rows(workload, count)), chosen, registry))
         except CkgenError:
             special[count] = None
     prefix = "param_" if problem.operator.formula else ""  # a functor's names may be C's keywords
-    return Function(
+    return CFunction(
         name_of(workload, open_rows),
         list(_tensors(problems)),
         {_parameter(prefix + name): value for name, value in problem.scalars.items()},
         "double" if problem.dtypes["compute"] == "f64" else "float",
         most_rows,
         special,
-        stages,
+        tasks,
     )
 
 
@@ -159,16 +159,16 @@ def _steady(
     return next((instance for instance in named if all(map(instance.supports, few))), named[0])
 
 
-def _special(problem: Problem, chosen: Mapping[str, Instance], registry: Registry) -> Iterator[Stage]:
+def _special(problem: Problem, chosen: Mapping[str, Instance], registry: Registry) -> Iterator[CTask]:
     def kept(part: Problem) -> Instance | None:
         return chosen[part.op] if part.op in chosen and chosen[part.op].supports(part) else None
 
-    for planned in registry.plan(problem, kept(problem)).stages:
+    for planned in registry.plan(problem, kept(problem)).tasks:
         if planned.problem.has_work:
-            yield _stage(kept(planned.problem) or planned.instance, {0: planned.problem}, problem)
+            yield _task(kept(planned.problem) or planned.instance, {0: planned.problem}, problem)
 
 
-def _stage(instance: Instance, problems: Mapping[int, Problem], whole: Problem) -> Stage:
+def _task(instance: Instance, problems: Mapping[int, Problem], whole: Problem) -> CTask:
     recipe, printer = instance.recipe, Printer(instance, problems)
     present, names = next(iter(problems.values())).tensors, [operand.name for operand in whole.operands]
     rules = {" ".join(rule.holds.split()): printer.word(f"not ({rule.holds})") for rule in recipe.rules}
@@ -176,7 +176,7 @@ def _stage(instance: Instance, problems: Mapping[int, Problem], whole: Problem) 
     for index, step in enumerate(recipe.steps):
         if (when := printer.word(step.when)) != "0":
             steps[index] = [when, *map(printer.word, (step.blocks, step.threads, step.shared, step.cluster))]
-    return Stage(
+    return CTask(
         instance,
         printer.variables,
         {text: broken for text, broken in rules.items() if broken != "0"},

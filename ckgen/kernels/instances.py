@@ -82,11 +82,11 @@ class Instance:
             scope = problem.shared[self._specialised] = Scope(self._specialised, problem.terms)
         return scope
 
-    def misfit(self) -> str | None:
+    def target_refusal(self) -> str | None:
         """Why its target cannot hold it, or None."""
         return next(filter(None, (rule.failure(self.scope()) for rule in self.recipe.limits)), None)
 
-    def mismatch(self, problem: Problem) -> str | None:
+    def variant_refusal(self, problem: Problem) -> str | None:
         """How it differs from a problem in what is computed, whatever the shapes."""
         for what in ("op", "functor", "epilogue"):
             if getattr(self, what) != getattr(problem, what):
@@ -120,19 +120,19 @@ class Instance:
         """None if it can run the problem; else a sentence with the numbers in it."""
         if not isinstance(problem, Problem):
             raise InputError(f"why_not takes the result of ckgen.problem(); it was given {problem!r}")
-        reason, scope = self.mismatch(problem), self.scope(problem)
+        reason, scope = self.variant_refusal(problem), self.scope(problem)
         for rule in (*self.recipe.limits, *self.recipe.rules):
             reason = reason or rule.failure(scope)
         return reason and f"{self.name} {reason}"
 
-    def describe(self) -> tuple[Signature, Kernel]:
+    def definitions(self) -> tuple[Signature, Kernel]:
         """Its operator and kernel as they are defined now. A loaded build never needs them."""
-        return describe(self.op, self.kernel, tuple(self.dtypes.items()), self.functor, self.epilogue)
+        return kernel_for(self.op, self.kernel, tuple(self.dtypes.items()), self.functor, self.epilogue)
 
     @cached_property
     def tile(self) -> tuple[str, tuple[tuple[str, Value], ...]]:
         """The kernel and the parameters that differ from their defaults; a list of equals is one value."""
-        chosen = _chosen(self.describe()[1].parameters, self.params, self.constants["bytes"]).items()
+        chosen = _chosen(self.definitions()[1].parameters, self.params, self.constants["bytes"]).items()
         return self.kernel, tuple(
             (p.name, v[0] if isinstance(v, tuple) and len(set(v)) == 1 else v) for p, v in chosen
         )
@@ -153,7 +153,7 @@ def _digest(operator: Operator) -> str:
 
 
 @lru_cache(maxsize=1024)
-def describe(
+def kernel_for(
     op: str, kernel: str, dtypes: tuple[tuple[str, str], ...], functor: str | None, epilogue: str | None
 ) -> tuple[Signature, Kernel]:
     operator, roles = find_operator(op, functor, epilogue), dict(dtypes)
@@ -173,7 +173,7 @@ def describe(
     return signature, replace(described, recipe=recipe)
 
 
-on_redefinition.append(describe.cache_clear)
+on_redefinition.append(kernel_for.cache_clear)
 
 
 def find_parameter(kernel: Kernel, name: str) -> Parameter:
@@ -234,7 +234,7 @@ def _instance(
 ) -> Instance:
     roles = complete_dtypes(operator, dtypes)
     epilogue = operator.epilogue.name if operator.epilogue else None
-    described = describe(operator.name, kernel, tuple(roles.items()), operator.functor, epilogue)[1]
+    described = kernel_for(operator.name, kernel, tuple(roles.items()), operator.functor, epilogue)[1]
     lead = roles[operator.lead.role]
     names: dict[str, Any] = {"bytes": BYTES[lead]}
     for key, value in params.items():

@@ -18,12 +18,12 @@ class Geometry:
     block: int
     shared_bytes: int
     cluster: int
-    arguments: bytes  # with room at the start for `Stage.head`
+    arguments: bytes  # with room at the start for `Task.head`
 
 
 @dataclass(frozen=True)
-class Stage:
-    """One instance's share of a plan."""
+class Task:
+    """One instance's share of a plan: its launches. Weight sums may be a second task."""
 
     instance: Instance
     problem: Problem
@@ -39,10 +39,10 @@ def head_of(instance: Instance) -> struct.Struct:
     return struct.Struct(f"={len(instance.recipe.pointers) + 1}Q{scalars}")
 
 
-def stage(instance: Instance, problem: Problem) -> Stage:
+def task_for(instance: Instance, problem: Problem) -> Task:
     recipe, scope, head = instance.recipe, instance.scope(problem), head_of(instance)
     if not problem.has_work:
-        return Stage(instance, problem, head, (), 0)
+        return Task(instance, problem, head, (), 0)
     words: list[int] = []
     for text in recipe.arguments.values():
         value = evaluate(text, scope)
@@ -60,4 +60,4 @@ def stage(instance: Instance, problem: Problem) -> Stage:
             )
             arguments = bytes(head.size) + struct.pack(f"{len(words) + 1}q", index, *words)
             launches.append(Geometry(grid, block, shared, cluster, arguments))
-    return Stage(instance, problem, head, tuple(launches), evaluate(recipe.workspace, scope))
+    return Task(instance, problem, head, tuple(launches), evaluate(recipe.workspace, scope))

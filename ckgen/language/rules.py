@@ -13,7 +13,7 @@ from ckgen.errors import InputError
 from ckgen.language.expressions import Node, check
 
 Names = Mapping[str, Any]
-Function = Callable[[Names], Any]
+Evaluator = Callable[[Names], Any]
 
 
 def _power(base: int, exponent: int) -> int:
@@ -58,7 +58,7 @@ _TRUTHS = ("<", "<=", ">", ">=", "==", "!=", "not", "and", "or")
 _NO_VALUE = (ArithmeticError, TypeError, IndexError, AttributeError)
 
 
-def _closure(node: Node) -> Function:
+def _closure(node: Node) -> Evaluator:
     if node.kind == "name":
         return operator.itemgetter(node.name)
     if node.kind == "number":
@@ -109,11 +109,11 @@ def _tree(text: str) -> Node:
 
 
 @lru_cache(maxsize=4096)
-def _compiled(text: str) -> Function:
+def _compiled(text: str) -> Evaluator:
     return _closure(_tree(text))
 
 
-def evaluate(text: str, names: Names, function: Function | None = None) -> Any:
+def evaluate(text: str, names: Names, function: Evaluator | None = None) -> Any:
     """`function` is the text as a `Specialised` has prepared it."""
     try:
         return (function or _compiled(text))(names)
@@ -128,7 +128,7 @@ class Specialised:
 
     def __init__(self, constants: Names, values: Mapping[str, str], conditions: Iterable[str]) -> None:
         self.constants = dict(constants)
-        self.values: dict[str, tuple[str, Function]] = {}
+        self.values: dict[str, tuple[str, Evaluator]] = {}
 
         def known(name: str) -> Any:
             if name in values and name not in self.constants and name not in self.values:

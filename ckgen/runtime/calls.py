@@ -6,10 +6,10 @@ from operator import itemgetter
 from typing import Any
 
 from ckgen.errors import InputError
-from ckgen.kernels.launches import Stage
+from ckgen.kernels.launches import Task
 from ckgen.ops.operator import Operand
 from ckgen.problems.problem import Problem, check_range
-from ckgen.tensors import LIBRARIES, Described, stream_handle
+from ckgen.tensors import LIBRARIES, TensorFacts, stream_handle
 from ckgen.tensors.arguments import naming
 from ckgen.tensors.dtypes import BYTES
 from ckgen.tensors.library import Matcher
@@ -77,8 +77,8 @@ class Call:
         self,
         problem: Problem,
         passed: Sequence[Operand],
-        found: Mapping[str, Described],
-        launches: Sequence[tuple[Stage, bytearray, Callable[[int], None]]],
+        found: Mapping[str, TensorFacts],
+        launches: Sequence[tuple[Task, bytearray, Callable[[int], None]]],
         workspace_bytes: int,
     ) -> None:
         first = next(iter(found.values()))
@@ -102,11 +102,11 @@ class Call:
         self.results = itemgetter(*(slots[operand.name] for operand in problem.outputs))
         self.launches = [enqueue for _, _, enqueue in launches]
         self.blocks = []
-        for stage, block, _ in launches:
-            recipe, present = stage.instance.recipe, stage.problem.tensors
+        for task, block, _ in launches:
+            recipe, present = task.instance.recipe, task.problem.tensors
             picks = [slots[name] if name in present else null for name in recipe.pointers]
             picks += [null - 1, *(null + 1 + list(problem.scalars).index(name) for name in recipe.scalars)]
-            self.blocks.append((stage.head.pack_into, block, itemgetter(*picks)))
+            self.blocks.append((task.head.pack_into, block, itemgetter(*picks)))
 
         self.blends = [(list(problem.scalars).index(o.prior), o.prior) for o in made if o.prior]
         written = [o for o in passed if o.written and o.name in found]

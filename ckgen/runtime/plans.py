@@ -7,10 +7,10 @@ from ckgen.backends import for_dlpack, resolve
 from ckgen.backends.protocol import Launch
 from ckgen.errors import CkgenError, InputError
 from ckgen.kernels.instances import Instance
-from ckgen.kernels.launches import Stage
+from ckgen.kernels.launches import Task
 from ckgen.problems.problem import Problem, check_scalars, given_outputs
 from ckgen.runtime.calls import Call, Calls
-from ckgen.tensors import HOST, Described, Place, describe
+from ckgen.tensors import HOST, Place, TensorFacts, describe
 from ckgen.tensors.specs import TensorSpec
 
 
@@ -42,10 +42,10 @@ def _differs(found: TensorSpec, planned: TensorSpec) -> str | None:
 class Plan:
     """Fixes shapes, strides, dtypes, alignment and which operands are present. Threads may share one."""
 
-    def __init__(self, problem: Problem, stages: Sequence[Stage], code: Callable[[Instance], bytes]) -> None:
-        self.problem, self.stages, self._code = problem, tuple(stages), code
-        self.instance = stages[-1].instance  # a second reduction runs first, since dx may overwrite dy
-        self.workspace_bytes = max(stage.workspace_bytes for stage in stages)
+    def __init__(self, problem: Problem, tasks: Sequence[Task], code: Callable[[Instance], bytes]) -> None:
+        self.problem, self.tasks, self._code = problem, tuple(tasks), code
+        self.instance = tasks[-1].instance  # a second reduction runs first, since dx may overwrite dy
+        self.workspace_bytes = max(task.workspace_bytes for task in tasks)
         self._calls = Calls()
 
     def __repr__(self) -> str:
@@ -81,7 +81,7 @@ class Plan:
             )
         given_outputs(outs, problem.outputs)
         operands = inputs[: len(tensors)] + problem.outputs[: len(outs)]
-        found: dict[str, Described] = {}
+        found: dict[str, TensorFacts] = {}
         for operand, tensor in zip(operands, tensors + outs, strict=True):
             if tensor is None:
                 continue
@@ -108,17 +108,17 @@ class Plan:
             raise InputError(f"{first_name} is on {_where(first.place)}, but the plan is for {target.name}")
 
         launches = []
-        for stage in self.stages:
-            for shape in stage.launches:
+        for task in self.tasks:
+            for shape in task.launches:
                 code, symbol, block = (
-                    self._code(stage.instance),
-                    stage.instance.symbol,
+                    self._code(task.instance),
+                    task.instance.symbol,
                     bytearray(shape.arguments),
                 )
                 launch = Launch(
                     code, symbol, shape.grid, shape.block, shape.shared_bytes, block, shape.cluster
                 )
-                launches.append((stage, block, backend.load(launch, first.place[1])))
+                launches.append((task, block, backend.load(launch, first.place[1])))
         return Call(problem, operands, found, launches, self.workspace_bytes)
 
 

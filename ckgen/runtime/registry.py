@@ -14,7 +14,7 @@ from ckgen.backends.protocol import Launch
 from ckgen.errors import CkgenError, InputError, UnsupportedProblem
 from ckgen.kernels import heuristic
 from ckgen.kernels.instances import Instance
-from ckgen.kernels.launches import stage
+from ckgen.kernels.launches import task_for
 from ckgen.ops import split_name
 from ckgen.paths import INSTANCES
 from ckgen.problems.problem import Problem
@@ -155,7 +155,9 @@ class Registry:
             *problem.needed_dtypes,
         )
         if key not in self._candidates:
-            found = [instance for instance in self._listed(problem.op) if not instance.mismatch(problem)]
+            found = [
+                instance for instance in self._listed(problem.op) if not instance.variant_refusal(problem)
+            ]
             if self._derive == "always" or (self._derive == "unlisted" and not found):
                 found += self._derived(problem, found)
             self._candidates[key] = found
@@ -239,13 +241,13 @@ class Registry:
 
             record(problem, Path(path))
         chosen = self.select(problem) if instance is None else self._named(problem, instance)
-        stages = [stage(chosen, problem)]
-        if not (chosen.recipe.sums_weights and stages[0].launches) and (second := problem.second_reduction):
+        tasks = [task_for(chosen, problem)]
+        if not (chosen.recipe.sums_weights and tasks[0].launches) and (second := problem.second_reduction):
             # Instances that are compiled on demand need not list the second reduction's.
             source = shipped_registry(self.target) if self.compiles and not self._listed(second.op) else self
-            stages.insert(0, stage(source.select(second), second))
+            tasks.insert(0, task_for(source.select(second), second))
         problem.shared.clear()  # a plan may live long, and needs none of it
-        return Plan(problem, stages, self.code)
+        return Plan(problem, tasks, self.code)
 
     def _named(self, problem: Problem, instance: Instance | str) -> Instance:
         name, candidates = str(getattr(instance, "name", instance)), self.candidates(problem)
@@ -283,7 +285,7 @@ def _for_target(instances: Iterable[Instance], target: str) -> list[Instance]:
     placed = (
         instance if instance.target == target else replace(instance, target=target) for instance in instances
     )
-    return [instance for instance in dict.fromkeys(placed) if not instance.misfit()]
+    return [instance for instance in dict.fromkeys(placed) if not instance.target_refusal()]
 
 
 @cache

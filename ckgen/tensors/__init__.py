@@ -2,14 +2,14 @@
 
 from ckgen.tensors.arguments import LIBRARIES, describe, is_tensor, spec_of, stream_handle
 from ckgen.tensors.device_array import DeviceArray
-from ckgen.tensors.library import HOST, Allocator, Described, Library, Place
+from ckgen.tensors.library import HOST, Allocator, Library, Place, TensorFacts
 from ckgen.tensors.transfer import from_pointer, to_device, to_numpy
 
 __all__ = [
     "HOST",
     "LIBRARIES",
     "Allocator",
-    "Described",
+    "TensorFacts",
     "DeviceArray",
     "Library",
     "Place",

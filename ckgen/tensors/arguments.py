@@ -11,7 +11,7 @@ import numpy as np
 from ckgen.errors import InputError
 from ckgen.tensors.device_array import DeviceArray
 from ckgen.tensors.dlpack_tensors import DeviceArrays, ForeignTensors
-from ckgen.tensors.library import Described, Library
+from ckgen.tensors.library import Library, TensorFacts
 from ckgen.tensors.numpy_arrays import NumPyArrays
 from ckgen.tensors.specs import TensorSpec
 
@@ -70,7 +70,7 @@ def is_tensor(value: Any) -> bool:
     return True
 
 
-def describe(name: str, tensor: Any) -> Described:
+def describe(name: str, tensor: Any) -> TensorFacts:
     """Checks that a kernel may be given the argument `name`, and says what it is."""
     with naming(name):
         return LIBRARIES[type(tensor)].describe(tensor)

@@ -15,9 +15,9 @@ from ckgen.tensors.library import (
     NOT_PLAIN,
     ROCM,
     Allocator,
-    Described,
     Library,
     Place,
+    TensorFacts,
     byte_strides,
     element_strides,
     spec_at,
@@ -30,9 +30,11 @@ class CuPyArrays(Library):
         pointer = array.data.ptr
         return ("cupy", array.shape, array.strides, array.dtype, array.data.device_id, pointer & 15), pointer
 
-    def describe(self, array: Any) -> Described:
+    def describe(self, array: Any) -> TensorFacts:
         spec = spec_at(array.data.ptr, array.shape, array.dtype, element_strides(array))
-        return Described(spec, (ROCM if cupy.cuda.runtime.is_hip else CUDA, array.data.device_id), True, self)
+        return TensorFacts(
+            spec, (ROCM if cupy.cuda.runtime.is_hip else CUDA, array.data.device_id), True, self
+        )
 
     def memory(self, array: Any) -> tuple[Place, int, int]:
         if not (array.flags.c_contiguous or array.flags.f_contiguous):

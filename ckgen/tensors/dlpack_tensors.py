@@ -11,7 +11,7 @@ from ckgen.errors import CkgenError, InputError
 from ckgen.tensors import dlpack
 from ckgen.tensors.device_array import DeviceArray, empty, wrap
 from ckgen.tensors.dtypes import LONG_NAMES
-from ckgen.tensors.library import NOT_PLAIN, Allocator, Described, Library, Place, spec_at
+from ckgen.tensors.library import NOT_PLAIN, Allocator, Library, Place, TensorFacts, spec_at
 from ckgen.tensors.specs import TensorSpec
 
 
@@ -20,8 +20,8 @@ class DeviceArrays(Library):
         spec, place = array.spec, array.__dlpack_device__()
         return ("ckgen", spec.shape, spec.strides, spec.dtype, spec.alignment, place), array.pointer
 
-    def describe(self, array: DeviceArray) -> Described:
-        return Described(array.spec, array.__dlpack_device__(), True, self)
+    def describe(self, array: DeviceArray) -> TensorFacts:
+        return TensorFacts(array.spec, array.__dlpack_device__(), True, self)
 
     def memory(self, array: DeviceArray) -> tuple[Place, int, int]:
         if not array.spec.dense:
@@ -46,7 +46,7 @@ class ForeignTensors(DeviceArrays):
         layout, pointer = dlpack.borrow(tensor)
         return ("dlpack", layout, pointer & 15 if pointer else None), pointer
 
-    def describe(self, tensor: Any) -> Described:
+    def describe(self, tensor: Any) -> TensorFacts:
         layout, pointer = dlpack.borrow(tensor)
         spec = _spec(layout, pointer)
         try:
@@ -55,7 +55,7 @@ class ForeignTensors(DeviceArrays):
             raise InputError(str(error)) from None
         if spec.size and not pointer:
             raise InputError("it has no memory")
-        return Described(spec, layout.place, layout.writable, self)
+        return TensorFacts(spec, layout.place, layout.writable, self)
 
     def memory(self, tensor: Any) -> tuple[Place, int, int]:
         layout, pointer = dlpack.borrow(tensor)

@@ -23,7 +23,7 @@ Allocator = Callable[[], tuple[Any, int]]  # gives a new tensor and its address
 
 
 @dataclass(frozen=True)
-class Described:
+class TensorFacts:
     spec: TensorSpec
     place: Place
     writable: bool
@@ -51,7 +51,7 @@ class Library(ABC):
         return None
 
     @abstractmethod
-    def describe(self, tensor: Any) -> Described:
+    def describe(self, tensor: Any) -> TensorFacts:
         """Raises InputError if no kernel may be given the tensor."""
 
     def spec(self, tensor: Any) -> TensorSpec:

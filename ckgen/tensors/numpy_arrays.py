@@ -11,9 +11,9 @@ from ckgen.tensors.library import (
     HOST,
     NOT_PLAIN,
     Allocator,
-    Described,
     Library,
     Place,
+    TensorFacts,
     byte_strides,
     element_strides,
     spec_at,
@@ -28,11 +28,11 @@ class NumPyArrays(Library):
         signature = kind, array.shape, array.strides, array.dtype, array.flags.writeable, pointer & 15
         return signature, pointer
 
-    def describe(self, array: np.ndarray) -> Described:
+    def describe(self, array: np.ndarray) -> TensorFacts:
         if type(array) is not np.ndarray and isinstance(array, np.ma.MaskedArray):
             raise InputError("it is a masked array, and kernels know no masks; pass its .filled(value)")
         spec = spec_at(array.ctypes.data, array.shape, array.dtype, element_strides(array))
-        return Described(spec, HOST, array.flags.writeable, self)
+        return TensorFacts(spec, HOST, array.flags.writeable, self)
 
     def memory(self, array: np.ndarray) -> tuple[Place, int, int]:
         if not (array.flags.forc and array.flags.writeable):

@@ -22,10 +22,10 @@ from ckgen.tensors.library import (
     NOT_PLAIN,
     ROCM,
     Allocator,
-    Described,
     Library,
     Matcher,
     Place,
+    TensorFacts,
     spec_at,
 )
 from ckgen.tensors.specs import TensorSpec
@@ -83,7 +83,7 @@ class TorchTensors(Library):
 
         return match
 
-    def describe(self, tensor: Any) -> Described:
+    def describe(self, tensor: Any) -> TensorFacts:
         spec = self.spec(tensor)
         if tensor.device.type not in ("cpu", "cuda"):
             raise InputError(f'it is on the device "{tensor.device.type}"; ckgen runs on CPU, CUDA and ROCm')
@@ -95,7 +95,7 @@ class TorchTensors(Library):
             raise InputError("its negation is still pending; pass its .resolve_neg()")
         if spec.size and not _address(tensor):
             raise InputError(f"this {type(tensor).__name__} has no memory of its own; use ckgen.torch")
-        return Described(spec, _place(tensor), True, self)
+        return TensorFacts(spec, _place(tensor), True, self)
 
     def spec(self, tensor: Any) -> TensorSpec:
         if tensor.is_nested or tensor.layout != torch.strided:

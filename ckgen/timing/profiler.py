@@ -57,7 +57,7 @@ def precompile(
         needed |= dict.fromkeys(able)
         if able and problem.second_reduction:
             with suppress(UnsupportedProblem):
-                needed[registry.plan(problem, able[0]).stages[0].instance] = None
+                needed[registry.plan(problem, able[0]).tasks[0].instance] = None
     return compile_ahead(needed, jobs=jobs, progress=progress)
 
 

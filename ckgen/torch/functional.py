@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import _get_softmax_dim
 
 from ckgen.torch import operators
-from ckgen.torch.registration import CallError, Function, is_eager, refuse_forward_mode
+from ckgen.torch.registration import CallError, Implementation, is_eager, refuse_forward_mode
 
 _HALVES = (torch.float16, torch.bfloat16)
 # Autocast on a GPU gives these an f32 result. The list varies with PyTorch's release; the CPU's has none.
@@ -125,7 +125,7 @@ def batch_norm(
     return y
 
 
-def _softmax(name: str, operator: Function, x: Tensor, dim: int, dtype: Any) -> Tensor:
+def _softmax(name: str, operator: Implementation, x: Tensor, dim: int, dtype: Any) -> Tensor:
     _check_plain(x)
     if dtype is None:
         dtype = _result_dtype(name, x)

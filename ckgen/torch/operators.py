@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ckgen import functions
-from ckgen.torch.registration import Function, backward_operator, eager_operator, forward_operator
+from ckgen.torch.registration import Implementation, backward_operator, eager_operator, forward_operator
 
 ROW_MAJOR = torch.contiguous_format
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
@@ -51,7 +51,7 @@ def _keep_norm(ctx: Any, args: Any, results: Any) -> None:
     ctx.setting = args[3]
 
 
-def _norm_gradients(backward: Function, ctx: Any, dy: Tensor) -> Any:
+def _norm_gradients(backward: Implementation, ctx: Any, dy: Tensor) -> Any:
     needs = ctx.needs_input_grad
     found = backward(dy, *ctx.saved_tensors, ctx.setting, needs[1] or needs[2])
     return found[0], found[1] if needs[1] else None, found[2] if needs[2] else None, *[None] * len(needs[3:])
@@ -277,7 +277,9 @@ batch_norm_eval = forward_operator(
 # Softmax and log-softmax. `dtype` is the result's.
 
 
-def _softmax_operator(name: str, function: Function, backward_function: Function) -> Function:
+def _softmax_operator(
+    name: str, function: Implementation, backward_function: Implementation
+) -> Implementation:
     def kernel(x: Any, dim: int, dtype: Any, save: bool = True) -> Any:
         return function(x, dim, out=_out(x, dtype), out_dtype=dtype)
 

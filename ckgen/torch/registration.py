@@ -20,7 +20,7 @@ from torch.compiler import is_compiling
 
 from ckgen.errors import InputError
 
-Function = Callable[..., Any]
+Implementation = Callable[..., Any]
 _LIBRARY = torch.library.Library("ckgen", "DEF")
 # A fake kernel derives its result's layout from its input's, so the compiler must not change that.
 _KEEP_STRIDES = getattr(torch.Tag, "needs_exact_strides", torch.Tag.needs_fixed_stride_order)
@@ -44,7 +44,9 @@ def is_eager(tensor: Any) -> bool:
     )
 
 
-def _define(schema: str, kernel: Function, fake: Function, backward: Function, setup: Any = None) -> Any:
+def _define(
+    schema: str, kernel: Implementation, fake: Implementation, backward: Implementation, setup: Any = None
+) -> Any:
     name = _LIBRARY.define(schema, tags=(_KEEP_STRIDES, torch.Tag.pt2_compliant_tag))
     _LIBRARY.impl(name, kernel, "CompositeExplicitAutograd")
     torch.library.register_fake(f"ckgen::{name}", fake, lib=_LIBRARY)
@@ -52,7 +54,9 @@ def _define(schema: str, kernel: Function, fake: Function, backward: Function, s
     return getattr(torch.ops.ckgen, name).default
 
 
-def eager_operator(name: str, kernel: Function, keep: Function, gradients: Function) -> Function:
+def eager_operator(
+    name: str, kernel: Implementation, keep: Implementation, gradients: Implementation
+) -> Implementation:
     """A differentiable call for plain tensors, which returns y.
 
     `kernel(*args)` gives y or (y, *statistics), and `kernel(*args, False)` y alone.
@@ -76,8 +80,8 @@ def eager_operator(name: str, kernel: Function, keep: Function, gradients: Funct
 
 
 def forward_operator(
-    schema: str, kernel: Function, fake: Function, keep: Function, gradients: Function
-) -> Function:
+    schema: str, kernel: Implementation, fake: Implementation, keep: Implementation, gradients: Implementation
+) -> Implementation:
     """As `eager_operator`, for any tensor. The first argument decides the way in."""
 
     def setup(ctx: Any, inputs: Any, output: Any) -> None:
@@ -98,7 +102,7 @@ def forward_operator(
     return call
 
 
-def backward_operator(schema: str, kernel: Function, fake: Function) -> Function:
+def backward_operator(schema: str, kernel: Implementation, fake: Implementation) -> Implementation:
     """An operator for gradient formulas to call. Its own gradient is an error."""
 
     def refuse(ctx: Any, *_: Any) -> None:

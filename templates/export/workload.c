@@ -1,16 +1,16 @@
-{% macro enqueued(stage) %}
-{% set double = stage.instance.dtypes.compute == "f64" %}
-{% set scalar_words = stage.scalars | batch(1 if double else 2) | list %}
-{ /* {{ stage.instance.name }} */
-{% for variable, value in stage.variables.items() %}
+{% macro enqueued(task) %}
+{% set double = task.instance.dtypes.compute == "f64" %}
+{% set scalar_words = task.scalars | batch(1 if double else 2) | list %}
+{ /* {{ task.instance.name }} */
+{% for variable, value in task.variables.items() %}
     const Int {{ variable }} = {{ value }};
 {% endfor %}
-{% for text, broken in stage.rules.items() %}
-    if ({{ broken }}) return refuse(rows, "{{ stage.instance.name }} needs {{ text }}");
+{% for text, broken in task.rules.items() %}
+    if ({{ broken }}) return refuse(rows, "{{ task.instance.name }} needs {{ text }}");
 {% endfor %}
-    job->workspace_bytes = greater(job->workspace_bytes, {{ stage.workspace }});
+    job->workspace_bytes = greater(job->workspace_bytes, {{ task.workspace }});
     __attribute__((unused)) Int arguments[] = {
-{% for tensor in stage.pointers %}
+{% for tensor in task.pointers %}
         {{ "0" if tensor is none else "address(job, %d)" % tensor }},
 {% endfor %}
         (Int)(uintptr_t)job->workspace,
@@ -22,13 +22,13 @@
 {% endif %}
 {% endfor %}
         /* step */ 0,
-{% for argument, words in stage.arguments.items() %}
+{% for argument, words in task.arguments.items() %}
         /* {{ argument }} */ {{ words | join(", ") | wordwrap(90, false, break_on_hyphens=false) | indent(12) }},
 {% endfor %}
     };
-{% for step, (when, blocks, threads, shared, cluster) in stage.steps.items() %}
-    arguments[{{ stage.pointers | length + 1 + scalar_words | length }}] = {{ step }};
-    {{ "if (%s) " % when if when != "1" }}TRY(launch(job, {{ instances.index(stage.instance) }}, arguments, sizeof arguments, {{ blocks }}, {{ threads }}, {{ shared }}, {{ cluster }}));
+{% for step, (when, blocks, threads, shared, cluster) in task.steps.items() %}
+    arguments[{{ task.pointers | length + 1 + scalar_words | length }}] = {{ step }};
+    {{ "if (%s) " % when if when != "1" }}TRY(launch(job, {{ instances.index(task.instance) }}, arguments, sizeof arguments, {{ blocks }}, {{ threads }}, {{ shared }}, {{ cluster }}));
 {% endfor %}
 }
 {%- endmacro %}
@@ -41,20 +41,20 @@ static Status {{ work }}(Job* job, Int rows) {
 {% else %}
     (void)rows;
 {% endif %}
-{% for count, stages in function.special.items() %}
-{% if stages is none %}
+{% for count, tasks in function.special.items() %}
+{% if tasks is none %}
     if (rows == {{ count }}) return refuse(rows, "no instance that was built can");
 {% else %}
     if (rows == {{ count }}) {
-{% for stage in stages %}
-        {{ enqueued(stage) | indent(8) }}
+{% for task in tasks %}
+        {{ enqueued(task) | indent(8) }}
 {% endfor %}
         return OK;
     }
 {% endif %}
 {% endfor %}
-{% for stage in function.stages %}
-    {{ enqueued(stage) | indent(4) }}
+{% for task in function.tasks %}
+    {{ enqueued(task) | indent(4) }}
 {% endfor %}
     return OK;
 }

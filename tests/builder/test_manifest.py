@@ -26,7 +26,7 @@ def test_a_moved_build_needs_no_kernel_compiler_or_process(bench, monkeypatch):
     build(listed, [CPU], bench.out)
     moved = bench.out.rename(bench.root / "moved")
     before = bench.files(moved)
-    monkeypatch.delattr(instances, "describe")
+    monkeypatch.delattr(instances, "kernel_for")
     monkeypatch.delattr(subprocess, "Popen")
     built = Build.open(moved)
     loaded = built.instances(CPU)

@@ -59,7 +59,7 @@ def test_seed_file(full):
 
 def vector_bytes(instance, written):
     """The widest access that the instance's parameters ask for, among its full-size inputs or outputs."""
-    signature, kernel = instance.describe()
+    signature, kernel = instance.definitions()
     operands = [
         operand for operand in signature.full if operand.output == written and operand.field in kernel.widths
     ]

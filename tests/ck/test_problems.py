@@ -102,7 +102,7 @@ def test_some_instance_accepts_each(suite):
 
 
 def threads(plan):
-    return sum(prod(launch.grid) * launch.block for stage in plan.stages for launch in stage.launches)
+    return sum(prod(launch.grid) * launch.block for task in plan.tasks for launch in task.launches)
 
 
 def test_the_results_are_right(trial, full):

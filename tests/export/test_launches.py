@@ -13,7 +13,7 @@ from ckgen.catalog.workloads import problem_of, read_workloads
 from ckgen.export.functions import name_of, with_rows
 from ckgen.extend import Kernel, Operand, Operator, Parameter, Recipe, Rule, Space, Step
 from ckgen.kernels.kernel import KERNELS
-from ckgen.kernels.launches import stage
+from ckgen.kernels.launches import task_for
 from ckgen.ops.operator import OPERATORS
 from ckgen.paths import WORKLOADS
 from tests.export.exported import DRIVER_ERROR, OK, UNSUPPORTED_SIZE, Exported, workload
@@ -133,9 +133,9 @@ def on_stand_in(rows, registry, folder):
 
 
 def planned(registry, function, problem):
-    """Python's stages with the function's instances; None where they cannot run."""
-    chosen = {stage.instance.op: stage.instance for stage in function.stages}
-    stages = []
+    """Python's tasks with the function's instances; None where they cannot run."""
+    chosen = {task.instance.op: task.instance for task in function.tasks}
+    tasks = []
     for part in filter(None, (problem, problem.second_reduction)):
         if not any(part.tensors[o.name].size for o in part.outputs if o.spans != "weights"):
             continue
@@ -144,10 +144,10 @@ def planned(registry, function, problem):
             if problem.tensors[problem.operator.lead.name].shape[0] > 1:
                 return None
             instance = registry.select(part)
-        stages.insert(0, stage(instance, part))
+        tasks.insert(0, task_for(instance, part))
         if instance.recipe.sums_weights:
             break
-    return stages
+    return tasks
 
 
 def compare(exported, driver, registry, counts):
@@ -158,13 +158,13 @@ def compare(exported, driver, registry, counts):
             where = f"{function.name} with {count} rows"
             try:
                 problem = problem_of(with_rows(listed, count))
-                stages = planned(registry, function, problem) if count <= function.most_rows else None
+                tasks = planned(registry, function, problem) if count <= function.most_rows else None
             except ckgen.CkgenError:
-                stages = None
+                tasks = None
             addresses = {o.name: (index + 1) << 20 for index, o in enumerate(listed.problem.operands)}
             scalars = {name: 0.25 + index for index, name in enumerate(listed.problem.scalars)}
             expected = []
-            for part in stages or ():
+            for part in tasks or ():
                 recipe = part.instance.recipe
                 pointers = [
                     addresses[name] if name in part.problem.tensors else 0 for name in recipe.pointers
@@ -174,15 +174,15 @@ def compare(exported, driver, registry, counts):
                     driver.sizes[part.instance.symbol] = len(g.arguments)
                     shape = (g.grid, g.block, g.shared_bytes, g.cluster)
                     expected.append((part.instance.symbol, *shape, 77, head + g.arguments[len(head) :]))
-            size = None if stages is None else max((part.workspace_bytes for part in stages), default=0)
+            size = None if tasks is None else max((part.workspace_bytes for part in tasks), default=0)
             assert exported.workspace_size(function, count) == size, where
             driver.launches.clear()
             status = exported.call(function, count, addresses.values(), scalars.values(), 4096, size or 0, 77)
             assert not driver.faults
-            assert status == (UNSUPPORTED_SIZE if stages is None else OK), where
+            assert status == (UNSUPPORTED_SIZE if tasks is None else OK), where
             assert driver.launches == expected, where
             seen += expected
-            refused += stages is None
+            refused += tasks is None
     return seen, refused
 
 

@@ -21,10 +21,10 @@ def rows(op, count, length, dtype="f16"):
 def test_large_workloads_move_in_vectors(target):
     registry = shipped_registry(target)
     for workload in read_workloads(WORKLOADS):
-        for stage in registry.plan(workload.problem).stages if workload.set != "seed" else ():
-            params = stage.instance.params
+        for task in registry.plan(workload.problem).tasks if workload.set != "seed" else ():
+            params = task.instance.params
             width = params.get("VectorSize") or params["InScalarPerVector"][0]
-            assert width * stage.instance.constants["bytes"] >= 8, (workload.label, stage.instance.name)
+            assert width * task.instance.constants["bytes"] >= 8, (workload.label, task.instance.name)
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -34,13 +34,13 @@ def test_a_row_that_fits_is_read_once(op, target):
     for length in (8, 33, 197, 768, 1023, 4096, 12289, longest - 1, longest):
         plan = shipped_registry(target).plan(rows(op, 2**26 // length, length))
         assert plan.instance.kernel in ("row", "packed")
-        assert [len(stage.launches) for stage in plan.stages] == [1], length
+        assert [len(task.launches) for task in plan.tasks] == [1], length
 
 
 @pytest.mark.parametrize("target", TARGETS)
 def test_few_long_rows_fill_the_device(target):
     plan = shipped_registry(target).plan(rows("softmax", 4, 2**22, "f32"))
-    assert plan.stages[0].launches[0].grid[0] >= plan.instance.constants["compute_units"]
+    assert plan.tasks[0].launches[0].grid[0] >= plan.instance.constants["compute_units"]
 
 
 def test_a_recipe_with_other_values_still_ranks():

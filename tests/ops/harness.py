@@ -51,7 +51,7 @@ def plans(problem, every=False, registry=None):
 
 
 def compile_plans(all_plans):
-    assert not compile_ahead({stage.instance: None for plan in all_plans for stage in plan.stages}, jobs=1)
+    assert not compile_ahead({task.instance: None for plan in all_plans for task in plan.tasks}, jobs=1)
 
 
 def assert_right(problems, every=False):

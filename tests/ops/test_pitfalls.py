@@ -87,7 +87,7 @@ def test_every_launch_is_legal(target):
     for op in OPS:
         for shape in (65537, 4), (2**24 + 1, 3), (2**32 + 1, 2), (3, 2**32 + 8), (2**22 + 1, 8192):
             for plan in plans(matrix(op, shape), True, shipped_registry(target)):
-                for launch in (launch for stage in plan.stages for launch in stage.launches):
+                for launch in (launch for task in plan.tasks for launch in task.launches):
                     x, y, z = launch.grid
                     assert 0 < x < 2**31 and x * launch.block < 2**32 and 0 < y <= 65535 and z == 1, plan
                     assert 0 < launch.block <= 1024 and launch.shared_bytes <= limits.shared_per_block, plan
@@ -111,7 +111,7 @@ def test_a_folded_grid(monkeypatch, full):
     problems += [matrix("softmax", (900, 160), dims=0)]
     kernels = set()
     for problem in problems:
-        folded = [p for p in plans(problem, full) if any(s.grid[1] > 1 for s in p.stages[-1].launches)]
+        folded = [p for p in plans(problem, full) if any(s.grid[1] > 1 for s in p.tasks[-1].launches)]
         folded = [plan for plan in folded if plan.instance.kernel not in NEVER_FOLDED]
         compile_plans(folded)
         case = Case(problem)
@@ -253,8 +253,8 @@ def test_axes_of_length_one_change_nothing(op):
     for target in "gfx942", "sm_90":
         odd = problem([2048, 384, 1, 1], strides=[384, 1, 786432, 1])
         first, second = (shipped_registry(target).plan(p) for p in (odd, matrix(op, (2048, 384))))
-        assert [(s.instance, s.launches) for s in first.stages] == [
-            (s.instance, s.launches) for s in second.stages
+        assert [(s.instance, s.launches) for s in first.tasks] == [
+            (s.instance, s.launches) for s in second.tasks
         ]
     assert fault_of(Case(problem([4, 64, 1, 1], strides=[64, 1, 786432, 1]))) is None
 

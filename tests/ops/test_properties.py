@@ -158,7 +158,7 @@ def trials(draw, op, varied):
 
 def threads(plan):
     """What a plan costs on the CPU. An unsuitable tile can take a block for each element."""
-    return sum(prod(launch.grid) * launch.block for stage in plan.stages for launch in stage.launches)
+    return sum(prod(launch.grid) * launch.block for task in plan.tasks for launch in task.launches)
 
 
 def explore(strategy, examples, config, check):

@@ -42,10 +42,10 @@ def test_the_build_runs(name):
 def test_the_build_plans_for_a_gpu(name, count):
     registry = Registry.load(DATA / "folder", "gfx942")
     plan = registry.plan(problem_of(ROWS[name]), name)
-    (stage,) = plan.stages
-    assert len(stage.launches) == count and bool(plan.workspace_bytes) == (name == SPLIT)
-    launch, code = stage.launches[0], registry.code(plan.instance)
-    used = machine_code.describe(code, plan.instance.symbol, resolve("gfx942")[1], launch.block, 0)
+    (task,) = plan.tasks
+    assert len(task.launches) == count and bool(plan.workspace_bytes) == (name == SPLIT)
+    launch, code = task.launches[0], registry.code(plan.instance)
+    used = machine_code.resources_of(code, plan.instance.symbol, resolve("gfx942")[1], launch.block, 0)
     assert used.widest_store > 0
 
 

@@ -18,10 +18,10 @@ from ckgen.timing.peers.forms import (
     torch_dtype,
     widened,
 )
-from ckgen.timing.peers.functors import Function, functions
+from ckgen.timing.peers.functors import TensorFunction, functions
 
 
-def _epilogue(problem: Problem) -> Function:
+def _epilogue(problem: Problem) -> TensorFunction:
     epilogue = problem.operator.epilogue
     return functions(epilogue, epilogue_params(problem))[0] if epilogue else lambda y: y
 
@@ -117,7 +117,7 @@ def _softmax(problem: Problem) -> Form | None:
 def _reduce(problem: Problem) -> Form | None:
     (axes, last), blend, name = to_the_end(problem), _blend(problem), str(problem.functor)
     indices = "indices" in problem.tensors
-    folds: dict[str, Function] = {
+    folds: dict[str, TensorFunction] = {
         **{"sum": torch.sum, "mean": torch.mean, "min": torch.amin, "max": torch.amax},
         "amax": lambda x, axes: torch.linalg.vector_norm(x, torch.inf, axes),
         "norm1": lambda x, axes: torch.linalg.vector_norm(x, 1, axes),

@@ -11,10 +11,10 @@ from ckgen.language.expressions import Node
 from ckgen.language.formulas import to_numpy
 from ckgen.ops.functors import Functor
 
-Function = Callable[..., Any]
+TensorFunction = Callable[..., Any]
 
 
-def _bound(both: Function, side: str) -> Function:
+def _bound(both: TensorFunction, side: str) -> TensorFunction:
     """min or max, either of whose operands may be a number."""
 
     def bound(a: Any, b: Any) -> Any:
@@ -24,7 +24,7 @@ def _bound(both: Function, side: str) -> Function:
     return bound
 
 
-_OWN: dict[str, Function] = {  # with their default parameters
+_OWN: dict[str, TensorFunction] = {  # with their default parameters
     "pass_through": torch.clone,
     "relu": F.relu,
     "silu": F.silu,
@@ -35,7 +35,7 @@ _OWN: dict[str, Function] = {  # with their default parameters
     "add_fast_gelu": lambda a, b: F.gelu(a + b, approximate="tanh"),
     "multiply_fast_gelu": lambda a, b: F.gelu(a * b, approximate="tanh"),
 }
-_STEPS: dict[str, Function] = {  # those that torch does not know by the formula's name
+_STEPS: dict[str, TensorFunction] = {  # those that torch does not know by the formula's name
     **{"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv},
     **{"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge},
     **{"==": operator.eq, "!=": operator.ne, "**": operator.pow, "negate": operator.neg},
@@ -48,10 +48,10 @@ _STEPS: dict[str, Function] = {  # those that torch does not know by the formula
 }
 
 
-def formula(functor: Functor, text: str, params: Mapping[str, float]) -> Function:
+def formula(functor: Functor, text: str, params: Mapping[str, float]) -> TensorFunction:
     """One of a functor's expressions, as a function of its inputs."""
 
-    def convert(node: Node) -> Function:
+    def convert(node: Node) -> TensorFunction:
         if not any(part.name in functor.inputs for part in node.walk()):
             number = float(to_numpy(node, params))
             return lambda *inputs: number
@@ -65,7 +65,7 @@ def formula(functor: Functor, text: str, params: Mapping[str, float]) -> Functio
     return convert(functor.tree(text))
 
 
-def functions(functor: Functor, params: Mapping[str, float]) -> list[Function]:
+def functions(functor: Functor, params: Mapping[str, float]) -> list[TensorFunction]:
     """A function of the inputs for each output."""
     if functor.name in _OWN and params == dict(functor.params):
         return [_OWN[functor.name]]
