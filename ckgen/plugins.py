@@ -1,12 +1,21 @@
 """Finds users' operators, kernels and back ends, which register themselves through `ckgen.extend`."""
 
 import sys
+from collections.abc import Callable
 from functools import cache
 from hashlib import sha256
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 
 from ckgen.errors import InputError
+
+on_redefinition: list[Callable[[], None]] = []
+
+
+def redefined() -> None:
+    """Empties the caches that may hold an earlier definition of a functor, an operator or a kernel."""
+    for forget in on_redefinition:
+        forget()
 
 
 @cache

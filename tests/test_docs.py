@@ -7,7 +7,8 @@ import pytest
 
 import ckgen
 from ckgen.ops.builtin_functors import BUILT_IN
-from ckgen.ops.functors import DEFINED, redefined
+from ckgen.ops.functors import DEFINED
+from ckgen.plugins import redefined
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

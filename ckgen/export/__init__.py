@@ -15,7 +15,7 @@ from ckgen.catalog.workloads import Workload
 from ckgen.errors import CkgenError, InputError
 from ckgen.export.functions import CFunction, function_of, name_of, same_tensors
 from ckgen.kernels.launches import GRID_HEIGHT, GRID_WIDTH
-from ckgen.ops.functors import check_name
+from ckgen.language.names import check_name
 from ckgen.paths import TEMPLATES
 from ckgen.runtime.registry import Registry
 from ckgen.system.files import write_whole

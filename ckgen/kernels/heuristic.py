@@ -56,7 +56,7 @@ def _work(problem: Problem) -> Work:
     full = [(operand, size) for operand, size in present if operand.spans == "all"]
     weights = sum(operand.spans == "weights" and not operand.output for operand in terms.operands)
     moved, read = sum(size for _, size in full), sum(size for operand, size in full if not operand.output)
-    indexed = "i64" in problem.dtypes.values()
+    indexed = any(operand.kind == "index" for operand in terms.operands)
     return Work(
         lead=terms.operands[terms.lead].field,
         rows=terms["rows"],

@@ -14,9 +14,9 @@ from ckgen.kernels.kernel import KERNELS, Kernel, Parameter, Recipe, Signature
 from ckgen.language.expressions import names_in
 from ckgen.language.rules import Specialised, evaluate
 from ckgen.ops import find_operator
-from ckgen.ops.functors import on_redefinition
 from ckgen.ops.operator import Operator
 from ckgen.ops.roles import complete_dtypes, unusual_dtypes
+from ckgen.plugins import on_redefinition
 from ckgen.problems.problem import Problem
 from ckgen.tensors.dtypes import BYTES
 
@@ -103,6 +103,8 @@ class Instance:
 
     def supports(self, problem: Problem) -> bool:
         """`why_not` without the words, for an instance that is known to match the problem and its target."""
+        if self._lacks_weight_sums(problem):
+            return False
         shared = problem.shared
         for text, function, reads_values in self._specialised.conditions:
             if reads_values:
@@ -113,6 +115,9 @@ class Instance:
                 return False
         return True
 
+    def _lacks_weight_sums(self, problem: Problem) -> bool:
+        return problem.sums_weights and not (self.recipe.sums_weights or problem.operator.weight_sums)
+
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_specialised"}
 
@@ -121,6 +126,8 @@ class Instance:
         if not isinstance(problem, Problem):
             raise InputError(f"why_not takes the result of ckgen.problem(); it was given {problem!r}")
         reason, scope = self.variant_refusal(problem), self.scope(problem)
+        if not reason and self._lacks_weight_sums(problem):
+            reason = f"does not sum weights, and {self.op} names no operator that does (weight_sums)"
         for rule in (*self.recipe.limits, *self.recipe.rules):
             reason = reason or rule.failure(scope)
         return reason and f"{self.name} {reason}"
@@ -162,7 +169,7 @@ def kernel_for(
     operands = operator.kernel_operands(roles)
     sizes = {operand.field: BYTES[roles[operand.role]] for operand in operands}
     state = operator.state_size * BYTES[roles["compute"]]
-    if "i64" in roles.values():  # the state carries an index too
+    if any(operand.kind == "index" for operand in operands):  # the state carries an index too
         state = -(-state // 8) * 8 + 8
     signature = Signature(operator, roles, operands, sizes, state)
     described = KERNELS[kernel](signature)

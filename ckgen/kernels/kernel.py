@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ckgen.language.names import check_name
 from ckgen.language.rules import Rule
 from ckgen.ops import split_name
-from ckgen.ops.functors import check_name, redefined
 from ckgen.ops.operator import OFFERED_KERNELS, Operand, Operator
+from ckgen.plugins import redefined
 
 
 @dataclass(frozen=True)

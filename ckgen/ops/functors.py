@@ -1,16 +1,16 @@
 """Functors: elementwise formulas, built in or the user's."""
 
 import keyword
-import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
 
 from ckgen.errors import InputError, unknown
 from ckgen.language.expressions import Node, check
 from ckgen.language.formulas import ARITIES, CONSTANTS
+from ckgen.language.names import check_name
 from ckgen.ops.builtin_functors import ALIASES, BUILT_IN, DERIVATIVES, FOLDS
-from ckgen.plugins import load_entry_points
+from ckgen.plugins import load_entry_points, redefined
 
 MAX_TENSORS = 20  # a kernel's arguments must fit 4 KB
 _RESERVED = {"out", "out_dtype", "compute_dtype", "stream", "workspace", "functor", "compute"}
@@ -29,20 +29,6 @@ class Functor:
 
 
 DEFINED: dict[str, Functor] = {}  # the user's
-on_redefinition: list[Callable[[], None]] = []
-
-
-def redefined() -> None:
-    """Empties the caches that may hold an earlier definition of a functor, an operator or a kernel."""
-    for forget in on_redefinition:
-        forget()
-
-
-def check_name(kind: str, name: object) -> str:
-    """Names reach symbols and paths, so they are plain identifiers."""
-    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,47}", name):
-        raise InputError(f"{kind} {name!r} must be a letter and then at most 47 letters, digits or _")
-    return name
 
 
 def functor(

@@ -115,7 +115,7 @@ for _name, _space, _operands in (
             (DY, X, *_operands),
             _space,
             _reference,
-            kernels=(*Operator.kernels, "band") if _name in ("layernorm", "rmsnorm") else Operator.kernels,
+            weight_sums=None if _name == "batchnorm" else "weight_gradient",
             state_size=2,
             magnitudes=lambda v: _weight_sums(v, v.weight_axes, np.abs),
         )

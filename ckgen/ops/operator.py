@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ckgen.errors import InputError
-from ckgen.ops.functors import Functor, check_name, find_functor, redefined
+from ckgen.language.names import check_name
+from ckgen.ops.functors import Functor, find_functor
+from ckgen.plugins import redefined
 
 
 @dataclass(frozen=True)
@@ -28,8 +30,11 @@ class Operand:
     prior: str = ""  # an output whose old value is read unless the scalar of this name is 0
     like: str = ""  # an output that has this input's shape, when that is given
     field: str = ""  # its name in kernels and rules; its own name if empty
+    kind: Literal["real", "index", ""] = ""  # an index is a place in the row; the default for dtype i64
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "kind", self.kind or ("index" if self.default == "i64" else "real"))
+        object.__setattr__(self, "default", self.default or ("i64" if self.kind == "index" else ""))
         object.__setattr__(self, "role", self.role or self.name)
         object.__setattr__(self, "field", check_name("the operand", self.field or self.name))
 
@@ -72,11 +77,18 @@ class Operator:
     functor: str | None = None
     formula: Functor | None = None
     epilogue: Functor | None = None
+    weight_sums: str | None = None  # the operator that gives its outputs over the weights, in a second task
 
     @property
     def all_kernels(self) -> tuple[str, ...]:
-        """Those that it lists, then those that name it."""
-        return tuple(dict.fromkeys((*self.kernels, *OFFERED_KERNELS.get(self.name, ()))))
+        """Those that it lists, then those that name it. `band` is `row` with weight sums."""
+        summing = ("band",) if "row" in self.kernels and self.summed else ()
+        return tuple(dict.fromkeys((*self.kernels, *summing, *OFFERED_KERNELS.get(self.name, ()))))
+
+    @cached_property
+    def summed(self) -> tuple[Operand, ...]:
+        """The outputs that span the weights, and so are sums over the rows."""
+        return tuple(operand for operand in self.outputs if operand.spans == "weights")
 
     @cached_property
     def signature(self) -> inspect.Signature:

@@ -70,7 +70,7 @@ register_operator(
         (
             Operand("x"),
             Operand("y", "kept", output=True, prior="beta"),
-            Operand("indices", "kept", output=True, default="i64", when="indices", variant=True),
+            Operand("indices", "kept", output=True, kind="index", when="indices", variant=True),
         ),
         _space,
         _reference,

@@ -36,7 +36,7 @@ def complete_dtypes(operator: Operator, given: Any) -> dict[str, str]:
     for role in roles:
         if role in named or role not in variants:
             default = default_dtype(operator, role, dtypes)
-            indices = any(o.role == role and o.default == "i64" for o in operator.operands)
+            indices = any(o.role == role and o.kind == "index" for o in operator.operands)
             allowed = ("f32", "f64") if role == "compute" else ("i64",) if indices else FLOATS
             dtypes[role] = named.get(role, default)
             if dtypes[role] not in allowed:

@@ -94,15 +94,20 @@ class Problem:
         return self.space.reduced
 
     @cached_property
+    def sums_weights(self) -> bool:
+        """Whether it asks for an output that is a sum over the rows."""
+        return any(operand.spans == "weights" for operand in self.outputs)
+
+    @cached_property
     def second_reduction(self) -> "Problem | None":
         """The problem, over the same memory, that gives this one's weight gradients."""
-        if not any(operand.spans == "weights" for operand in self.outputs):
+        if not (self.sums_weights and self.operator.weight_sums):
             return None
         specs = {
             name: TensorSpec(lengths, self.tensors[name].dtype, strides, self.tensors[name].alignment)
             for name, (lengths, strides) in self.views.items()
         }
-        operator = find_operator("weight_gradient", epilogue=self.epilogue)
+        operator = find_operator(self.operator.weight_sums, epilogue=self.epilogue)
         arguments: dict[str, Any] = {o.name: specs.get(o.name) for o in operator.inputs}
         if not self.epilogue:
             arguments |= {"gamma": None, "beta": None}
@@ -237,7 +242,7 @@ def _problem(
             with naming(key):
                 named[role] = dtype_name(options[key])
     named |= {o.role: tensors[o.name].dtype for o in inputs}
-    named |= {o.role: o.default for o in outputs if o.default == "i64"}
+    named |= {o.role: o.default for o in outputs if o.kind == "index"}
     for o in outputs:
         if o.name in out and named.setdefault(o.role, out[o.name].dtype) != out[o.name].dtype:
             raise InputError(f"{o.label} must have dtype {named[o.role]}; it has {out[o.name].dtype}")

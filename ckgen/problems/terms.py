@@ -73,9 +73,7 @@ class Terms(dict[str, Any]):
         full = [index for index, operand in enumerate(operands) if operand.spans == "all"]
         self.lead = next((i for i in full if all(axis.strides[i] for axis in axes.values())), full[0])
         order = sorted(axes, key=lambda axis: self._step(axes[axis]))
-        logical = any(
-            operand.default == "i64" for operand in operands
-        )  # indices count in the axes' own order
+        logical = any(operand.kind == "index" for operand in operands)  # indices count in the axes' own order
         self.kept = _merged([axes[axis] for axis in order if axis not in space.reduced])
         self.reduced = _merged([axes[axis] for axis in (axes if logical else order) if axis in space.reduced])
         inner = self.reduced[:1]

@@ -7,7 +7,7 @@ import numpy as np
 
 from ckgen.errors import InputError
 from ckgen.ops import find_operator
-from ckgen.ops.functors import on_redefinition
+from ckgen.plugins import on_redefinition
 from ckgen.problems.problem import DTYPE_OPTIONS, bind, check_scalars, problem, split_epilogue
 from ckgen.runtime.calls import Call, Calls
 from ckgen.runtime.plans import target_of

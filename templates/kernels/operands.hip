@@ -30,7 +30,7 @@ constexpr int StateBytes = {{ state_bytes }};
 // All that the operator sees of one element, or of one row.
 struct Element {
 {% for o in operands %}
-    {{ "i64" if dtypes[o.role] == "i64" else "Real" }} {{ o.field }};
+    {{ "i64" if o.kind == "index" else "Real" }} {{ o.field }};
 {% endfor %}
 {% for scalar in scalars %}
     Real {{ scalar }};
