@@ -55,7 +55,7 @@ def band(signature: Signature) -> Kernel:
         "length": "reduced.size",
         "wanted": "cdiv(length, VectorSize * VectorsPerThread)",
         "lanes": "where(wanted <= wave_size, pow2_up(wanted), cdiv(wanted, wave_size) * wave_size)",
-        "per_team": "cdiv(2 ** 32, lanes)",
+        "lanes_reciprocal": "cdiv(2 ** 32, lanes)",
         "teams": "BlockSize // lanes",
         "bands": "min(cdiv(kept.size, teams), compute_units * max(1, MinBlocks))",
         "shared": f"64 * {signature.state_bytes} + BlockSize * VectorSize * {real}",
@@ -70,7 +70,7 @@ def band(signature: Signature) -> Kernel:
                 Step(f"cdiv(length, 16) * {summed}", shared="shared"),
             ),
             arguments={"kept": "kept.axes", "reduced": "reduced.axes"}
-            | {name: name for name in ("length", "lanes", "per_team", "teams", "bands")},
+            | {name: name for name in ("length", "lanes", "lanes_reciprocal", "teams", "bands")},
             rules=tuple(rules),
             limits=(SHARED_FITS,),
             values=values,

@@ -41,13 +41,13 @@ def packed(signature: Signature) -> Kernel:
     values = {
         "length": "reduced.size",
         "lanes": "pow2_up(cdiv(length, ElementsPerThread))",
-        "per_team": "cdiv(2 ** 32, lanes)",
+        "lanes_reciprocal": "cdiv(2 ** 32, lanes)",
         "chunk": "cdiv(length, lanes) // 2 * 2 + 1",  # odd, to spread a row's threads over the banks
         "rows_per_block": "BlockSize // lanes",  # a multiple of 8, so every span starts on a vector
         "span": "rows_per_block * length",
         "shared": f"span * {sum(signature.bytes[operand.field] for operand in signature.full)}",
     }
-    passed = "length lanes per_team chunk rows_per_block span"
+    passed = "length lanes lanes_reciprocal chunk rows_per_block span"
     return Kernel(
         "kernels/packed.hip",
         (BLOCK_SIZE, Parameter("ElementsPerThread", "e", "96 // bytes", most=64), *ACCESS),

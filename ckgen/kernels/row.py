@@ -48,7 +48,13 @@ def row(signature: Signature) -> Kernel:
             "holds a row of at most {capacity * MaxSplits * VectorSize} elements; it has {reduced.size}",
         ),
     ]
+    # Stores cannot be pieced together as loads can, so vectors are aligned to an output if there is one.
+    aligned = max(signature.full, key=lambda operand: operand.output)
+    size = signature.bytes[aligned.field]
     values = {
+        "aligned_operand": str(signature.operands.index(aligned)),
+        "skew": f"{aligned.field}.alignment % 16 // {size}",
+        "boundary": f"where(SharedKB, max({128 // size}, VectorSize), VectorSize)",
         "vectors": "max(1, reduced.size // VectorSize)",
         "vector_bytes": f"VectorSize * {signature.held_bytes}",
         "scratch": f"16 + 48 * {state}",  # a mailbox, and a state for each wave and each block of a cluster
@@ -65,14 +71,14 @@ def row(signature: Signature) -> Kernel:
         "wanted": "max(cdiv(chunk, VectorsPerThread), edge_lanes)",
         "lanes": "min(BlockSize, where(parts == 1 and wanted <= wave_size, pow2_up(wanted),"
         " cdiv(wanted, wave_size) * wave_size))",
-        "per_team": "cdiv(2 ** 32, lanes)",
+        "lanes_reciprocal": "cdiv(2 ** 32, lanes)",
         "length": "reduced.size",
         "rows_per_block": "where(parts > 1 or SharedKB, 1, max(1, min(BlockSize, 4 * wave_size) // lanes))",
         "blocks": "cdiv(kept.size, rows_per_block) * parts",
         "threads": "lanes * rows_per_block",
         "shared": "scratch + where(SharedKB, chunk * vector_bytes + 64, 0)",
     }
-    passed = "lanes per_team length rows_per_block parts cluster chunk blocks"
+    passed = "lanes lanes_reciprocal length rows_per_block parts cluster chunk blocks skew"
     return Kernel(
         "kernels/row.hip",
         (

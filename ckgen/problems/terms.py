@@ -86,6 +86,7 @@ class Terms(dict[str, Any]):
             "depth": self.reduced[len(inner) :],
             "fast": self.kept[:1],
             "cross": sorted(self.kept[1:], key=self._crossing),
+            "stored": _merged(sorted(self.kept, key=lambda axis: abs(axis.strides[full[-1]]))),
         }
         self["interleave"] = inner[0].length if inner else 1
         self["batch_invariant"] = batch_invariant
@@ -125,6 +126,26 @@ class Terms(dict[str, Any]):
             case ["extent"]:  # the largest index or offset, in elements
                 spans = ((s.span[1] - s.span[0]) // BYTES[s.dtype] for s in self.specs if s)
                 return max(self["kept.size"] * self["reduced.size"], *spans)
+            case [field, "count"]:  # of its elements
+                return spec.size if (spec := self.specs[self.ids[field]]) else 0
+            case [field, "alignment"]:
+                return spec.alignment if (spec := self.specs[self.ids[field]]) else 16
+            case [field, "follows"]:  # whether it is dense, and lies in memory as the lead does
+                index = self.ids[field]
+                alike = all(
+                    axis.strides[index] == axis.strides[self.lead] for axis in self.kept + self.reduced
+                )
+                return (spec := self.specs[index]) is None or (alike and spec.dense)
+            case [group, "lengths"]:
+                return (*(axis.length for axis in self.groups[group]), *[1] * MAX_RANK)[:MAX_RANK]
+            case [field, group, "strides"]:
+                index = self.ids[field]
+                return (*(axis.strides[index] for axis in self.groups[group]), *[0] * MAX_RANK)[:MAX_RANK]
+            case [field, group, "period"]:  # after how many of the group's elements its values start over
+                axes = list(self.groups[group])
+                while axes and axes[-1].strides[self.ids[field]] == 0:
+                    axes.pop()
+                return prod(axis.length for axis in axes)
             case [group, "size"]:
                 return prod(axis.length for axis in self.groups[group])
             case [group, "rank"]:

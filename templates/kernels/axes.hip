@@ -68,10 +68,10 @@ DEVICE PlaceOf<Index, Operands> step_along(const AxesOf<Operands>& axes, int cou
 }
 
 // What a kernel's rules promise of an operand's vectors.
-enum Promise { Aligned, Adjacent, Nothing };
+enum Spacing { Aligned, Adjacent, Anyhow };
 
 // The N elements of operand O that start at `first`, which is at `inner` along the fastest axis.
-template <class O, int N, Promise Known, class Axes, class Index>
+template <class O, int N, Spacing Known, class Axes, class Index>
 DEVICE Packet<typename O::Type, N> read_vector(const typename O::Type* first, const Axes& axes, Index inner) {
     constexpr int Width = O::Width < N ? O::Width : N;
     if constexpr (N == 1 || Known == Aligned) {
@@ -102,7 +102,7 @@ DEVICE Packet<typename O::Type, N> read_vector(const typename O::Type* first, co
 
 // The same, for an operand that keeps its value along the fastest axis, which is at least N long.
 template <class O, int N, class Axes, class Index>
-DEVICE Few<typename O::Type> read_few(const typename O::Type* first, const Axes& axes, Index inner) {
+DEVICE TwoValues<typename O::Type> read_two_values(const typename O::Type* first, const Axes& axes, Index inner) {
     if constexpr (O::Values == 1) {
         const auto value = load<1, 1>(first);
         return {value, value, 16};
@@ -113,17 +113,17 @@ DEVICE Few<typename O::Type> read_few(const typename O::Type* first, const Axes&
 }
 
 // How N elements of operand O are kept in registers.
-enum Form { AsPacket, AsFew, AsLoose, AsWindow };
+enum Form { AsPacket, AsTwoValues, AsUnshifted, AsWindow };
 template <class O, int N>
-constexpr Form form_of = 0 < O::Values && O::Values < N ? AsFew
+constexpr Form form_of = 0 < O::Values && O::Values < N ? AsTwoValues
                        : !(O::Values && O::Unaligned && sizeof(typename O::Type) == 2 && N >= 4) ? AsPacket
-                       : O::Margins ? AsWindow : AsLoose;
+                       : O::Margins ? AsWindow : AsUnshifted;
 template <class O, int N, Form = form_of<O, N>> struct Storage { using Type = Packet<typename O::Type, N>; };
-template <class O, int N> struct Storage<O, N, AsFew> { using Type = Few<typename O::Type>; };
-template <class O, int N> struct Storage<O, N, AsLoose> { using Type = Loose<typename O::Type, N>; };
+template <class O, int N> struct Storage<O, N, AsTwoValues> { using Type = TwoValues<typename O::Type>; };
+template <class O, int N> struct Storage<O, N, AsUnshifted> { using Type = Unshifted<typename O::Type, N>; };
 template <class O, int N> struct Storage<O, N, AsWindow> { using Type = Window<typename O::Type, N>; };
 
-template <class O, Promise Known, int N, class Axes, class Index>
+template <class O, Spacing Known, int N, class Axes, class Index>
 DEVICE void write_vector(typename O::Type* first, const Axes& axes, Index inner, Packet<typename O::Type, N> packet) {
     constexpr int Width = O::Width < N ? O::Width : N;
     if constexpr (N == 1 || Known == Aligned) {
@@ -149,7 +149,7 @@ DEVICE void write_vector(typename O::Type* first, const Axes& axes, Index inner,
 
 // A cursor stands at N elements and moves any operand's values there. This one follows a group of axes.
 // What is Known holds for the full-size operands, and for weights that have a value for each lane.
-template <int N, Promise Known, class Index, int Operands>
+template <int N, Spacing Known, class Index, int Operands>
 struct AlongOf {
     const AxesOf<Operands>& axes;
     PlaceOf<Index, Operands> place;
@@ -157,10 +157,10 @@ struct AlongOf {
     template <class O>
     DEVICE typename Storage<O, N>::Type read(const typename O::Type* tensor) const {
         const auto* first = tensor + place.offset[O::Id];
-        if constexpr (form_of<O, N> == AsFew) return read_few<O, N>(first, axes, place.inner);
-        else if constexpr (form_of<O, N> == AsLoose) return load_loose<N>(first);
+        if constexpr (form_of<O, N> == AsTwoValues) return read_two_values<O, N>(first, axes, place.inner);
+        else if constexpr (form_of<O, N> == AsUnshifted) return load_unshifted<N>(first);
         else if constexpr (form_of<O, N> == AsWindow) return load_window<N>(first);
-        else return read_vector<O, N, O::Full || O::Values ? Known : Nothing>(first, axes, place.inner);
+        else return read_vector<O, N, O::Full || O::Values ? Known : Anyhow>(first, axes, place.inner);
     }
 
     template <class O>
@@ -198,7 +198,7 @@ struct CellOf {
             const int m = AlongK ? i / Length : i % Length, k = AlongK ? i % Length : i / Length;
             if (m >= m_left || k >= k_left) continue;
             const Place at_m = step_along(m_axes, m, m_place), at_k = step_along(k_axes, k, k_place);
-            parts[i / Width] = read_vector<O, Width, O::Full || O::Direction < 0 ? Aligned : Nothing>(
+            parts[i / Width] = read_vector<O, Width, O::Full || O::Direction < 0 ? Aligned : Anyhow>(
                 tensor + (at_m.offset[O::Id] + at_k.offset[O::Id]),
                 AlongK ? k_axes : m_axes, AlongK ? at_k.inner : at_m.inner);
         }
@@ -247,7 +247,7 @@ struct CellOf {
 DEVICE i64 block_index() { return i64(blockIdx.y) * gridDim.x + blockIdx.x; }
 
 // Divides by a number whose reciprocal, 2^32 / by rounded up, is given. Exact while index * by < 2^32.
-DEVICE int times(int index, i64 reciprocal) { return u32(index) * u64(reciprocal) >> 32; }
+DEVICE int divide_small(int index, i64 reciprocal) { return u32(index) * u64(reciprocal) >> 32; }
 
 // Divides in 32 bits where it can: a 64-bit division is a long routine on every GPU.
 DEVICE i64 divide(i64 index, i64 by) { return (index | by) >> 32 ? index / by : u32(index) / u32(by); }

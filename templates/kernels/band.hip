@@ -40,7 +40,7 @@ DEVICE void run(const Arguments& a) {
     Real* by_thread = (Real*)(shared_memory() + 64 * StateBytes);
     if (a.step == 1) return add_bands(a, by_thread);
     const int lanes = a.lanes, teams = a.teams, length = a.length;
-    const int team = times(threadIdx.x, a.per_team);
+    const int team = divide_small(threadIdx.x, a.lanes_reciprocal);
     const int lane = threadIdx.x - team * lanes;
     const auto column = [&](int u) { return (u * lanes + lane) * V; };
 
@@ -66,7 +66,7 @@ DEVICE void run(const Arguments& a) {
         State state;
         #pragma unroll
         for (int u = 0; u < U; ++u) {
-            if (column(u) < live_length) anchor<1>(&state, pieces[u], &row);
+            if (column(u) < live_length) anchor<1>(&state, pieces[u], &row, column(u));
         }
         #pragma unroll
         for (int u = 0; u < U; ++u) {
@@ -79,7 +79,7 @@ DEVICE void run(const Arguments& a) {
         for (int u = 0; u < U; ++u) {
             if (column(u) >= live_length) continue;
             read_prior(pieces[u], a, cursor_at(a, base, column(u)));
-            apply<1>(a, cursor_at(a, base, column(u)), pieces[u], &row, &result, sums[u]);
+            apply<1>(a, cursor_at(a, base, column(u)), pieces[u], &row, &result, column(u), sums[u]);
         }
     }
 

@@ -59,13 +59,13 @@ DEVICE void run(const Arguments& a) {
     const int rows = lesser(Index(a.strip_rows), Index(a.rows) - first_row);
     u64* mailbox = (u64*)shared_memory();
     if (clustered) mailbox_open(mailbox);
-    const int layer = times(threadIdx.x, a.per_width);
+    const int layer = divide_small(threadIdx.x, a.per_width);
     const int column = threadIdx.x - layer * width;
     const bool live = layer < layers && column * V < rows * interleave;
     const int first_lane = live ? column * V : 0;
     const Index top = part * Index(a.chunk) + layer;  // the thread's first line; the others follow `layers` apart
     const int below = lesser(Index(a.chunk) - layer, Index(a.lines) - top);
-    const int count = live && below > 0 ? times(below - 1, a.per_layers) + 1 : 0;
+    const int count = live && below > 0 ? divide_small(below - 1, a.per_layers) + 1 : 0;
 
     const Place base = locate(a.line, first_row * interleave + first_lane);
     const auto cursor_at = [&](int i) {
@@ -73,10 +73,10 @@ DEVICE void run(const Arguments& a) {
         cursor.place.inner = base.inner;
         return cursor;
     };
-    const Shelf<V> shelf(shared_memory() + a.scratch, a.slots);
+    const Staging<V> staging(shared_memory() + a.scratch, a.slots);
     const int active = layers * width;
     #pragma unroll 4
-    for (int i = 0; i < count; ++i) shelf.hold(i * active + threadIdx.x, a, cursor_at(i));
+    for (int i = 0; i < count; ++i) staging.hold(i * active + threadIdx.x, a, cursor_at(i));
 
     Piece<V> piece;
     if constexpr (SameWeights) {
@@ -84,7 +84,7 @@ DEVICE void run(const Arguments& a) {
         read_weights(piece, a, Along<V>{a.line, base});
     }
     const auto take = [&](int i) {
-        shelf.take(piece, i * active + threadIdx.x);
+        staging.take(piece, i * active + threadIdx.x);
         if constexpr (!SameWeights) read_early(piece, a, cursor_at(i));
     };
 
@@ -92,7 +92,7 @@ DEVICE void run(const Arguments& a) {
     int row_of[V];
     #pragma unroll
     for (int lane = 0; lane < V; ++lane) {
-        row_of[lane] = times(first_lane + lane, a.per_row);
+        row_of[lane] = divide_small(first_lane + lane, a.per_row);
         lane_rows[lane] = read_row(a, a.line, step_along(a.line, lane, base), a.lines * interleave);
         lane_rows[lane].index = first_lane + lane - row_of[lane] * interleave;
     }
@@ -114,8 +114,8 @@ DEVICE void run(const Arguments& a) {
         State states[V];
         #pragma unroll 4
         for (int i = 0; i < (Op::AnchorsAll ? count : lesser(count, 1)); ++i) {
-            shelf.take(piece, i * active + threadIdx.x);
-            anchor<V>(states, piece, lane_rows);
+            take(i);
+            anchor<V>(states, piece, lane_rows, (top + i * layers) * interleave);
         }
         #pragma unroll {{ 2 if operator.applies else 4 }}
         for (int i = 0; i < count; ++i) {
@@ -139,11 +139,11 @@ DEVICE void run(const Arguments& a) {
         // A team of lanes gathers each row: first from the block's layers, then from the cluster's blocks.
         const int team = a.team;
         const int member = threadIdx.x & (team - 1);
-        const int own_row = times(threadIdx.x, a.per_team);
+        const int own_row = divide_small(threadIdx.x, a.per_team);
         #pragma unroll 1
         for (int round = 0; round <= clustered; ++round) {
             #pragma unroll 1
-            for (int row = own_row; row < rows + own_row; row += times(BlockSize, a.per_team)) {
+            for (int row = own_row; row < rows + own_row; row += divide_small(BlockSize, a.per_team)) {
                 Slot* source = round ? by_block + row * parts : slots + first_slot(row);
                 const int across = round ? 1 : u32((row + 1) * interleave - 1) / V + row - first_slot(row) + 1;
                 const int sources = row >= rows ? 0 : round ? parts : layers;
@@ -169,7 +169,7 @@ DEVICE void run(const Arguments& a) {
             if (clustered && round == 0) mailbox_wait(mailbox, rows * parts * sizeof(State));
         }
         #pragma unroll 1
-        for (int row = own_row; member == 0 && row < rows; row += times(BlockSize, a.per_team)) {
+        for (int row = own_row; member == 0 && row < rows; row += divide_small(BlockSize, a.per_team)) {
             Slot& slot = slots[first_slot(row)];
             if (clustered || parts == 1) slot.result = finish_row(a, first_row + row, State(slot.state), part == 0);
             else partials(a, first_row + row)[part].state = slot.state;
@@ -187,7 +187,7 @@ DEVICE void run(const Arguments& a) {
             take(i);
             if constexpr (!SameWeights) read_weights(piece, a, cursor_at(i));
             read_prior(piece, a, cursor_at(i));
-            apply<V>(a, cursor_at(i), piece, lane_rows, results);
+            apply<V>(a, cursor_at(i), piece, lane_rows, results, (top + i * layers) * interleave);
         }
     }
 }

@@ -6,7 +6,7 @@
 
 constexpr int V = ScalarPerVector;
 constexpr int U = MPerThread / V;
-constexpr Promise Known = {{ "Aligned" if params.get("WeightsPerVector") else "Nothing" }};
+constexpr Spacing Known = {{ "Aligned" if params.get("WeightsPerVector") else "Anyhow" }};
 
 DEVICE void run(const Arguments& a) {
     if (block_index() * BlockSize * MPerThread >= a.kept.size) return;
@@ -38,7 +38,7 @@ DEVICE void run(const Arguments& a) {
 
     // The tensor's tail, and a vector that crosses into a third axis, go element by element.
     #pragma unroll 1
-    for (int i = 0; V > 1 && Known == Nothing && broken != 0 && i < U * V; ++i) {
+    for (int i = 0; V > 1 && Known == Anyhow && broken != 0 && i < U * V; ++i) {
         const Index index = first + i / V * BlockSize * V + i % V;
         if (!(broken >> i / V & 1) || index >= size) continue;
         const Along<1> cursor = {a.kept, locate(a.kept, index)};

@@ -16,7 +16,7 @@ fill({{ target }}, {{ o.fill or 0 }});
 {%- endif %}
 {% endmacro %}
 using Place = PlaceOf<Index, Operands>;
-template <int N, Promise Known = Aligned>
+template <int N, Spacing Known = Aligned>
 using Along = AlongOf<N, Known, Index, Operands>;
 template <int M, int K>
 using Cell = CellOf<M, K, Index, Operands>;
@@ -89,12 +89,12 @@ DEVICE void read_late(Piece<N>& piece, const Arguments& a, const Cursor& cursor)
 
 // Shared memory for the full-size inputs of a number of pieces. A thread reads only the slots that it filled.
 template <int N>
-struct Shelf {
+struct Staging {
 {% for o in streamed %}
     Held<{{ dtypes[o.role] }}, N>* {{ o.field }};
 {% endfor %}
 
-    DEVICE Shelf(char* memory, int slots) {
+    DEVICE Staging(char* memory, int slots) {
 {% for o in streamed %}
         this->{{ o.field }} = (Held<{{ dtypes[o.role] }}, N>*)memory;
         memory += (slots * sizeof(*this->{{ o.field }}) + 15) / 16 * 16;
@@ -139,27 +139,30 @@ DEVICE void write_rows(const Arguments& a, const Axes& axes, const Place& place,
         decltype(rows->{{ o.field }}) values[N];
         #pragma unroll
         for (int i = 0; i < N; ++i) values[i] = rows[i].{{ o.field }};
-        const Along<N, {{ "Nothing" if o.updated else "Aligned" }}> cursor = {axes, place};
+        const Along<N, {{ "Anyhow" if o.updated else "Aligned" }}> cursor = {axes, place};
         cursor.template write<tensor_{{ o.field }}>(a.{{ o.field }}, pack<{{ dtypes[o.role] }}, N>(values));
     }
 {% endfor %}
 }
 
 template <int N>
-DEVICE Element element(const Piece<N>& piece, int lane, Element e) {
+DEVICE Element element(const Piece<N>& piece, int lane, Element e, Index index) {
 {% for o in by_element if o.prior or not o.output %}
     e.{{ o.field }} = unpack<Real>(piece.{{ o.field }}, lane);
 {% endfor %}
+    e.index += index;
     Op::load(e);
     return e;
 }
 
 // In the three functions below, a piece's lanes belong to Rows rows, N / Rows neighbours to each.
+// `index` is the place in its row of each row's first lane, less the `index` that the row's Element has.
 template <int Rows, int N>
-DEVICE void anchor(State* states, const Piece<N>& piece, const Element* rows) {
+DEVICE void anchor(State* states, const Piece<N>& piece, const Element* rows, Index index) {
     #pragma unroll
     for (int lane = 0; lane < N; lane += Op::AnchorsAll ? 1 : N / Rows) {
-        Op::anchor(states[lane / (N / Rows)], element(piece, lane, rows[lane / (N / Rows)]));
+        const int row = lane / (N / Rows);
+        Op::anchor(states[row], element(piece, lane, rows[row], index + lane % (N / Rows)));
     }
 }
 
@@ -169,22 +172,22 @@ DEVICE void add(State* states, const Piece<N>& piece, const Element* rows, Index
     for (int row = 0; Counts && row < Rows; ++row) Op::count(states[row], N / Rows);
     #pragma unroll
     for (int lane = 0; lane < N; ++lane) {
-        Element e = element(piece, lane, rows[lane / (N / Rows)]);
-        e.index += index + lane % (N / Rows);
-        Own::add(states[lane / (N / Rows)], e);
+        const int row = lane / (N / Rows);
+        Own::add(states[row], element(piece, lane, rows[row], index + lane % (N / Rows)));
     }
 }
 
 template <int Rows, int N, class Cursor>
 DEVICE void apply(const Arguments& a, const Cursor& cursor, const Piece<N>& piece, const Element* rows,
-                  const Row* results, Real (*sums)[N] = nullptr) {
+                  const Row* results, Index index = 0, Real (*sums)[N] = nullptr) {
 {% for o in outputs %}
     Real values_{{ o.field }}[N];
 {% endfor %}
     #pragma unroll
     for (int lane = 0; lane < N; ++lane) {
-        Element e = element(piece, lane, rows[lane / (N / Rows)]);
-        Op::apply(e, results[lane / (N / Rows)]);
+        const int row = lane / (N / Rows);
+        Element e = element(piece, lane, rows[row], index + lane % (N / Rows));
+        Op::apply(e, results[row]);
 {% for o in outputs %}
         values_{{ o.field }}[lane] = e.{{ o.field }};
 {% endfor %}
@@ -212,10 +215,4 @@ DEVICE void for_full(const Arguments& a, Visit visit) {
 {% for o in streamed + outputs %}
     visit(tensor_{{ o.field }}(), a.{{ o.field }});
 {% endfor %}
-}
-
-// The full-size operand whose alignment matters most: stores cannot be pieced together as loads can.
-{% set pacer = (outputs + streamed)[0].field %}
-DEVICE const tensor_{{ pacer }}::Type* pacing_address(const Arguments& a, const Place& place) {
-    return a.{{ pacer }} + place.offset[tensor_{{ pacer }}::Id];
 }

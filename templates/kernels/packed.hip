@@ -59,7 +59,7 @@ DEVICE void run(const Arguments& a) {
     const int rows = lesser(a.rows_per_block, a.kept.size - first_row);
     move_spans<false>(a, first_row * length, rows * length);
 
-    const int team = times(threadIdx.x, a.per_team);
+    const int team = divide_small(threadIdx.x, a.lanes_reciprocal);
     const int lane = threadIdx.x & (lanes - 1);
     const int begin = lane * int(a.chunk);
     const int end = team < rows ? lesser(begin + int(a.chunk), length) : 0;
@@ -76,7 +76,7 @@ DEVICE void run(const Arguments& a) {
 
     State state;
     #pragma unroll 4
-    for (int k = begin; k < (Op::AnchorsAll ? end : lesser(begin + 1, end)); ++k) anchor<1>(&state, piece_at(k), &row);
+    for (int k = begin; k < (Op::AnchorsAll ? end : lesser(begin + 1, end)); ++k) anchor<1>(&state, piece_at(k), &row, k);
     #pragma unroll 4
     for (int k = begin; k < end; ++k) add<1, false>(&state, piece_at(k), &row, k);
     Op::count(state, greater(end - begin, 0));
@@ -94,7 +94,7 @@ DEVICE void run(const Arguments& a) {
             }
             #pragma unroll
             for (int u = 0; u < U; ++u) {
-                apply<1>(a, SharedCursor{a, base, team * length, k + u}, pieces[u], &row, &result);
+                apply<1>(a, SharedCursor{a, base, team * length, k + u}, pieces[u], &row, &result, k + u);
             }
         };
         Piece<1> several[8], one[1];

@@ -100,18 +100,18 @@ DEVICE Packet<T, N> spread(const Packet<T, 1>& first, const Packet<T, 1>& second
 
 // A vector of a broadcast operand that holds at most two values: `count` lanes of the first, then the second.
 template <class T>
-struct Few {
+struct TwoValues {
     Packet<T, 1> first, second;
     int count;
 };
 
 template <class Value, class T>
-DEVICE Value unpack(const Few<T>& few, int lane) {
-    return lane == 0 || lane < few.count ? unpack<Value>(few.first, 0) : unpack<Value>(few.second, 0);
+DEVICE Value unpack(const TwoValues<T>& two, int lane) {
+    return lane == 0 || lane < two.count ? unpack<Value>(two.first, 0) : unpack<Value>(two.second, 0);
 }
 
 template <class T>
-DEVICE void fill(Few<T>& few, double value) { few = {pack<T, 1>(&value), pack<T, 1>(&value), 16}; }
+DEVICE void fill(TwoValues<T>& two, double value) { two = {pack<T, 1>(&value), pack<T, 1>(&value), 16}; }
 
 template <class T, int N>
 DEVICE void fill(Packet<T, N>& packet, double value) { packet = spread<N>(pack<T, 1>(&value), pack<T, 1>(&value), N); }
@@ -157,7 +157,7 @@ DEVICE void store(T* address, const Packet<T, N>& packet) {
 // used, so that no load is waited for early. All but two of them lie in whole words: those two are at both
 // ends if the address is odd, and else the last two.
 template <class T, int N>
-struct Loose {
+struct Unshifted {
     Packet<T, N - 2> middle;
     u32 other, last, odd;
 
@@ -175,19 +175,19 @@ struct Loose {
 };
 
 template <int N, class T>
-DEVICE Loose<T, N> load_loose(const T* address) {
+DEVICE Unshifted<T, N> load_unshifted(const T* address) {
     const u32 odd = u32(u64(address)) >> 1 & 1;
     return {load<N - 2, 2>(address + odd), address[odd ? 0 : N - 2].bits, address[N - 1].bits, odd};
 }
 
 template <class Value, class T, int N>
-DEVICE Value unpack(const Loose<T, N>& loose, int lane) { return unpack<Value>(loose.packet(), lane); }
+DEVICE Value unpack(const Unshifted<T, N>& unshifted, int lane) { return unpack<Value>(unshifted.packet(), lane); }
 
 template <class T, int N>
-DEVICE void fill(Loose<T, N>& loose, double value) {
-    fill(loose.middle, value);
-    loose.other = loose.last = loose.middle.word[0] >> 16;
-    loose.odd = 0;
+DEVICE void fill(Unshifted<T, N>& unshifted, double value) {
+    fill(unshifted.middle, value);
+    unshifted.other = unshifted.last = unshifted.middle.word[0] >> 16;
+    unshifted.odd = 0;
 }
 
 // The same from the two aligned vectors around them: fewer loads, where the caller knows both to lie in the tensor.
@@ -231,7 +231,7 @@ DEVICE void fill(Window<T, N>& window, double value) {
 template <int N, class T>
 DEVICE Packet<T, N> load_unaligned(const T* address) {
     if constexpr (sizeof(T) > 2 || N < 4) return load<N, 1>(address);
-    else return load_loose<N>(address).packet();
+    else return load_unshifted<N>(address).packet();
 }
 
 // A packet in shared memory.

@@ -40,16 +40,17 @@ DEVICE void run(const Arguments& a) {
     const i64 group = clustered ? outer : block - outer * a.kept.size;
     const int part = clustered ? block - outer * parts : outer;
     if (resumed && !Applies && part > 0) return;
-    const int team = times(threadIdx.x, a.per_team);
+    const int team = divide_small(threadIdx.x, a.lanes_reciprocal);
     const int lane = threadIdx.x - team * lanes;
     const Index row_index = group * a.rows_per_block + team;
     const bool live = row_index < a.kept.size;  // a team past the last row has no elements, but still merges
     const Place base = locate(a.kept, live ? row_index : 0);
     const Index length = live ? a.length : 0;
 
-    const auto* address = pacing_address(a, base);
-    const u32 boundary = SharedKB ? greater(u32(128 / sizeof(*address)), u32(V)) : V;
-    const int head = EdgeElements ? lesser(Index(-u64(address) / sizeof(*address) % boundary + Margin), length) : 0;
+    // The head follows the plan and never an address, so that the order of sums is the same in every call.
+    const u32 offset = base.offset[{{ constant("aligned_operand") }}] + a.skew;
+    const u32 boundary = {{ constant("boundary") }};
+    const int head = EdgeElements ? lesser(Index(-offset % boundary + Margin), length) : 0;
     const Index vectors = u64(greater(length - head - Margin, Index(0))) / V;
     const Index first = part * Index(a.chunk);
     const int count = lesser(vectors - first, Index(a.chunk));  // this block's vectors; may be negative
@@ -58,7 +59,7 @@ DEVICE void run(const Arguments& a) {
 
     State* by_wave = (State*)(shared_memory() + 16);
     State* by_block = by_wave + 32;
-    const Shelf<V> shelf(shared_memory() + 16 + 48 * StateBytes, a.chunk);
+    const Staging<V> staging(shared_memory() + 16 + 48 * StateBytes, a.chunk);
     Piece<V> pieces[U];
     Piece<1> edges[EdgeElements + 1];
     const auto edge_index = [&](int i) { return i < head ? Index(i) : vectors * V + i; };
@@ -69,7 +70,7 @@ DEVICE void run(const Arguments& a) {
             const int v = from + u * lanes;
             if (v >= count) continue;
             const auto cursor = cursor_at<V>(a, base, start + v * V);
-            if constexpr (SharedKB) shelf.take(pieces[u], v);
+            if constexpr (SharedKB) staging.take(pieces[u], v);
             else read_streamed(pieces[u], a, cursor);
             read_early(pieces[u], a, cursor);
             if (late) read_late(pieces[u], a, cursor);
@@ -79,7 +80,7 @@ DEVICE void run(const Arguments& a) {
     if (Applies || !resumed) {
         if constexpr (SharedKB) {
             #pragma unroll 2
-            for (int v = lane; v < count; v += lanes) shelf.hold(v, a, cursor_at<V>(a, base, start + v * V));
+            for (int v = lane; v < count; v += lanes) staging.hold(v, a, cursor_at<V>(a, base, start + v * V));
         } else {
             take(lane, Prefetches);
         }
@@ -107,11 +108,11 @@ DEVICE void run(const Arguments& a) {
             State fresh;
             #pragma unroll
             for (int e = 0; e < EdgeElements; ++e) {
-                if (lane + e * lanes < edges_now) anchor<1>(&fresh, edges[e], &row);
+                if (lane + e * lanes < edges_now) anchor<1>(&fresh, edges[e], &row, edge_index(lane + e * lanes));
             }
             #pragma unroll
             for (int u = 0; u < (Op::AnchorsAll ? U : 1); ++u) {
-                if (from + u * lanes < count) anchor<1>(&fresh, pieces[u], &row);
+                if (from + u * lanes < count) anchor<1>(&fresh, pieces[u], &row, start + (from + u * lanes) * V);
             }
             #pragma unroll
             for (int e = 0; e < EdgeElements; ++e) {
@@ -150,14 +151,14 @@ DEVICE void run(const Arguments& a) {
                 if (v >= count) continue;
                 const auto cursor = cursor_at<V>(a, base, start + v * V);
                 if constexpr (!Prefetches && !SharedKB) read_late(pieces[u], a, cursor);
-                apply<1>(a, cursor, pieces[u], &row, &result);
+                apply<1>(a, cursor, pieces[u], &row, &result, start + v * V);
             }
             from += U * lanes;
         } while (SharedKB && from < count);
         #pragma unroll
         for (int e = 0; e < EdgeElements; ++e) {
             const int i = lane + e * lanes;
-            if (i < edge_count) apply<1>(a, cursor_at<1>(a, base, edge_index(i)), edges[e], &row, &result);
+            if (i < edge_count) apply<1>(a, cursor_at<1>(a, base, edge_index(i)), edges[e], &row, &result, edge_index(i));
         }
     }
 }

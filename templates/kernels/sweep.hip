@@ -85,7 +85,9 @@ DEVICE void run(const Arguments& a) {
         for (Index tile = from; tile < lesser(from + Run, end_tile); ++tile) {
             State fresh[MThreadSliceSize];
             for_cells(tile, read);
-            for_cells(tile, [&](auto& piece, int m, Index, const auto&) { anchor<CellM>(fresh + m, piece, rows + m); });
+            for_cells(tile, [&](auto& piece, int m, Index k, const auto&) {
+                anchor<CellM>(fresh + m, piece, rows + m, k);
+            });
             for_cells(tile, [&](auto& piece, int m, Index k, const auto&) {
                 add<CellM>(fresh + m, piece, rows + m, k);
             });
@@ -124,9 +126,9 @@ DEVICE void run(const Arguments& a) {
         #pragma unroll 1
         for (Index tile = end_tile - 1; tile >= first_tile; --tile) {
             if (Split || tile != end_tile - 1) for_cells(tile, read);
-            for_cells(tile, [&](auto& piece, int m, Index, const auto& cell) {
+            for_cells(tile, [&](auto& piece, int m, Index k, const auto& cell) {
                 read_late(piece, a, cell);
-                apply<CellM>(a, cell, piece, rows + m, results + m);
+                apply<CellM>(a, cell, piece, rows + m, results + m, k);
             });
         }
     }
