@@ -6,8 +6,9 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
-from ckgen.builder.schema import reader
+from ckgen.builder import seals
 from ckgen.errors import CkgenError, InputError
 from ckgen.kernels.instances import Instance, Value
 from ckgen.kernels.kernel import Recipe
@@ -15,7 +16,9 @@ from ckgen.ops.functors import BUILT_IN, DEFINED, Functor, functor
 from ckgen.system.files import read_checked
 from ckgen.tensors.dtypes import BYTES
 
-NAME, FORMAT, VERSION = "manifest.json", "ckgen build", 1
+NAME = "manifest.json"
+FORMAT = "ckgen build"
+VERSION = 1
 _OWN_FILE = re.compile(r"[A-Za-z0-9][\w.+-]*/(code/|sources/\w+-)[0-9a-f]{8,}\.[\w.]+", re.ASCII)
 
 
@@ -86,13 +89,32 @@ class Manifest:
     def files(self) -> set[File]:
         return {file for entry in self.entries() for file in (entry.source, entry.code) if file}
 
+    def instance(self, entry: BuiltInstance, target: str) -> Instance:
+        return Instance(
+            *(entry.name, entry.op, entry.kernel, entry.functor, entry.epilogue, entry.dtypes, entry.params),
+            recipe=self.recipes[entry.recipe],
+            formulas=entry.formulas,
+            target=target,
+        )
+
     def encode(self) -> bytes:
-        document = {"format": FORMAT, "version": VERSION, **asdict(self)}
+        """Recipes are keyed afresh, since one that an earlier release wrote may have gained fields."""
+        document: dict[str, Any] = {"format": FORMAT, "version": VERSION, **asdict(self)}
+        keys = {old: seals.recipe_key(recipe) for old, recipe in document["recipes"].items()}
+        document["recipes"] = {
+            keys[old]: document["recipes"][old] for old in sorted(keys, key=keys.__getitem__)
+        }
+        for target, entries in document["targets"].items():
+            for entry in entries:
+                entry["recipe"] = keys[entry["recipe"]]
+                entry["seal"] = seals.seal(target, entry)
         return json.dumps(document, indent=1).encode() + b"\n"
 
 
 def read_manifest(folder: Path) -> Manifest | None:
     """None if the folder has none."""
+    import msgspec
+
     path = folder / NAME
     try:
         content = path.read_bytes()
@@ -110,16 +132,39 @@ def read_manifest(folder: Path) -> Manifest | None:
             )
         if version != VERSION:
             raise ValueError(f"there is no version {version}")
-        return reader(Manifest)(document)
-    except (ValueError, TypeError, KeyError, RecursionError) as error:
+        manifest = msgspec.convert(document, Manifest)  # it skips unknown fields, so the format can grow
+        _check_unaltered(manifest, document, folder)
+    except (msgspec.ValidationError, ValueError, TypeError, KeyError, RecursionError) as error:
         raise DamagedManifest(f"{path} is damaged ({error}); run `ckgen build` again") from None
+    return manifest
+
+
+def _check_unaltered(manifest: Manifest, document: Mapping[str, Any], folder: Path) -> None:
+    """Code that is launched by another recipe, tile or dtype than its own is wrong in silence, or crashes."""
+    for key, recipe in document["recipes"].items():
+        if seals.recipe_key(recipe) != key:
+            raise ValueError(f"the recipe {key!r:.40} fails its checksum")
+    unsealed = []
+    for target, entries in manifest.targets.items():
+        for entry, stored in zip(entries, document["targets"][target], strict=True):
+            if "seal" in stored:
+                sound = stored["seal"] == seals.seal(target, stored)
+            else:
+                unsealed.append((entry.kernel, entry.recipe))
+                source = (entry.source and entry.source.read(folder)) or b""
+                sound = seals.agrees_unsealed(manifest.instance(entry, target), source.decode())
+            if not sound:
+                raise ValueError(f"the entry of {entry.name} was altered")
+    if seals.mixes_kernels(unsealed):
+        raise ValueError("an entry was altered to name another kernel's recipe")
 
 
 class Build:
     """A build folder, read only. It needs no compiler, and none of the kernels' present definitions."""
 
     def __init__(self, path: Path, manifest: Manifest) -> None:
-        self.path, self.manifest = path, manifest
+        self.path = path
+        self.manifest = manifest
         self.targets = tuple(manifest.targets)
         self.tuning = path / "tuning.yaml" if (path / "tuning.yaml").is_file() else None
         self._entries = {(t, e.name): e for t, entries in manifest.targets.items() for e in entries}
@@ -138,16 +183,7 @@ class Build:
 
     def instances(self, target: str) -> list[Instance]:
         """Those that have code, in the order in which they were listed."""
-        return [
-            Instance(
-                *(e.name, e.op, e.kernel, e.functor, e.epilogue, e.dtypes, e.params),
-                recipe=self.manifest.recipes[e.recipe],
-                formulas=e.formulas,
-                target=target,
-            )
-            for e in self._listed(target)
-            if e.code
-        ]
+        return [self.manifest.instance(entry, target) for entry in self._listed(target) if entry.code]
 
     def left_out(self, target: str) -> dict[str, str]:
         """For each of the others, by name, the reason."""

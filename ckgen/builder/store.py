@@ -21,11 +21,12 @@ from ckgen.builder.manifest import (
     Manifest,
     read_manifest,
 )
-from ckgen.builder.schema import reader
 from ckgen.errors import CkgenError, InputError
 from ckgen.system.files import checksum, read_checked, write_whole
 
-_LOCK, _JOURNAL, _SCRATCH = ".ckgen-lock", ".ckgen-journal", ".ckgen-partial"
+_LOCK = ".ckgen-lock"
+_JOURNAL = ".ckgen-journal"
+_SCRATCH = ".ckgen-partial"
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,14 @@ class _Note:
     version: int
     file: File
     holds: tuple[str, ...]  # for a code object, the keys of its instances
+
+
+def _notes(journal: Path) -> Iterator[_Note]:
+    import msgspec
+
+    for line in journal.read_bytes().splitlines() if journal.exists() else ():
+        with suppress(msgspec.DecodeError, ValueError):  # a line that a kill cut short
+            yield msgspec.json.decode(line, type=_Note)
 
 
 def _key(entry: BuiltInstance) -> str:
@@ -53,17 +62,16 @@ class Store:
     """A build folder that this process has locked."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self.earlier = folder, _earlier(folder)
+        self.folder = folder
+        self.earlier = _earlier(folder)
         self._code = {_key(entry): entry.code for entry in self.earlier.entries() if entry.code}
         self._written: set[File] = set()
         self._sound: dict[File, bool] = {}
         (folder / _SCRATCH).unlink(missing_ok=True)
-        for line in (folder / _JOURNAL).read_bytes().splitlines() if (folder / _JOURNAL).exists() else ():
-            with suppress(ValueError, TypeError):  # a line that a kill cut short
-                note = reader(_Note)(json.loads(line))
-                self._written.add(note.file)
-                if note.holds and note.version == VERSION and self.has(note.file):
-                    self._code |= dict.fromkeys(note.holds, note.file)
+        for note in _notes(folder / _JOURNAL):
+            self._written.add(note.file)
+            if note.holds and note.version == VERSION and self.has(note.file):
+                self._code |= dict.fromkeys(note.holds, note.file)
 
     def has(self, file: File | None) -> bool:
         """Whether it is there, with the right checksum."""
@@ -87,7 +95,8 @@ class Store:
 
     def commit(self, manifest: Manifest) -> None:
         """Puts the manifest in place, then removes ckgen's files that it does not name."""
-        kept, content = {file.path for file in manifest.files()}, manifest.encode()
+        kept = {file.path for file in manifest.files()}
+        content = manifest.encode()
         for file in self.earlier.files():
             if file.path not in kept:
                 self._note(file, ())

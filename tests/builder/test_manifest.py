@@ -1,15 +1,19 @@
 import json
+import shutil
 import subprocess
 from dataclasses import asdict, replace
+from pathlib import Path
 
 import pytest
 
 from ckgen.builder import codegen
 from ckgen.builder.folder import build
 from ckgen.builder.manifest import Build
+from ckgen.builder.seals import recipe_key
 from ckgen.errors import CkgenError, InputError
 from ckgen.kernels import instances
 from ckgen.ops import functors
+from ckgen.system.files import checksum
 
 CPU = "cpu-wave64"
 
@@ -88,6 +92,70 @@ def test_a_missing_damaged_or_newer_manifest_is_a_clear_error(bench):
         edit(bench.out, change)
         with pytest.raises(InputError, match=message):
             Build.open(bench.out)
+
+
+def first_recipe(document):
+    return document["recipes"][document["targets"][CPU][0]["recipe"]]
+
+
+def first_entry(document):
+    return document["targets"][CPU][0]
+
+
+ALTERATIONS = {
+    "steps": lambda d: first_recipe(d).update(steps=[]),
+    "pointers": lambda d: first_recipe(d)["pointers"].reverse(),
+    "scalars": lambda d: first_recipe(d).update(scalars=["other"]),
+    "params": lambda d: first_entry(d)["params"].update(BlockSize=128),
+    "x": lambda d: first_entry(d)["dtypes"].update(x="f32"),
+    "gamma": lambda d: first_entry(d)["dtypes"].update(gamma="f32"),
+    "stats": lambda d: first_entry(d)["dtypes"].update(stats="f64"),
+    "compute": lambda d: first_entry(d)["dtypes"].update(compute="f64"),
+    "op": lambda d: first_entry(d).update(op="rmsnorm"),
+    "recipe": lambda d: first_entry(d).update(recipe=d["targets"][CPU][1]["recipe"]),
+}
+RELEASED = Path(__file__).parents[1] / "data/format-1/folder"
+RELEASED_SOURCE = Path(__file__).parents[1] / "data/format-1/source-head.hip"
+
+
+@pytest.fixture(params=["sealed", "released"])
+def layernorms(request, bench):
+    """A build whose first two entries are layernorms of different recipes."""
+    if request.param == "sealed":
+        listed = [instances.instance("layernorm", kernel, "f16") for kernel in ("sweep", "split")]
+        (bench.templates / "instance.hip").write_text("int {{ symbol }};")
+        build([replace(one, templates=(bench.templates,)) for one in listed], [CPU], bench.out)
+    else:
+        shutil.copytree(RELEASED, bench.out)
+        source = first_entry(json.loads((bench.out / "manifest.json").read_text()))["source"]
+        (bench.out / CPU / "sources").mkdir()
+        shutil.copy(RELEASED_SOURCE, bench.out / source["path"])
+        digest = checksum(RELEASED_SOURCE.read_bytes())
+        edit(bench.out, lambda d: first_entry(d)["source"].update(sha256=digest))
+    return bench.out
+
+
+@pytest.mark.parametrize("what", ALTERATIONS)
+def test_a_manifest_that_disagrees_with_its_code_is_refused(layernorms, what):
+    assert Build.open(layernorms).instances(CPU)
+    edit(layernorms, ALTERATIONS[what])
+    with pytest.raises(CkgenError, match="damaged.*(checksum|altered).*run `ckgen build` again"):
+        Build.open(layernorms)
+
+
+def test_a_recipe_that_predates_a_field_loads_and_survives_a_rebuild(bench):
+    def drop_a_field(document):
+        (recipe,) = document["recipes"].values()
+        del recipe["sums_weights"]
+        document["recipes"] = {recipe_key(recipe): recipe}
+        first_entry(document).update(recipe=recipe_key(recipe))
+        del first_entry(document)["seal"]
+
+    build(bench.instances(1), [CPU], bench.out)
+    edit(bench.out, drop_a_field)
+    build(bench.instances(2), ["cpu-wave32"], bench.out)
+    built = Build.open(bench.out)
+    assert built.targets == ("cpu-wave32", CPU) and len(built.manifest.recipes) == 1
 
 
 def test_a_link_out_of_the_folder_is_neither_read_nor_removed(bench):
