@@ -8,10 +8,11 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
-from ckgen.backends import chips, comgr, cuda, elf
+from ckgen.backends import chips, comgr, cuda
 from ckgen.backends.protocol import Target
 from ckgen.errors import CkgenError, InputError
 
@@ -41,11 +42,40 @@ def resources_of(code: bytes, symbol: str, target: Target, block: int, shared_by
 
 def disassemble(code: bytes, target: Target, symbol: str) -> str:
     is_amd = _is_amd(target)
-    function = elf.function(code, symbol)
+    instructions = kernel_code(code, symbol)
     if is_amd:
-        return comgr.disassemble(function.machine_code, target.name)
+        return comgr.disassemble(instructions, target.name)
     listing = _nvidia_listing(code).partition(f"\n.text.{symbol}:\n")[2]
     return listing.partition("\n//-----")[0].rstrip()
+
+
+def kernel_code(code: bytes, symbol: str) -> bytes:
+    """One kernel's instructions."""
+    entry = _kernel_symbol(code, symbol)[1]
+    text = _elf(code).get_section(entry["st_shndx"])
+    start = entry["st_value"] - text["sh_addr"]
+    return text.data()[start : start + entry["st_size"]]
+
+
+def _elf(code: bytes) -> Any:
+    from elftools.common.exceptions import ELFError
+    from elftools.elf.elffile import ELFFile
+
+    try:
+        file = ELFFile(BytesIO(code))
+        file.has_section(".symtab")  # reads the table of sections
+    except ELFError as error:
+        raise CkgenError(f"the code object is damaged: {error}") from None
+    return file
+
+
+def _kernel_symbol(code: bytes, name: str) -> tuple[int, Any]:
+    """A kernel's index in the symbol table, and its entry there."""
+    for table in _elf(code).iter_sections("SHT_SYMTAB"):
+        for index, entry in enumerate(table.iter_symbols()):
+            if entry.name == name and entry["st_info"]["type"] == "STT_FUNC":
+                return index, entry
+    raise CkgenError(f"the code object has no kernel named {name}")
 
 
 def _is_amd(target: Target) -> bool:
@@ -87,16 +117,13 @@ def _describe_amd(code: bytes, symbol: str, target: Target, block: int, shared_b
 
 
 def _amd_metadata(code: bytes) -> dict[str, Any]:
-    import msgpack
+    from msgspec import msgpack
 
-    notes = elf.section(code, ".note").data
-    while notes:
-        name_size, size, kind = struct.unpack_from("<III", notes)
-        start = 12 + _round_up(name_size, 4)
-        if kind == _AMD_METADATA:
-            kernels = msgpack.unpackb(notes[start : start + size])["amdhsa.kernels"]
-            return {kernel[".name"]: kernel for kernel in kernels}
-        notes = notes[start + _round_up(size, 4) :]
+    for section in _elf(code).iter_sections("SHT_NOTE"):
+        for note in section.iter_notes():
+            if note["n_type"] == _AMD_METADATA:
+                kernels = msgpack.decode(note["n_descdata"])["amdhsa.kernels"]
+                return {kernel[".name"]: kernel for kernel in kernels}
     raise CkgenError("the code object has no AMDGPU metadata")
 
 
@@ -114,7 +141,7 @@ def _widest_amd(assembly: str, access: str) -> int:
 
 
 def _describe_nvidia(code: bytes, symbol: str, target: Target, block: int, shared_bytes: int) -> Resources:
-    index = struct.pack("<I", elf.function(code, symbol).index)
+    index = struct.pack("<I", _kernel_symbol(code, symbol)[0])
     values = {
         attribute: int.from_bytes(value[4:], "little")
         for attribute, value in _nvidia_attributes(code, ".nv.info")
@@ -126,8 +153,9 @@ def _describe_nvidia(code: bytes, symbol: str, target: Target, block: int, share
         if attribute == _ANNOTATIONS
         for kind in memoryview(value).cast("I")[::2]
     )
-    static = elf.section(code, f".nv.shared.{symbol}").size
-    if any(section.name.startswith(".nv.shared.reserved") for section in elf.sections(code)):
+    sizes = {section.name: section["sh_size"] for section in _elf(code).iter_sections()}
+    static = sizes.get(f".nv.shared.{symbol}", 0)
+    if any(name.startswith(".nv.shared.reserved") for name in sizes):
         static = max(static - _RESERVED_SHARED, 0)
     lds = static + shared_bytes
     registers = values[_REGISTER_COUNT]
@@ -145,9 +173,10 @@ def _describe_nvidia(code: bytes, symbol: str, target: Target, block: int, share
     )
 
 
-def _nvidia_attributes(code: bytes, section: str) -> Iterator[tuple[int, bytes]]:
+def _nvidia_attributes(code: bytes, name: str) -> Iterator[tuple[int, bytes]]:
     """A record is a form, an attribute and 16 bits, which in form 4 are the size of a value that follows."""
-    data = elf.section(code, section).data
+    section = _elf(code).get_section_by_name(name)
+    data = section.data() if section else b""
     offset = 0
     while offset < len(data):
         form, attribute, size = struct.unpack_from("<BBH", data, offset)

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import scipy.special
 
-from ckgen.backends import comgr, elf, resolve
+from ckgen.backends import comgr, machine_code, resolve
 from ckgen.backends.protocol import Launch
 from ckgen.errors import CkgenError
 from ckgen.paths import TEMPLATES
@@ -142,7 +142,7 @@ def test_math(dtype):
 )
 def test_amd_code_has_the_intended_instructions(name, instructions):
     copy, stream, rotate, sums = (
-        comgr.disassemble(elf.function(compiled(name), symbol).machine_code, name)
+        comgr.disassemble(machine_code.kernel_code(compiled(name), symbol), name)
         for symbol in ("copy", "stream", "rotate", "sums")
     )
     assert set(re.findall("_dpp|ds_swizzle|ds_bpermute|v_permlanex16", sums)) == instructions
@@ -156,4 +156,4 @@ def test_amd_code_has_the_intended_instructions(name, instructions):
 @pytest.mark.parametrize("name", ["sm_75", "sm_80", "sm_90"])
 def test_nvidia_prelude_compiles(name):
     for symbol in ("sums", "copy", "stream", "rotate", "reverse", "convert", "math_float32", "math_float64"):
-        assert elf.function(compiled(name), symbol).machine_code
+        assert machine_code.kernel_code(compiled(name), symbol)
