@@ -72,6 +72,11 @@ class Signature:
         return tuple(operand for operand in self.operands if operand.spans == "all")
 
     @property
+    def steady(self) -> Operand:
+        """A full-size operand that is never absent: an output if possible, as stores need alignment most."""
+        return max(self.full, key=lambda operand: (not operand.optional, operand.output))
+
+    @property
     def weights(self) -> tuple[Operand, ...]:
         """The broadcast inputs."""
         return tuple(o for o in self.operands if o.spans == "weights" and not o.output)

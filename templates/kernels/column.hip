@@ -84,7 +84,7 @@ DEVICE void run(const Arguments& a) {
         read_weights(piece, a, Along<V>{a.line, base});
     }
     const auto take = [&](int i) {
-        staging.take(piece, i * active + threadIdx.x);
+        staging.take(piece, i * active + threadIdx.x, a);
         if constexpr (!SameWeights) read_early(piece, a, cursor_at(i));
     };
 

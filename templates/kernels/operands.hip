@@ -104,13 +104,16 @@ struct Staging {
     template <class Cursor>
     DEVICE void hold(int slot, const Arguments& a, const Cursor& cursor) const {
 {% for o in streamed %}
-        cursor.template hold<tensor_{{ o.field }}>(a.{{ o.field }}, this->{{ o.field }}[slot]);
+        {{ "if (a." ~ o.field ~ ") " if o.optional }}cursor.template hold<tensor_{{ o.field }}>(a.{{ o.field }}, this->{{ o.field }}[slot]);
 {% endfor %}
     }
 
-    DEVICE void take(Piece<N>& piece, int slot) const {
+    DEVICE void take(Piece<N>& piece, int slot, const Arguments& a) const {
 {% for o in streamed %}
         piece.{{ o.field }} = this->{{ o.field }}[slot].get();
+{% if o.optional %}
+        if (!a.{{ o.field }}) fill(piece.{{ o.field }}, {{ o.fill }});
+{% endif %}
 {% endfor %}
     }
 };
@@ -209,10 +212,24 @@ DEVICE void write_sum(const Arguments& a, int which, const Place& place, Real su
 {% endfor %}
 }
 
-// Calls visit(the operand's description, its tensor) for each full-size operand.
+{% for name, group in [("inputs", streamed), ("outputs", outputs)] %}
+// Calls visit(the operand's description, its tensor) for each of the full-size {{ name }} that is present.
 template <class Visit>
-DEVICE void for_full(const Arguments& a, Visit visit) {
-{% for o in streamed + outputs %}
-    visit(tensor_{{ o.field }}(), a.{{ o.field }});
+DEVICE void for_{{ name }}(const Arguments& a, Visit visit) {
+{% for o in group %}
+    {{ "if (a." ~ o.field ~ ") " if o.optional }}visit(tensor_{{ o.field }}(), a.{{ o.field }});
 {% endfor %}
+}
+
+{% endfor %}
+// A strip of neighbouring rows. None crosses from one slab of rows into the next.
+struct Strip {
+    Index first_row;
+    int rows;
+};
+
+DEVICE Strip strip_at(i64 index, i64 strips_per_slab, Index slab_rows, int strip_rows) {
+    const i64 slab = index < strips_per_slab ? 0 : divide(index, strips_per_slab);
+    const Index within = (index - slab * strips_per_slab) * strip_rows;
+    return {Index(slab * slab_rows + within), int(lesser(Index(strip_rows), slab_rows - within))};
 }

@@ -254,3 +254,17 @@ struct alignas(access_bytes<T, N>) Held {
         for (int i = 0; i < sizeof(Held); i += Bytes) stage<Bytes>((char*)this + i, (const char*)aligned + i);
     }
 };
+
+// Reads a batch of items before it uses any. The compiler may not do so, since `use` writes memory.
+template <int Batch, class Item, class Read, class Use>
+DEVICE void in_batches(int from, int end, Read read, Use use) {
+    #pragma unroll 1
+    for (; from + Batch <= end; from += Batch) {
+        Item items[Batch];
+        #pragma unroll
+        for (int i = 0; i < Batch; ++i) read(items[i], from + i);
+        #pragma unroll
+        for (int i = 0; i < Batch; ++i) use(items[i], from + i);
+    }
+    if constexpr (Batch > 1) in_batches<1, Item>(from, end, read, use);
+}

@@ -70,7 +70,7 @@ DEVICE void run(const Arguments& a) {
             const int v = from + u * lanes;
             if (v >= count) continue;
             const auto cursor = cursor_at<V>(a, base, start + v * V);
-            if constexpr (SharedKB) staging.take(pieces[u], v);
+            if constexpr (SharedKB) staging.take(pieces[u], v, a);
             else read_streamed(pieces[u], a, cursor);
             read_early(pieces[u], a, cursor);
             if (late) read_late(pieces[u], a, cursor);
