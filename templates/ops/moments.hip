@@ -1,3 +1,5 @@
+{% include "ops/inverse_root.hip" %}
+
 // The mean and variance of a row. Sums are taken about a pivot that lies among the values, so a large mean
 // cancels nothing, and pivot + offset carries the mean to more bits than one Real has.
 struct Moments : Steps {
@@ -40,7 +42,7 @@ struct Moments : Steps {
         const Real offset = state.sum * share;
         variance = maximum(state.squares * share - offset * offset, Real(0));
         row.mean = state.pivot + offset;
-        row.inv_std = math::rsqrt(variance + row.eps);
+        row.inv_std = inverse_root(variance + row.eps);
         return {state.pivot, row.inv_std, -offset * row.inv_std};
     }
 };

@@ -1,3 +1,4 @@
+{% include "ops/inverse_root.hip" %}
 {% include "ops/sums.hip" %}
 
 struct Op : Sums<1> {
@@ -7,7 +8,7 @@ struct Op : Sums<1> {
     static DEVICE void add(State& state, const Element& e) { state.sum[0] += e.x * e.x; }
 
     static DEVICE Row finish(const State& state, Element& row) {
-        row.inv_std = math::rsqrt(state.sum[0] * math::rcp(row.count) + row.eps);
+        row.inv_std = inverse_root(state.sum[0] * math::rcp(row.count) + row.eps);
         return {row.inv_std};
     }
 

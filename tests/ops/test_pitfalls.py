@@ -149,12 +149,32 @@ def test_odd_widths(op, full):
 
 
 @pytest.mark.parametrize("op", CENTRED)
-@pytest.mark.parametrize("repeats", [1, 3000])
-def test_a_large_mean_cancels_nothing(op, repeats):
-    x = np.tile(np.float32([[10001, 10002, 10003, 10004]]), (2, repeats))
+@pytest.mark.parametrize("length", [7, 12000])
+def test_a_large_mean_cancels_nothing(op, length):
+    """No f32 holds these rows' means, so subtracting the rounded mean would miss the tolerance."""
+    x = np.float32(10000 + np.random.default_rng(0).standard_normal((4, length)))
+    mean = x.mean(1, np.float64, keepdims=True)
+    assert abs(mean - np.float32(mean)).max() > 1e-4
+    right = (x - mean) / np.sqrt(((x - mean) ** 2).mean(1, keepdims=True) + 1e-5)
     for results in on_each_kernel(bare(op, x.shape), x=x):
-        assert_allclose(results["y"], np.tile(L4, (2, repeats)), atol=2e-5)
-        assert_allclose(results["mean"], 10002.5, rtol=1e-7)
+        assert_allclose(results["y"], right, rtol=1e-5, atol=1e-5)
+        assert_allclose(results["mean"].ravel(), mean.ravel(), rtol=1e-7)
+
+
+@pytest.mark.parametrize("op", [*CENTRED, "rmsnorm"])
+def test_a_subnormal_variance_without_eps(op):
+    x = np.float32([[1e-19, -1e-19, 5e-20, -5e-20]])
+    for results in on_each_kernel(bare(op, x.shape, eps=0.0), x=x):
+        assert_allclose(results["y"], [[1.264911, -1.264911, 0.632456, -0.632456]], rtol=1e-5)
+        assert_allclose(results["inv_std"], 1.264911e19, rtol=1e-5)
+
+
+def test_computing_in_f64_takes_squares_beyond_f32():
+    for size in 1e30, 1e-30:
+        x = np.float32([size, -size])
+        assert_allclose(ckgen.layernorm(x, eps=0.0, compute_dtype="f64"), [1, -1], rtol=1e-5)
+        assert_allclose(ckgen.rmsnorm(x, eps=0.0, compute_dtype="f64"), [1, -1], rtol=1e-5)
+    assert_allclose(ckgen.reduce("norm2", np.float32([3e20, 4e20]), compute_dtype="f64"), 5e20, rtol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -218,6 +238,12 @@ def test_nan_wins_in_max_and_min(name, indices):
         assert_array_equal(results.get("indices", range(3)), range(3))
     if name != "amax":
         assert np.isnan(ckgen.elementwise(name, x[0], x[1])).tolist() == [True, True, False]
+
+
+def test_a_blend_that_cancels():
+    case = Case(matrix("softmax", (4, 520), beta=1.0))
+    opposite = -ckgen.reference("softmax", case.arrays["x"]).astype(np.float32)
+    assert_right([Case(case.problem, case.arrays | {"y": opposite})])
 
 
 def test_beta_zero_never_reads_the_output():

@@ -114,9 +114,8 @@ class Trial:
 
     def case(self):
         problem = problem_of(self.row)
-        arrays, name = make_arrays(problem), problem.operands[0].name
-        if problem.op == "softmax" and "y" in arrays:  # its tolerance leaves no room for a blend that cancels
-            arrays["y"] = np.abs(arrays["y"])
+        arrays = make_arrays(problem)
+        name = problem.operands[0].name
         if self.specials and arrays[name].size:
             for share, value in self.specials:
                 arrays[name].flat[share * arrays[name].size // 100] = value
