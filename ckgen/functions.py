@@ -1,12 +1,25 @@
 """The operators as functions. docs/operators.md has their mathematics and the options that they share."""
 
-from typing import Any
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar
 
+from ckgen.ops.operator import give_signature
+from ckgen.problems.problem import OPTIONS
 from ckgen.runtime.dispatch import dispatch
 
 Axes = int | tuple[int, ...]
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
+def _signature_of_operator(function: _Function) -> _Function:
+    """Gives the operator of the same name this function's parameters, less the shared options."""
+    parameters = inspect.signature(function).parameters.values()
+    give_signature(function.__name__, [p for p in parameters if p.name not in OPTIONS])
+    return function
+
+
+@_signature_of_operator
 def layernorm(
     x: Any,
     gamma: Any = None,
@@ -29,6 +42,7 @@ def layernorm(
     return dispatch("layernorm", (x, gamma, beta, residual), names, settings, (eps,), epilogue, out, stream)
 
 
+@_signature_of_operator
 def rmsnorm(
     x: Any,
     gamma: Any = None,
@@ -50,6 +64,7 @@ def rmsnorm(
     return dispatch("rmsnorm", (x, gamma, residual), names, settings, (eps,), epilogue, out, stream)
 
 
+@_signature_of_operator
 def groupnorm(
     x: Any,
     groups: int,
@@ -72,6 +87,7 @@ def groupnorm(
     return dispatch("groupnorm", (x, gamma, beta), names, settings, (eps,), epilogue, out, stream)
 
 
+@_signature_of_operator
 def batchnorm_infer(
     x: Any,
     mean: Any,
@@ -95,6 +111,7 @@ def batchnorm_infer(
     )
 
 
+@_signature_of_operator
 def batchnorm_train(
     x: Any,
     scale: Any = None,
@@ -128,6 +145,7 @@ def batchnorm_train(
     )
 
 
+@_signature_of_operator
 def softmax(
     x: Any,
     dims: Axes = -1,
@@ -145,6 +163,7 @@ def softmax(
     return dispatch("softmax", (x,), names, settings, (alpha, beta), None, out, stream)
 
 
+@_signature_of_operator
 def log_softmax(
     x: Any,
     dims: Axes = -1,
@@ -160,6 +179,7 @@ def log_softmax(
     return dispatch("log_softmax", (x,), names, settings, (), None, out, stream)
 
 
+@_signature_of_operator
 def reduce(
     name: str,
     x: Any,
@@ -180,6 +200,7 @@ def reduce(
     return dispatch("reduce", (x,), names, settings, (alpha, beta), None, out, stream)
 
 
+@_signature_of_operator
 def permute(
     x: Any,
     order: tuple[int, ...],
@@ -211,6 +232,7 @@ def elementwise(
     return dispatch("elementwise", inputs, names, settings, params, None, out, stream)
 
 
+@_signature_of_operator
 def layernorm_backward(
     dy: Any,
     x: Any,
@@ -233,6 +255,7 @@ def layernorm_backward(
     )
 
 
+@_signature_of_operator
 def rmsnorm_backward(
     dy: Any,
     x: Any,
@@ -252,6 +275,7 @@ def rmsnorm_backward(
     return dispatch("rmsnorm_backward", (dy, x, inv_std, gamma), names, settings, (), None, out, stream)
 
 
+@_signature_of_operator
 def groupnorm_backward(
     dy: Any,
     x: Any,
@@ -277,6 +301,7 @@ def groupnorm_backward(
     )
 
 
+@_signature_of_operator
 def batchnorm_backward(
     dy: Any,
     x: Any,
@@ -298,6 +323,7 @@ def batchnorm_backward(
     )
 
 
+@_signature_of_operator
 def softmax_backward(
     dy: Any,
     y: Any,
@@ -314,6 +340,7 @@ def softmax_backward(
     return dispatch("softmax_backward", (dy, y), names, settings, (), None, out, stream)
 
 
+@_signature_of_operator
 def log_softmax_backward(
     dy: Any,
     y: Any,

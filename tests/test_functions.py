@@ -11,11 +11,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import ckgen
 from ckgen import TensorSpec
-from ckgen.checks import make_arrays
+from ckgen.checks import Case, make_arrays
 from ckgen.ops.operator import OPERATORS
 from ckgen.runtime import dispatch
 from ckgen.tensors.dtypes import FLOATS, LONG_NAMES
-from tests.ops.harness import CPU, OPS, by_name, function, matrix
+from tests.ops.harness import CPU, OPS, by_name, fault_of, function, matrix
 
 X = np.random.default_rng(0).standard_normal((4, 8), np.float32)
 IMAGE = np.random.default_rng(1).standard_normal((2, 4, 3, 8), np.float32)
@@ -40,20 +40,18 @@ def test_importing_is_light():
 
 
 @pytest.mark.parametrize("op", sorted(set(ckgen.__all__) & set(OPERATORS) - {"elementwise"}))
-def test_a_function_and_its_problem_take_the_same_arguments(op):
-    def described(signature):
-        return [(p.name, p.kind, p.default) for p in signature.parameters.values()]
-
-    own, declared = described(inspect.signature(getattr(ckgen, op))), described(OPERATORS[op].signature)
-    statistics = ["stats_dtype"] if "save_stats" in OPERATORS[op].signature.parameters else []
-    assert own[: len(declared)] == declared
-    assert [name for name, *_ in own[len(declared) :]] == [
-        "out",
-        "out_dtype",
-        "compute_dtype",
-        *statistics,
-        "stream",
+def test_a_function_passes_on_every_argument_in_its_operators_order(op):
+    """The function's parameters are the operator's, and each scalar here has a value of its own."""
+    operator = OPERATORS[op]
+    options = ["out", "out_dtype", "compute_dtype", "stream"]
+    options[3:3] = ["stats_dtype"] if "save_stats" in operator.signature.parameters else []
+    assert list(inspect.signature(getattr(ckgen, op)).parameters) == [
+        *operator.signature.parameters,
+        *options,
     ]
+    row = {name: 0.25 * (index + 1) for index, name in enumerate(operator.scalars)}
+    row |= {operand.name: True for operand in operator.inputs if operand.fill is not None}
+    assert fault_of(Case(matrix(op, (4, 64), **row))) is None
 
 
 def test_the_order_of_results():

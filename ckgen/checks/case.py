@@ -11,7 +11,8 @@ from ckgen.checks.data import make_arrays
 from ckgen.errors import CkgenError
 from ckgen.kernels.instances import Instance
 from ckgen.problems.problem import Problem
-from ckgen.problems.references import TOLERANCE, absolute_tolerance, expected
+from ckgen.problems.references import expected
+from ckgen.problems.tolerances import Bound, bounds_of, first_outside
 from ckgen.runtime.plans import Plan
 from ckgen.runtime.registry import Registry
 from ckgen.tensors import HOST
@@ -34,43 +35,16 @@ class Case:
     """Computes the reference once, however many results are compared with it."""
 
     def __init__(self, problem: Problem, arrays: Arrays | None = None) -> None:
-        self.problem, self.arrays = problem, make_arrays(problem) if arrays is None else arrays
+        self.problem = problem
+        self.arrays = make_arrays(problem) if arrays is None else arrays
 
     @cached_property
-    def _bounds(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-        """For each written tensor, the reference and how far from it an element may be."""
-        problem, bounds = self.problem, {}
-        absolute = absolute_tolerance(problem, self.arrays)
-        for name, right in expected(problem, self.arrays).items():
-            relative = TOLERANCE[problem.tensors[name].dtype]
-            # An f64 result that is computed in f32 is held to f32's tolerance.
-            factor = max(1.0, TOLERANCE[problem.dtypes["compute"]] / relative) if relative else 0.0
-            bounds[name] = (
-                right,
-                factor * (absolute[name] + relative * np.where(np.isinf(right), 0, abs(right))),
-            )
-        return bounds
+    def bounds(self) -> dict[str, Bound]:
+        return bounds_of(self.problem, self.arrays, expected(self.problem, self.arrays))
 
     def first_wrong(self, results: Arrays) -> str | None:
         """Describes the first element that is out of tolerance. `results` has each written tensor by name."""
-        for name, (right, allowed) in self._bounds.items():
-            stored = results.get(name)
-            if stored is None or stored.shape != right.shape:
-                return f"{name} should have shape {right.shape}; it is {getattr(stored, 'shape', 'missing')}"
-            with np.errstate(all="ignore"):
-                found = stored.astype(right.dtype)
-                wrong = ~(abs(found - right) <= allowed)
-                if wrong.any():  # NaN must meet NaN, and an infinity its like or a value that rounds to it
-                    same = np.isinf(found) & (found == right.astype(stored.dtype).astype(right.dtype))
-                    wrong &= ~(same | (np.isnan(found) & np.isnan(right)))
-            if wrong.any():
-                index = np.unravel_index(wrong.argmax(), wrong.shape)
-                return (
-                    f"{name}[{', '.join(map(str, index))}] is {found[index]:.9g};"
-                    f" it should be {right[index]:.9g} within {allowed[index]:.2g}"
-                    f" ({wrong.sum()} of {wrong.size} elements are wrong)"
-                )
-        return None
+        return first_outside(self.bounds, results)
 
     def run(self, plan: Plan, *, at_end: bool = True) -> str | None:
         """What a plan does wrong. On the CPU, an access past a tensor's end (or start) kills the process."""

@@ -1,6 +1,7 @@
 """Workload rows for an instance: so many rows of such a length, laid out in memory in several ways."""
 
 from collections.abc import Callable, Sequence
+from math import inf
 from typing import Any
 
 from ckgen.kernels.instances import Instance
@@ -71,6 +72,14 @@ def _pointwise(operator: Operator) -> list[Layout]:
     ]
 
 
+def _unusual_scalars(operator: Operator) -> dict[str, float]:
+    """Values that differ from their defaults and from each other, and so show in a result. Even eps does."""
+    return {
+        name: (1.5 + index / 8) * (default if 0.01 <= abs(default) < inf else 0.25)
+        for index, (name, default) in enumerate(operator.scalars.items())
+    }
+
+
 def complete(instance: Instance, row: Row, optional: bool = True, misaligned: Sequence[str] = ()) -> Row:
     """The row with what an instance computes: with every optional operand and unusual scalars, or with none.
 
@@ -82,7 +91,7 @@ def complete(instance: Instance, row: Row, optional: bool = True, misaligned: Se
     if unusual := unusual_dtypes(operator, dtypes):
         head["compute_dtype"] = dtypes["compute"]
     if optional:
-        head |= {name: 1.5 * value or 0.5 for name, value in operator.scalars.items()}
+        head |= _unusual_scalars(operator)
     operands = dict(row.get("operands", {}))
     for operand in operator.operands:
         delegated = operand.output and operand.spans == "weights" and not instance.recipe.sums_weights

@@ -12,6 +12,7 @@ from ckgen.language.formulas import to_numpy
 from ckgen.ops.functors import Functor, find_functor
 from ckgen.ops.operator import Operand, Operator, register_operator
 from ckgen.ops.space import Space, order_of
+from ckgen.tensors.specs import TensorSpec
 
 
 @lru_cache(maxsize=256)
@@ -30,7 +31,7 @@ def elementwise_operator(functor: Functor) -> Operator:
         return Space(tuple(max(distinct, default=1) for distinct in lengths), broadcast=True)
 
     def reference(v: Any) -> dict[str, Any]:
-        results = (to_numpy(functor.tree(text), v.values) for text in functor.exprs)
+        results = (to_numpy(functor.tree(text), vars(v)) for text in functor.exprs)
         return dict(zip(outputs, results, strict=True))
 
     space.__signature__ = Signature(  # type: ignore[attr-defined]
@@ -38,14 +39,14 @@ def elementwise_operator(functor: Functor) -> Operator:
         + [Parameter(name, Parameter.KEYWORD_ONLY, default=value) for name, value in functor.params]
     )
     operands = (
-        *(Operand(name, field=f"in{index}") for index, name in enumerate(functor.inputs)),
+        *(Operand(name, field=f"in{index}", leads=True) for index, name in enumerate(functor.inputs)),
         *(Operand(name, output=True, role=first, field=f"out{index}") for index, name in enumerate(outputs)),
     )
     operator = Operator("elementwise", "ops/elementwise.hip", operands, space, reference, ("map", "tile"))
-    return replace(operator, functor=functor.name, formula=functor)
+    return replace(operator, functor=functor.name, formula=functor, backward=False)
 
 
-def _permute(x: Any, order: Any, *, scale: float = 1.0) -> Space:
+def _permute(x: TensorSpec, order: Any) -> Space:
     axes = order_of("order", order, x)
     if sorted(axes) != list(range(len(x.shape))):
         raise InputError(f"order must name each of x's {len(x.shape)} axes once; it is {order}")

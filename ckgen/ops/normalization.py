@@ -9,7 +9,10 @@ from ckgen.ops.operator import Operand, Operator, register_operator
 from ckgen.ops.space import Space, axes_of, axis_of, integer
 from ckgen.tensors.specs import TensorSpec
 
-X = Operand("x")
+MEANS = (-0.5, 0.5)  # the domains of given statistics
+VARIANCES = (0.5, 2.0)
+
+X = Operand("x", leads=True)
 Y = Operand("y", output=True)
 GAMMA = Operand("gamma", "weights", fill=1.0)
 BETA = Operand("beta", "weights", fill=0.0)
@@ -53,87 +56,19 @@ def _normalize(v: Any, gamma: Any, beta: Any, centred: bool = True) -> dict[str,
     return {"y": y, "sum": x, "mean": mean, "inv_std": inv_std, "variance": variance}
 
 
-def _layernorm(
-    x: Any,
-    gamma: Any = None,
-    beta: Any = None,
-    *,
-    dims: Any = -1,
-    eps: float = 1e-5,
-    residual: Any = None,
-    epilogue: Any = None,
-    save_stats: bool = False,
-) -> Space:
-    return layer_space(x, dims)
-
-
-def _rmsnorm(
-    x: Any,
-    gamma: Any = None,
-    *,
-    dims: Any = -1,
-    eps: float = 1e-6,
-    residual: Any = None,
-    epilogue: Any = None,
-    save_stats: bool = False,
-) -> Space:
-    return layer_space(x, dims)
-
-
-def _groupnorm(
-    x: Any,
-    groups: int,
-    gamma: Any = None,
-    beta: Any = None,
-    *,
-    channel_dim: int = 1,
-    eps: float = 1e-5,
-    epilogue: Any = None,
-    save_stats: bool = False,
-) -> Space:
-    return group_space(x, groups, channel_dim)
-
-
-def _batchnorm_train(
-    x: Any,
-    scale: Any = None,
-    bias: Any = None,
-    *,
-    channel_dims: Any = 1,
-    eps: float = 1e-5,
-    running_mean: Any = None,
-    running_variance: Any = None,
-    momentum: float = 0.1,
-    epilogue: Any = None,
-    save_stats: bool = False,
-) -> Space:
-    return batch_space(x, channel_dims)
-
-
 def _batchnorm_train_reference(v: Any) -> dict[str, Any]:
     results = _normalize(v, v.scale, v.bias)
-    count = np.prod([v.x.shape[axis] for axis in v.axes])
     batch = {
         "running_mean": results["mean"],
-        "running_variance": results["variance"] * count / max(count - 1, 1),
+        "running_variance": results["variance"] * v.count / max(v.count - 1, 1),
     }
     for name, new in batch.items():
         old = getattr(v, name)
-        results[name] = (1 - v.momentum) * old + v.momentum * new if count else old
+        results[name] = (1 - v.momentum) * old + v.momentum * new if v.count else old
     return results
 
 
-def _batchnorm_infer(
-    x: Any,
-    mean: Any,
-    variance: Any,
-    scale: Any = None,
-    bias: Any = None,
-    *,
-    channel_dims: Any = 1,
-    eps: float = 1e-5,
-    epilogue: Any = None,
-) -> Space:
+def _infer_space(x: TensorSpec, channel_dims: Any) -> Space:
     return Space(x.shape, weights=axes_of("channel_dims", channel_dims, x))
 
 
@@ -142,7 +77,7 @@ register_operator(
         "layernorm",
         "ops/layernorm.hip",
         (X, GAMMA, BETA, RESIDUAL, Y, SUM, MEAN, INV_STD),
-        _layernorm,
+        layer_space,
         lambda v: _normalize(v, v.gamma, v.beta),
     )
 )
@@ -151,7 +86,7 @@ register_operator(
         "rmsnorm",
         "ops/rmsnorm.hip",
         (X, GAMMA, RESIDUAL, Y, SUM, INV_STD),
-        _rmsnorm,
+        layer_space,
         lambda v: _normalize(v, v.gamma, 0.0, centred=False),
         state_size=1,
     )
@@ -161,7 +96,7 @@ register_operator(
         "groupnorm",
         "ops/layernorm.hip",
         (X, GAMMA, BETA, Y, MEAN, INV_STD),
-        _groupnorm,
+        group_space,
         lambda v: _normalize(v, v.gamma, v.beta),
     )
 )
@@ -173,11 +108,11 @@ register_operator(
             X,
             Operand("scale", "kept", fill=1.0),
             Operand("bias", "kept", fill=0.0),
-            Operand("running_mean", "kept", default="wide", fill=0.0, updated=True),
-            Operand("running_variance", "kept", default="wide", fill=0.0, updated=True),
+            Operand("running_mean", "kept", default="wide", fill=0.0, updated=True, domain=MEANS),
+            Operand("running_variance", "kept", default="wide", fill=0.0, updated=True, domain=VARIANCES),
             *(Y, MEAN, INV_STD),
         ),
-        _batchnorm_train,
+        batch_space,
         _batchnorm_train_reference,
     )
 )
@@ -187,13 +122,13 @@ register_operator(
         "ops/batchnorm_infer.hip",
         (
             X,
-            Operand("mean", "weights", default="wide"),
-            Operand("variance", "weights", default="wide"),
+            Operand("mean", "weights", default="wide", domain=MEANS),
+            Operand("variance", "weights", default="wide", domain=VARIANCES),
             Operand("scale", "weights", fill=1.0),
             Operand("bias", "weights", fill=0.0),
             Y,
         ),
-        _batchnorm_infer,
+        _infer_space,
         lambda v: {"y": v.epilogue((v.x - v.mean) / np.sqrt(v.variance + v.eps) * v.scale + v.bias)},
         kernels=("map", "tile"),
     )

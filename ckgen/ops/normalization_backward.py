@@ -1,18 +1,17 @@
 """The gradients of the normalizations. They use the statistics as given."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from ckgen.ops.normalization import BETA, GAMMA, X, average, batch_space, group_space, layer_space
+from ckgen.ops.normalization import BETA, GAMMA, MEANS, X, average, batch_space, group_space, layer_space
 from ckgen.ops.operator import Operand, Operator, register_operator
 from ckgen.ops.space import Space
 
 DY = Operand("dy")
 DX = Operand("dx", output=True)
-MEAN = Operand("mean", "kept", default="wide")
-INV_STD = Operand("inv_std", "kept", default="wide")
+MEAN = Operand("mean", "kept", default="wide", domain=MEANS)
+INV_STD = Operand("inv_std", "kept", default="wide", domain=(0.5, 1.0))
 EARLY_GAMMA = replace(GAMMA, early=True)
 DGAMMA = Operand("dgamma", "weights", output=True, default="gamma", when="weight_gradients", like="gamma")
 DBETA = replace(DGAMMA, name="dbeta", role="dbeta", field="dbeta", default="dgamma")
@@ -24,7 +23,7 @@ def _terms(v: Any) -> tuple[Any, Any]:
     return normalized, v.dy * v.slope(normalized * getattr(v, "gamma", 1.0) + getattr(v, "beta", 0.0))
 
 
-def _weight_sums(v: Any, axes: tuple[int, ...], of: Any = np.positive) -> dict[str, Any]:
+def _weight_sums(v: Any, axes: tuple[int, ...], of: Callable[[Any], Any] = lambda t: t) -> dict[str, Any]:
     normalized, dy = _terms(v)
     scale, shift = (of(t).sum(axes, keepdims=True) for t in (dy * normalized, dy))
     return {"dgamma": scale, "dscale": scale, "dbeta": shift, "dbias": shift}
@@ -36,47 +35,6 @@ def _reference(v: Any) -> dict[str, Any]:
     centre = average(g, v.axes) if hasattr(v, "mean") else 0.0
     dx = v.inv_std * (g - centre - normalized * average(g * normalized, v.axes))
     return {"dx": dx, **_weight_sums(v, v.weight_axes)}
-
-
-def _layernorm(
-    dy: Any,
-    x: Any,
-    mean: Any,
-    inv_std: Any,
-    gamma: Any = None,
-    *,
-    dims: Any = -1,
-    weight_gradients: bool = True,
-) -> Space:
-    return layer_space(x, dims)
-
-
-def _rmsnorm(
-    dy: Any, x: Any, inv_std: Any, gamma: Any = None, *, dims: Any = -1, weight_gradients: bool = True
-) -> Space:
-    return layer_space(x, dims)
-
-
-def _groupnorm(
-    dy: Any,
-    x: Any,
-    groups: int,
-    mean: Any,
-    inv_std: Any,
-    gamma: Any = None,
-    beta: Any = None,
-    *,
-    channel_dim: int = 1,
-    epilogue: Any = None,
-    weight_gradients: bool = True,
-) -> Space:
-    return group_space(x, groups, channel_dim)
-
-
-def _batchnorm(
-    dy: Any, x: Any, mean: Any, inv_std: Any, scale: Any = None, *, channel_dims: Any = 1
-) -> Space:
-    return batch_space(x, channel_dims)
 
 
 def _weight_gradient(
@@ -91,16 +49,17 @@ def _weight_gradient(
     epilogue: Any = None,
     with_beta: bool = True,
 ) -> Space:
+    """It has no public function, so this is its signature."""
     return replace(layer_space(x, dims), keepdims=True)
 
 
 for _name, _space, _operands in (
-    ("layernorm", _layernorm, (MEAN, INV_STD, EARLY_GAMMA, DX, DGAMMA, DBETA)),
-    ("rmsnorm", _rmsnorm, (INV_STD, EARLY_GAMMA, DX, DGAMMA)),
-    ("groupnorm", _groupnorm, (MEAN, INV_STD, EARLY_GAMMA, replace(BETA, early=True), DX, DGAMMA, DBETA)),
+    ("layernorm", layer_space, (MEAN, INV_STD, EARLY_GAMMA, DX, DGAMMA, DBETA)),
+    ("rmsnorm", layer_space, (INV_STD, EARLY_GAMMA, DX, DGAMMA)),
+    ("groupnorm", group_space, (MEAN, INV_STD, EARLY_GAMMA, replace(BETA, early=True), DX, DGAMMA, DBETA)),
     (
         "batchnorm",
-        _batchnorm,
+        batch_space,
         (
             *(MEAN, INV_STD, Operand("scale", "kept", fill=1.0), DX),
             Operand("dscale", "kept", output=True, default="scale"),
@@ -117,7 +76,8 @@ for _name, _space, _operands in (
             _reference,
             weight_sums=None if _name == "batchnorm" else "weight_gradient",
             state_size=2,
-            magnitudes=lambda v: _weight_sums(v, v.weight_axes, np.abs),
+            magnitudes=lambda v: _weight_sums(v, v.weight_axes, abs),
+            backward=True,
         )
     )
 
@@ -128,16 +88,17 @@ register_operator(
         "ops/weight_gradient.hip",
         (
             *(DY, X),
-            Operand("inv_std", "weights", default="wide", early=True),
-            Operand("mean", "weights", default="wide", early=True, fill=0.0),
-            Operand("gamma", "kept", fill=1.0),
-            Operand("beta", "kept", fill=0.0),
+            replace(INV_STD, spans="weights", early=True),
+            replace(MEAN, spans="weights", early=True, fill=0.0),
+            Operand("gamma", "kept", fill=1.0, when="epilogue"),
+            Operand("beta", "kept", fill=0.0, when="epilogue"),
             Operand("dgamma", "kept", output=True, default="gamma"),
             Operand("dbeta", "kept", output=True, default="dgamma", when="with_beta"),
         ),
         _weight_gradient,
         lambda v: _weight_sums(v, v.axes),
         state_size=2,
-        magnitudes=lambda v: _weight_sums(v, v.axes, np.abs),
+        magnitudes=lambda v: _weight_sums(v, v.axes, abs),
+        backward=True,
     )
 )

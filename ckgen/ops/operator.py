@@ -1,16 +1,38 @@
 """What an operator declares, and the table of operators."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from math import inf
+from numbers import Real
 from pathlib import Path
 from typing import Any, Literal
 
-from ckgen.errors import InputError
+from ckgen.errors import InputError, unknown
 from ckgen.language.names import check_name
 from ckgen.ops.functors import Functor, find_functor
 from ckgen.plugins import redefined
+
+# The values that checks give an input: an interval, or a function that moves any reals into the domain.
+Domain = tuple[float, float] | Callable[[Any, Any], Any]
+_DOMAINS_BY_NAME = {
+    "variance": (0.5, 2.0),
+    "running_variance": (0.5, 2.0),
+    "inv_std": (0.5, 1.0),
+    "mean": (-0.5, 0.5),
+}
+
+
+def _checked_domain(name: str, domain: object) -> Domain | None:
+    match domain:
+        case None:
+            return _DOMAINS_BY_NAME.get(name)
+        case [Real() as low, Real() as high] if -inf < float(low) <= float(high) < inf:
+            return float(low), float(high)
+    if callable(domain):
+        return domain
+    raise InputError(f"the domain of {name} must be a finite (low, high) or a function; it is {domain!r:.80}")
 
 
 @dataclass(frozen=True)
@@ -23,7 +45,7 @@ class Operand:
     role: str = ""  # whose dtype it has; its own name if empty
     default: str = ""  # its dtype unless given: a role's, a dtype, "wide" (f32; f64 if x is), or x's if empty
     fill: float | None = None  # an optional input's value when it is left out
-    when: str = ""  # an optional output is made when the argument of this name is given or true
+    when: str = ""  # an optional operand is used when the argument of this name is given or true
     variant: bool = False  # only instances whose dtypes name its role have it, so the others pay nothing
     early: bool = False  # an input that spans the weights and that the reduction reads
     updated: bool = False  # an argument that is written in place
@@ -31,8 +53,14 @@ class Operand:
     like: str = ""  # an output that has this input's shape, when that is given
     field: str = ""  # its name in kernels and rules; its own name if empty
     kind: Literal["real", "index", ""] = ""  # an index is a place in the row; the default for dtype i64
+    domain: Domain | None = None  # any real if None, unless its name is in _DOMAINS_BY_NAME
+    leads: bool = False  # the input whose dtype is the default for the others; by default x, else the first
 
     def __post_init__(self) -> None:
+        for what, allowed in ("spans", ("all", "kept", "weights")), ("kind", ("real", "index", "")):
+            if getattr(self, what) not in allowed:
+                raise unknown(f"{what} of {self.name}", getattr(self, what), filter(None, allowed))
+        object.__setattr__(self, "domain", _checked_domain(self.name, self.domain))
         object.__setattr__(self, "kind", self.kind or ("index" if self.default == "i64" else "real"))
         object.__setattr__(self, "default", self.default or ("i64" if self.kind == "index" else ""))
         object.__setattr__(self, "role", self.role or self.name)
@@ -58,8 +86,9 @@ class Operator:
 
     `space` has the signature of the operator's function. It is given TensorSpecs and returns a Space; its
     float defaults are the operator's scalars. `reference` is given one object that holds float64 arrays
-    (which broadcast against each other), the scalars, `axes`, `functor`, `epilogue(t)`, `slope(t)` and
-    `stored(name, t)`, and returns each output by name. `magnitudes` is alike, and scales atol.
+    (which broadcast against each other), the scalars, `axes`, `weight_axes`, `count`, `functor`,
+    `epilogue(t)`, `slope(t)` and `stored(name, t)`, and returns each output by name. `magnitudes` is alike,
+    and scales atol.
     """
 
     name: str
@@ -78,6 +107,11 @@ class Operator:
     formula: Functor | None = None
     epilogue: Functor | None = None
     weight_sums: str | None = None  # the operator that gives its outputs over the weights, in a second task
+    backward: bool | None = None  # whether it gives gradients; by default, whether its first input is dy
+
+    def __post_init__(self) -> None:
+        if self.backward is None:
+            object.__setattr__(self, "backward", bool(self.inputs) and self.inputs[0].name == "dy")
 
     @property
     def all_kernels(self) -> tuple[str, ...]:
@@ -105,12 +139,8 @@ class Operator:
 
     @cached_property
     def lead(self) -> Operand:
-        """The input whose dtype is the default for the others: x, or else the first."""
-        return (
-            self.inputs[0]
-            if self.formula
-            else next((o for o in self.inputs if o.name == "x"), self.inputs[0])
-        )
+        """The input whose dtype is the default for the others, and whose shape a workload row gives."""
+        return max(self.inputs, key=lambda operand: (operand.leads, operand.name == "x"))
 
     @cached_property
     def scalars(self) -> dict[str, float]:
@@ -124,10 +154,6 @@ class Operator:
         """Whether it writes a value for each element."""
         return any(operand.spans == "all" for operand in self.outputs)
 
-    @cached_property
-    def backward(self) -> bool:
-        return self.formula is None and self.inputs[0].name == "dy"
-
     def with_epilogue(self, name: object) -> "Operator":
         epilogue = find_functor(name)
         if epilogue.name == "pass_through":
@@ -139,6 +165,13 @@ class Operator:
         if self.backward and not epilogue.derivative:
             raise InputError(f"{self.name} needs its epilogue's derivative, and {epilogue.name} has none")
         return replace(self, epilogue=epilogue)
+
+    def outputs_for(self, arguments: Mapping[str, Any]) -> tuple[Operand, ...]:
+        """The outputs that a call with these arguments makes."""
+        parameters = self.signature.parameters
+        return tuple(
+            o for o in self.outputs if not o.when or arguments.get(o.when, parameters[o.when].default)
+        )
 
     def kernel_operands(self, dtypes: Mapping[str, str]) -> tuple[Operand, ...]:
         """Those that an instance with these dtypes has."""
@@ -153,7 +186,20 @@ def register_operator(operator: Operator) -> Operator:
     name = check_name("the operator's name", operator.name)
     if name != name.lower() or not operator.inputs or not operator.outputs:
         raise InputError(f"operator {name} needs a lower-case name, an input and an output")
-    old, OPERATORS[name] = OPERATORS.get(name), operator
-    if old:
+    is_redefined = name in OPERATORS
+    OPERATORS[name] = operator
+    if is_redefined:
         redefined()
     return operator
+
+
+def give_signature(name: str, parameters: Sequence[inspect.Parameter]) -> None:
+    """Makes these an operator's parameters. Its `space` is then given only the arguments that it names."""
+    operator = OPERATORS[name]
+    defaults = {p.name: p.default for p in parameters if p.name in operator.signature.parameters}
+
+    def space(**arguments: Any) -> Any:
+        return operator.space(**{key: arguments.get(key, default) for key, default in defaults.items()})
+
+    space.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    register_operator(replace(operator, space=space))

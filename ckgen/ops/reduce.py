@@ -10,6 +10,7 @@ from ckgen.errors import InputError
 from ckgen.ops.operator import Operand, Operator, register_operator
 from ckgen.ops.softmax import SPELLINGS, blend
 from ckgen.ops.space import Space, axes_of
+from ckgen.tensors.specs import TensorSpec
 
 _FOLDS: dict[str, Callable[[np.ndarray], Any]] = {  # each over the last axis
     "sum": lambda x: x.sum(-1),
@@ -28,16 +29,7 @@ _PICKS: dict[str, Callable[[np.ndarray], Any]] = {
 }
 
 
-def _space(
-    name: str,
-    x: Any,
-    dims: Any = None,
-    *,
-    keepdims: bool = False,
-    indices: bool = False,
-    alpha: float = 1.0,
-    beta: float = 0.0,
-) -> Space:
+def _space(name: str, x: TensorSpec, dims: Any, keepdims: bool, indices: bool) -> Space:
     axes = axes_of("dims", range(len(x.shape)) if dims is None else dims, x)
     if indices and name not in _PICKS:
         raise InputError(f"indices=True is for min, max and amax, not {name}")
@@ -49,7 +41,7 @@ def _space(
 def _fold(v: Any, x: np.ndarray, fold: Callable[[np.ndarray], Any]) -> np.ndarray:
     shape = [1 if axis in v.axes else length for axis, length in enumerate(x.shape)]
     last = np.moveaxis(x, v.axes, range(x.ndim - len(v.axes), x.ndim))
-    return fold(last.reshape(prod(shape), prod(x.shape[axis] for axis in v.axes))).reshape(shape)
+    return fold(last.reshape(prod(shape), v.count)).reshape(shape)
 
 
 def _reference(v: Any) -> dict[str, Any]:
@@ -60,7 +52,16 @@ def _reference(v: Any) -> dict[str, Any]:
 def _magnitudes(v: Any) -> dict[str, Any]:
     if v.functor not in ("sum", "mean"):
         return {}
-    return {"y": abs(v.alpha) * _fold(v, abs(v.x), _FOLDS[v.functor]) + abs(blend(v, 0.0))}
+    total = abs(v.x).sum(v.axes, keepdims=True)
+    return {"y": abs(v.alpha) * (total / v.count if v.functor == "mean" else total) + abs(blend(v, 0.0))}
+
+
+def _domain(t: Any, v: Any) -> Any:
+    """A product gets signs, and so few other factors that it stays near 1."""
+    if v.functor != "prod":
+        return t
+    chance = abs(t) * v.count  # below n about n times in a row
+    return v.xp.copysign(v.xp.where(chance < 8, 0.9 + chance / 40, 1), t)
 
 
 register_operator(
@@ -68,7 +69,7 @@ register_operator(
         "reduce",
         "ops/reduce.hip",
         (
-            Operand("x"),
+            Operand("x", domain=_domain),
             Operand("y", "kept", output=True, prior="beta"),
             Operand("indices", "kept", output=True, kind="index", when="indices", variant=True),
         ),

@@ -1,11 +1,13 @@
 """Softmax and log-softmax, forward and backward."""
 
+from math import log
 from typing import Any
 
 import numpy as np
 
 from ckgen.ops.operator import Operand, Operator, register_operator
 from ckgen.ops.space import Space, axes_of
+from ckgen.tensors.specs import TensorSpec
 
 SPELLINGS = {
     "XYSrcVectorDim": "InSrcVectorDim",
@@ -19,9 +21,13 @@ def blend(v: Any, result: Any) -> Any:
     return v.alpha * result + (v.beta * v.y if v.beta else 0.0)
 
 
-def _log_softmax(v: Any) -> np.ndarray:
-    shifted = v.x - v.x.max(v.axes, keepdims=True, initial=-np.inf)
-    return shifted - np.log(np.exp(shifted).sum(v.axes, keepdims=True))
+def _largest(v: Any, t: Any) -> Any:
+    return v.xp.amax(t, v.axes, keepdims=True) if v.count else t
+
+
+def _log_softmax(v: Any) -> Any:
+    shifted = v.x - _largest(v, v.x)
+    return shifted - v.xp.log(v.xp.exp(shifted).sum(v.axes, keepdims=True))
 
 
 def _softmax(v: Any) -> dict[str, Any]:
@@ -30,20 +36,23 @@ def _softmax(v: Any) -> dict[str, Any]:
 
 def _magnitudes(v: Any) -> dict[str, Any]:
     """The row's largest value. A blend is a sum, whose terms may cancel, so their magnitudes count."""
-    terms = abs(v.alpha) * np.exp(_log_softmax(v)) + abs(blend(v, 0.0))
-    return {"y": terms.max(v.axes, keepdims=True, initial=0.0)}
+    return {"y": _largest(v, abs(v.alpha) * v.xp.exp(_log_softmax(v)) + abs(blend(v, 0.0)))}
 
 
-def _forward(x: Any, dims: Any = -1, *, alpha: float = 1.0, beta: float = 0.0) -> Space:
+def _space(x: TensorSpec, dims: Any) -> Space:
     return Space(x.shape, axes_of("dims", dims, x))
 
 
-def _log_forward(x: Any, dims: Any = -1) -> Space:
-    return _forward(x, dims)
+def _backward_space(dy: TensorSpec, dims: Any) -> Space:
+    return _space(dy, dims)
 
 
-def _backward(dy: Any, y: Any, dims: Any = -1) -> Space:
-    return _forward(dy, dims)
+def _probabilities(t: Any, v: Any) -> Any:
+    return (t.clip(-1, 1) + 1) / v.count
+
+
+def _log_probabilities(t: Any, v: Any) -> Any:
+    return t.clip(None, 1) - log(v.count)
 
 
 register_operator(
@@ -51,7 +60,7 @@ register_operator(
         "softmax",
         "ops/softmax.hip",
         (Operand("x"), Operand("y", output=True, prior="beta")),
-        _forward,
+        _space,
         _softmax,
         state_size=2,
         magnitudes=_magnitudes,
@@ -61,34 +70,35 @@ register_operator(
 register_operator(
     Operator(
         "log_softmax",
-        "ops/softmax.hip",
+        "ops/log_softmax.hip",
         (Operand("x"), Operand("y", output=True)),
-        _log_forward,
+        _space,
         lambda v: {"y": _log_softmax(v)},
         state_size=2,
         spellings=SPELLINGS,
     )
 )
-_GRADIENT = (Operand("dy"), Operand("y"), Operand("dx", output=True))
 register_operator(
     Operator(
         "softmax_backward",
         "ops/softmax_backward.hip",
-        _GRADIENT,
-        _backward,
+        (Operand("dy"), Operand("y", domain=_probabilities), Operand("dx", output=True)),
+        _backward_space,
         lambda v: {"dx": v.y * (v.dy - (v.dy * v.y).sum(v.axes, keepdims=True))},
         state_size=1,
         magnitudes=lambda v: {"dx": abs(v.y) * (abs(v.dy) + abs(v.dy * v.y).sum(v.axes, keepdims=True))},
+        backward=True,
     )
 )
 register_operator(
     Operator(
         "log_softmax_backward",
-        "ops/softmax_backward.hip",
-        _GRADIENT,
-        _backward,
+        "ops/log_softmax_backward.hip",
+        (Operand("dy"), Operand("y", domain=_log_probabilities), Operand("dx", output=True)),
+        _backward_space,
         lambda v: {"dx": v.dy - np.exp(v.y) * v.dy.sum(v.axes, keepdims=True)},
         state_size=1,
-        magnitudes=lambda v: {"dx": abs(v.dy) + np.exp(v.y) * abs(v.dy).sum(v.axes, keepdims=True)},
+        magnitudes=lambda v: {"dx": abs(v.dy) + v.xp.exp(v.y) * abs(v.dy).sum(v.axes, keepdims=True)},
+        backward=True,
     )
 )

@@ -1,1 +1,1 @@
-"""A call without its memory: its description, its canonical form and its reference result."""
+"""A call without its memory: its description, its canonical form, its reference result and its tolerance."""

@@ -16,6 +16,7 @@ from ckgen.ops.operator import OPERATORS, Operand, Operator
 from ckgen.ops.roles import complete_dtypes
 from ckgen.ops.space import Space
 from ckgen.problems.terms import MAX_RANK, Terms
+from ckgen.problems.weight_sums import weight_sums_call
 from ckgen.tensors import spec_of
 from ckgen.tensors.arguments import naming
 from ckgen.tensors.dtypes import dtype_name
@@ -82,8 +83,9 @@ class Problem:
 
     @property
     def has_work(self) -> bool:
-        """Whether there is anything to write, apart from weight gradients."""
-        return any(self.tensors[o.name].size for o in self.operands if o.written and o.spans != "weights")
+        """Whether there is anything to write that a second reduction would not."""
+        delegated = self.operator.summed if self.operator.weight_sums else ()
+        return any(self.tensors[o.name].size for o in self.operands if o.written and o not in delegated)
 
     @cached_property
     def weight_axes(self) -> tuple[int, ...]:
@@ -103,18 +105,16 @@ class Problem:
         """The problem, over the same memory, that gives this one's weight gradients."""
         if not (self.sums_weights and self.operator.weight_sums):
             return None
-        specs = {
-            name: TensorSpec(lengths, self.tensors[name].dtype, strides, self.tensors[name].alignment)
-            for name, (lengths, strides) in self.views.items()
-        }
-        operator = find_operator(self.operator.weight_sums, epilogue=self.epilogue)
-        arguments: dict[str, Any] = {o.name: specs.get(o.name) for o in operator.inputs}
-        if not self.epilogue:
-            arguments |= {"gamma": None, "beta": None}
-        arguments |= {"dims": self.weight_axes, "with_beta": "dbeta" in specs}
-        out = tuple(specs[operand.name] for operand in operator.outputs if operand.name in specs)
-        options = {"out": out, "compute_dtype": self.dtypes["compute"]}
-        return _problem(operator, arguments, self.scalars, options, self.batch_invariant)
+        try:
+            operator = find_operator(self.operator.weight_sums, epilogue=self.epilogue)
+            arguments, out = weight_sums_call(self, operator)
+            scalars = {name: self.scalars[name] for name in operator.scalars}
+            options = {"out": out, "compute_dtype": self.dtypes["compute"]}
+            return _problem(operator, arguments, scalars, options, self.batch_invariant)
+        except InputError as error:
+            raise InputError(
+                f"{error} ({self.op} names {self.operator.weight_sums} in weight_sums)"
+            ) from None
 
     def __str__(self) -> str:
         name = " ".join(filter(None, (self.op, self.functor, self.epilogue and f"+ {self.epilogue}")))
@@ -227,31 +227,10 @@ def _problem(
     keywords.pop("name", None)
     views = {operand.name: space.view(operand, tensors[operand.name]) for operand in inputs}
 
-    outputs = tuple(
-        o
-        for o in operator.outputs
-        if not o.when or o.when in tensors or keywords.get(o.when, parameters[o.when].default)
-    )
+    outputs = operator.outputs_for(tensors | keywords)
     given = zip(outputs, given_outputs(options.get("out"), outputs), strict=True)
     out = {o.name: spec_of(o.label, tensor) for o, tensor in given if tensor is not None}
-
-    asked = {operator.outputs[0].role: "out_dtype", "compute": "compute_dtype", "stats": "stats_dtype"}
-    named = {}
-    for role, key in asked.items():
-        if options.get(key) is not None:
-            with naming(key):
-                named[role] = dtype_name(options[key])
-    named |= {o.role: tensors[o.name].dtype for o in inputs}
-    named |= {o.role: o.default for o in outputs if o.kind == "index"}
-    for o in outputs:
-        if o.name in out and named.setdefault(o.role, out[o.name].dtype) != out[o.name].dtype:
-            raise InputError(f"{o.label} must have dtype {named[o.role]}; it has {out[o.name].dtype}")
-    if operator.formula:  # as in PyTorch, an input with no axes does not widen the result
-        ranked = {o.role: named[o.role] for o in inputs if tensors[o.name].shape}
-        if 0 < len(ranked) < len(inputs):
-            like = complete_dtypes(operator, dict.fromkeys(tensors, next(iter(ranked.values()))) | ranked)
-            named.setdefault(outputs[0].role, like[outputs[0].role])
-    dtypes = complete_dtypes(operator, named)
+    dtypes = _dtypes(operator, outputs, tensors | out, options)
 
     model = next(
         (tensors[o.name] for o in inputs if o.spans == "all" and views[o.name][0] == space.lengths), None
@@ -268,6 +247,31 @@ def _problem(
     scalars = check_scalars(operator.scalars, scalars)
     check_range(scalars, dtypes["compute"])
     return Problem(operator, space, tensors, dtypes, scalars, keywords, batch_invariant)
+
+
+def _dtypes(
+    operator: Operator,
+    outputs: tuple[Operand, ...],
+    tensors: Mapping[str, TensorSpec],
+    options: Mapping[str, Any],
+) -> dict[str, str]:
+    """Every role's dtype, from the tensors that are given and the dtype options."""
+    asked = {operator.outputs[0].role: "out_dtype", "compute": "compute_dtype", "stats": "stats_dtype"}
+    named = {o.role: o.default for o in outputs if o.kind == "index"}
+    for role, key in asked.items():
+        if options.get(key) is not None:
+            with naming(key):
+                named[role] = dtype_name(options[key])
+    for o in (*operator.inputs, *outputs):
+        if (spec := tensors.get(o.name)) and named.setdefault(o.role, spec.dtype) != spec.dtype:
+            raise InputError(f"{o.label} must have dtype {named[o.role]}; it has {spec.dtype}")
+    if operator.formula:  # as in PyTorch, an input with no axes does not widen the result
+        ranked = {o.role: named[o.role] for o in operator.inputs if tensors[o.name].shape}
+        if 0 < len(ranked) < len(operator.inputs):
+            stand_in = next(iter(ranked.values()))
+            like = complete_dtypes(operator, {o.role: stand_in for o in operator.inputs} | ranked)
+            named.setdefault(outputs[0].role, like[outputs[0].role])
+    return complete_dtypes(operator, named)
 
 
 def _allocated(shape: tuple[int, ...], dtype: str, model: TensorSpec | None) -> TensorSpec:

@@ -1,14 +1,15 @@
-"""The float64 NumPy result of a call, and the tolerance that results are held to."""
+"""The float64 NumPy result of a call, and what an operator's own functions are given."""
 
-from collections.abc import Mapping
-from types import SimpleNamespace
-from typing import Any
+from collections.abc import Callable, Mapping
+from math import prod
+from types import ModuleType, SimpleNamespace
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from ckgen.errors import InputError
 from ckgen.language.formulas import to_numpy as compute
+from ckgen.ops.functors import Functor
 from ckgen.ops.operator import Operand
 from ckgen.problems.problem import Problem, bind, given_outputs, problem
 from ckgen.tensors import to_numpy
@@ -16,71 +17,95 @@ from ckgen.tensors.arguments import naming
 from ckgen.tensors.dtypes import numpy_dtype
 from ckgen.tensors.specs import TensorSpec
 
-TOLERANCE = {"f16": 1e-3, "bf16": 8e-3, "f32": 1e-5, "f64": 1e-12, "i64": 0.0}
-SMALLEST = {"f16": 2.0**-24, "bf16": 2.0**-133, "f32": 2.0**-149, "f64": 2.0**-1074, "i64": 0.0}
+Array = Any  # NumPy's or PyTorch's
 
 
-def _in_space(problem: Problem, operand: Operand, array: np.ndarray) -> np.ndarray:
-    """A dense array of 8-byte values, viewed along the axes of the space."""
-    lengths, strides = problem.space.view(operand, TensorSpec(array.shape, "f64"))
-    return as_strided(array, lengths, [8 * stride for stride in strides])
+class Arithmetic(NamedTuple):
+    """An array library: its module, and a function that makes a formula of a functor a function of arrays."""
+
+    xp: ModuleType
+    formula: Callable[[Functor, str, Mapping[str, float]], Callable[[Array], Array]]
 
 
-def _values(problem: Problem, arrays: Mapping[str, np.ndarray]) -> SimpleNamespace:
-    operator, epilogue = problem.operator, problem.operator.epilogue
-    values: dict[str, Any] = {o.name: o.fill for o in operator.inputs} | dict(problem.scalars)
-    for operand in problem.operands:
-        if operand.prior and problem.scalars[operand.prior] and operand.name not in arrays:
-            raise InputError(f"{operand.prior} != 0 blends into out=, which is missing")
-        if operand.name in arrays:
-            values[operand.name] = _in_space(
-                problem, operand, np.array(arrays[operand.name], "f8", order="C")
-            )
+def _numpy_formula(functor: Functor, text: str, params: Mapping[str, float]) -> Callable[[Array], Array]:
+    return lambda t: compute(functor.tree(text), {functor.inputs[0]: t, **params})
 
-    def through(text: str | None, t: np.ndarray) -> np.ndarray:
+
+NUMPY = Arithmetic(np, _numpy_formula)
+
+
+def _placement(problem: Problem, operand: Operand) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """A tensor's lengths along the axes of the space, and those axes in the tensor's own order."""
+    lengths, strides = problem.space.view(operand, TensorSpec(problem.tensors[operand.name].shape, "f64"))
+    return lengths, tuple(sorted(range(len(lengths)), key=lambda axis: -strides[axis]))
+
+
+def into_space(problem: Problem, operand: Operand, array: Array, xp: ModuleType = np) -> Array:
+    """A tensor's values, viewed along the axes of the space."""
+    lengths, order = _placement(problem, operand)
+    return xp.moveaxis(array.reshape([lengths[axis] for axis in order]), tuple(range(len(order))), order)
+
+
+def out_of_space(problem: Problem, operand: Operand, array: Array, xp: ModuleType = np) -> Array:
+    """Values that broadcast along the axes of the space, in the tensor's shape."""
+    lengths, order = _placement(problem, operand)
+    ordered = xp.moveaxis(xp.broadcast_to(array, lengths), order, tuple(range(len(order))))
+    return ordered.reshape(problem.tensors[operand.name].shape)
+
+
+def values_of(
+    problem: Problem, arrays: Mapping[str, Array], arithmetic: Arithmetic = NUMPY
+) -> SimpleNamespace:
+    """The object that `reference`, `magnitudes` and `domain` are given. Operands hide its other names."""
+    xp, epilogue = arithmetic.xp, problem.operator.epilogue
+
+    def through(text: str | None, t: Array) -> Array:
         assert epilogue and text
         params = {name: problem.scalars[f"epilogue_{name}"] for name, _ in epilogue.params}
-        return compute(epilogue.tree(text), {epilogue.inputs[0]: t, **params})
+        return arithmetic.formula(epilogue, text, params)(t)
 
-    context = {
-        "values": values,
+    values: dict[str, Any] = {
+        "xp": xp,
         "given": set(problem.tensors),
         "axes": problem.space.reduced,
         "weight_axes": problem.weight_axes,
+        "count": prod(problem.space.lengths[axis] for axis in problem.space.reduced),
         "functor": problem.functor,
         "epilogue": lambda t: through(epilogue.exprs[0], t) if epilogue else t,
         "slope": lambda t: through(epilogue.derivative, t) if epilogue else 1.0,
         "stored": lambda name, t: t.astype(numpy_dtype(problem.tensors[name].dtype)).astype("f8"),
+        **{operand.name: operand.fill for operand in problem.operator.inputs},
+        **problem.scalars,
     }
-    return SimpleNamespace(**values | context)
-
-
-def _written(problem: Problem, results: Mapping[str, Any]) -> dict[str, np.ndarray]:
-    arrays = {}
     for operand in problem.operands:
-        if operand.written:
-            spec = problem.tensors[operand.name]
-            arrays[operand.name] = np.empty(spec.shape, "i8" if spec.dtype == "i64" else "f8")
-            _in_space(problem, operand, arrays[operand.name])[...] = results.get(operand.name, 1.0)
-    return arrays
+        if operand.name in arrays:
+            wide = xp.asarray(arrays[operand.name], dtype=xp.float64)
+            values[operand.name] = into_space(problem, operand, wide, xp)
+    return SimpleNamespace(**values)
 
 
 def expected(problem: Problem, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     """Every tensor that the problem writes, by name, from its inputs (and an output that it blends into)."""
+    for operand in problem.operands:
+        if operand.prior and problem.scalars[operand.prior] and operand.name not in arrays:
+            raise InputError(f"{operand.prior} != 0 blends into out=, which is missing")
+    copies = {name: np.array(array, "f8", order="C") for name, array in arrays.items()}  # it may write them
     with np.errstate(all="ignore"):
-        return _written(problem, problem.operator.reference(_values(problem, arrays)))
+        results = problem.operator.reference(values_of(problem, copies))
+        return {o.name: _result(problem, o, results.get(o.name)) for o in problem.operands if o.written}
 
 
-def absolute_tolerance(problem: Problem, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """atol for each element of `expected`; rtol is TOLERANCE of the tensor's dtype."""
-    magnitudes, limits = problem.operator.magnitudes, {}
-    with np.errstate(all="ignore"):
-        for name, scale in _written(
-            problem, magnitudes(_values(problem, arrays)) if magnitudes else {}
-        ).items():
-            dtype = problem.tensors[name].dtype
-            limits[name] = np.fmax(TOLERANCE[dtype] * np.where(np.isfinite(scale), scale, 0), SMALLEST[dtype])
-    return limits
+def _result(problem: Problem, operand: Operand, result: Array | None) -> np.ndarray:
+    if result is None:
+        raise InputError(f"the reference of {problem.op} gives no {operand.name}")
+    try:
+        shaped = out_of_space(problem, operand, result)
+    except ValueError:
+        raise InputError(
+            f"the reference of {problem.op} gives {operand.name} the shape {np.shape(result)},"
+            f" which does not broadcast to {problem.views[operand.name][0]}; reduce with keepdims=True"
+        ) from None
+    return np.array(shaped, "i8" if operand.kind == "index" else "f8", order="C")
 
 
 def reference(op: str, /, *args: Any, **kwargs: Any) -> Any:

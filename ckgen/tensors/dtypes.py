@@ -2,20 +2,35 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ckgen.errors import InputError, unknown
 
-BYTES = {"f16": 2, "bf16": 2, "f32": 4, "f64": 8, "i64": 8}
-FLOATS = ("f16", "bf16", "f32", "f64")
-LONG_NAMES = {"f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "float64", "i64": "int64"}
+
+class Dtype(NamedTuple):
+    bytes: int
+    long_name: str  # as NumPy and PyTorch spell it
+    tolerance: float  # rtol and atol against the reference; 0 for an integer
+    smallest: float  # the least positive value, which no absolute tolerance goes below; 0 for an integer
+    aliases: tuple[str, ...] = ()
+
+
+DTYPES = {
+    "f16": Dtype(2, "float16", 1e-3, 2.0**-24, ("fp16", "half")),
+    "bf16": Dtype(2, "bfloat16", 8e-3, 2.0**-133),
+    "f32": Dtype(4, "float32", 1e-5, 2.0**-149, ("fp32", "float", "single")),
+    "f64": Dtype(8, "float64", 1e-12, 2.0**-1074, ("fp64", "double")),
+    "i64": Dtype(8, "int64", 0.0, 0.0),
+}
+BYTES = {name: dtype.bytes for name, dtype in DTYPES.items()}
+FLOATS = tuple(name for name, dtype in DTYPES.items() if dtype.tolerance)
+LONG_NAMES = {name: dtype.long_name for name, dtype in DTYPES.items()}
 SPELLINGS = {
-    **{name: name for name in BYTES},
-    **{long: name for name, long in LONG_NAMES.items()},
-    **{"fp16": "f16", "half": "f16", "fp32": "f32", "float": "f32", "single": "f32"},
-    **{"fp64": "f64", "double": "f64"},
+    **{name: name for name in DTYPES},
+    **{long_name: name for name, long_name in LONG_NAMES.items()},
+    **{alias: name for name, dtype in DTYPES.items() for alias in dtype.aliases},
 }
 
 

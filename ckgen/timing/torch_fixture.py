@@ -5,18 +5,19 @@ from functools import cache, cached_property, partial
 from itertools import pairwise
 from typing import Any
 
-import numpy as np
 import torch
 
+from ckgen.checks.data import domain_of
 from ckgen.ops.operator import Operand
-from ckgen.problems.references import SMALLEST, TOLERANCE
+from ckgen.problems.references import values_of
+from ckgen.problems.tolerances import Bound, bounds_of, first_outside
 from ckgen.tensors import to_numpy
 from ckgen.tensors.dtypes import BYTES
 from ckgen.timing.fixture import Fixture, slot_of
 from ckgen.timing.peers.forms import Tensors, torch_dtype
-from ckgen.timing.peers.reference import form_of, magnitudes
+from ckgen.timing.peers.reference import TORCH, form_of
 
-_POSITIVE = ("variance", "running_variance", "inv_std")
+_PART = 1 << 24  # elements that are drawn at a time
 
 
 @cache
@@ -39,16 +40,24 @@ class TorchFixture(Fixture):
         spec = self.problem.tensors[operand.name]
         size, start = (count // BYTES[spec.dtype] for count in slot_of(spec))
         pool = torch.empty(self.count * size, dtype=torch_dtype(spec.dtype), device=self.device)
-        if operand.name in _POSITIVE:
-            pool.uniform_(0.5, 1.5, generator=self._generator)
-        elif operand in self.read:
-            pool.normal_(generator=self._generator)
-        tensors = [pool.as_strided(spec.shape, spec.strides, start + i * size) for i in range(self.count)]
-        if operand.name == "y" and self.problem.op.endswith("softmax_backward") and spec.dense:
-            logarithm = tensors[0].float() - tensors[0].float().logsumexp(self.problem.space.reduced, True)
-            tensors[0].copy_(logarithm if self.problem.op.startswith("log") else logarithm.exp())
-            pool.view(self.count, size)[1:] = pool[:size].clone()
-        return tensors
+        for part in pool.split(_PART) if operand in self.read else ():
+            part.copy_(self._values(operand, len(part)))
+        return [pool.as_strided(spec.shape, spec.strides, start + i * size) for i in range(self.count)]
+
+    def _values(self, operand: Operand, count: int) -> Any:
+        """Random values of the operand's domain."""
+        domain = domain_of(self.problem, operand)
+        values = torch.empty(count, dtype=torch.float64, device=self.device)
+        if isinstance(domain, tuple):
+            return values.uniform_(*domain, generator=self._generator)
+        values.normal_(generator=self._generator)
+        if domain is None:
+            return values
+        if form_of(self.problem):
+            return domain(values, values_of(self.problem, {}, TORCH))
+        return torch.asarray(
+            domain(values.cpu().numpy(), values_of(self.problem, {}))
+        )  # a user's takes NumPy
 
     def _workspace(self, size: int) -> Any:
         return torch.full((size,), 255, dtype=torch.uint8, device=self.device)
@@ -70,43 +79,20 @@ class TorchFixture(Fixture):
         return {o.name: to_numpy(self._before.get(o.name, self.sets[0][o.name])) for o in self.read}
 
     @cached_property
-    def expected(self) -> dict[str, tuple[Any, Any]] | None:
+    def expected(self) -> dict[str, Bound] | None:
         """PyTorch's float64 value of each result, and the error allowed; None if it has no such operator."""
-        problem, form = self.problem, form_of(self.problem)
+        form = form_of(self.problem)
         if form is None:
             return None
         given = {o.name: self.sets[0][o.name] for o in self.read} | self._before
         inputs = {name: tensor.to(torch.float64, copy=True) for name, tensor in given.items()}
         values = form.run(form.prepare(inputs))
-        scales, expected = magnitudes(problem, inputs, values), {}
-        for name in (operand.name for operand in self.written):
-            spec, lengths = problem.tensors[name], problem.views[name][0]
-            value, tolerance = values[name].double().reshape(lengths), TOLERANCE[spec.dtype]
-            tolerance = tolerance and max(tolerance, TOLERANCE[problem.dtypes["compute"]])
-            scale = scales[name].nan_to_num(0, 0, 0) if name in scales else value.new_ones(())
-            limit = value.abs().nan_to_num_(0, 0, 0).mul_(tolerance)
-            limit += (tolerance * scale).clamp(min=SMALLEST[spec.dtype])
-            expected[name] = value.reshape(spec.shape), limit.reshape(spec.shape)
-        return expected
+        specs = self.problem.tensors
+        right = {o.name: values[o.name].double().reshape(specs[o.name].shape) for o in self.written}
+        return bounds_of(self.problem, inputs, right, TORCH)
 
     def wrong(self) -> str | None:
-        if self.expected is None:
-            return super().wrong()
-        for name, (value, limit) in self.expected.items():
-            found = self.sets[0][name]
-            right = (found - value).abs_() <= limit
-            if right.all():
-                continue
-            wrong = ~(right | (found == value.to(found.dtype)) | (found.isnan() & value.isnan()))
-            if wrong.any():
-                first = int(wrong.flatten().byte().argmax())
-                index = tuple(map(int, np.unravel_index(first, tuple(wrong.shape))))
-                return (
-                    f"{name}{list(index)} is {found[index].item():.8g}; PyTorch in float64 gives"
-                    f" {value[index].item():.8g} +- {limit[index].item():.2g}"
-                    f" ({int(wrong.sum())} of {wrong.numel()} are wrong)"
-                )
-        return None
+        return first_outside(self.expected, self.sets[0], torch) if self.expected else super().wrong()
 
     def time_torch(self, calls: list[Callable[[], Any]]) -> float:
         """Microseconds for PyTorch code, given a call for each set. Results stay alive, and so rotate."""

@@ -1,4 +1,4 @@
-{% set has = operands | map(attribute="name") | list %}
+{% set has = operands | map(attribute="field") | list %}
 {% include "ops/sums.hip" %}
 
 // What every normalization's gradient starts from: x becomes the normalized input, and dy passes the epilogue.

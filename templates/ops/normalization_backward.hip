@@ -1,10 +1,11 @@
-{% set batch = operator.name == "batchnorm_backward" %}
+{% set has = operands | map(attribute="field") | list %}
+{% set batch = "scale" in has %}
 {% include "ops/gradient.hip" %}
 
 // dx = inv_std * (g - mean(g) - x * mean(g * x)), where g is dy times the weight and x is normalized.
 // Batchnorm's weight is the same over a row, so it is left out of the sums, which are then its weight gradients.
 struct Op : Gradient {
-    static constexpr bool Centred = {{ (operator.name != "rmsnorm_backward") | lower }};
+    static constexpr bool Centred = {{ ("mean" in has) | lower }};
     struct Row { Real slope, centre; };
 
     static DEVICE Real weighted(const Element& e) { return e.dy{{ "" if batch else " * e.gamma" }}; }

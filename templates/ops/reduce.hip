@@ -8,7 +8,7 @@
     "norm1": ("0", "math::abs(e.x)", "a + b", "value"),
     "norm2": ("0", "e.x * e.x", "a + b", "math::sqrt(value)"),
 }[operator.functor] %}
-{% set indexed = "indices" in dtypes %}
+{% set indexed = operands | selectattr("kind", "eq", "index") | list %}
 struct Op : Steps {
     struct State {
         Real value = {{ start }};
@@ -38,9 +38,9 @@ struct Op : Steps {
     static DEVICE Row finish(const State& state, Element& row) {
         const Real value = state.value;
         row.y = row.alpha * {{ result }} + row.beta * row.y;
-{% if indexed %}
-        row.indices = state.index;
-{% endif %}
+{% for o in indexed %}
+        row.{{ o.field }} = state.index;
+{% endfor %}
         return {};
     }
 };

@@ -7,9 +7,9 @@ import pytest
 import torch
 
 from ckgen.catalog.workloads import problem_of, read_workloads
+from ckgen.checks import Case
 from ckgen.ops.builtin_functors import BUILT_IN
 from ckgen.paths import WORKLOADS
-from ckgen.problems import references
 from ckgen.timing.peers.runs import time_peer
 from ckgen.timing.torch_fixture import TorchFixture
 
@@ -47,14 +47,11 @@ PROBLEMS += [problem.second_reduction for problem in PROBLEMS if problem.second_
 @pytest.mark.parametrize("problem", PROBLEMS, ids=str)
 def test_agrees_with_numpy(problem):
     fixture = TorchFixture(problem, "cpu-wave64")
-    values = references.expected(problem, fixture.arrays)
-    limits = references.absolute_tolerance(problem, fixture.arrays)
-    assert fixture.expected.keys() == values.keys()
-    for name, (value, limit) in fixture.expected.items():
-        np.testing.assert_allclose(value.numpy(), values[name], rtol=1e-9, atol=1e-12)
-        relative = references.TOLERANCE[problem.tensors[name].dtype] * abs(values[name])
-        finite = np.isfinite(relative)
-        np.testing.assert_allclose(limit.numpy()[finite], (limits[name] + relative)[finite], rtol=1e-9)
+    bounds = Case(problem, fixture.arrays).bounds
+    assert fixture.expected.keys() == bounds.keys()
+    for name, (right, allowed) in fixture.expected.items():
+        np.testing.assert_allclose(right.numpy(), bounds[name].right, rtol=1e-9, atol=1e-12)
+        np.testing.assert_allclose(allowed.numpy(), bounds[name].allowed, rtol=1e-9)
 
 
 def test_peers_run_and_compile_traces_one_graph(monkeypatch, full):

@@ -29,23 +29,23 @@ def _softmax_backward(problem: Problem) -> Form | None:
     )
 
 
-def gradient_terms(problem: Problem) -> Callable[[Tensors], tuple[Any, Any]]:
+def _gradient_terms(problem: Problem) -> Callable[[Tensors], tuple[Any, Any]]:
     """From tensors in the space: the normalized input, and the gradient before the epilogue."""
     epilogue = problem.operator.epilogue
     slope = formula(epilogue, str(epilogue.derivative), epilogue_params(problem)) if epilogue else None
 
     def terms(s: Tensors) -> tuple[Any, Any]:
         normal = (s["x"] - s["mean"] if "mean" in s else s["x"]) * s["inv_std"]
-        return normal, s["dy"] * slope(normal * s.get("gamma", 1.0) + s.get("beta", 0.0)) if slope else s[
-            "dy"
-        ]
+        if not slope:
+            return normal, s["dy"]
+        return normal, s["dy"] * slope(normal * s.get("gamma", 1.0) + s.get("beta", 0.0))
 
     return terms
 
 
 def _gradient_formula(problem: Problem) -> Form | None:
     """Any normalization's gradients, step by step."""
-    in_space, terms = into_space(problem), gradient_terms(problem)
+    in_space, terms = into_space(problem), _gradient_terms(problem)
     axes, summed = problem.space.reduced, problem.weight_axes
     wanted = [o.name for o in problem.outputs]
 

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from ckgen.problems.problem import Problem
+from ckgen.problems.tolerances import Bound
 from ckgen.timing.peers.forms import Form, Tensors
 from ckgen.timing.peers.libraries import liger_form, quack_form
 from ckgen.timing.peers.reference import form_of
@@ -65,11 +66,11 @@ def _release_graphs() -> None:
         torch.cuda.empty_cache()
 
 
-def _error(results: Tensors, expected: dict[str, tuple[Any, Any]]) -> float:
+def _error(results: Tensors, expected: dict[str, Bound]) -> float:
     """The largest |result - reference| / |reference|, over the reference's finite elements."""
     errors = []
     for name in results.keys() & expected.keys():
-        value = expected[name][0]
+        value = expected[name].right
         difference = (results[name].reshape(value.shape) - value).masked_fill_(~value.isfinite(), 0)
         errors.append(difference.norm() / value.nan_to_num(0, 0, 0).norm().clamp(min=1e-300))
     return float(torch.stack(errors).max())
