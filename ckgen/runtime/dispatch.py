@@ -1,6 +1,7 @@
 """From a function's arguments to a launch, through a cache of prepared calls."""
 
 from collections.abc import Hashable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from ckgen.runtime.calls import Call, Calls
 from ckgen.runtime.plans import target_of
 from ckgen.runtime.registry import Registry, shipped_registry
 from ckgen.tensors import describe
+from ckgen.tensors.loans import is_foreign, with_loans
 
 _calls = Calls()
 _in_use: dict[str, Registry] = {}
@@ -41,20 +43,26 @@ def dispatch(
     stream: Any,
 ) -> Any:
     """Runs an operator on all of its input `tensors`. `scalars` are in order or by name."""
-    params = None
+    functor = params = None
     if epilogue is not None:
-        epilogue, params = split_epilogue(epilogue)
+        functor, params = split_epilogue(epilogue)
     passed = tensors
     if out is not None:
         passed += tuple(out) if type(out) is tuple or type(out) is list else (out,)
     try:
-        call, pointers = _calls.find(passed, (op, names, settings, epilogue, len(tensors)))
+        call, pointers = _calls.find(passed, (op, names, settings, functor, len(tensors)))
     except TypeError:  # a setting such as a list cannot be part of a key
         settings = tuple(map(_frozen, names, settings))
-        call, pointers = _calls.find(passed, (op, names, settings, epilogue, len(tensors)))
+        call, pointers = _calls.find(passed, (op, names, settings, functor, len(tensors)))
     if call is None:
-        call = _prepare(op, tensors, names, settings, epilogue, passed[len(tensors) :])
-        _calls.add(passed, (op, names, settings, epilogue, len(tensors)), call)
+        outs = passed[len(tensors) :]
+        if any(map(is_foreign, passed)):
+            with_tensors = partial(
+                dispatch, op, names=names, settings=settings, scalars=scalars, epilogue=epilogue
+            )
+            return with_loans(with_tensors, tensors, outs, stream)
+        call = _prepare(op, tensors, names, settings, functor, outs)
+        _calls.add(passed, (op, names, settings, functor, len(tensors)), call)
     if params or (scalars and tuple(map(type, scalars)) != call.scalar_types):
         scalars = _completed(call, scalars, params)
     return call.run(passed, pointers, scalars, stream)

@@ -1,6 +1,7 @@
 """A plan: the launches for one problem, to be called with any tensors that fit it."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from ckgen.backends import for_dlpack, resolve
@@ -11,6 +12,7 @@ from ckgen.kernels.launches import Task
 from ckgen.problems.problem import Problem, check_scalars, given_outputs
 from ckgen.runtime.calls import Call, Calls
 from ckgen.tensors import HOST, Place, TensorFacts, describe
+from ckgen.tensors.loans import is_foreign, with_loans
 from ckgen.tensors.specs import TensorSpec
 
 
@@ -62,9 +64,15 @@ class Plan:
         if out is not None:
             passed += tuple(out) if type(out) is tuple or type(out) is list else (out,)
         call, pointers = self._calls.find(passed, len(tensors))
-        if call is None:
-            call = self._calls.add(passed, len(tensors), self.bind(tensors, passed[len(tensors) :]))
+        if call is None or (workspace is not None and is_foreign(workspace)):
+            outs = passed[len(tensors) :]
+            if any(map(is_foreign, (*passed, workspace))):
+                return with_loans(partial(self._call_with, named), tensors, outs, stream, workspace=workspace)
+            call = self._calls.add(passed, len(tensors), self.bind(tensors, outs))
         return call.run(passed, pointers, scalars, stream, workspace)
+
+    def _call_with(self, scalars: dict[str, Any], tensors: tuple[Any, ...], **options: Any) -> Any:
+        return self(*tensors, **scalars, **options)
 
     def _sort(
         self, tensors: tuple[Any, ...], named: dict[str, Any]

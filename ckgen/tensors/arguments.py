@@ -10,6 +10,7 @@ import numpy as np
 
 from ckgen.errors import InputError
 from ckgen.tensors.device_array import DeviceArray
+from ckgen.tensors.dlpack import Loan
 from ckgen.tensors.dlpack_tensors import DeviceArrays, ForeignTensors
 from ckgen.tensors.library import Library, TensorFacts
 from ckgen.tensors.numpy_arrays import NumPyArrays
@@ -43,7 +44,7 @@ def _classify(kind: type) -> type[Library]:
         from ckgen.tensors.cupy_arrays import CuPyArrays
 
         return CuPyArrays
-    if hasattr(kind, "__dlpack__") and not issubclass(kind, np.generic):
+    if kind is Loan or (hasattr(kind, "__dlpack__") and not issubclass(kind, np.generic)):
         return ForeignTensors
     raise InputError(f"expected a tensor (a NumPy array, or anything with DLPack); got {kind.__name__}")
 

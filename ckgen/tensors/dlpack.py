@@ -1,6 +1,7 @@
 """DLPack capsules, versioned and legacy: reading another library's, and making ckgen's own."""
 
 import ctypes
+from collections.abc import Callable
 from ctypes import POINTER, c_int32, c_int64, c_uint8, c_uint16, c_uint32, c_uint64, c_void_p
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -9,8 +10,8 @@ import numpy as np
 
 from ckgen.errors import InputError
 from ckgen.tensors.dtypes import BYTES
-from ckgen.tensors.library import CPU, CUDA, Place, byte_strides
-from ckgen.tensors.specs import TensorSpec
+from ckgen.tensors.library import CPU, CUDA, ROCM, Place, byte_strides
+from ckgen.tensors.specs import TensorSpec, dense_strides
 
 TYPE_CODES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex", 6: "bool"}
 BFLOAT = 4
@@ -56,42 +57,78 @@ _contents = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, ctypes.c_char_p)(
 )
 
 
-class Layout(NamedTuple):
-    """What a capsule says, apart from the address."""
+class Borrowed(NamedTuple):
+    """What a capsule says. The memory lasts as long as the capsule, which frees itself when dropped."""
 
     dtype: str  # as NumPy would name it
     shape: tuple[int, ...]
-    strides: tuple[int, ...] | None
+    strides: tuple[int, ...]
     place: Place
     writable: bool
+    pointer: int
+    capsule: object
 
 
-def borrow(producer: Any) -> tuple[Layout, int]:
-    """A producer's layout and address, which hold for as long as the producer lives.
+class Loan:
+    """Stands for a producer during one call, so that it exports once. `stream` gives the kernel's handle."""
 
-    The capsule is not consumed, so it frees itself. The producer orders its work before the null stream.
-    """
+    def __init__(self, producer: Any, stream: Callable[[Place], int]) -> None:
+        self.producer = producer
+        self.stream = stream
+        self.taken: Borrowed | None = None
+
+
+def borrow(producer: Any) -> Borrowed:
+    """A producer's memory. It orders its work before its loan's stream, or else before the null stream."""
+    if type(producer) is not Loan:
+        producer = Loan(producer, lambda place: 0)
+    if producer.taken is None:
+        producer.taken = _read(_capsule(producer))
+    return producer.taken
+
+
+def _capsule(loan: Loan) -> object:
     try:
+        options = _stream_option(loan)
         try:
-            capsule = producer.__dlpack__(stream=None, max_version=(1, 0), copy=False)
+            return loan.producer.__dlpack__(**options, max_version=(1, 0), copy=False)
         except TypeError:  # from before DLPack 1.0
-            capsule = producer.__dlpack__()
+            return loan.producer.__dlpack__(**options)
     except Exception as error:
         raise InputError(f"its __dlpack__ failed: {error}") from error
+
+
+def _stream_option(loan: Loan) -> dict[str, int]:
+    """DLPack calls the null stream 1 on CUDA and 0 on ROCm, and knows no stream elsewhere."""
+    if not hasattr(loan.producer, "__dlpack_device__"):
+        return {}
+    place = _place(*loan.producer.__dlpack_device__())
+    if place[0] == CUDA:
+        return {"stream": loan.stream(place) or 1}
+    return {"stream": loan.stream(place)} if place[0] == ROCM else {}
+
+
+def _place(device_type: int, device: int) -> Place:
+    device_type = SAME_MEMORY.get(device_type, int(device_type))
+    return device_type, 0 if device_type == CPU else device
+
+
+def _read(capsule: object) -> Borrowed:
     tensor, flags = _open(capsule)
     if flags & COPIED:
         raise InputError("its __dlpack__ gave a copy, not its own memory")
     kind = TYPE_CODES.get(tensor.code)
     dtype = f"{kind}{tensor.bits}" if kind else f"of DLPack code {tensor.code}"
-    device_type = SAME_MEMORY.get(tensor.device_type, tensor.device_type)
-    layout = Layout(
-        dtype if tensor.lanes == 1 else f"{dtype}x{tensor.lanes}",
-        tuple(tensor.shape[: tensor.ndim]),
-        tuple(tensor.strides[: tensor.ndim]) if tensor.strides else None,
-        (device_type, 0 if device_type == CPU else tensor.device_id),
-        not flags & READ_ONLY,
+    shape = tuple(tensor.shape[: tensor.ndim])
+    return Borrowed(
+        dtype=dtype if tensor.lanes == 1 else f"{dtype}x{tensor.lanes}",
+        shape=shape,
+        strides=tuple(tensor.strides[: tensor.ndim]) if tensor.strides else dense_strides(shape),
+        place=_place(tensor.device_type, tensor.device_id),
+        writable=not flags & READ_ONLY,
+        pointer=(tensor.data or 0) + tensor.byte_offset,
+        capsule=capsule,
     )
-    return layout, (tensor.data or 0) + tensor.byte_offset
 
 
 def export(owner: Any, pointer: int, spec: TensorSpec, place: Place, versioned: bool) -> Any:

@@ -43,38 +43,40 @@ class DeviceArrays(Library):
 
 class ForeignTensors(DeviceArrays):
     def read(self, tensor: Any) -> tuple[Hashable, int]:
-        layout, pointer = dlpack.borrow(tensor)
-        return ("dlpack", layout, pointer & 15 if pointer else None), pointer
+        if type(tensor) is not dlpack.Loan:
+            raise InputError("its address is known only while it is on loan")
+        dtype, shape, strides, place, writable, pointer, _ = dlpack.borrow(tensor)
+        return ("dlpack", shape, strides, dtype, place, writable, pointer & 15 if pointer else None), pointer
 
     def describe(self, tensor: Any) -> TensorFacts:
-        layout, pointer = dlpack.borrow(tensor)
-        spec = _spec(layout, pointer)
+        borrowed = dlpack.borrow(tensor)
+        spec = _spec(borrowed)
         try:
-            backends.for_dlpack(layout.place[0])
+            backends.for_dlpack(borrowed.place[0])
         except CkgenError as error:
             raise InputError(str(error)) from None
-        if spec.size and not pointer:
+        if spec.size and not borrowed.pointer:
             raise InputError("it has no memory")
-        return TensorFacts(spec, layout.place, layout.writable, self)
+        return TensorFacts(spec, borrowed.place, borrowed.writable, self)
 
     def memory(self, tensor: Any) -> tuple[Place, int, int]:
-        layout, pointer = dlpack.borrow(tensor)
-        elements = TensorSpec(layout.shape, "f16", layout.strides)
-        if not (layout.writable and elements.dense):
+        borrowed = dlpack.borrow(tensor)
+        elements = TensorSpec(borrowed.shape, "f16", borrowed.strides)
+        if not (borrowed.writable and elements.dense):
             raise InputError(NOT_PLAIN)
-        bits = re.search(r"\d+", layout.dtype)
-        return layout.place, pointer, elements.size * (int(bits[0]) if bits else 8) // 8
+        bits = re.search(r"\d+", borrowed.dtype)
+        return borrowed.place, borrowed.pointer, elements.size * (int(bits[0]) if bits else 8) // 8
 
     def spec(self, tensor: Any) -> TensorSpec:
-        return _spec(*dlpack.borrow(tensor))
+        return _spec(dlpack.borrow(tensor))
 
     def to_numpy(self, tensor: Any) -> np.ndarray:
-        layout, pointer = dlpack.borrow(tensor)
-        device_type, device = layout.place
-        return wrap(pointer, _spec(layout, pointer), backends.for_dlpack(device_type), device).numpy()
+        borrowed = dlpack.borrow(tensor)  # it holds the memory until the copy is made
+        device_type, device = borrowed.place
+        return wrap(borrowed.pointer, _spec(borrowed), backends.for_dlpack(device_type), device).numpy()
 
 
-def _spec(layout: dlpack.Layout, pointer: int) -> TensorSpec:
-    if layout.dtype not in LONG_NAMES.values():
-        raise InputError(f"dtype {layout.dtype} is not supported; use one of f16, bf16, f32, f64")
-    return spec_at(pointer, layout.shape, layout.dtype, layout.strides)
+def _spec(borrowed: dlpack.Borrowed) -> TensorSpec:
+    if borrowed.dtype not in LONG_NAMES.values():
+        raise InputError(f"dtype {borrowed.dtype} is not supported; use one of f16, bf16, f32, f64")
+    return spec_at(borrowed.pointer, borrowed.shape, borrowed.dtype, borrowed.strides)

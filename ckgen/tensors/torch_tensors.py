@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import is_grad_enabled
+from torch.autograd import forward_ad
 from torch.autograd.graph import increment_version
 
 from ckgen.errors import InputError
@@ -42,7 +43,8 @@ class TorchTensors(Library):
             tensor.stride(),
             tensor.dtype,
             tensor.device,
-            tensor.requires_grad and is_grad_enabled(),
+            (tensor.requires_grad and is_grad_enabled())
+            or (forward_ad._current_level >= 0 and _is_dual(tensor)),
             tensor.is_neg(),
             pointer & 15 if pointer else None,
         ), pointer
@@ -65,7 +67,11 @@ class TorchTensors(Library):
         needs_gradient, address = any(tensor.requires_grad for tensor in present), torch.Tensor.data_ptr
 
         def match(tensors: Any) -> list[int] | None:
-            if len(tensors) != count or (needs_gradient and is_grad_enabled()):
+            if (
+                len(tensors) != count
+                or (needs_gradient and is_grad_enabled())
+                or forward_ad._current_level >= 0
+            ):
                 return None
             if gaps:
                 tensors = list(tensors)
@@ -90,6 +96,10 @@ class TorchTensors(Library):
         if tensor.requires_grad and is_grad_enabled():
             raise InputError(
                 "it needs a gradient, which this call would lose; use ckgen.torch, or torch.no_grad()"
+            )
+        if _is_dual(tensor):
+            raise InputError(
+                "it is a forward-mode dual tensor, whose tangent this call would lose; pass its .detach()"
             )
         if tensor.is_neg():
             raise InputError("its negation is still pending; pass its .resolve_neg()")
@@ -150,6 +160,10 @@ class TorchTensors(Library):
         if handle in (0, 1):  # the null stream's two handles; ExternalStream(0) would be a new stream
             return torch.cuda.stream(torch.cuda.default_stream(place[1]))
         return torch.cuda.stream(torch.cuda.ExternalStream(handle, device=place[1]))
+
+
+def _is_dual(tensor: Any) -> bool:
+    return forward_ad.unpack_dual(tensor).tangent is not None
 
 
 def _place(tensor: Any) -> Place:

@@ -50,7 +50,7 @@ def test_a_capsule_carries_the_device_and_reads_no_memory(versioned):
         def __dlpack__(self, **options):
             return dlpack.export(self, 4096, TensorSpec((2, 3), "bf16", (1, 2)), (10, 3), versioned)
 
-    assert dlpack.borrow(Producer()) == (("bfloat16", (2, 3), (1, 2), (10, 3), True), 4096)
+    assert dlpack.borrow(Producer())[:6] == ("bfloat16", (2, 3), (1, 2), (10, 3), True, 4096)
 
 
 @pytest.mark.parametrize(

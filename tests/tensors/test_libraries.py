@@ -19,7 +19,9 @@ from ckgen.tensors import (
     to_device,
     to_numpy,
 )
+from ckgen.tensors.dlpack import Loan
 from ckgen.tensors.dtypes import BYTES, FLOATS, LONG_NAMES, numpy_dtype
+from ckgen.tensors.loans import is_foreign
 from ckgen.tensors.specs import TensorSpec
 
 
@@ -53,6 +55,7 @@ MAKERS = {
 
 
 def read(tensor):
+    tensor = Loan(tensor, None) if is_foreign(tensor) else tensor
     return LIBRARIES[type(tensor)].read(tensor)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from ckgen.tensors import LIBRARIES, describe, from_pointer, stream_handle, to_device, to_numpy
+from ckgen.tensors import describe, dlpack, from_pointer, stream_handle, to_device, to_numpy
 from ckgen.tensors.dtypes import numpy_dtype
 from ckgen.tensors.specs import TensorSpec
 
@@ -57,5 +57,5 @@ def test_a_foreign_bf16_tensor():
         __dlpack__ = torch.from_dlpack(array).__dlpack__
 
     assert describe("x", Foreign()).spec == array.spec
-    assert LIBRARIES[Foreign].read(Foreign())[1] == array.pointer
+    assert dlpack.borrow(Foreign()).pointer == array.pointer
     assert np.array_equal(to_numpy(Foreign()), array.numpy())

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from torch.autograd import forward_ad
 
 import ckgen
 
@@ -50,6 +51,25 @@ def test_a_gradient_is_noticed(warm):
             ckgen.layernorm(x, weight)
     with pytest.raises(ckgen.CkgenError, match="ckgen.torch"):
         ckgen.layernorm(x, weight)
+
+
+@pytest.mark.parametrize("rows", [8, 7], ids=["warm", "cold"])
+def test_a_tangent_is_noticed(warm, rows):
+    x, weight = warm[0][:rows], warm[1]
+    with forward_ad.dual_level(), torch.no_grad():
+        dual, dual_weight = (forward_ad.make_dual(t.clone(), torch.ones_like(t)) for t in (x, weight))
+        for _ in range(3):
+            for name, tensors in (
+                ("x", (dual, weight, None)),
+                ("gamma", (x, dual_weight, None)),
+                ("out .y.", (x, weight, dual)),
+            ):
+                with pytest.raises(ckgen.CkgenError, match=f"^{name}: it is a forward-mode dual tensor"):
+                    ckgen.layernorm(*tensors[:2], out=tensors[2])
+            right(dual.detach(), weight, None)
+            ckgen.layernorm(x, weight, out=torch.empty_like(x))
+    with pytest.raises(ckgen.CkgenError, match="forward-mode"):
+        torch.func.jvp(ckgen.layernorm, (x, weight), (x, weight))
 
 
 def test_a_plan_returns_to_its_own_scalars_and_still_checks_overlap():

@@ -1,0 +1,45 @@
+"""Holds DLPack producers' memory while a kernel uses it. Their capsules may be all that owns it."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from ckgen import backends
+from ckgen.errors import InputError
+from ckgen.tensors.arguments import LIBRARIES, is_tensor, stream_handle
+from ckgen.tensors.dlpack import Loan
+from ckgen.tensors.dlpack_tensors import ForeignTensors
+from ckgen.tensors.library import Place
+
+
+def is_foreign(value: Any) -> bool:
+    """Whether it is a tensor that ckgen knows only through DLPack, and has yet to borrow."""
+    return is_tensor(value) and type(LIBRARIES[type(value)]) is ForeignTensors and type(value) is not Loan
+
+
+def with_loans(
+    call: Callable[..., Any], inputs: tuple[Any, ...], outs: tuple[Any, ...], stream: Any, **named: Any
+) -> Any:
+    """Makes a call with a Loan in place of each foreign tensor, and ends the loans when its work is done."""
+    given = None if stream is None else stream_handle(stream)
+    tensors = [tensor for tensor in (*inputs, *outs, *named.values()) if tensor is not None]
+
+    def handle(place: Place) -> int:
+        return LIBRARIES[type(tensors[0])].current_stream(place)() if given is None else given
+
+    def lent(tensor: Any) -> Any:
+        return loans.get(id(tensor), tensor)
+
+    loans = {id(tensor): Loan(tensor, handle) for tensor in tensors if is_foreign(tensor)}
+    named = {name: lent(tensor) for name, tensor in named.items()}
+    try:
+        results = call(tuple(map(lent, inputs)), out=tuple(map(lent, outs)), stream=stream, **named)
+    finally:
+        for device_type, device in {loan.taken.place for loan in loans.values() if loan.taken}:
+            with suppress(InputError):  # no back end runs there, so nothing was launched
+                backends.for_dlpack(device_type).synchronize(device)
+    return tuple(map(_returned, results)) if type(results) is tuple else _returned(results)
+
+
+def _returned(result: Any) -> Any:
+    return result.producer if type(result) is Loan else result
