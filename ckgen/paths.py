@@ -13,7 +13,12 @@ WORKLOADS = _SHIPPED / "workloads.yaml"
 
 def user_cache() -> Path:
     """The user's cache folder for ckgen, whatever CKGEN_CACHE_DIR says."""
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ckgen"
+    from platformdirs import user_cache_path
+
+    try:
+        return user_cache_path("ckgen").expanduser()
+    except RuntimeError:  # the user has no home; nothing can be written here, so code stays in memory
+        return Path(os.devnull, "ckgen")
 
 
 def cache_dir() -> Path:

@@ -4,7 +4,6 @@ The fibers and the checks are in templates/prelude/, and so inside every code ob
 """
 
 import ctypes
-import hashlib
 import os
 import platform
 import shlex
@@ -19,6 +18,7 @@ from time import perf_counter
 
 from ckgen.backends.protocol import Device, Launch, Target
 from ckgen.errors import CkgenError
+from ckgen.system.files import checksum
 
 _TARGETS = {
     f"cpu-wave{wave}": Target(f"cpu-wave{wave}", "prelude/cpu.hip", wave, 8, 2048, 227 << 10, 228 << 10, 16)
@@ -60,14 +60,11 @@ def _command() -> list[str]:
 
 @cache
 def _library(code: bytes) -> ctypes.CDLL:
-    descriptor = os.memfd_create("ckgen")
-    with open(descriptor, "wb") as file:
-        file.write(code)
-        file.flush()
-        # The loader knows a library by its path, and descriptors recur: spell the code's hash into the path.
-        digest = int.from_bytes(hashlib.sha256(code).digest()[:8], "little")
-        detour = "".join("./" if digest >> bit & 1 else ".//" for bit in range(64))
-        return ctypes.CDLL(f"/proc/self/fd/{detour}{descriptor}")
+    """The loader knows a library by its path, so each has a path of its own. It outlives the file."""
+    with tempfile.TemporaryDirectory(prefix="ckgen-") as folder:
+        path = Path(folder, f"{checksum(code)[:16]}.so")
+        path.write_bytes(code)
+        return ctypes.CDLL(str(path))
 
 
 @cache
@@ -114,8 +111,12 @@ class CpuBackend:
     def load(self, launch: Launch, device: int) -> Callable[[int], None]:
         try:
             entry = _library(launch.code)[launch.symbol]
-        except (OSError, AttributeError) as error:
-            raise CkgenError(f"cannot load {launch.symbol}: {str(error).split(': ', 1)[-1]}") from None
+        except AttributeError:
+            raise CkgenError(f"cannot load {launch.symbol}: the code object has no such kernel") from None
+        except OSError as error:
+            raise CkgenError(
+                f"cannot load {launch.symbol}: {error}; TMPDIR must have room, and let programs run"
+            ) from None
         sizes = (*launch.grid, launch.block, launch.shared_bytes, launch.cluster, len(launch.arguments))
         if not all(0 <= size < 2**32 for size in sizes):
             raise CkgenError(f"{launch.symbol}: the grid, block and other sizes {sizes} must fit in 32 bits")

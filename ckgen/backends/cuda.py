@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from importlib import import_module
-from importlib.util import find_spec
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -57,7 +56,7 @@ class CudaBackend:
 
     def compile(self, source: str, target: Target) -> bytes:
         _nvrtc_library()
-        nvrtc = _bindings("nvrtc")
+        nvrtc = _package("bindings.nvrtc")
         options = [option.encode() for option in (f"--gpu-architecture={target.name}", *_OPTIONS)]
         program = _call(nvrtc.nvrtcCreateProgram, source.encode(), b"kernel.hip", 0, [], [])
         try:
@@ -160,13 +159,9 @@ def may_overlap(code: bytes) -> bool:
     return b"ckgen_awaits_predecessor" in code
 
 
-def from_wheel(name: str) -> Path | None:
-    """A file of the CUDA toolkit, if one of NVIDIA's wheels has installed it."""
-    wheels = find_spec("nvidia")
-    for folder in (wheels.submodule_search_locations or ()) if wheels else ():
-        if (path := Path(folder, "cu13", name)).is_file():
-            return path
-    return None
+def find_program(name: str) -> str | None:
+    """One of the CUDA toolkit's programs, from NVIDIA's wheels or an installed toolkit."""
+    return _package("pathfinder").find_nvidia_binary_utility(name)
 
 
 def _call(function: Any, *arguments: object) -> Any:
@@ -177,20 +172,19 @@ def _call(function: Any, *arguments: object) -> Any:
     return results[0] if results else None
 
 
-def _bindings(name: str) -> Any:
+def _package(name: str) -> Any:
     try:
-        return import_module(f"cuda.bindings.{name}")
+        return import_module(f"cuda.{name}")
     except ImportError as error:
         raise CkgenError(_MISSING) from error
 
 
 @cache
 def _nvrtc_library() -> Path:
-    if library := from_wheel("lib/libnvrtc.so.13"):
-        return library
-    try:  # not from the wheel: only loading it tells where it is
-        return Path(import_module("cuda.pathfinder").load_nvidia_dynamic_lib("nvrtc").abs_path).resolve()
-    except (ImportError, RuntimeError) as error:
+    """The library that cuda-bindings will use, since it asks in the same way."""
+    try:
+        return Path(_package("pathfinder").load_nvidia_dynamic_lib("nvrtc").abs_path).resolve()
+    except RuntimeError as error:
         raise CkgenError(_MISSING) from error
 
 
@@ -206,7 +200,7 @@ def _library() -> ctypes.CDLL:
 @cache
 def _driver() -> Any:
     _library()
-    driver = _bindings("driver")
+    driver = _package("bindings.driver")
     try:
         _call(driver.cuInit, 0)
     except RuntimeError as error:

@@ -1,7 +1,6 @@
 """What a compiled kernel uses of a chip, read from its code object with no GPU."""
 
 import re
-import shutil
 import struct
 import subprocess
 import tempfile
@@ -194,8 +193,8 @@ def _widest_nvidia(assembly: str, instructions: str) -> int:
     return max(widths)
 
 
-def _nvdisasm() -> Path | str | None:
-    return cuda.from_wheel("bin/nvdisasm") or shutil.which("nvdisasm")
+def _nvdisasm() -> str | None:
+    return cuda.find_program("nvdisasm")
 
 
 @lru_cache(maxsize=4)

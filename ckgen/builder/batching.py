@@ -1,7 +1,5 @@
 """Compiles instances several to a file, which shares the cost of starting a compiler and of the prelude."""
 
-import errno
-import os
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
@@ -10,7 +8,7 @@ from pathlib import Path
 
 from ckgen.backends import resolve
 from ckgen.builder import codegen
-from ckgen.builder.workers import compile_isolated, count_jobs
+from ckgen.builder.workers import NoDiskSpace, compile_isolated, count_jobs
 from ckgen.errors import CkgenError
 from ckgen.kernels.instances import Instance
 
@@ -97,9 +95,9 @@ def _error(future: Future[bytes]) -> str | None:
     """The compiler's complaint. What a retry cannot mend ends the whole build."""
     try:
         future.result()
+    except NoDiskSpace:
+        raise
     except CkgenError as error:
-        if any(os.strerror(number) in str(error) for number in (errno.ENOSPC, errno.EDQUOT)):
-            raise CkgenError("the compiler ran out of disk space; free some, or set TMPDIR") from error
         return str(error)
     except Exception as error:
         raise CkgenError(f"the executor failed: {error!r}") from error

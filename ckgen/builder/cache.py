@@ -45,20 +45,25 @@ def compiled(instance: Instance) -> bytes:
     record = _record(instance, backend.compiler())
     if (code := _find(record)) is not None:
         return code
-    from ckgen.builder.batching import failure
-    from ckgen.builder.workers import compile_isolated
+    from ckgen.builder.workers import isolated_compiler
 
-    source = codegen.source(instance)
-    try:
-        code = compile_isolated(backend, target, source)
-    except CkgenError as error:
-        with suppress(OSError):
-            _write(record.with_suffix(".hip"), source.encode())
-            raise CkgenError(
-                f"{failure(instance, error)}\nIts source is {record.with_suffix('.hip')}"
-            ) from None
-        raise CkgenError(failure(instance, error)) from None
+    with isolated_compiler(backend, target) as compile_once:
+        source = codegen.source(instance)
+        try:
+            code = compile_once(source)
+        except CkgenError as error:
+            raise CkgenError(_failure(instance, error, source, record.with_suffix(".hip"))) from None
     return _keep(code, {instance: record})
+
+
+def _failure(instance: Instance, error: CkgenError, source: str, path: Path) -> str:
+    """Leaves the source at `path` for the user to read, if the cache can be written."""
+    from ckgen.builder.batching import failure
+
+    with suppress(OSError):
+        _write(path, source.encode())
+        return f"{failure(instance, error)}\nIts source is {path}"
+    return failure(instance, error)
 
 
 def compile_ahead(
@@ -74,13 +79,15 @@ def compile_ahead(
 
     given = {_targeted(instance): instance for instance in instances}
     compilers = {name: resolve(str(name))[0].compiler() for name in {instance.target for instance in given}}
-    failures, missing = {}, {}
+    failures = {}
+    missing = {}
     for instance in given:
         if reason := instance.target_refusal():
             failures[given[instance]] = f"{instance.name} {reason}"
         elif _find(record := _record(instance, compilers[instance.target])) is None:
             missing[instance] = record
-    done, size = 0, min(BATCH, -(-len(missing) // count_jobs(jobs)))
+    done = 0
+    size = min(BATCH, -(-len(missing) // count_jobs(jobs)))
     with closing(compile_batches(missing, jobs, executor, size)) as results:
         for result in results:
             if result.error is None:
@@ -111,7 +118,8 @@ def clear() -> int:
     """Removes what this module wrote, and nothing else. Returns the bytes freed."""
     _by_record.clear()
     _by_checksum.clear()
-    freed, files = 0, list(_own_files())
+    freed = 0
+    files = list(_own_files())
     for path in files:
         try:
             freed += path.lstat().st_size
@@ -165,7 +173,8 @@ def _find(record: Path) -> bytes | None:
 
 
 def _keep(code: bytes, records: dict[Instance, Path]) -> bytes:
-    digest, (first, record) = checksum(code), next(iter(records.items()))
+    digest = checksum(code)
+    first, record = next(iter(records.items()))
     code = _by_checksum.setdefault(digest, code)
     _by_record.update(dict.fromkeys(records.values(), code))
     name = f"code-{digest[:32]}{resolve(str(first.target))[0].suffix}"

@@ -1,25 +1,22 @@
-"""The program that compiles one file: two pickles on stdin, and the code or a message on stdout."""
+"""The program that compiles one file: a pickle on stdin, and the code or a message on stdout.
+
+Its arguments are the plug-in folders that the pickle needs.
+"""
 
 import os
 import pickle
 import sys
 from pathlib import Path
-from types import ModuleType
+
+from ckgen.errors import CkgenError
+from ckgen.plugins import load_folder
 
 
 def main() -> None:
     reply = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what a compiler prints must not reach the reply
-    sys.path[:], module, file = pickle.load(sys.stdin.buffer)
-    if module.startswith("ckgen.backends."):  # these need nothing of ckgen/__init__.py, such as NumPy
-        sys.modules["ckgen"] = package = ModuleType("ckgen")
-        package.__path__ = [str(Path(__file__).parents[1])]
-    elif module.startswith("ckgen_plugin_"):
-        from ckgen.plugins import load_folder
-
-        load_folder(Path(file).parent)
-    from ckgen.errors import CkgenError
-
+    for folder in sys.argv[1:]:
+        load_folder(Path(folder))
     backend, target, source = pickle.load(sys.stdin.buffer)
     result: bytes | str
     try:

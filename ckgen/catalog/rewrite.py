@@ -1,12 +1,12 @@
 """Changes a file that other threads and processes may be reading or changing."""
 
 import os
-import shutil
 from collections.abc import Callable
 from pathlib import Path
 
 from ckgen.catalog.reader.document import Document
 from ckgen.errors import CkgenError
+from ckgen.system.files import write_named
 
 LOCK_SECONDS = 60
 
@@ -27,20 +27,6 @@ def rewrite(path: str | os.PathLike[str], change: Callable[[Document | None], st
             text = change(Document(path) if file.exists() and file.stat().st_size else None)
             if text is not None:
                 Document(path, source=text).finish()  # never write what is past the limits of reading
-                _replace(file, text)
+                write_named(Path(path), text.encode())
     except OSError as error:
         raise CkgenError(f"{os.fspath(path)}: cannot be written: {error.strerror or error}") from None
-
-
-def _replace(file: Path, text: str) -> None:
-    draft = file.with_name(f".{file.name}.new")  # the lock makes one name enough
-    try:
-        with open(draft, "w", encoding="utf-8") as stream:
-            stream.write(text)
-            stream.flush()
-            os.fsync(stream.fileno())
-        if file.exists():
-            shutil.copymode(file, draft)
-        os.replace(draft, file)
-    finally:
-        draft.unlink(missing_ok=True)

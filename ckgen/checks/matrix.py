@@ -4,17 +4,15 @@ Instances run in child processes, so one that crashes or hangs is named and stop
 """
 
 import json
-import os
 import pickle
 import signal
-import subprocess
-import sys
 import tempfile
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from queue import LifoQueue
+from subprocess import PIPE
 from typing import Any
 
 from ckgen.builder.cache import compile_ahead
@@ -24,8 +22,8 @@ from ckgen.checks.case import device_of
 from ckgen.checks.samples import samples
 from ckgen.kernels.instances import Instance
 from ckgen.runtime.source import Source
+from ckgen.system.children import ONE_THREAD, start
 
-_START = "import sys; sys.path[:] = sys.argv[1:]; from ckgen.checks.worker import main; main()"
 _MOST_ON_GPU = 16  # each process has a context of its own there
 _MEANINGS: dict[int, str] = {
     signal.SIGSEGV: "it reached outside a tensor",
@@ -50,7 +48,8 @@ def verify(
     """A verdict on each of the source's `instances`, as they come. `compiling` reports progress."""
     if not instances:
         return
-    source = replace(source, target=(target := str(instances[0].target)))
+    target = str(instances[0].target)
+    source = replace(source, target=target)
     device_of(target)
     failures = {} if source.build else compile_ahead(instances, jobs=jobs, progress=compiling)
     yield from (
@@ -99,9 +98,9 @@ class _Child:
         request = pickle.dumps(instance.name)
         if self.process is None:
             self.log = tempfile.TemporaryFile()  # noqa: SIM115
-            command, pipe = [sys.executable, "-c", _START, *sys.path], subprocess.PIPE
-            settings = os.environ | {"OPENBLAS_NUM_THREADS": "1"}  # every core has a process already
-            self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=self.log, env=settings)
+            self.process = start(
+                "ckgen.checks.worker", env=ONE_THREAD, text=False, stdin=PIPE, stdout=PIPE, stderr=self.log
+            )
             request = pickle.dumps(self.source) + request
         with suppress(BrokenPipeError):
             self.process.stdin.write(request)

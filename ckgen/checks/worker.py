@@ -51,7 +51,10 @@ def main() -> None:
         try:
             say(fault=_run(registry, known[pickle.load(requests)], say))
         except CkgenError as error:
-            say(
-                fault=str(error), must_restart=not registry.target.startswith("cpu")
-            )  # a GPU's fault is lasting
+            on_gpu = not registry.target.startswith("cpu")
+            say(fault=str(error), must_restart=on_gpu)  # a GPU's fault outlasts the kernel
         signal.alarm(0)
+
+
+if __name__ == "__main__":
+    main()

@@ -4,6 +4,9 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
+from itertools import pairwise
+from pathlib import Path
 from typing import Annotated
 
 from typer import Exit, Option, Typer
@@ -12,6 +15,7 @@ from ckgen import __version__
 from ckgen.cli import build, cache, doctor, export, init, inspect, lookup, options, timing, verify
 from ckgen.cli.output import note
 from ckgen.errors import CkgenError, InputError
+from ckgen.ops.operator import OPERATORS
 
 app = Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(build.build)
@@ -54,17 +58,28 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except (CkgenError, OSError, MemoryError) as error:
         if not isinstance(error, BrokenPipeError):
             note(f"ckgen: {str(error) or 'out of memory'}")
-            flags = {word.partition("=")[0] for word in arguments or sys.argv}
-            if "unknown operator" in str(error) and "--build" in flags and "--instances" not in flags:
-                note(
-                    "for an operator of your own, add --instances FILE: the file that the build was made from"
-                )
+            if isinstance(error, InputError):
+                _note_undefined_operators(arguments or sys.argv)
         _abandon_stdout()
         sys.exit(2 if isinstance(error, InputError) else 1)
     except SystemExit as stop:  # Typer turns Ctrl-C into this
         if stop.code == 130:
             note("ckgen: interrupted")
         raise
+
+
+def _note_undefined_operators(arguments: Sequence[str]) -> None:
+    """A build holds the code of a user's operators, but not their definitions, which a problem needs."""
+    from ckgen.builder.manifest import read_manifest
+
+    flags = dict(pairwise(part for word in arguments for part in word.split("=", 1)))
+    if "--build" not in flags or "--instances" in flags:
+        return
+    with suppress(CkgenError):
+        manifest = read_manifest(Path(flags["--build"]).resolve())
+        if manifest and (undefined := {entry.op for entry in manifest.entries()} - OPERATORS.keys()):
+            names = ", ".join(sorted(undefined))
+            note(f"for {names}, add --instances FILE: the file that the build was made from")
 
 
 def _abandon_stdout() -> None:

@@ -1,10 +1,9 @@
 """One file to attach to a bug report: the machine, a short verify and a short bench on its best device."""
 
-import subprocess
-import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from subprocess import PIPE, STDOUT
 
 import yaml
 
@@ -13,7 +12,8 @@ from ckgen.cli.machine import findings
 from ckgen.errors import CkgenError, InputError
 from ckgen.runtime.registry import Registry
 from ckgen.runtime.source import Source
-from ckgen.system.files import write_whole
+from ckgen.system.children import start
+from ckgen.system.files import write_named
 
 VERSION = 1
 
@@ -22,7 +22,8 @@ def write_report(path: Path, say: Callable[[str], None]) -> bool:
     """Returns whether everything passed. A part that cannot run is reported, and the others still do."""
     if path.is_dir():
         raise InputError(f"{path} is a folder; name a file for the report")
-    registry, passed = Source().open(), True
+    registry = Source().open()
+    passed = True
     lines = [f"ckgen report, version {VERSION}", "", *map(str, findings())]
     for title, part in (("verify", _verify), ("bench", _bench)):
         say(f"running a short {title} on {registry.target}")
@@ -34,7 +35,7 @@ def write_report(path: Path, say: Callable[[str], None]) -> bool:
         except CkgenError as error:
             lines.append(f"FAILED {error}")
             passed = False
-    write_whole(path, "\n".join([*lines, ""]).encode(), path.with_name(f".{path.name}.partial"))
+    write_named(path, "\n".join([*lines, ""]).encode())
     return passed
 
 
@@ -54,8 +55,9 @@ def _bench(registry: Registry) -> Iterator[tuple[str, bool]]:
     with tempfile.TemporaryDirectory(prefix="ckgen-") as folder:
         workloads = Path(folder, "workloads.yaml")
         workloads.write_text(yaml.safe_dump({"version": 1, "workloads": rows}))
-        command = [sys.executable, "-m", "ckgen", "bench", str(workloads), "--peers", "none"]
-        done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace")
-    yield done.stdout.rstrip(), True
-    if done.returncode:
-        yield f"FAILED with status {done.returncode}", False
+        arguments = ("bench", str(workloads), "--peers", "none")
+        with start("ckgen", *arguments, stdout=PIPE, stderr=STDOUT, errors="replace") as child:
+            output = child.stdout.read()
+    yield output.rstrip(), True
+    if child.returncode:
+        yield f"FAILED with status {child.returncode}", False

@@ -12,6 +12,7 @@ from ckgen.cli import options as o
 from ckgen.cli.output import note, print_json, print_table, progress_bar, record
 from ckgen.errors import InputError
 from ckgen.paths import WORKLOADS
+from ckgen.system.files import write_named
 
 if TYPE_CHECKING:
     from ckgen.timing import Timing
@@ -220,7 +221,7 @@ def bench(
     keep()
     _show(report, as_json)
     if markdown:
-        reports.write_file(markdown, reports.markdown(report).encode())
+        write_named(markdown, reports.markdown(report).encode())
     if plot:
         plots.plot(report, plot)
     results = [*report["rows"], report.get("calls", {})]

@@ -5,7 +5,6 @@ import struct
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
-from uuid import uuid4
 
 from ckgen.backends import resolve
 from ckgen.backends.cpu import CpuBackend
@@ -105,6 +104,6 @@ def _write(folder: Path, files: dict[str, str]) -> None:
             if path.exists() and MARK.encode() not in path.read_bytes()[:100]:
                 raise InputError(f"{path} was not written by `ckgen export`; choose another folder")
         for file, text in files.items():
-            write_whole(folder / file, text.encode(), folder / f".{uuid4().hex}.partial")
+            write_whole(folder / file, text.encode())
     except OSError as error:
         raise CkgenError(f"cannot write to {folder}: {error.strerror}") from None

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from ckgen.errors import CkgenError, InputError
-from ckgen.timing.report import TITLES, Report, Row, score_of, write_file
+from ckgen.system.files import write_named
+from ckgen.timing.report import TITLES, Report, Row, score_of
 
 _STYLES: dict[str, dict[str, Any]] = {  # colours that the colour-blind can tell apart
     "ckgen": {"color": "#0072b2", "marker": "o", "zorder": 5},
@@ -46,7 +47,7 @@ def plot(report: Report, path: Path) -> None:
     figure.suptitle(report["device"])
     image = BytesIO()
     figure.savefig(image, format=path.suffix[1:].lower(), dpi=130)
-    write_file(path, image.getvalue())
+    write_named(path, image.getvalue())
 
 
 def _draw(axes: Any, who: str, points: list[Any], **style: Any) -> None:

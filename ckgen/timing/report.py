@@ -1,14 +1,13 @@
 """A bench's report, which is plain JSON data: its file, its summary and its tables."""
 
 import json
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
 from ckgen.errors import InputError
-from ckgen.system.files import write_whole
+from ckgen.system.files import write_named
 
 VERSION = 1
 TITLES = {
@@ -23,18 +22,11 @@ Row = dict[str, Any]
 Table = tuple[list[str], list[list[str]]]  # a header and its lines
 
 
-def write_file(path: Path, content: bytes) -> None:
-    if path.exists() and not path.is_file():  # such as /dev/stdout, which must not be replaced
-        path.write_bytes(content)
-    else:
-        write_whole(path.resolve(), content, path.resolve().with_name(f".{os.urandom(8).hex()}.tmp"))
-
-
 def save(report: Report, path: Path) -> None:
     """With the summary, and a line for each row."""
     head = {key: value for key, value in report.items() if key != "rows"} | {"summary": summary(report)}
     rows = ",".join(f"\n  {json.dumps(row)}" for row in report["rows"])
-    write_file(path, f'{json.dumps(head, indent=1)[:-2]},\n "rows": [{rows}\n ]\n}}\n'.encode())
+    write_named(path, f'{json.dumps(head, indent=1)[:-2]},\n "rows": [{rows}\n ]\n}}\n'.encode())
 
 
 def load(path: Path) -> Report:

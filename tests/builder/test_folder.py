@@ -151,9 +151,11 @@ def test_concurrent_builds_agree(bench):
     assert bench.compilations() == [2, 2]
 
 
-def test_a_full_disk_is_one_sentence(bench, full_disk):
+def test_a_full_disk_is_one_sentence(bench, full_disk, monkeypatch):
     build(bench.instances(1), [CPU], bench.out)
     (bench.root / "compiler.fault").write_text("error writing to /tmp/cc.o: No space left on device\nmore")
+    assert build(bench.instances(2), [CPU], bench.out).having("failed")  # its words alone prove nothing
+    monkeypatch.setattr("ckgen.builder.workers.TemporaryFile", lambda dir: open("/dev/full", "wb"))  # noqa: SIM115
     with pytest.raises(CkgenError, match=r"^the compiler ran out of disk space[^\n]*$"):
         build(bench.instances(2), [CPU], bench.out)
     before = visible_files(bench)

@@ -1,6 +1,9 @@
 import csv
 import json
 import os
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -138,3 +141,14 @@ def test_summary():
     assert group["score"]["ckgen"] == pytest.approx(0.6) and group["timed"]["ckgen"] == 2
     assert group["speedup_over_compile"] == pytest.approx(2)
     assert (group["worst_time_over_pytorch"], group["worst_row"]) == (pytest.approx(1.25), "b")
+
+
+def test_a_build_of_an_undefined_operator_says_what_to_add(tmp_path):
+    def run(*words):  # in a process of its own, since other tests define this operator
+        return subprocess.run([sys.executable, "-m", "ckgen", *words], capture_output=True, text=True).stderr
+
+    example = Path(__file__).parents[2] / "examples/l2norm"
+    run("build", example / "instances.yaml", "--target", "cpu-wave64", "--out", tmp_path)
+    assert "for l2norm, add --instances FILE" in run(
+        "bench", example / "workloads.yaml", f"--build={tmp_path}"
+    )

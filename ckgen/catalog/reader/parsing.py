@@ -35,29 +35,29 @@ _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _STANDARD = "tag:yaml.org,2002:"
 _TAGS = {None, "!", *(_STANDARD + tag for tag in ("str", "int", "float", "bool", "null", "seq", "map"))}
 _NULLS = {"", "~", "null", "Null", "NULL"}
-_ENCODINGS = {  # by the byte-order mark, or by the zeros around an ASCII first character
-    "utf-32-be": rb"\0\0\xfe\xff|\0\0\0.",
-    "utf-32-le": rb"\xff\xfe\0\0|.\0\0\0",
-    "utf-16-be": rb"\xfe\xff|\0.",
-    "utf-16-le": rb"\xff\xfe|.\0",
-    "utf-8": rb"",
-}
 
 Record = Callable[[int, str], None]  # takes the line and cause of a mistake that need not stop the reading
+
+
+class _Decoder(yaml.reader.Reader):
+    """PyYAML's decoding: UTF-8, or UTF-16 after a byte-order mark."""
+
+    def check_printable(self, text: str) -> None:
+        if bad := self.NON_PRINTABLE.search(text):
+            line = len(text[: bad.end()].splitlines())
+            hint = "; save the file as UTF-8" if bad[0] == "\0" else ""
+            fail(line, f"character U+{ord(bad[0]):04X} is not allowed in YAML{hint}")
 
 
 def decode(data: bytes) -> str:
     if len(data) > MAX_BYTES:
         fail(1, f"the file is over the limit of {MAX_BYTES >> 20} MiB")
-    encoding = next(name for name, start in _ENCODINGS.items() if re.match(start, data, re.DOTALL))
     try:
-        source = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = data[: error.start].decode(encoding).count("\n") + 1
-        fail(line, f"the text is not valid {encoding.upper()}; save the file as UTF-8")
+        source = _Decoder(data).prefix(len(data)).removesuffix("\0")  # PyYAML marks the end with a zero
+    except yaml.reader.ReaderError as error:
+        line = data[: error.position].decode(error.encoding).count("\n") + 1
+        fail(line, f"the text is not valid {error.encoding.upper()}; save the file as UTF-8")
     source = source.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-    if bad := yaml.reader.Reader.NON_PRINTABLE.search(source):
-        fail(source.count("\n", 0, bad.start()) + 1, f"character U+{ord(bad[0]):04X} is not allowed in YAML")
     if source.count("%TAG") > MAX_DIRECTIVES:
         fail(1, f"the file is over the limit of {MAX_DIRECTIVES} %TAG directives")
     return source
@@ -75,9 +75,11 @@ def parse(source: str, record: Record) -> Any:
 
 def _syntax_errors(error: Any, lines: list[str]) -> list[tuple[int, str]]:
     line = min(error.problem_mark.line + 1, len(lines))
-    if "nesting depth" in error.problem:  # newer libyaml may meet its own limit while it looks ahead
-        return [(line, _TOO_DEEP)]
-    if "\t" in lines[line - 1] and re.search("tab|any token", error.problem):
+    column = error.problem_mark.column
+    before = lines[line - 1][:column]
+    if sum(map(before.count, "[{")) - sum(map(before.count, "]}")) > MAX_DEPTH:
+        return [(line, _TOO_DEEP)]  # libyaml met its own limit while it looked ahead
+    if lines[line - 1].startswith("\t", column):
         indented = [n for n, content in enumerate(lines, 1) if "\t" in content and re.match(" *\t", content)]
         return [(n, "a tab; YAML needs spaces here") for n in [line, *indented[:MAX_ERRORS]]]
     if spaced := [n for n in (line - 1, line) if n and "\xa0" in lines[n - 1].partition("#")[0]]:

@@ -36,8 +36,9 @@ def errors(action):
     return str(caught.value).splitlines()
 
 
-@pytest.mark.parametrize("mark", ["", "\ufeff"])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+@pytest.mark.parametrize(
+    ("mark", "encoding"), [("", "utf-8"), *(("\ufeff", name) for name in ("utf-8", "utf-16-le", "utf-16-be"))]
+)
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_encodings(load, mark, encoding, newline):
     root = load((mark + CLEAN.replace("\n", newline)).encode(encoding)).root
@@ -74,6 +75,8 @@ def test_merge_keys(load, either_parser):
         ("a: 1\n---\nb: 1", 3, "second document"),
         ("a: 1\nb: \x07", 2, "U+0007"),
         (b"a: 1\nb: gr\xf6\xdfe", 2, "not valid UTF-8"),
+        ("a: 1\nb: \x07".encode("utf-16"), 2, "U+0007"),
+        ("a: 1".encode("utf-32"), 1, "save the file as UTF-8"),
         ("a: 1\nVersion: '2'", 2, "version 2 is newer"),
         ("version: one", 1, "version must be an integer"),
     ],
