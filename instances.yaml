@@ -1,148 +1,112 @@
-# The instances that ckgen ships; docs/yaml.md has the format and docs/kernels.md the parameters.
-# A build holds what is listed. The functions also derive every tile of an operator for any other dtype,
-# epilogue or functor, so the rarer ones are listed only with a generic tile, which takes any problem.
-version: 1
-instances:
-  # Generic tiles.
-  - op: [layernorm, rmsnorm, groupnorm, softmax, log_softmax, batchnorm_train, weight_gradient,
-         layernorm_backward, rmsnorm_backward, groupnorm_backward, batchnorm_backward,
-         softmax_backward, log_softmax_backward]
-    kernel: sweep
-    dtypes: &all [f16, bf16, f32, f64]
-    params: &generic {KThreadSliceSize: 2}
-  - {op: reduce, functor: [sum, mean, prod, min, max, amax, norm1, norm2], kernel: sweep, dtypes: *all, params: *generic}
-  - {op: reduce, functor: [min, max, amax], kernel: sweep, dtypes: {x: f32, indices: i64}, params: *generic}
-  - {op: [layernorm, rmsnorm], kernel: sweep, dtypes: {x: bf16, residual: bf16}, params: *generic}
-  - {op: [layernorm, groupnorm], epilogue: [swish, relu, gelu], kernel: sweep, dtypes: f16, params: *generic}
-  - {op: [layernorm, groupnorm, softmax], kernel: split, dtypes: [f16, f32], params: {KThreadSliceSize: 4}}
-  - {op: [rmsnorm, log_softmax, batchnorm_train, weight_gradient], kernel: split, dtypes: f32, params: {KThreadSliceSize: 4}}
-  - {op: reduce, functor: sum, kernel: split, dtypes: f32, params: {KThreadSliceSize: 4, MaxSplits: 1024}}
-  - {op: [batchnorm_infer, permute], kernel: map, dtypes: *all}
-  - op: elementwise
-    functor: [add, subtract, multiply, scale, bilinear, add_relu, pass_through, relu, swish, gelu, sigmoid]
-    kernel: map
-    dtypes: *all
+# The tiles that ckgen ships, and what a plain build holds.
+# docs/yaml.md has the format, and docs/kernels.md the parameters.
+version: 2
 
-  # Contiguous rows.
-  - op: [layernorm, rmsnorm, softmax]
+# A set serves every operator that its kernel can run, in any dtype, functor and epilogue.
+tiles:
+  generic:  # any shape, strides and alignment
+    - {kernel: sweep, params: {KThreadSliceSize: 2}}
+    - {kernel: map}
+  split_rows:
+    - {kernel: split, params: {KThreadSliceSize: 4}, where: writes_elements}
+    - {kernel: split, params: {KThreadSliceSize: 4, MaxSplits: 1024}, where: not writes_elements}
+
+  contiguous_rows:
+    - kernel: row
+      columns: &row [BlockSize, VectorsPerThread, EdgeElements, SharedKB, MaxSplits, IndexBits]
+      rows:
+        - [1024, 1, 0,  0,    1, 32]
+        - [1024, 2, 0,  0,    1, 32]
+        - [1024, 4, 0,  0,    1, 32]
+        - [ 256, 4, 0,  0, 2048, 32]
+        - [ 256, 8, 0,  0, 1024, 32]
+        - [ 256, 2, 1, 72, 1024, 32]
+      where: held_bytes == bytes or SharedKB or VectorsPerThread * BlockSize <= 2048
+    - {kernel: packed, params: {BlockSize: 128, IndexBits: 32}}
+    - kernel: band
+      columns: [BlockSize, VectorsPerThread, MinBlocks, IndexBits]
+      rows: [[128, 4, 3, 32], [256, 3, 2, 32], [512, 3, 1, 32]]
+  odd_rows:
     kernel: row
-    dtypes: &usual [f16, bf16, f32]
-    columns: &row [BlockSize, VectorsPerThread, EdgeElements, SharedKB, MaxSplits, IndexBits]
-    rows: &contiguous
-      - [1024, 1, 0,  0,    1, 32]  # few or very short rows
-      - [1024, 2, 0,  0,    1, 32]
-      - [1024, 4, 0,  0,    1, 32]
-      - [ 256, 4, 4,  0,    1, 32]  # odd or misaligned rows
-      - [1024, 4, 2,  0,    1, 32]
-      - [ 256, 4, 0,  0, 2048, 32]  # few long rows
-      - [ 256, 8, 0,  0, 1024, 32]  # long rows
-      - [ 256, 8, 1,  0, 1024, 32]
-      - [ 256, 2, 1, 72, 1024, 32]
-  - {op: [layernorm, rmsnorm, softmax, log_softmax], kernel: row, dtypes: bf16, columns: *row,
-     rows: [[512, 4, 2, 0, 4096, 64]]}  # past 2^31 elements
-  - {op: log_softmax, kernel: row, dtypes: bf16, columns: *row, rows: *contiguous}
-  - op: [layernorm_backward, rmsnorm_backward, softmax_backward, log_softmax_backward]
-    kernel: row
-    dtypes: bf16
     columns: *row
     rows:
-      - [1024, 1, 0,  0,    1, 32]
-      - [ 512, 4, 0,  0,    1, 32]
-      - [ 512, 2, 2,  0,    1, 32]
-      - [ 256, 2, 1, 72, 4096, 64]
-  - op: reduce
-    functor: [sum, max]
+      - [ 256, 4, 4, 0,    1, 32]
+      - [1024, 4, 2, 0,    1, 32]
+      - [ 256, 8, 1, 0, 1024, 32]
+    where: held_bytes == bytes or VectorsPerThread * BlockSize <= 1024
+  huge_rows: {kernel: row, columns: *row, rows: [[512, 4, 2, 0, 4096, 64]]}  # past 2^31 elements
+  strided_rows:  # one element a thread, and the same bits wherever a row lies
     kernel: row
-    dtypes: bf16
-    columns: *row
-    rows:
-      - [256, 2, 0, 0,    1, 32]
-      - [512, 8, 0, 0, 4096, 32]
-      - [512, 4, 2, 0, 4096, 64]
-  - {op: [layernorm, rmsnorm, softmax], kernel: packed, dtypes: *usual, params: &packed {BlockSize: 128, IndexBits: 32}}
-  - {op: [log_softmax, softmax_backward, log_softmax_backward, layernorm_backward], kernel: packed, dtypes: bf16, params: *packed}
-  - {op: reduce, functor: sum, kernel: packed, dtypes: bf16, params: *packed}
-  - op: [layernorm_backward, rmsnorm_backward]
-    kernel: band
-    dtypes: bf16
-    columns: [BlockSize, VectorsPerThread, MinBlocks, IndexBits]
-    rows: [[128, 4, 3, 32], [256, 3, 2, 32], [512, 3, 1, 32]]
-
-  # Rows of one element a thread: any strides, and the same bits wherever a row lies.
-  - op: [layernorm, rmsnorm, softmax, log_softmax, groupnorm, batchnorm_train, weight_gradient,
-         groupnorm_backward, batchnorm_backward]
-    kernel: row
-    dtypes: f32
     params: {BlockSize: 512, VectorSize: 1, VectorsPerThread: 8, Contiguous: 0, MaxSplits: 1024, IndexBits: 32}
-
-  # Channels-first groups and channels.
-  - op: groupnorm
+  channels_first:
     kernel: row
-    dtypes: *usual
-    columns: &group [BlockSize, VectorsPerThread, WeightsPerVector, EdgeElements, SharedKB, MaxSplits, Contiguous, IndexBits]
+    columns: [BlockSize, VectorsPerThread, WeightsPerVector, EdgeElements, SharedKB, MaxSplits, Contiguous, IndexBits]
     rows:
-      - [512, 4, 1, 0,  0,    1, 0, 32]
-      - [512, 4, 2, 0,  0,    1, 0, 32]
-      - [256, 8, 1, 0,  0, 1024, 0, 32]
-      - [256, 2, 2, 1, 48, 4096, 0, 64]
-  - {op: groupnorm, kernel: row, dtypes: f32, columns: *group, rows: [[256, 2, 4, 0, 0, 16, 0, 32]]}  # small, channels-last
-  - op: [groupnorm_backward, weight_gradient]
-    kernel: row
-    dtypes: bf16
-    columns: *group
-    rows:
-      - [512, 2, 2, 0,  0,   16, 0, 32]
-      - [256, 4, 1, 0,  0, 1024, 0, 32]
-  - op: [batchnorm_train, batchnorm_backward]
-    kernel: row
-    dtypes: [f16, f32]
-    params: {BlockSize: 512, VectorsPerThread: 2, Contiguous: 0, SharedKB: [0, 110], MaxSplits: 1024, IndexBits: 32}
+      - [512, 4, 1, 0,   0,    1, 0, 32]
+      - [512, 4, 2, 0,   0,    1, 0, 32]
+      - [256, 8, 1, 0,   0, 1024, 0, 32]
+      - [512, 2, 1, 0, 110, 1024, 0, 32]
+      - [256, 2, 2, 1,  48, 4096, 0, 64]
 
-  # Strided axes, and channels last.
-  - op: softmax
-    kernel: column
-    dtypes: *usual
-    columns: [BlockSize, StripBytes, SharedKB, IndexBits]
-    rows: [[128, 128, 16, 32], [256, 128, 44, 32], [512, 64, 64, 32]]
-  - {op: groupnorm, kernel: column, dtypes: *usual, params: &slim {BlockSize: 128, SharedKB: 28, MinBlocks: 6, IndexBits: 32}}
-  - {op: groupnorm, epilogue: swish, kernel: column, dtypes: [f16, bf16], params: {<<: *slim, MinBlocks: 7}}
-  - op: groupnorm
-    epilogue: [null, swish]
-    kernel: column
-    dtypes: [f16, bf16]
-    params: &narrow {VectorSize: 4, SharedKB: 64, IndexBits: 32}
-  - {op: [batchnorm_train, batchnorm_backward], kernel: column, dtypes: f16, params: {<<: *narrow, SharedKB: 28}}
-  - op: [log_softmax, batchnorm_train, groupnorm_backward, batchnorm_backward, softmax_backward, log_softmax_backward]
-    kernel: column
-    dtypes: bf16
-    columns: [BlockSize, SharedKB, MinBlocks, IndexBits]
-    rows: [[128, 44, 4, 32], [256, 64, 2, 32]]
-  - {op: reduce, functor: sum, kernel: column, dtypes: bf16, params: {SharedKB: 48, ClusterSize: [1, 16], IndexBits: 32}}
-  - op: [layernorm, rmsnorm, layernorm_backward, rmsnorm_backward, weight_gradient]
-    kernel: column
-    dtypes: bf16
-    params: {SharedKB: 48, WeightsPerVector: 1, IndexBits: 32}
-  - {op: weight_gradient, kernel: column, dtypes: bf16, params: {BlockSize: 128, SharedKB: 24, WeightsPerVector: [1, 2], DepthAxes: 2, IndexBits: 32}}
-  - op: [layernorm, rmsnorm, softmax, log_softmax, groupnorm, weight_gradient,
-         groupnorm_backward, batchnorm_backward, softmax_backward, log_softmax_backward]
-    kernel: column
-    dtypes: f32
-    params: &any_columns {VectorSize: 1, SharedKB: 24, DepthAxes: 8, MinBlocks: 3}
-  - {op: reduce, functor: sum, kernel: column, dtypes: f32, params: *any_columns}
+  columns:
+    - kernel: column
+      columns: [BlockSize, StripBytes, SharedKB, MinBlocks, IndexBits]
+      rows: [[128, 128, 28, 6, 32], [256, 128, 44, 0, 32], [512, 64, 64, 0, 32]]
+    - {kernel: column, params: {VectorSize: 8 // bytes, SharedKB: 64, IndexBits: 32}}
+    - {kernel: column, params: {SharedKB: 48, WeightsPerVector: 1, IndexBits: 32}, where: weights}
+  odd_columns:
+    - {kernel: column, params: {VectorSize: [1, 2], SharedKB: 24, IndexBits: 32}}
+    - {kernel: column, params: {SharedKB: 44, DepthAxes: 2, MinBlocks: 4}}
+    - {kernel: column, params: {VectorSize: 1, SharedKB: 24, DepthAxes: 8, MinBlocks: 3}}
 
-  - {op: [softmax, groupnorm, batchnorm_train], kernel: column, dtypes: f16, params: &odd_columns {VectorSize: [1, 2], SharedKB: 24, IndexBits: 32}}
-  - {op: reduce, functor: sum, kernel: column, dtypes: f16, params: *odd_columns}
-  - {op: softmax, kernel: column, dtypes: f16, params: &two_axes {SharedKB: 44, DepthAxes: 2, MinBlocks: 4}}
-  - {op: reduce, functor: sum, kernel: column, dtypes: f16, params: *two_axes}
-
-  # Elementwise.
-  - {op: add, kernel: map, dtypes: *usual, params: {IndexBits: 32}}
-  - {op: batchnorm_infer, kernel: map, dtypes: [f16, bf16], params: {WeightsPerVector: [2, 8], IndexBits: 32}}
-  - {op: batchnorm_infer, kernel: map, dtypes: f32, params: {WeightsPerVector: [2, 4], IndexBits: 32}}
-  - op: [add, permute, batchnorm_infer]
+  elements:
+    - {kernel: map, params: {WeightsPerVector: [2, ScalarPerVector], IndexBits: 32}}
+  transposes:
     kernel: tile
-    dtypes: f16
-    columns: &tile [MPerBlock, NPerBlock, MPerThread, NPerThread, InScalarPerVector, OutScalarPerVector, IndexBits]
-    rows: [[32, 16, 4, 4, 1, 1, 32]]
-  - {op: [add, permute], kernel: tile, dtypes: [f16, bf16], columns: *tile, rows: [[64, 64, 8, 8, 8, 8, 32]]}
-  - {op: [add, permute], kernel: tile, dtypes: f32, columns: *tile, rows: [[32, 64, 4, 4, 4, 4, 32]]}
+    columns: [MPerBlock, NPerBlock, MPerThread, NPerThread, InScalarPerVector, OutScalarPerVector, IndexBits]
+    rows:
+      - [32, 16, 4, 4, 1, 1, 32]
+      - [128 // bytes, 64, 16 // bytes, 16 // bytes, 16 // bytes, 16 // bytes, 32]
+
+# What to build. The functions need none of this: they compile any tile of the sets on first use.
+instances:
+  - op: [layernorm, rmsnorm, groupnorm, softmax, log_softmax, batchnorm_train, batchnorm_infer, permute,
+         layernorm_backward, rmsnorm_backward, groupnorm_backward, batchnorm_backward, weight_gradient,
+         softmax_backward, log_softmax_backward,
+         add, subtract, multiply, scale, bilinear, add_relu, pass_through, relu, swish, gelu, sigmoid]
+    dtypes: &all [f16, bf16, f32, f64]
+    tiles: generic
+  - {op: reduce, functor: [sum, mean, prod, min, max, amax, norm1, norm2], dtypes: *all, tiles: generic}
+  - {op: reduce, functor: [min, max, amax], dtypes: {x: f32, indices: i64}, tiles: generic}
+  - {op: [layernorm, groupnorm], epilogue: [swish, relu, gelu], dtypes: f16, tiles: generic}
+
+  # Aligned contiguous rows.
+  - op: [layernorm, rmsnorm, softmax, log_softmax, layernorm_backward, rmsnorm_backward]
+    dtypes: &half [f16, bf16]
+    tiles: &rows [generic, contiguous_rows, split_rows, strided_rows]
+  - {op: [layernorm, rmsnorm], dtypes: [{x: f16, residual: f16}, {x: bf16, residual: bf16}], tiles: *rows}
+  - op: [softmax_backward, log_softmax_backward]
+    dtypes: *half
+    tiles: &more_rows [generic, contiguous_rows, split_rows, strided_rows, channels_first, huge_rows]
+  - {op: reduce, functor: [sum, norm2], dtypes: *half, tiles: *more_rows}
+  - {op: reduce, functor: max, dtypes: [{x: f16, indices: i64}, {x: bf16, indices: i64}], tiles: *more_rows}
+
+  # Aligned images, in either layout.
+  - op: [groupnorm, groupnorm_backward, weight_gradient]
+    epilogue: [null, swish]
+    dtypes: *half
+    tiles: &images [generic, channels_first, columns, split_rows, strided_rows]
+  - {op: [batchnorm_train, batchnorm_backward], dtypes: *half, tiles: *images}
+  - {op: [batchnorm_train, batchnorm_backward], dtypes: *half, tiles: contiguous_rows}
+  - {op: weight_gradient, epilogue: [null, swish], dtypes: *half, tiles: odd_columns}
+  - {op: [add, multiply_fast_gelu, permute, batchnorm_infer], dtypes: [f16, bf16, f32], tiles: [generic, elements]}
+
+  # The other rows of workloads.yaml.
+  - {op: [layernorm, softmax, log_softmax], dtypes: [f16, bf16, f32], tiles: [odd_rows, huge_rows]}
+  - {op: [layernorm, rmsnorm, softmax], dtypes: f32, tiles: contiguous_rows}
+  - {op: softmax, dtypes: [f16, f32], tiles: columns}
+  - {op: softmax, dtypes: f32, tiles: [channels_first, odd_columns]}
+  - {op: [groupnorm, batchnorm_train], dtypes: f32, tiles: *images}
+  - {op: reduce, functor: sum, dtypes: bf16, tiles: columns}
+  - {op: reduce, functor: norm2, dtypes: f32, tiles: split_rows}
+  - {op: [add, permute], dtypes: [f16, bf16, f32], tiles: transposes}

@@ -96,14 +96,7 @@ ckgen.functor("thrice", "x", "3 * x")
 runpy.run_path({operator!r})
 """
 FIRST_USES = {
-    "operator": """
-try:
-    ckgen.call("l2norm", x)
-except ckgen.UnsupportedProblem as error:
-    assert "has none of l2norm" in str(error) and "ckgen.use" in str(error)
-    ckgen.use(ckgen.Registry.from_instances([ckgen.instance("l2norm", "row", "f32")], "cpu-wave64"))
-    print(np.allclose(ckgen.call("l2norm", x), 0.5))
-""",
+    "operator": 'print(np.allclose(ckgen.call("l2norm", x), 0.5))',
     "functor": 'print(np.allclose(ckgen.elementwise("thrice", x), 3))',
     "back end": """
 registry = ckgen.Registry.from_instances([ckgen.instance("softmax", "sweep", "f32")], "narrow")

@@ -1,66 +1,149 @@
-"""Checks and counts the entries of instances.yaml, before any is multiplied out."""
+"""The entries of instances.yaml: all are checked and counted before any is multiplied out."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from itertools import product
 from math import prod
 from typing import Any
 
+from ckgen.catalog.grids import GRID_KEYS, Grid, integer_cell, read_grids, read_where
 from ckgen.catalog.reader import coercions as read
 from ckgen.catalog.reader.document import Document
 from ckgen.catalog.reader.nodes import Table, located
+from ckgen.catalog.tile_sets import TileSets, narrowed
 from ckgen.errors import InputError
-from ckgen.kernels.instances import Value, find_parameter, kernel_for
-from ckgen.kernels.kernel import Kernel, Parameter
-from ckgen.language.expressions import check, names_in
-from ckgen.language.rules import ARITIES
+from ckgen.kernels.instances import ImpossibleTile, Instance, Value, definitions_of, instance_of
+from ckgen.kernels.tiles import Tile
+from ckgen.language.rules import evaluate
 from ckgen.ops import find_operator, split_name
 from ckgen.ops.operator import Operator
 from ckgen.ops.roles import complete_dtypes
+from ckgen.tensors.dtypes import BYTES
 
 MAX_PRODUCT = 20_000  # combinations in one entry, before `where`
 MAX_COMBINATIONS = 50_000  # in the whole file
-ENTRY_KEYS = ("op", "kernel", "dtypes", "functor", "epilogue", "params", "where", "columns", "rows")
 _LISTS = ("op", "functor", "epilogue", "dtypes")
+ENTRY_KEYS = (*_LISTS, "tiles", *GRID_KEYS)
+
+Variant = tuple[Operator, Mapping[str, str]]  # an operator with its functor and epilogue, and its dtypes
+
+
+@dataclass(frozen=True)
+class _OwnTiles:
+    """The tiles of an entry that gives a kernel and its parameters."""
+
+    table: Table
+    kernel: str
+    grids: Sequence[Grid]
+    spellings: Mapping[str, str]  # the parameter that each name in `where` means
+
+    def __len__(self) -> int:
+        return sum(grid.size for grid in self.grids)
+
+    def expand(self, document: Document, variants: Sequence[Variant]) -> tuple[list[Instance], int]:
+        """The instances, and the number of impossible combinations that were dropped."""
+        in_rows = "rows" in self.table
+        found: list[Instance] = []
+        dropped: list[str] = []
+        filtered = False
+        for (operator, dtypes), grid in product(variants, self.grids):
+            size = {"bytes": BYTES[dtypes[operator.lead.role]]}
+            with document.at(grid.place):
+                for params in grid.combinations():
+                    try:
+                        made = instance_of(operator, self.kernel, dtypes, params)
+                    except ImpossibleTile as error:
+                        if not self._passes({**size, **(error.params or params)}):
+                            filtered = True
+                        elif in_rows:
+                            document.error(grid.place, error)
+                        else:
+                            dropped.append(str(error))
+                        continue
+                    if self._passes({**size, **made.params}):
+                        found.append(made)
+                    else:
+                        filtered = True
+        if dropped and not found:
+            document.error(self.grids[0].place, f"this entry gives no instance: {dropped[0]}")
+        elif filtered and not found and not in_rows:
+            where = self.table["where"]
+            document.error(where, f"this entry gives no instance: no combination satisfies {str(where)!r}")
+        return found, len(dropped)
+
+    def _passes(self, params: Mapping[str, Value]) -> bool:
+        """True also for a tile that broke before it had every parameter that `where` reads."""
+        where = self.table.get("where")
+        if where is None or not all(name in params for name in self.spellings.values()):
+            return True
+        names = {spelt: params[name] for spelt, name in self.spellings.items()}
+        with located(where):
+            return bool(evaluate(str(where), names))
+
+
+@dataclass(frozen=True)
+class _SetTiles:
+    """The tiles of an entry that names tile sets."""
+
+    place: Any
+    tiles: Sequence[Tile]
+
+    def __len__(self) -> int:
+        return len(self.tiles)
+
+    def expand(self, document: Document, variants: Sequence[Variant]) -> tuple[list[Instance], int]:
+        """The instances. A set's tile that does not suit an operator is expected, and is not counted."""
+        found: list[Instance] = []
+        with document.at(self.place):
+            found += filter(None, (tile.serving(*variant) for variant in variants for tile in self.tiles))
+            if variants and self.tiles and not found:
+                raise InputError(
+                    f"this entry gives no instance: no tile of its sets serves {variants[0][0].name}"
+                )
+        return found, 0
 
 
 @dataclass(frozen=True)
 class Entry:
     """One operator's share of an entry: checked, but not yet multiplied out."""
 
-    table: Table
     op: str
-    kernel: str
-    functors: Sequence[Any]
-    epilogues: Sequence[Any]
+    functors: Sequence[str | None]
+    epilogues: Sequence[str | None]
     dtypes: Sequence[Any]
-    tiles: Sequence[tuple[Any, Mapping[str, Sequence[Value]]]]  # a place in the file; each parameter's values
-    spellings: Mapping[str, str]  # the parameter that each name in `where` means
+    tiles: _OwnTiles | _SetTiles
 
     @property
     def size(self) -> int:
-        tiles = sum(prod(map(len, values.values())) for _, values in self.tiles)
-        return len(self.functors) * len(self.epilogues) * len(self.dtypes) * tiles
+        return len(self.functors) * len(self.epilogues) * len(self.dtypes) * len(self.tiles)
+
+    def expand(self, document: Document) -> tuple[list[Instance], int]:
+        """Its instances, and the number of impossible combinations that were dropped."""
+        variants = []
+        for functor, epilogue, given in product(self.functors, self.epilogues, self.dtypes):
+            with document.at(given):
+                operator = find_operator(self.op, functor, epilogue)
+                variants.append((operator, complete_dtypes(operator, given)))
+        return self.tiles.expand(document, variants)
 
 
-def read_entries(document: Document, nodes: Any, wanted: str | None) -> list[Entry]:
-    """Stops at once at a limit."""
+def read_entries(document: Document, nodes: Any, sets: TileSets, wanted: str | None) -> list[Entry]:
+    """Those of one operator, or of all. Stops at once at a limit."""
     entries: list[Entry] = []
     total = 0
     for node in () if nodes is None else read.items(nodes, "instances"):
         size = 0
         with document.at(nodes if node is None else node):
-            table = document.mapping(node, "an entry", ENTRY_KEYS, required=["op", "kernel", "dtypes"])
-            for key in (*_LISTS, "rows"):
-                if table.get(key) == []:
-                    document.error(table[key], f"{key} is an empty list")
+            table = _table(document, node)
             size = prod(len(read.items(table[key], key)) for key in _LISTS if table.get(key))
             if size <= MAX_PRODUCT:
                 ops = document.each(table["op"], lambda op: split_name(read.text(op, "op").strip()))
                 shares = (
-                    _entry(document, table, *op) for op in dict.fromkeys(ops) if wanted in (None, op[0])
+                    _entry(document, table, sets, *op) for op in dict.fromkeys(ops) if wanted in (None, op[0])
                 )
-                entries += (new := list(filter(None, shares)))
+                new = list(filter(None, shares))
+                entries += new
                 size = max(size, sum(entry.size for entry in new))
         total += size
         for what, count, limit in (("this entry", size, MAX_PRODUCT), ("the file", total, MAX_COMBINATIONS)):
@@ -70,29 +153,49 @@ def read_entries(document: Document, nodes: Any, wanted: str | None) -> list[Ent
     return entries
 
 
-def _entry(document: Document, table: Table, op: str, implied: str | None) -> Entry | None:
+def _table(document: Document, node: Any) -> Table:
+    names_sets = isinstance(node, Mapping) and "tiles" in map(str.lower, node)
+    required = ["op", "tiles" if names_sets else "kernel", "dtypes"]
+    table = document.mapping(node, "an entry", ENTRY_KEYS, required=required)
+    for key in (*_LISTS, "tiles", "rows"):
+        if table.get(key) == []:
+            document.error(table[key], f"{key} is an empty list")
+    if names_sets and table.keys() & {"kernel", "params", "columns", "rows"}:
+        raise InputError('an entry has either "tiles", or a "kernel" with its parameters')
+    return table
+
+
+def _entry(document: Document, table: Table, sets: TileSets, op: str, implied: str | None) -> Entry | None:
     """None if a mistake, which is recorded, leaves nothing to multiply out."""
     if implied and table.get("functor"):
         raise InputError(f'op "{implied}" is a functor already; write "op: elementwise" beside "functor"')
     dtypes = document.each(table["dtypes"], _dtypes)
-    functors = document.each(
+    operators = document.each(
         table.get("functor") or [implied], lambda node: find_operator(op, _name(node, "functor"))
     )
-    if not functors:
+    if not operators:
         return None
-    epilogues = document.each(table.get("epilogue") or [None], lambda node: _epilogue(functors[0], node))
+    epilogues = document.each(table.get("epilogue") or [None], partial(_epilogue, operators[0]))
+    tiles = (
+        _set_tiles(document, table, sets) if "tiles" in table else _own_tiles(document, table, operators[0])
+    )
+    return Entry(op, [operator.functor for operator in operators], epilogues, dtypes, tiles)
+
+
+def _set_tiles(document: Document, table: Table, sets: TileSets) -> _SetTiles:
+    names = document.each(table["tiles"], lambda node: read.name(node, "tile set", sets))
+    tiles = [tile for name in names for tile in sets[name]]
+    return _SetTiles(table["tiles"], narrowed(tiles, table.get("where")))
+
+
+def _own_tiles(document: Document, table: Table, operator: Operator) -> _OwnTiles:
     with located(table["kernel"]):
-        name = read.name(table["kernel"], "kernel").lower()
-        roles = complete_dtypes(functors[0], "f32")
-        kernel = kernel_for(op, name, tuple(roles.items()), functors[0].functor, None)[1]
-    spellings = None
+        kernel = read.name(table["kernel"], "kernel").lower()
+        parameters = definitions_of(operator, kernel, "f32")[1].parameters
+    grids = read_grids(document, table, parameters, integer_cell)
     with document.at(table.get("where")):
-        spellings = _spellings(kernel, table.get("where"))
-    tabular = "columns" in table or "rows" in table
-    tiles = _rows(document, kernel, table) if tabular else _params(document, kernel, table)
-    if spellings is None:
-        return None
-    return Entry(table, op, name, [o.functor for o in functors], epilogues, dtypes, tiles, spellings)
+        return _OwnTiles(table, kernel, grids, read_where(table.get("where"), parameters, ["bytes"]))
+    return _OwnTiles(table, kernel, [], {})  # its `where` is wrong, so nothing is multiplied out
 
 
 def _name(node: Any, what: str) -> str | None:
@@ -109,73 +212,3 @@ def _dtypes(node: Any) -> Any:
     for value in read.mapping(node, "dtypes").values() if isinstance(node, Mapping) else [node]:
         read.dtype(value)
     return node
-
-
-def _spellings(kernel: Kernel, where: Any) -> dict[str, str]:
-    if where is None:
-        return {}
-    spellings = {}
-    for name in names_in(read.text(where, "where")):
-        with suppress(InputError):
-            spellings[name] = "bytes" if name.lower() == "bytes" else find_parameter(kernel, name).name
-    check(where, [*(parameter.name for parameter in kernel.parameters), "bytes", *spellings], ARITIES)
-    return spellings
-
-
-def _value(parameter: Parameter, node: Any) -> Value:
-    name, least, most = parameter.name, parameter.least, parameter.most
-    listed = isinstance(node, list) and (parameter.count or len(node) == 1)
-    numbers = tuple(read.integer(item, name, least, most) for item in (node if listed else [node]))
-    return numbers if parameter.count else numbers[0]
-
-
-def _choices(document: Document, parameter: Parameter, node: Any) -> tuple[Value, ...]:
-    """Empty if any is wrong. For a list-valued parameter, a flat list is one value."""
-    nodes = read.items(node, parameter.name)
-    if not nodes:
-        raise InputError(f"{parameter.name} is an empty list")
-    if parameter.count and not any(isinstance(item, list) for item in nodes):
-        nodes = [node]
-    values = document.each(nodes, lambda item: _value(parameter, item))
-    return values if len(values) == len(nodes) else ()
-
-
-def _parameters(document: Document, kernel: Kernel, keys: Sequence[Any]) -> list[Parameter | None]:
-    """The parameter that each key names; None where that is a mistake."""
-    found: list[Parameter | None] = []
-    for key in keys:
-        found.append(None)
-        with document.at(key):
-            parameter = find_parameter(kernel, read.text(key, "a parameter").strip())
-            if parameter in found:
-                raise InputError(f'duplicate parameter "{key}"; {parameter.name} was already given')
-            found[-1] = parameter
-    return found
-
-
-def _params(document: Document, kernel: Kernel, table: Table) -> list[tuple[Any, dict[str, Any]]]:
-    given = read.mapping({} if table.get("params") is None else table["params"], "params")
-    values: dict[str, Any] = {}
-    for key, parameter in zip(given, _parameters(document, kernel, list(given)), strict=True):
-        with document.at(key):
-            if parameter:
-                values[parameter.name] = _choices(document, parameter, given[key])
-    return [(given or table, values)] if len(values) == len(given) and all(values.values()) else []
-
-
-def _rows(document: Document, kernel: Kernel, table: Table) -> list[tuple[Any, dict[str, Any]]]:
-    if table.get("params") is not None or None in (table.get("columns"), table.get("rows")):
-        raise InputError('an entry has either "params", or both "columns" and "rows"')
-    columns = _parameters(document, kernel, read.items(table["columns"], "columns"))
-    rows = read.items(table["rows"], "rows")
-    if len(columns) > 1 and rows and not isinstance(rows[0], list):  # one row, in place of a list of them
-        rows = [rows]
-
-    def tile(row: Any) -> tuple[Any, dict[str, Any]]:
-        cells = read.items(row, "a row")
-        if len(cells) != len(columns):
-            raise InputError(f"this row has {len(cells)} value(s) for {len(columns)} columns")
-        return row, {p.name: (_value(p, cell),) for p, cell in zip(columns, cells, strict=True) if p}
-
-    tiles = document.each(rows, tile)
-    return list(tiles) if all(columns) else []

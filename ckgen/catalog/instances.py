@@ -1,74 +1,177 @@
-"""Reads instances.yaml, and multiplies its entries out."""
+"""Reads instances.yaml, with the files that it includes."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
-from itertools import product
 from pathlib import Path
 from typing import Any
 
 from ckgen.backends import resolve
-from ckgen.catalog.entries import Entry, read_entries
+from ckgen.catalog.entries import read_entries
+from ckgen.catalog.functors import define_functors
 from ckgen.catalog.reader import coercions as read
 from ckgen.catalog.reader.document import Document
-from ckgen.catalog.reader.nodes import located
+from ckgen.catalog.tile_sets import read_tile_sets
 from ckgen.errors import InputError
-from ckgen.kernels.instances import ImpossibleTile, Instance, Value, instance
-from ckgen.language.rules import evaluate
-from ckgen.ops import find_operator, split_name
-from ckgen.ops.functors import Functor, functor
-from ckgen.ops.roles import complete_dtypes
+from ckgen.kernels.instances import Instance
+from ckgen.kernels.tiles import Tile
+from ckgen.ops import split_name
+from ckgen.ops.functors import Functor
+from ckgen.paths import INSTANCES
 from ckgen.plugins import load_folder
-from ckgen.tensors.dtypes import BYTES
 
-VERSION = 1
-FILE_KEYS = ("version", "targets", "functors", "operators", "templates", "instances")
-FUNCTOR_KEYS = ("inputs", "expr", "params", "derivative")
+VERSION = 2
+FILE_KEYS = ("version", "include", "targets", "functors", "operators", "templates", "tiles", "instances")
+MAX_INCLUDE_DEPTH = 32
 
 
 @dataclass(frozen=True)
 class Catalog:
+    """What a file holds, with all that it includes."""
+
     path: Path
     targets: tuple[str, ...]
     instances: tuple[Instance, ...]
     dropped: int  # impossible combinations in products
-    functors: tuple[Functor, ...]  # those that the file defines
+    functors: tuple[Functor, ...]  # those that the files define
     plugins: tuple[Path, ...]  # the folders of `operators`
+    tiles: tuple[Tile, ...] = ()  # of all the sets
 
 
 def read_instances(path: str | os.PathLike[str], op: str | None = None) -> Catalog:
     """A file's instances, or only those of one operator. Defines its functors and loads its operators."""
-    document = Document(path, VERSION)
-    file = Path(path).absolute()
-    top: Mapping[str, Any] = {}
-    with document.at(document.root):
-        top = document.mapping(document.root, "the file", FILE_KEYS, required=["instances"])
-    plugins = document.each(top.get("operators"), lambda node: _plugin(file, node))
-    templates = document.each(top.get("templates"), lambda node: _folder(file, node))
-    targets = document.each(top.get("targets"), _target)
-    functors = _functors(document, top.get("functors"))
+    file = InstancesFile(path)
     wanted = None if op is None else split_name(op)[0]
-    found: dict[str, Instance] = {}
-    dropped = 0
-    for entry in read_entries(document, top.get("instances"), wanted):
-        dropped += _expand(document, entry, found)
-    document.finish()
-    instances = tuple(replace(i, templates=templates) if templates else i for i in found.values())
-    return Catalog(file, tuple(dict.fromkeys(targets)), instances, dropped, functors, plugins)
+    return Catalog(
+        Path(path).absolute(),
+        file.targets,
+        tuple(file.instances(wanted)),
+        sum(part.expanded(wanted)[1] for part in file.parts),
+        tuple(defined for part in file.parts for defined in part.functors),
+        tuple(dict.fromkeys(folder for part in file.parts for folder in part.plugins)),
+        file.tiles,
+    )
 
 
-def _folder(file: Path, node: Any) -> Path:
-    folder = file.parent / os.path.expanduser(read.text(node, "a folder"))
-    if not os.path.isdir(folder):
-        raise InputError(f"{folder} is not a folder")
-    return folder.resolve()
+class InstancesFile:
+    """One file. Opening it reports every mistake in it and in what it includes.
 
+    The shipped file is known to have none, so its entries wait until their operator is asked for.
+    """
 
-def _plugin(file: Path, node: Any) -> Path:
-    load_folder(folder := _folder(file, node))
-    return folder
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        opened: dict[Path, "InstancesFile"] | None = None,
+        includers: tuple[Path, ...] = (),
+    ) -> None:
+        self.path = Path(path).absolute()
+        self._document = document = Document(path, VERSION)
+        top = self._top()
+        self._entries = top.get("instances")
+        included = self._included(top.get("include"), {} if opened is None else opened, includers)
+        # Each file comes once, after those that it includes.
+        self.parts: list[InstancesFile] = [*dict.fromkeys(p for file in included for p in file.parts), self]
+        self.plugins = document.each(top.get("operators"), self._plugin)
+        self.functors = define_functors(document, top.get("functors"))
+        templates = document.each(top.get("templates"), self._folder)
+        inherited = (folder for file in included for folder in file.templates)
+        self.templates: tuple[Path, ...] = tuple(dict.fromkeys([*templates, *inherited]))
+        targets = document.each(top.get("targets"), _target)
+        inherited_targets = (target for file in included for target in file.targets)
+        self.targets: tuple[str, ...] = tuple(dict.fromkeys(targets or inherited_targets))
+        trusted = self.path.resolve() == INSTANCES.resolve()
+        self.own_sets = read_tile_sets(document, top.get("tiles"), thorough=not trusted)
+        self._check_names(top)
+        self._sets = {name: tiles for part in self.parts for name, tiles in part.own_sets.items()}
+        self.tiles = tuple(tile for tiles in self._sets.values() for tile in tiles)
+        self._whole = None if trusted else self._expand(None)
+        document.finish()
+
+    def instances(self, op: str | None = None) -> list[Instance]:
+        """Those listed, of one operator or of all. One that comes up twice is kept once."""
+        found: dict[str, Instance] = {}
+        for part in self.parts:
+            for instance in part.expanded(op)[0]:
+                found.setdefault(instance.name, instance)
+        return [replace(i, templates=self.templates) if self.templates else i for i in found.values()]
+
+    def expanded(self, op: str | None) -> tuple[list[Instance], int]:
+        """The instances of its own entries, and the number of impossible combinations in those."""
+        if self._whole is None:
+            return self._expand(op)
+        instances, dropped = self._whole
+        return [instance for instance in instances if op in (None, instance.op)], dropped
+
+    def _expand(self, op: str | None) -> tuple[list[Instance], int]:
+        entries = read_entries(self._document, self._entries, self._sets, op)
+        results = [entry.expand(self._document) for entry in entries]
+        self._document.finish()
+        return [i for instances, _ in results for i in instances], sum(dropped for _, dropped in results)
+
+    def _top(self) -> Mapping[str, Any]:
+        document = self._document
+        with document.at(document.root):
+            top = document.mapping(document.root, "the file", FILE_KEYS)
+            newer = [key for key in top if key in ("include", "tiles")]
+            for key in newer if document.version < 2 else ():
+                document.error(key, f'"{key}" needs "version: 2"')
+            if top.get("instances") is None and not any(top[key] for key in newer):
+                raise InputError('the file needs "instances"')
+            return top
+        return {}
+
+    def _included(
+        self, value: Any, opened: dict[Path, "InstancesFile"], includers: tuple[Path, ...]
+    ) -> list["InstancesFile"]:
+        chain = (*includers, self.path.resolve())
+
+        def locate(node: Any) -> Path:
+            name = read.text(node, "a file to include")
+            path = INSTANCES if name.strip().lower() == "shipped" else self._relative(name)
+            if not os.path.isfile(path):
+                raise InputError(f"cannot include {path}: it is not a file")
+            if path.resolve() in chain:
+                circle = [*chain[chain.index(path.resolve()) :], path]
+                raise InputError(f"the includes form a cycle: {' -> '.join(file.name for file in circle)}")
+            if len(chain) > MAX_INCLUDE_DEPTH:
+                raise InputError(f"includes are nested past the limit of {MAX_INCLUDE_DEPTH} files")
+            return path
+
+        paths = self._document.each(value, locate)
+        if value is not None and len(paths) < len(read.items(value, "include")):
+            self._document.finish()  # what the missing file defines would be reported as unknown
+        for path in paths:
+            if path.resolve() not in opened:
+                opened[path.resolve()] = InstancesFile(path, opened, chain)
+        return [opened[path.resolve()] for path in paths]
+
+    def _check_names(self, top: Mapping[str, Any]) -> None:
+        """No two files may give one name to a tile set, or to different functors."""
+        owners: dict[tuple[str, str], tuple[InstancesFile, object]] = {}
+        for part in self.parts:
+            sets = [("tile set", name, name, part) for name in part.own_sets]
+            functors = [("functor", f.name, top.get("functors"), f) for f in part.functors]
+            for kind, name, place, meaning in (*sets, *functors):
+                owner, earlier = owners.setdefault((kind, name.lower()), (part, meaning))
+                if earlier != meaning:
+                    cause = f'{kind} "{name}" is defined in both {owner.path} and {part.path}'
+                    self._document.error(place if part is self else top["include"], cause)
+
+    def _relative(self, name: str) -> Path:
+        return self.path.parent / os.path.expanduser(name)
+
+    def _folder(self, node: Any) -> Path:
+        folder = self._relative(read.text(node, "a folder"))
+        if not os.path.isdir(folder):
+            raise InputError(f"{folder} is not a folder")
+        return folder.resolve()
+
+    def _plugin(self, node: Any) -> Path:
+        folder = self._folder(node)
+        load_folder(folder)
+        return folder
 
 
 def _target(node: Any) -> str:
@@ -76,70 +179,3 @@ def _target(node: Any) -> str:
     with suppress(InputError):
         return resolve(name)[1].name
     return resolve(name.lower())[1].name
-
-
-def _functors(document: Document, value: Any) -> tuple[Functor, ...]:
-    defined = []
-    with document.at(value):
-        for name, body in document.mapping({} if value is None else value, "functors").items():
-            with document.at(name):
-                table = document.mapping(body, f"functor {name}", FUNCTOR_KEYS, required=["inputs", "expr"])
-                inputs = [read.name(item, "an input") for item in read.items(table["inputs"], "inputs")]
-                exprs = [read.text(item, "expr") for item in read.items(table["expr"], "expr")]
-                given = read.mapping(table.get("params") or {}, "params")
-                params = {str(key): read.number(number, key) for key, number in given.items()}
-                slope = read.text(table["derivative"], "derivative") if table.get("derivative") else None
-                defined.append(functor(str(name), inputs, exprs, params, derivative=slope))
-    return tuple(defined)
-
-
-def _expand(document: Document, entry: Entry, found: dict[str, Instance]) -> int:
-    """Adds an entry's instances to `found`. Returns the number of combinations that were dropped."""
-    where, in_rows = entry.table.get("where"), "rows" in entry.table
-    dropped: list[str] = []
-    filtered = kept = 0
-    for name, epilogue, given in product(entry.functors, entry.epilogues, entry.dtypes):
-        with document.at(given):
-            operator = find_operator(entry.op, name)
-            dtypes = complete_dtypes(operator, given)
-            size = {"bytes": BYTES[dtypes[operator.lead.role]]}
-            make = partial(instance, entry.op, entry.kernel, dtypes, functor=name, epilogue=epilogue)
-            for place, choices in entry.tiles:
-                with document.at(place):
-                    for params, made in _combinations(make, choices):
-                        if not _passes(where, entry.spellings, {**size, **params}):
-                            filtered += 1
-                        elif isinstance(made, Instance):
-                            found.setdefault(made.name, made)
-                            kept += 1
-                        elif in_rows:
-                            document.error(place, made)
-                        else:
-                            dropped.append(made)
-    if dropped and not kept:
-        document.error(entry.tiles[0][0], f"this entry gives no instance: {dropped[0]}")
-    elif filtered and not kept and not in_rows:
-        document.error(where, f"this entry gives no instance: no combination satisfies {str(where)!r}")
-    return len(dropped)
-
-
-def _combinations(
-    make: Callable[..., Instance], choices: Mapping[str, Sequence[Value]]
-) -> Iterator[tuple[Mapping[str, Value], Instance | str]]:
-    """Each combination's complete parameters, with its instance or the rule that it breaks."""
-    for values in product(*choices.values()):
-        params = dict(zip(choices, values, strict=True))
-        try:
-            made = make(**params)
-        except ImpossibleTile as error:
-            yield error.params or params, str(error)
-        else:
-            yield made.params, made
-
-
-def _passes(where: Any, spellings: Mapping[str, str], params: Mapping[str, Value]) -> bool:
-    """True also for a tile that broke before it had every parameter that `where` reads."""
-    if where is None or not all(name in params for name in spellings.values()):
-        return True
-    with located(where):
-        return bool(evaluate(str(where), {spelt: params[name] for spelt, name in spellings.items()}))

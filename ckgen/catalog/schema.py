@@ -1,16 +1,16 @@
-"""A JSON Schema of instances.yaml, for editors. `python -m ckgen.catalog.schema` prints it."""
+"""A JSON Schema of instances.yaml, for editors. `ckgen schema` prints it, and `ckgen init` writes it."""
 
-import json
 from typing import Any
 
 from ckgen.catalog.entries import ENTRY_KEYS
-from ckgen.catalog.instances import FILE_KEYS, FUNCTOR_KEYS, VERSION
-from ckgen.kernels.instances import kernel_for
+from ckgen.catalog.functors import FUNCTOR_KEYS
+from ckgen.catalog.grids import GRID_KEYS
+from ckgen.catalog.instances import FILE_KEYS, VERSION
+from ckgen.catalog.tile_sets import parameters_of
 from ckgen.kernels.kernel import KERNELS, Parameter
 from ckgen.language.expressions import MAX_LENGTH
 from ckgen.ops.builtin_functors import ALIASES, BUILT_IN, FOLDS
 from ckgen.ops.operator import OPERATORS
-from ckgen.ops.roles import complete_dtypes
 from ckgen.tensors.dtypes import SPELLINGS
 
 Schema = dict[str, Any]
@@ -19,6 +19,10 @@ _TEXT = {"type": "string"}
 _NAME = {"type": "string", "pattern": "^[A-Za-z][A-Za-z0-9_]*$"}
 _EXPRESSION = {"type": "string", "maxLength": MAX_LENGTH}
 _NUMBER = {"type": ["number", "string"]}  # YAML 1.1 takes 1e-5 for text
+_INCLUDES_A_FILE = {
+    "required": ["include"],
+    "properties": {"include": {"not": {"enum": ["shipped", ["shipped"]]}}},
+}
 
 
 def _ref(name: str) -> Schema:
@@ -38,12 +42,8 @@ def _object(keys: tuple[str, ...], required: list[str], **described: tuple[str, 
 def _parameters(kernel: str) -> dict[str, Parameter]:
     """Every spelling of a kernel's parameters, over all the operators that it serves."""
     found: dict[str, Parameter] = {}
-    for operator in OPERATORS.values():
-        if kernel in operator.all_kernels:
-            dtypes = tuple(complete_dtypes(operator, "f32").items())
-            functor = next(iter(operator.functors), operator.functor)
-            for parameter in kernel_for(operator.name, kernel, dtypes, functor, None)[1].parameters:
-                found = dict.fromkeys((parameter.name, *parameter.aliases), parameter) | found
+    for parameter in parameters_of(kernel):
+        found = dict.fromkeys((parameter.name, *parameter.aliases), parameter) | found
     return dict(sorted(found.items()))
 
 
@@ -52,7 +52,7 @@ def _kernel(name: str, definitions: Schema) -> Schema:
     properties = {}
     for spelling, parameter in _parameters(name).items():
         key = f"{'lists' if parameter.count else 'integers'}-{parameter.least}-{parameter.most}"
-        value = {"type": "integer", "minimum": parameter.least, "maximum": parameter.most}
+        value = {"type": ["integer", "string"], "minimum": parameter.least, "maximum": parameter.most}
         definitions[key] = _some(_some(value) if parameter.count else value)
         properties[spelling] = _ref(key)
     params = {"properties": properties, "additionalProperties": False}
@@ -62,12 +62,10 @@ def _kernel(name: str, definitions: Schema) -> Schema:
     }
 
 
-def _unless(keys: list[str], entry: Schema) -> Schema:
-    """Holds entries to the built-in names, unless the file has a key that adds others."""
-    return {
-        "if": {"anyOf": [{"required": [key]} for key in keys]},
-        "else": {"properties": {"instances": _some(entry)}},
-    }
+def _unless(keys: list[str], **properties: Schema) -> Schema:
+    """Holds a file to the built-in names, unless it has a key that may add others."""
+    adding = [{"required": [key]} for key in keys]
+    return {"if": {"anyOf": [_INCLUDES_A_FILE, *adding]}, "else": {"properties": properties}}
 
 
 def schema() -> Schema:
@@ -83,19 +81,29 @@ def schema() -> Schema:
             ]
         },
     }
-    definitions["entry"] = _object(
+    grid: dict[str, tuple[str, Schema]] = {
+        "kernel": ("How memory is walked.", _NAME),
+        "params": ("Tile parameters. Lists multiply out.", {"type": ["object", "null"]}),
+        "where": ("A condition on the tile parameters.", _EXPRESSION),
+        "columns": ("The tile parameters that each of the rows gives.", _some(_NAME)),
+        "rows": ("One tile in each.", {"type": "array"}),
+    }
+    one_form = {
+        "dependencies": {"rows": ["columns"], "columns": ["rows"]},
+        "not": {"required": ["params", "rows"]},
+    }
+    definitions["tiles"] = _object(GRID_KEYS, ["kernel"], **grid) | one_form
+    entry = _object(
         ENTRY_KEYS,
-        ["op", "kernel", "dtypes"],
+        ["op", "dtypes"],
         op=("The operator, or a functor for elementwise.", _some(_NAME)),
-        kernel=("How memory is walked.", _NAME),
         dtypes=("x's dtype, or a mapping from role to dtype.", _some(_ref("dtypes"))),
         functor=("What elementwise or reduce computes.", _some(_NAME)),
         epilogue=("A functor applied to the result; null for none.", _some({"type": ["string", "null"]})),
-        params=("Tile parameters. Lists multiply out.", {"type": ["object", "null"]}),
-        where=("A condition on the tile parameters.", _EXPRESSION),
-        columns=("The tile parameters that each of the rows gives.", _some(_NAME)),
-        rows=("One tile in each.", {"type": "array"}),
-    ) | {"dependencies": {"rows": ["columns"], "columns": ["rows"]}, "not": {"required": ["params", "rows"]}}
+        tiles=("Tile sets, in place of a kernel and its parameters.", _some(_NAME)),
+        **grid,
+    )
+    definitions["entry"] = entry | one_form | {"oneOf": [{"required": ["kernel"]}, {"required": ["tiles"]}]}
     definitions["shipped"] = {
         "properties": {"kernel": {"enum": sorted(KERNELS)}},
         "allOf": [_kernel(name, definitions) for name in sorted(KERNELS)],
@@ -115,7 +123,9 @@ def schema() -> Schema:
     )
     file = _object(
         FILE_KEYS,
-        ["instances"],
+        [],
+        include=("`shipped`, or files relative to this one.", _some(_TEXT)),
+        tiles=("Tile sets, by name.", {"type": "object", "additionalProperties": _some(_ref("tiles"))}),
         version=("The format's version.", {"type": "integer", "minimum": 1, "maximum": VERSION}),
         targets=("What to build for, such as gfx942, sm_90 or cpu-wave64.", _some(_TEXT)),
         functors=("Elementwise formulas, by name.", {"type": "object", "additionalProperties": functor}),
@@ -123,17 +133,15 @@ def schema() -> Schema:
         templates=("Folders that are searched before the shipped templates.", _some(_TEXT)),
         instances=("The entries.", _some(_ref("entry"))),
     )
+    shipped = _some(_ref("shipped"))
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "ckgen's instances.yaml",
         **file,
         "allOf": [
-            _unless(["operators"], _ref("shipped")),
-            _unless(["operators", "functors"], {"properties": names}),
+            _unless(["operators"], instances=shipped, tiles={"additionalProperties": shipped}),
+            _unless(["operators", "functors"], instances=_some({"properties": names})),
         ],
+        "anyOf": [{"required": [key]} for key in ("instances", "include", "tiles")],
         "definitions": dict(sorted(definitions.items())),
     }
-
-
-if __name__ == "__main__":
-    print(json.dumps(schema(), indent=1))

@@ -39,7 +39,7 @@ def build(
     from ckgen.builder import folder
     from ckgen.catalog.instances import read_instances
     from ckgen.catalog.workloads import read_workloads
-    from ckgen.checks.coverage import instances_for, with_second_reductions
+    from ckgen.runtime.coverage import instances_for, with_second_reductions
 
     if file and instances:
         raise InputError("give the file of instances once, with or without --instances")

@@ -9,42 +9,57 @@ from typer import Argument
 
 from ckgen.errors import CkgenError, InputError
 
-_STARTER = """\
-# Each entry is an operator on a kernel, in some dtypes, with tile parameters whose lists multiply out.
-version: 1
-instances:
-  # Reads each row once. It takes aligned, contiguous rows of up to BlockSize x VectorsPerThread vectors.
-  - op: [layernorm, softmax]
-    kernel: row
-    dtypes: [f16, f32]
-    params: {BlockSize: 256, VectorsPerThread: [1, 4]}
+SCHEMA_NAME = "instances.schema.json"
+_STARTER = f"""\
+# yaml-language-server: $schema={SCHEMA_NAME}
+version: 2
+# include: [shipped]  # brings the tile sets that ckgen ships, and all that its plain build holds
 
-  # The fallback: any shape, any strides.
+# A tile set serves every operator that its kernel can run. Lists of parameters multiply out.
+tiles:
+  # Reads each row once. It takes aligned, contiguous rows of up to BlockSize x VectorsPerThread vectors.
+  my_rows: {{kernel: row, params: {{BlockSize: 256, VectorsPerThread: [1, 4]}}}}
+  # Takes any shape and any strides.
+  my_fallback: {{kernel: sweep, params: {{BlockSize: 256, KThreadSliceSize: 4}}}}
+
+# What `ckgen build` compiles.
+instances:
   - op: [layernorm, softmax]
-    kernel: sweep
     dtypes: [f16, f32]
-    params: {BlockSize: 256, KThreadSliceSize: 4}
+    tiles: [my_rows, my_fallback]
 """
 
 
 def init(file: Annotated[Path, Argument(metavar="FILE")] = Path("instances.yaml")) -> None:
-    """Write a small instances.yaml to start from. It never overwrites a file."""
+    """Write a small instances.yaml to start from, and its schema for editors. It never overwrites a file."""
     path = file / "instances.yaml" if file.is_dir() else file
-    try:
-        stream = open(path, "x")  # noqa: SIM115
-    except FileExistsError:
-        raise InputError(f"{path} exists already, and is left as it is") from None
-    try:
-        with stream:
-            stream.write(_STARTER)
-    except OSError as error:
-        path.unlink()
-        raise CkgenError(f"cannot write {path}: {error.strerror}") from None
-    print(f"wrote {path}; next: ckgen build {shlex.quote(str(path))}")
+    if not _create(path, _STARTER):
+        raise InputError(f"{path} exists already, and is left as it is")
+    beside = f" and {SCHEMA_NAME}" if _create(path.with_name(SCHEMA_NAME), _schema_text()) else ""
+    print(f"wrote {path}{beside}; next: ckgen build {shlex.quote(str(path))}")
 
 
 def schema() -> None:
     """Print the JSON Schema of instances.yaml, for editors."""
+    print(_schema_text(), end="")
+
+
+def _schema_text() -> str:
     from ckgen.catalog.schema import schema
 
-    print(json.dumps(schema(), indent=1))
+    return json.dumps(schema(), indent=1) + "\n"
+
+
+def _create(path: Path, text: str) -> bool:
+    """False if the file exists."""
+    try:
+        stream = open(path, "x")  # noqa: SIM115
+    except FileExistsError:
+        return False
+    try:
+        with stream:
+            stream.write(text)
+    except OSError as error:
+        path.unlink()
+        raise CkgenError(f"cannot write {path}: {error.strerror}") from None
+    return True

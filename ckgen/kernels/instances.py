@@ -1,6 +1,6 @@
 """An instance: an operator on a kernel, with its dtypes and tile parameters."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from hashlib import sha256
@@ -146,9 +146,8 @@ class Instance:
 
     def retyped(self, dtypes: Mapping[str, str], functor: str | None, epilogue: str | None) -> "Instance":
         """The same tile for other dtypes or functors. What it leaves at a default follows the new dtypes."""
-        new = _instance(
-            find_operator(self.op, functor, epilogue), self.kernel, dtypes, dict(self.tile[1]), infer=False
-        )
+        operator = find_operator(self.op, functor, epilogue)
+        new = instance_of(operator, self.kernel, dtypes, dict(self.tile[1]), infer=False)
         return replace(new, target=self.target, templates=self.templates)
 
 
@@ -183,15 +182,28 @@ def kernel_for(
 on_redefinition.append(kernel_for.cache_clear)
 
 
-def find_parameter(kernel: Kernel, name: str) -> Parameter:
+def definitions_of(operator: Operator, kernel: str, dtypes: Any) -> tuple[Signature, Kernel]:
+    """`kernel_for`, from an operator that has its functor and epilogue, and x's dtype or some roles'."""
+    roles = tuple(complete_dtypes(operator, dtypes).items())
+    epilogue = operator.epilogue.name if operator.epilogue else None
+    return kernel_for(operator.name, kernel, roles, operator.functor, epilogue)
+
+
+def parameter_called(parameters: Sequence[Parameter], name: str) -> Parameter | None:
     """A parameter by any of its spellings, in any letter case."""
-    for parameter in kernel.parameters:
+    for parameter in parameters:
         if name == parameter.name:
             return parameter
-    for parameter in kernel.parameters:
+    for parameter in parameters:
         if name.lower() in map(str.lower, (parameter.name, *parameter.aliases)):
             return parameter
-    raise unknown("parameter", name, (parameter.name for parameter in kernel.parameters))
+    return None
+
+
+def find_parameter(parameters: Sequence[Parameter], name: str) -> Parameter:
+    if parameter := parameter_called(parameters, name):
+        return parameter
+    raise unknown("parameter", name, (parameter.name for parameter in parameters))
 
 
 def _default(parameter: Parameter, names: dict[str, Any]) -> Value:
@@ -233,22 +245,52 @@ def instance(
     **params: Any,
 ) -> Instance:
     """An instance from x's dtype, or a mapping from role to dtype, and tile parameters."""
-    return _instance(find_operator(op, functor, epilogue), str(kernel).lower(), dtypes, params, infer=True)
+    return instance_of(find_operator(op, functor, epilogue), str(kernel).lower(), dtypes, params)
 
 
-def _instance(
-    operator: Operator, kernel: str, dtypes: Any, params: Mapping[str, Any], infer: bool
+def instance_of(
+    operator: Operator, kernel: str, dtypes: Any, params: Mapping[str, Any], infer: bool = True
 ) -> Instance:
-    roles = complete_dtypes(operator, dtypes)
-    epilogue = operator.epilogue.name if operator.epilogue else None
-    described = kernel_for(operator.name, kernel, tuple(roles.items()), operator.functor, epilogue)[1]
+    """Without `infer`, a parameter that is left out has its default, as it has in an instance's name."""
+    signature, described = definitions_of(operator, kernel, dtypes)
+    roles = signature.dtypes
     lead = roles[operator.lead.role]
-    names: dict[str, Any] = {"bytes": BYTES[lead]}
+    complete = complete_parameters(described, BYTES[lead], params, infer)
+    names = {"bytes": BYTES[lead], **complete}
+    for constraint in described.constraints:
+        if cause := constraint.failure(names):
+            raise ImpossibleTile(cause, complete)
+    epilogue = operator.epilogue.name if operator.epilogue else None
+    labels = role_labels(operator)
+    parts = [
+        *filter(None, (operator.name, operator.functor, epilogue, kernel, lead)),
+        *(labels[role] + dtype for role, dtype in unusual_dtypes(operator, roles).items()),
+        *(
+            p.short + ("x".join(map(str, value)) if isinstance(value, tuple) else str(value))
+            for p, value in _chosen(described.parameters, complete, BYTES[lead]).items()
+        ),
+    ]
+    identity = (operator.name, kernel, operator.functor, epilogue, dict(roles), complete)
+    return Instance("_".join(parts), *identity, described.recipe, _digest(operator))
+
+
+def role_labels(operator: Operator) -> dict[str, str]:
+    """What stands for each role in an instance's name. A functor's own names for its inputs never do."""
+    labels = {o.role: o.field if operator.formula else o.role for o in operator.operands}
+    return labels | {"compute": "compute"}
+
+
+def complete_parameters(
+    kernel: Kernel, size: int, params: Mapping[str, Any], infer: bool = True
+) -> dict[str, Value]:
+    """Every parameter's value, from those that are given, for an x of `size` bytes an element."""
+    names: dict[str, Any] = {"bytes": size}
     for key, value in params.items():
-        parameter = find_parameter(described, key)
-        if names.setdefault(parameter.name, checked := _checked(parameter, value)) != checked:
+        parameter = find_parameter(kernel.parameters, key)
+        checked = _checked(parameter, value)
+        if names.setdefault(parameter.name, checked) != checked:
             raise InputError(f"{parameter.name} is given twice, with different values")
-    for p in described.parameters:
+    for p in kernel.parameters:
         if p.name not in names:
             inferred = infer and p.infer and names_in(p.infer) <= names.keys()
             value = evaluate(p.infer, names) if inferred else _default(p, names)
@@ -256,18 +298,4 @@ def _instance(
                 names[p.name] = _checked(p, value)
             except InputError as error:
                 raise ImpossibleTile(f"{error}, as follows from the other parameters") from None
-    complete = {p.name: names[p.name] for p in described.parameters}
-    for constraint in described.constraints:
-        if cause := constraint.failure(names):
-            raise ImpossibleTile(cause, complete)
-    fields = {operand.role: operand.field for operand in operator.operands if operator.formula}
-    parts = [
-        *filter(None, (operator.name, operator.functor, epilogue, kernel, lead)),
-        *(f"{fields.get(role, role)}{dtype}" for role, dtype in unusual_dtypes(operator, roles).items()),
-        *(
-            p.short + ("x".join(map(str, value)) if isinstance(value, tuple) else str(value))
-            for p, value in _chosen(described.parameters, complete, BYTES[lead]).items()
-        ),
-    ]
-    identity = (operator.name, kernel, operator.functor, epilogue, roles, complete)
-    return Instance("_".join(parts), *identity, described.recipe, _digest(operator))
+    return {p.name: names[p.name] for p in kernel.parameters}

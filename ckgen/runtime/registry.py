@@ -2,12 +2,12 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING
 
 from ckgen.backends import found_gpu, resolve
 from ckgen.backends.protocol import Launch
@@ -17,11 +17,15 @@ from ckgen.kernels.instances import Instance
 from ckgen.kernels.launches import task_for
 from ckgen.ops import split_name
 from ckgen.paths import INSTANCES
+from ckgen.plugins import on_redefinition
 from ckgen.problems.problem import Problem
+from ckgen.runtime.candidates import Candidates, listing_of
 from ckgen.runtime.plans import Plan
 
+if TYPE_CHECKING:
+    from ckgen.builder.manifest import Build
+
 FilePath = str | os.PathLike[str]
-Listing = Callable[[str | None], Iterable[Instance]]  # those of one operator, or of all
 
 
 def _target(name: str | None, built: Sequence[str] = ()) -> str:
@@ -37,10 +41,6 @@ def _path(name: str, path: FilePath) -> Path:
     return Path(path)
 
 
-def _listing(instances: Sequence[Instance]) -> Listing:
-    return lambda op: (instance for instance in instances if op in (None, instance.op))
-
-
 def _compiled(instance: Instance) -> bytes:
     from ckgen.builder.cache import compiled
 
@@ -52,19 +52,18 @@ class Registry:
 
     def __init__(
         self,
-        target: str,
-        listing: Listing,
+        pool: Candidates,
         tuning: FilePath | None,
         batch_invariant: bool,
-        *,
-        built: Callable[[Instance], bytes] | None = None,
-        derive: Literal["never", "unlisted", "always"] = "never",
+        build: "Build | None" = None,
     ) -> None:
-        """Without `built` code, it compiles on demand. `derive` says when tiles are tried in other types."""
-        self.target, self.batch_invariant = target, batch_invariant
-        self.code, self.compiles, self._derive = built or cache(_compiled), built is None, derive
-        self._listed = cache(lambda op: _for_target(listing(op), target))
-        self._candidates: dict[Any, list[Instance]] = {}
+        """Without a `build`, it compiles on demand."""
+        self.pool = pool
+        self.target = pool.target
+        self.batch_invariant = batch_invariant
+        self.compiles = build is None
+        self.code = build.code if build else cache(_compiled)
+        self._build = build
         self._tuning = None
         if tuning := tuning or os.environ.get("CKGEN_TUNING"):
             from ckgen.catalog.tuning import Tuning
@@ -88,7 +87,7 @@ class Registry:
         if name not in build.targets:
             raise InputError(f"{path} holds no build for {name}; it has {', '.join(build.targets) or 'none'}")
         tuning = tuning or os.environ.get("CKGEN_TUNING") or build.tuning
-        return cls(name, _listing(build.instances(name)), tuning, batch_invariant, built=build.code)
+        return cls(Candidates(name, listing_of(build.instances(name))), tuning, batch_invariant, build)
 
     @classmethod
     def from_yaml(
@@ -99,16 +98,12 @@ class Registry:
         tuning: FilePath | None = None,
         batch_invariant: bool = False,
     ) -> "Registry":
-        """A file's instances, compiled on demand. Its tiles also serve unlisted dtypes and functors."""
-        from ckgen.catalog.instances import read_instances
+        """A file's instances and tile sets, compiled on demand."""
+        from ckgen.catalog.instances import InstancesFile
 
-        def shipped(op: str | None) -> Iterable[Instance]:
-            return read_instances(INSTANCES, op).instances
-
-        if _path("path", path).resolve() == INSTANCES.resolve():  # read an operator at a time, to start fast
-            return cls(_target(target), shipped, tuning, batch_invariant, derive="always")
-        listing = _listing(read_instances(Path(path)).instances)
-        return cls(_target(target), listing, tuning, batch_invariant, derive="unlisted")
+        file = InstancesFile(_path("path", path))
+        pool = Candidates(_target(target), file.instances, file.tiles, file.templates, retypes=True)
+        return cls(pool, tuning, batch_invariant)
 
     @classmethod
     def from_instances(
@@ -123,7 +118,7 @@ class Registry:
         everything = list(instances) if isinstance(instances, Iterable) else [None]
         if not all(isinstance(instance, Instance) for instance in everything):
             raise InputError("from_instances takes a list of ckgen.instance(...)")
-        return cls(_target(target), _listing(everything), tuning, batch_invariant)
+        return cls(Candidates(_target(target), listing_of(everything)), tuning, batch_invariant)
 
     def __repr__(self) -> str:
         return f"Registry(target={self.target!r})"
@@ -138,43 +133,14 @@ class Registry:
 
     def instances(self, op: str | None = None) -> list[Instance]:
         """Those listed, of one operator or functor or of all."""
-        if op is None or (isinstance(op, str) and self._listed(op)):
-            return list(self._listed(op))
+        if op is None or (isinstance(op, str) and self.pool.listed(op)):
+            return list(self.pool.listed(op))
         name, functor = split_name(op)
-        return [instance for instance in self._listed(name) if functor in (None, instance.functor)]
+        return [instance for instance in self.pool.listed(name) if functor in (None, instance.functor)]
 
     def candidates(self, problem: Problem) -> list[Instance]:
         """Those, listed or derived, that compute what the problem asks, whatever its shapes."""
-        operator = self.prepare(problem).operator
-        key = (
-            problem.op,
-            problem.functor,
-            operator.formula,
-            operator.epilogue,
-            *problem.dtypes.items(),
-            *problem.needed_dtypes,
-        )
-        if key not in self._candidates:
-            found = [
-                instance for instance in self._listed(problem.op) if not instance.variant_refusal(problem)
-            ]
-            if self._derive == "always" or (self._derive == "unlisted" and not found):
-                found += self._derived(problem, found)
-            self._candidates[key] = found
-        return self._candidates[key]
-
-    def _derived(self, problem: Problem, found: list[Instance]) -> list[Instance]:
-        """The operator's other tiles, in the problem's types."""
-        operator = problem.operator
-        tiles = {instance.tile: instance for instance in self._listed(problem.op)}
-        dtypes = {operator.lead.role: problem.dtypes[operator.lead.role]} | problem.needed_dtypes
-        derived = []
-        for tile in tiles.keys() - {instance.tile for instance in found}:
-            try:
-                derived.append(tiles[tile].retyped(dtypes, problem.functor, problem.epilogue))
-            except InputError:
-                continue  # such as a list of vector sizes for another number of inputs
-        return _for_target(sorted(derived, key=lambda instance: instance.name), self.target)
+        return self.pool.matching(self.prepare(problem))
 
     def prepare(self, problem: Problem) -> Problem:
         """The problem as this registry judges it."""
@@ -191,6 +157,9 @@ class Registry:
         if self._tuning is None or problem.batch_invariant:
             return able, False
         name = self._tuning.choice(self.device_name, self.target, problem)
+        if name and all(instance.name != name for instance in able):
+            unlisted = self.pool.spelt(name)
+            able += [unlisted] if unlisted and not unlisted.why_not(problem) else []
         able.sort(key=lambda instance: instance.name != name)
         tuned = bool(able) and able[0].name == name
         if name and not tuned:
@@ -209,7 +178,7 @@ class Registry:
         if able := self.supported(problem):
             return able[0]
         nearest = self.candidates(problem) or sorted(
-            self._listed(problem.op),
+            self.pool.listed(problem.op),
             key=lambda i: (
                 i.functor != problem.functor,
                 i.epilogue != problem.epilogue,
@@ -243,19 +212,25 @@ class Registry:
         chosen = self.select(problem) if instance is None else self._named(problem, instance)
         tasks = [task_for(chosen, problem)]
         if not (chosen.recipe.sums_weights and tasks[0].launches) and (second := problem.second_reduction):
-            # Instances that are compiled on demand need not list the second reduction's.
-            source = shipped_registry(self.target) if self.compiles and not self._listed(second.op) else self
-            tasks.insert(0, task_for(source.select(second), second))
+            tasks.insert(0, task_for(self.source_of_second(second).select(second), second))
         problem.shared.clear()  # a plan may live long, and needs none of it
         return Plan(problem, tasks, self.code)
 
+    def source_of_second(self, second: Problem) -> "Registry":
+        """A registry that compiles on demand need not hold the instances of a second reduction."""
+        if self.compiles and not (self.candidates(second) or self.pool.listed(second.op)):
+            return shipped_registry(self.target)
+        return self
+
     def _named(self, problem: Problem, instance: Instance | str) -> Instance:
         name, candidates = str(getattr(instance, "name", instance)), self.candidates(problem)
-        known = {i.name: i for i in (*self._listed(problem.op), *candidates)}
+        known = {i.name: i for i in (*self.pool.listed(problem.op), *candidates)}
         if isinstance(instance, Instance) and self.compiles:
             known[instance.name] = (
                 instance if instance.target == self.target else replace(instance, target=self.target)
             )
+        if name not in known and (unlisted := self.pool.spelt(name)):
+            known[name] = unlisted
         if name not in known:
             known |= {i.name: i for i in self.instances()}
         if name not in known:
@@ -281,13 +256,9 @@ class Registry:
             backend.load(Launch(self.code(instance), instance.symbol, (1, 1, 1), 1, 0, bytearray(8)), device)
 
 
-def _for_target(instances: Iterable[Instance], target: str) -> list[Instance]:
-    placed = (
-        instance if instance.target == target else replace(instance, target=target) for instance in instances
-    )
-    return [instance for instance in dict.fromkeys(placed) if not instance.target_refusal()]
-
-
 @cache
 def shipped_registry(target: str) -> Registry:
     return Registry.from_yaml(INSTANCES, target)
+
+
+on_redefinition.append(shipped_registry.cache_clear)

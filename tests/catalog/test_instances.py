@@ -166,7 +166,7 @@ templates: nowhere
 
 @pytest.mark.parametrize(
     "content, cause",
-    [("version: 2\ninstances: []", "newer"), ("- 1", "mapping"), ("version: 1", "instances")],
+    [("version: 3\ninstances: []", "newer"), ("- 1", "mapping"), ("version: 1", "instances")],
 )
 def test_a_file_of_another_kind(load, content, cause):
     (error,) = errors(load, content)

@@ -189,6 +189,7 @@ def test_init_and_schema(run):
     assert run("init").status == 0
     assert len(run("list", "--instances", "instances.yaml", "--json").entries) == 12
     jsonschema.validate(yaml.safe_load(Path("instances.yaml").read_text()), json.loads(run("schema").out))
+    assert Path("instances.schema.json").read_text() == run("schema").out
 
 
 def test_cache(run, monkeypatch):

@@ -1,17 +1,24 @@
 """What release 0.1.0 made public keeps working. surface.py wrote the fixtures, under that release."""
 
 import json
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
 
 import ckgen
+from ckgen.extend import read_instances
+from ckgen.kernels.instances import ImpossibleTile
+from ckgen.runtime.coverage import is_generic
+from ckgen.runtime.registry import shipped_registry
 from tests.released.surface import small_model, surface
 
 DATA = Path(__file__).parents[1] / "data/format-1"
 RELEASED = json.loads((DATA / "surface.json").read_text())
 NAMES = (DATA / "instance-names.txt").read_text().split()
+RELEASED_INSTANCES = read_instances(DATA / "shipped.yaml").instances
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +55,24 @@ def test_the_released_list_lists_what_it_listed():
 
 
 def test_every_released_name_resolves():
-    assert set(NAMES) <= {instance.name for instance in ckgen.Registry.from_yaml(target="sm_90").instances()}
+    """So do the names that the release derived for other dtypes, which tuning files hold."""
+    pool = shipped_registry("sm_90").pool
+    for instance in RELEASED_INSTANCES:
+        assert pool.spelt(instance.name) == replace(instance, target="sm_90")
+        with suppress(ImpossibleTile):
+            derived = instance.retyped({"x": "f64", "compute": "f32"}, instance.functor, instance.epilogue)
+            assert pool.spelt(derived.name) == replace(derived, target="sm_90")
+
+
+@pytest.mark.parametrize("target", ["gfx942", "sm_90"])
+def test_the_plain_build_accepts_what_it_accepted(target):
+    """It has a generic instance wherever the released one had any."""
+
+    def variant(instance):
+        return instance.op, instance.functor, instance.epilogue, *instance.dtypes.items()
+
+    generic = filter(is_generic, shipped_registry(target).instances())
+    assert set(map(variant, RELEASED_INSTANCES)) - set(map(variant, generic)) == set()
 
 
 def test_a_pickled_model_opens_patched():

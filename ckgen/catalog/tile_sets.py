@@ -1,0 +1,106 @@
+"""Reads the tile sets of instances.yaml."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from ckgen.catalog.grids import GRID_KEYS, Grid, integer_cell, read_grids, read_where
+from ckgen.catalog.reader import coercions as read
+from ckgen.catalog.reader.document import Document
+from ckgen.errors import InputError
+from ckgen.kernels.instances import definitions_of
+from ckgen.kernels.kernel import KERNELS, Parameter
+from ckgen.kernels.tiles import CLASS_TERMS, Tile
+from ckgen.ops.operator import OPERATORS, Operator
+from ckgen.plugins import load_entry_points
+from ckgen.tensors.dtypes import FLOATS
+
+MAX_TILES = 1000  # in the sets of one file; an operator's first call tries them all
+
+TileSets = Mapping[str, tuple[Tile, ...]]
+
+
+def read_tile_sets(document: Document, value: Any, thorough: bool) -> dict[str, tuple[Tile, ...]]:
+    """If `thorough`, it is also a mistake that a row, or all of a product, is impossible for any operator."""
+    sets: dict[str, tuple[Tile, ...]] = {}
+    with document.at(value):
+        for name, groups in document.mapping({} if value is None else value, "tiles").items():
+            with document.at(name):
+                read.name(name, "a tile set's name")
+                sets[name] = ()
+                if not groups:
+                    raise InputError(f"tile set {name} is empty")
+                for group in read.items(groups, name):
+                    with document.at(group):
+                        room = MAX_TILES - sum(map(len, sets.values()))
+                        sets[name] += _group(document, group, room, thorough)
+    return sets
+
+
+def narrowed(tiles: Sequence[Tile], where: Any) -> tuple[Tile, ...]:
+    """The tiles with one more condition, which may read the parameters of any of their kernels."""
+    if where is None or not tiles:
+        return tuple(tiles)
+    kernels = dict.fromkeys(tile.kernel for tile in tiles)
+    read_where(where, [parameter for kernel in kernels for parameter in parameters_of(kernel)], CLASS_TERMS)
+    return tuple(replace(tile, where=(*tile.where, str(where))) for tile in tiles)
+
+
+def parameters_of(kernel: str) -> tuple[Parameter, ...]:
+    """Those that a kernel has for any of the operators that it runs."""
+    found: dict[Parameter, None] = {}
+    for operator in _operators(kernel):
+        with suppress(InputError):  # a kernel may refuse an operator
+            found |= dict.fromkeys(definitions_of(operator, kernel, "f32")[1].parameters)
+    return tuple(found)
+
+
+def _operators(kernel: str) -> Iterator[Operator]:
+    for operator in list(OPERATORS.values()):
+        if kernel in operator.all_kernels:
+            yield replace(operator, functor=operator.functors[0]) if operator.functors else operator
+
+
+def _group(document: Document, node: Any, room: int, thorough: bool) -> tuple[Tile, ...]:
+    table = document.mapping(node, "a set's tiles", GRID_KEYS, required=["kernel"])
+    if read.name(table["kernel"], "kernel").lower() not in KERNELS:
+        load_entry_points()
+    kernel = read.name(table["kernel"], "kernel", KERNELS)
+    if table.get("rows") == []:
+        document.error(table["rows"], "rows is an empty list")
+    parameters = parameters_of(kernel)
+    grids = read_grids(document, table, parameters, partial(_cell, parameters))
+    if sum(grid.size for grid in grids) > room:
+        raise InputError(f"the tile sets multiply out past the limit of {MAX_TILES} tiles")
+    for grid in grids if thorough else ():
+        with document.at(grid.place):
+            _check_possible(kernel, grid)
+    return narrowed(
+        [Tile(kernel, params) for grid in grids for params in grid.combinations()], table.get("where")
+    )
+
+
+def _cell(parameters: Sequence[Parameter], parameter: Parameter, node: Any) -> int | str:
+    """A number, or an expression."""
+    if not isinstance(node, str) or not re.search("[A-Za-z]", node):
+        return integer_cell(parameter, node)
+    read_where(node, parameters, CLASS_TERMS)
+    return str(node)
+
+
+def _check_possible(kernel: str, grid: Grid) -> None:
+    causes = []
+    for operator in _operators(kernel):
+        for dtype in FLOATS:
+            for params in grid.combinations():
+                try:
+                    Tile(kernel, params).instance(operator, dtype)
+                    return
+                except InputError as error:
+                    causes.append(error)
+    raise InputError(
+        f"this gives no instance of any operator: {causes[0] if causes else 'none has the kernel'}"
+    )

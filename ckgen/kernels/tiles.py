@@ -1,0 +1,83 @@
+"""A tile: a kernel's parameters, for any operator that the kernel can run."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ckgen.errors import InputError
+from ckgen.kernels.instances import (
+    Instance,
+    Value,
+    complete_parameters,
+    definitions_of,
+    instance_of,
+    parameter_called,
+)
+from ckgen.kernels.kernel import Kernel, Signature
+from ckgen.language.expressions import names_in
+from ckgen.language.rules import evaluate
+from ckgen.ops.operator import Operator
+from ckgen.tensors.dtypes import BYTES
+
+# What a tile may know of an operator. Its name is not among them.
+CLASS_TERMS: dict[str, Callable[[Signature], int]] = {
+    "bytes": lambda signature: BYTES[signature.dtypes[signature.operator.lead.role]],
+    "held_bytes": lambda signature: signature.held_bytes,
+    "state_bytes": lambda signature: signature.state_bytes,
+    "weights": lambda signature: len(signature.weights),
+    "weight_sums": lambda signature: len(signature.summed),
+    "writes_elements": lambda signature: int(signature.operator.applies),
+    "has_epilogue": lambda signature: int(signature.operator.epilogue is not None),
+}
+
+
+@dataclass(frozen=True)
+class Tile:
+    """Text in `params` and `where` is an expression over CLASS_TERMS and the kernel's parameters.
+
+    A parameter that the kernel does not have for an operator is left out, and reads as 0.
+    """
+
+    kernel: str
+    params: Mapping[str, int | str | tuple[int | str, ...]]
+    where: tuple[str, ...] = ()  # all must hold
+
+    def instance(self, operator: Operator, dtypes: Mapping[str, str] | str) -> Instance:
+        """Whatever `where` says. Raises an InputError if the tile is impossible for this operator."""
+        signature, kernel = definitions_of(operator, self.kernel, dtypes)
+        own = {key: value for key, value in self.params.items() if parameter_called(kernel.parameters, key)}
+        numbers: dict[str, Any] = {key: value for key, value in own.items() if not _has_text(value)}
+        for key, value in own.items():
+            if key not in numbers:
+                others = complete_parameters(kernel, CLASS_TERMS["bytes"](signature), numbers)
+                numbers[key] = _evaluated(value, signature, kernel, others)
+        return instance_of(operator, self.kernel, signature.dtypes, numbers)
+
+    def serving(self, operator: Operator, dtypes: Mapping[str, str] | str) -> Instance | None:
+        """Its instance for an operator, or None if it does not suit that one."""
+        if self.kernel not in operator.all_kernels:
+            return None
+        try:
+            instance = self.instance(operator, dtypes)
+        except InputError:
+            return None
+        suits = all(_evaluated(text, *instance.definitions(), instance.params) for text in self.where)
+        return instance if suits else None
+
+
+def _has_text(value: object) -> bool:
+    return any(map(_has_text, value)) if isinstance(value, tuple) else isinstance(value, str)
+
+
+def _evaluated(value: object, signature: Signature, kernel: Kernel, params: Mapping[str, Value]) -> Any:
+    def meaning(name: str) -> Value:
+        if term := CLASS_TERMS.get(name.lower()):
+            return term(signature)
+        parameter = parameter_called(kernel.parameters, name)
+        return params[parameter.name] if parameter else 0
+
+    if isinstance(value, tuple):
+        return tuple(_evaluated(item, signature, kernel, params) for item in value)
+    if isinstance(value, str):
+        return evaluate(value, {name: meaning(name) for name in names_in(value)})
+    return value

@@ -1,0 +1,86 @@
+"""Which instances a registry may choose among: those listed, and those that its tile sets give."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+from ckgen.errors import InputError
+from ckgen.kernels.instances import Instance
+from ckgen.kernels.tiles import Tile
+from ckgen.ops.operator import Operator
+from ckgen.problems.problem import Problem
+
+Listing = Callable[[str | None], Iterable[Instance]]  # those of one operator, or of all
+
+
+def listing_of(instances: Sequence[Instance]) -> Listing:
+    return lambda op: (instance for instance in instances if op in (None, instance.op))
+
+
+class Candidates:
+    """One target's. Listed instances come before the sets', so a build breaks ties as its file does."""
+
+    def __init__(
+        self,
+        target: str,
+        listing: Listing,
+        tiles: Sequence[Tile] = (),
+        templates: tuple[Path, ...] = (),
+        retypes: bool = False,
+    ) -> None:
+        """With `retypes`, an operator's listed tiles serve the dtypes and functors that nothing else does."""
+        self.target = target
+        self.tiles = tiles
+        self._templates = templates
+        self._retypes = retypes
+        self._listing = cache(lambda op: list(listing(op)))
+        self._requested: list[Instance] = []
+        self._by_variant: dict[object, list[Instance]] = {}
+        self.listed = cache(lambda op: self._placed(self._unplaced(op)))
+
+    def _unplaced(self, op: str | None) -> list[Instance]:
+        return [*self._listing(op), *listing_of(self._requested)(op)]
+
+    def enlist(self, instances: Iterable[Instance]) -> None:
+        """Lists more instances, after the others. It is for a registry that no other thread has yet."""
+        self._requested += instances
+        self.listed.cache_clear()
+        self._by_variant.clear()
+
+    def matching(self, problem: Problem) -> list[Instance]:
+        """Those that compute what the problem asks, whatever its shapes."""
+        operator = problem.operator
+        variant = (problem.op, problem.functor, operator.formula, operator.epilogue)
+        key = (variant, *problem.dtypes.items(), *problem.needed_dtypes)
+        if key not in self._by_variant:
+            dtypes = {operator.lead.role: problem.dtypes[operator.lead.role]} | problem.needed_dtypes
+            listed = [i for i in self._unplaced(problem.op) if not i.variant_refusal(problem)]
+            found = self._placed([*listed, *self._from_sets(operator, dtypes)])
+            self._by_variant[key] = found or self._retyped(problem, dtypes)
+        return self._by_variant[key]
+
+    def _from_sets(self, operator: Operator, dtypes: Mapping[str, str] | str) -> list[Instance]:
+        served = filter(None, (tile.serving(operator, dtypes) for tile in self.tiles))
+        return [replace(instance, templates=self._templates) for instance in served]
+
+    def spelt(self, name: str) -> Instance | None:
+        """Where there are tile sets, any instance may be had by its name."""
+        from ckgen.kernels.names import parse_name
+
+        instance = parse_name(name) if self.tiles else None
+        return instance and replace(instance, target=self.target, templates=self._templates)
+
+    def _retyped(self, problem: Problem, dtypes: Mapping[str, str]) -> list[Instance]:
+        lenders = {instance.tile: instance for instance in self.listed(problem.op) if self._retypes}
+        retyped = []
+        for instance in lenders.values():
+            with suppress(InputError):  # such as a list of vector sizes for another number of inputs
+                retyped.append(instance.retyped(dtypes, problem.functor, problem.epilogue))
+        return self._placed(sorted(retyped, key=lambda instance: instance.name))
+
+    def _placed(self, instances: Iterable[Instance]) -> list[Instance]:
+        """Those that the target can hold, each once."""
+        placed = (i if i.target == self.target else replace(i, target=self.target) for i in instances)
+        return [instance for instance in dict.fromkeys(placed) if not instance.target_refusal()]

@@ -1,0 +1,95 @@
+"""The shipped instances.yaml: a plain build of it chooses as the functions do."""
+
+import random
+import shutil
+from functools import cache
+from math import prod
+
+import pytest
+
+from ckgen import Registry
+from ckgen.catalog.instances import read_instances
+from ckgen.catalog.workloads import problem_of, read_workloads
+from ckgen.paths import INSTANCES, WORKLOADS
+from ckgen.runtime.registry import shipped_registry
+
+TARGETS = ["gfx942", "sm_90"]
+ROWS = [workload.row for workload in read_workloads(WORKLOADS)]
+VARIANT_KEYS = ("op", "name", "epilogue", "residual", "indices", "save_stats")
+VARIANTS = {
+    " ".join(f"{key}={row[key]}" for key in VARIANT_KEYS if key in row): row
+    for row in ROWS
+    if row["op"] != "permute"
+}
+MOST_ELEMENTS = 2**30  # further on, indices need 64 bits
+
+
+@cache
+def plain_build(target):
+    """What `ckgen build` would hold, without compiling it."""
+    return Registry.from_instances(shipped_registry(target).instances(), target)
+
+
+def names(registry, row):
+    return [task.instance.name for task in registry.plan(problem_of(row)).tasks]
+
+
+def lacking(rows, target):
+    """The functions' choices that the plain build does not make, each with a row that shows it."""
+    found = {}
+    for row in rows:
+        wanted = names(shipped_registry(target), row)
+        if names(plain_build(target), row) != wanted:
+            found[" and ".join(wanted)] = row
+    return found
+
+
+def spread(rng, most):
+    """From 1 to `most`, as often in each octave."""
+    return min(most, int((most + 1) ** rng.random()))
+
+
+def random_row(rng, model):
+    """Aligned contiguous rows, or an aligned image, for the operator and variant of `model`."""
+    row = {key: model[key] for key in VARIANT_KEYS if key in model} | {"dtype": rng.choice(["f16", "bf16"])}
+    if "layout" in model:
+        height = spread(rng, 512)
+        shape = [32 * spread(rng, 64), height, 8 * spread(rng, height)]
+        row["layout"] = rng.choice(["nchw", "nhwc"])
+        row |= {"groups": rng.choice([1, 4, 8, 16, 32, 32])} if "groups" in model else {}
+    else:
+        shape = [8 * spread(rng, 4096)]
+    most = min(MOST_ELEMENTS // prod(shape), 256 if "layout" in model else 2**20)
+    return row | {"shape": [spread(rng, most), *shape]}
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_the_workloads(target):
+    assert lacking(ROWS, target) == {}
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_aligned_rows_and_images(variant, target, full):
+    rng = random.Random(variant + target)
+    rows = [random_row(rng, VARIANTS[variant]) for _ in range(1000 if full else 40)]
+    assert lacking(rows, target) == {}
+
+
+@pytest.mark.parametrize("kind", ["copy", "include"])
+def test_the_path_of_a_file_changes_nothing(kind, tmp_path):
+    """A copy is also checked for mistakes, which the shipped file is spared."""
+    path = tmp_path / "instances.yaml"
+    if kind == "copy":
+        shutil.copy(INSTANCES, path)
+    else:
+        path.write_text("version: 2\ninclude: [shipped]\n")
+    registry, shipped = Registry.from_yaml(path, "sm_90"), shipped_registry("sm_90")
+    assert registry.instances() == shipped.instances()
+    for row in ROWS:
+        problem = problem_of(row | {"dtype": "f32"})
+        assert registry.candidates(problem) == shipped.candidates(problem)
+
+
+def test_the_list_is_short_enough_to_build_in_minutes():
+    assert len(read_instances(INSTANCES).instances) < 900
