@@ -22,6 +22,7 @@ tiles:
         - [ 256, 8, 0,  0, 1024, 32]
         - [ 256, 2, 1, 72, 1024, 32]
       where: held_bytes == bytes or SharedKB or VectorsPerThread * BlockSize <= 2048
+    - {kernel: row, columns: *row, rows: [[512, 8, 0, 0, 4096, 32]], where: not writes_elements}
     - {kernel: packed, params: {BlockSize: 128, IndexBits: 32}}
     - kernel: band
       columns: [BlockSize, VectorsPerThread, MinBlocks, IndexBits]
@@ -54,6 +55,9 @@ tiles:
       rows: [[128, 128, 28, 6, 32], [256, 128, 44, 0, 32], [512, 64, 64, 0, 32]]
     - {kernel: column, params: {VectorSize: 8 // bytes, SharedKB: 64, IndexBits: 32}}
     - {kernel: column, params: {SharedKB: 48, WeightsPerVector: 1, IndexBits: 32}, where: weights}
+    - kernel: column  # sums over the batch, for groups that lie channels last
+      params: {BlockSize: 128, SharedKB: 24, WeightsPerVector: [1, 2], DepthAxes: 2, IndexBits: 32}
+      where: not writes_elements and held_bytes > bytes
   odd_columns:
     - {kernel: column, params: {VectorSize: [1, 2], SharedKB: 24, IndexBits: 32}}
     - {kernel: column, params: {SharedKB: 44, DepthAxes: 2, MinBlocks: 4}}
@@ -108,5 +112,5 @@ instances:
   - {op: softmax, dtypes: f32, tiles: [channels_first, odd_columns]}
   - {op: [groupnorm, batchnorm_train], dtypes: f32, tiles: *images}
   - {op: reduce, functor: sum, dtypes: bf16, tiles: columns}
-  - {op: reduce, functor: norm2, dtypes: f32, tiles: split_rows}
+  - {op: reduce, functor: norm2, dtypes: f32, tiles: contiguous_rows}
   - {op: [add, permute], dtypes: [f16, bf16, f32], tiles: transposes}
