@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ckgen.errors import InputError, unknown
+from ckgen.errors import InputError, UnsupportedProblem, unknown
 from ckgen.ops import find_operator, split_name
 from ckgen.ops.functors import find_functor
 from ckgen.ops.operator import OPERATORS, Operand, Operator
@@ -83,9 +83,8 @@ class Problem:
 
     @property
     def has_work(self) -> bool:
-        """Whether there is anything to write that a second reduction would not."""
-        delegated = self.operator.summed if self.operator.weight_sums else ()
-        return any(self.tensors[o.name].size for o in self.operands if o.written and o not in delegated)
+        """Whether there is anything to write, apart from weight gradients."""
+        return any(self.tensors[o.name].size for o in self.operands if o.written and o.spans != "weights")
 
     @cached_property
     def weight_axes(self) -> tuple[int, ...]:
@@ -103,7 +102,11 @@ class Problem:
     @cached_property
     def second_reduction(self) -> "Problem | None":
         """The problem, over the same memory, that gives this one's weight gradients."""
-        if not (self.sums_weights and self.operator.weight_sums):
+        if not self.sums_weights:
+            return None
+        if not self.operator.weight_sums:
+            if not self.has_work and any(self.tensors[operand.name].size for operand in self.outputs):
+                raise UnsupportedProblem(f"{self} launches no kernel, so its weight sums need weight_sums")
             return None
         try:
             operator = find_operator(self.operator.weight_sums, epilogue=self.epilogue)

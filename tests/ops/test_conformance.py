@@ -1,0 +1,110 @@
+"""Every kernel honours the whole operator contract, in each of its modes and on the matrix's own problems.
+
+Without --full, a kernel runs the first shipped tiles that between them set each of its parameters.
+"""
+
+from contextlib import suppress
+
+import numpy as np
+import pytest
+
+import ckgen
+from ckgen.builder.cache import compile_ahead
+from ckgen.catalog.workload_rows import problem_of
+from ckgen.checks import Case, make_arrays
+from ckgen.checks.mistakes import first_mistake, probe_among
+from ckgen.checks.samples import samples
+from ckgen.errors import InputError
+from ckgen.runtime.registry import shipped_registry
+from tests.ops.harness import CPU, function, matrix, plans, through
+from tests.ops.synthetic.operators import SYNTHETIC
+
+pytestmark = pytest.mark.usefixtures("define")
+DTYPES = {"attend": {"scores": "f32", "best": "i64"}, "centre": "f16", "centre_sums": "f32", "mix": "f16"}
+MODES = {
+    "WeightsPerVector",
+    "VectorSize",
+}  # each value of these is a mode; of the others, any but the default
+SIZES = {"BlockSize", "VectorsPerThread", "IndexBits", "MinBlocks", "StripBytes"}  # these make no mode
+
+
+def instances(op, kernel, every):
+    """The operator on the kernel's shipped tiles."""
+    found = []
+    seen = set()
+    for name, params in dict.fromkeys(i.tile for i in shipped_registry(CPU).instances()):
+        modes = {
+            kernel,
+            *((key, value if key in MODES else None) for key, value in params if key not in SIZES),
+        }
+        if name == kernel and (every or modes - seen):
+            with suppress(InputError):  # such as a list of vector sizes for another number of operands
+                found.append(ckgen.instance(op, kernel, DTYPES[op], epilogue="swish", **dict(params)))
+                seen |= modes
+    return found
+
+
+def registry_of(chosen):
+    registry = ckgen.Registry.from_instances(chosen, CPU)
+    assert not compile_ahead(registry.instances(), jobs=1)
+    return registry
+
+
+@pytest.mark.parametrize(("op", "kernel"), [(op, k) for op in SYNTHETIC for k in SYNTHETIC[op].all_kernels])
+def test_a_kernel_honours_every_hook(op, kernel, full):
+    registry = registry_of(instances(op, kernel, full))
+    meetings = set()
+    assert registry.instances()
+    for instance in registry.instances():
+        problems = samples(instance)
+        assert len(problems) >= 4, instance
+        for problem in problems:
+            plan = registry.plan(problem, instance)
+            assert (fault := Case(problem).run(plan)) is None, f"{plan}: {fault}"
+            meetings |= {"cluster" for launch in plan.tasks[-1].launches if launch.cluster > 1}
+            meetings |= {"workspace"} if plan.workspace_bytes else set()
+        if probe := probe_among(problems):
+            assert (fault := first_mistake(registry.plan(probe, instance))) is None, f"{instance}: {fault}"
+    assert kernel not in ("row", "column") or meetings == {"cluster", "workspace"}
+
+
+@pytest.mark.parametrize(("kernel", "params"), [("column", {"WeightsPerVector": 1}), ("sweep", {})])
+def test_anchor_sees_a_large_early_weight(kernel, params):
+    problem = problem_of({"op": "attend", "dtype": "f32", "shape": [40, 64], "dims": 0})
+    arrays = make_arrays(problem)
+    arrays["bias"][:] = 200
+    plan = registry_of([ckgen.instance("attend", kernel, "f32", **params)]).plan(problem)
+    assert Case(problem, arrays).run(plan) is None
+
+
+@pytest.mark.parametrize("kernel", SYNTHETIC["attend"].kernels)
+def test_apply_sees_each_elements_index(kernel):
+    """With no gain, a share is the row's total plus its index modulo 7."""
+    scores = np.zeros((4, 20), np.float32)
+    call = {"bias": scores[0], "scores": scores, "gain": scores[0]}
+    params = {"VectorSize": 1} if kernel == "column" else {}
+    plan = registry_of([ckgen.instance("attend", kernel, "f32", **params)]).plan(
+        ckgen.problem("attend", **call)
+    )
+    np.testing.assert_allclose(plan(**call) - np.log(20), [np.arange(20) % 7] * 4, atol=1e-5)
+
+
+def placed(shape, offset):
+    """An f32 array that starts so many bytes past a multiple of 256."""
+    memory = np.empty(4 * np.prod(shape) + 512, np.uint8)
+    return np.ndarray(shape, np.float32, memory, -memory.ctypes.data % 256 + offset)
+
+
+@pytest.mark.parametrize(("op", "shape"), [("groupnorm", (2, 1, 166, 1)), ("layernorm", (3, 20001))])
+def test_no_address_beyond_the_alignment_changes_the_bits(op, shape):
+    problem = matrix(op, shape, gamma=False, beta=False, save_stats=False)
+    values = make_arrays(problem)["x"]
+    on_rows = [plan for plan in plans(problem, every=True) if plan.instance.kernel == "row"]
+    assert any(plan.instance.params["EdgeElements"] for plan in on_rows)
+    for call in function, *map(through, on_rows):
+        results = set()
+        for offset in range(0, 128, 16):
+            x = placed(shape, 112 - offset)
+            x[...] = values
+            results.add(call(problem, {"x": x}, placed(shape, offset)).tobytes())
+        assert len(results) == 1
