@@ -12,7 +12,20 @@ from typing import Annotated
 from typer import Exit, Option, Typer
 
 from ckgen import __version__
-from ckgen.cli import build, cache, doctor, export, init, inspect, lookup, options, timing, verify
+from ckgen.cli import (
+    bench,
+    build,
+    cache,
+    doctor,
+    export,
+    init,
+    inspect,
+    lookup,
+    options,
+    profile,
+    tune,
+    verify,
+)
 from ckgen.cli.output import note
 from ckgen.errors import CkgenError, InputError
 from ckgen.ops.operator import OPERATORS
@@ -22,9 +35,9 @@ app.command()(build.build)
 app.command("list")(lookup.list_instances)
 app.command(context_settings=options.ROW_SETTINGS)(lookup.explain)
 app.command()(verify.verify)
-app.command(context_settings=options.ROW_SETTINGS)(timing.profile)
-app.command()(timing.tune)
-app.command()(timing.bench)
+app.command(context_settings=options.ROW_SETTINGS)(profile.profile)
+app.command()(tune.tune)
+app.command()(bench.bench)
 app.command()(inspect.inspect)
 app.command()(doctor.doctor)
 app.command()(init.init)

@@ -1,5 +1,6 @@
 """Times ckgen, a copy and the peers on a list of workloads."""
 
+import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext, suppress
 from datetime import date
@@ -18,7 +19,8 @@ from ckgen.tensors.library import CPU
 from ckgen.timing.fixture import Fixture, bytes_moved, device_name, fixture_for, torch_reaches
 from ckgen.timing.peers.warming import warming
 from ckgen.timing.profiler import candidates, precompile, profile, reason_of
-from ckgen.timing.report import VERSION, Report, Row
+from ckgen.timing.report import VERSION
+from ckgen.timing.scores import Report, Row
 
 PEERS = {"eager": "torch", "compile": "torch", "liger": "liger_kernel", "quack": "quack"}  # and their modules
 _PACKAGES = ("torch", "triton", "liger-kernel", "quack-kernels", "cuda-bindings", "hip-python", "numpy")
@@ -53,7 +55,8 @@ def choose_peers(names: Sequence[str] | None, target: str) -> list[str]:
             raise unknown("peer", name, [*PEERS, "none"])
     if names is not None and not names:
         return []
-    on_gpu, reached = resolve(target)[0].dlpack_device != CPU, torch_reaches(target)
+    on_gpu = resolve(target)[0].dlpack_device != CPU
+    reached = torch_reaches(target)
     able = [
         n for n, module in PEERS.items() if reached and find_spec(module) and (on_gpu or module == "torch")
     ]
@@ -63,8 +66,8 @@ def choose_peers(names: Sequence[str] | None, target: str) -> list[str]:
     return [name for name in able if names is None or name in names]
 
 
-def new_report(registry: Registry, peers: Sequence[str], best: bool) -> Report:
-    """A report with no rows yet."""
+def new_report(registry: Registry, peers: Sequence[str], best: bool, survey: dict[str, int] | None) -> Report:
+    """A report with no rows yet. A `survey` has its count and seed."""
     versions = {"ckgen": __version__, "python": python_version()}
     for package in _PACKAGES:
         with suppress(metadata.PackageNotFoundError):
@@ -79,6 +82,7 @@ def new_report(registry: Registry, peers: Sequence[str], best: bool) -> Report:
         "versions": versions,
         "choice": "the fastest supported instance" if best else "the selected instance",
         "peers": list(peers),
+        **({"survey": survey} if survey else {}),
         "rows": [],
     }
 
@@ -103,14 +107,11 @@ def bench(
     with warming(registry.target, tasks, jobs) if peers else nullcontext():
         precompile(registry, zip(problems, chosen, strict=True), compiling, jobs)
     for workload, problem, able, names in zip(workloads, problems, chosen, rivals, strict=True):
-        direction = " backward" if problem.operator.backward else " forward"
-        group = workload.set or "other"
         row: Row = {
             "op": problem.op,
             "target": registry.target,
             "label": workload.label,
-            "group": group
-            + (direction if group == "family" else f" {problem.op}" if group == "sweep" else ""),
+            "group": _group(workload),
             "workload": dict(workload.row),
             "bytes": bytes_moved(problem),
             "time_us": None,
@@ -123,6 +124,15 @@ def bench(
         except Exception as error:  # such as too little memory; the other rows must go on
             row |= {"status": "failed", "reason": reason_of(error)}
         yield instance, row
+
+
+def _group(workload: Workload) -> str:
+    """The line of the summary that it counts towards."""
+    if workload.set == "family":
+        return "family backward" if workload.problem.operator.backward else "family forward"
+    if workload.set == "sweep":
+        return f"sweep {workload.problem.op}"
+    return workload.set or "other"
 
 
 def _peers_for(workload: Workload, peers: Sequence[str]) -> list[str]:
@@ -139,17 +149,25 @@ def _fill(
     fixture = fixture_for(problem, registry.target, _MOST_SETS)
     timings = profile(registry, problem, able, fixture=fixture)
     winner = timings[0]
-    row |= {
+    row["failed_instances"] = {t.instance.name: t.reason for t in timings if t.status == "failed"}
+    measured = {
         "status": winner.status,
         "reason": winner.reason,
         "time_us": winner.time_us,
         "score": winner.score,
+        "sets": fixture.count,
+        "copy_us": fixture.copy_us,
+        "copies": fixture.copies,
+        "copy_method": fixture.copy_method,
+        "peers": {peer: _time_peer(peer, fixture) for peer in peers},
     }
-    row["failed_instances"] = {t.instance.name: t.reason for t in timings if t.status == "failed"}
-    row |= {"sets": fixture.count, "copy_us": fixture.copy_us, "copies": fixture.copies}
-    row["copy_method"] = fixture.copy_method
-    row["peers"] = {peer: _time_peer(peer, fixture) for peer in peers}
+    row |= _rounded(measured)
     return winner.instance
+
+
+def _rounded(measured: Row) -> Row:
+    """Further digits are noise, and would only lengthen the report."""
+    return json.loads(json.dumps(measured), parse_float=lambda text: float(f"{float(text):.5g}"))
 
 
 def _refusal(registry: Registry, problem: Problem) -> str:

@@ -1,13 +1,15 @@
-"""Draws a bench's report: a sweep as lines over the row length, and any other as a dot for each score."""
+"""Draws a bench's report: a sweep over the row length, a survey as a distribution, any other as dots."""
 
 from importlib.util import find_spec
 from io import BytesIO
 from pathlib import Path
+from statistics import geometric_mean
 from typing import Any
 
 from ckgen.errors import CkgenError, InputError
 from ckgen.system.files import write_named
-from ckgen.timing.report import TITLES, Report, Row, score_of
+from ckgen.timing.scores import Report, Row, score_of, sorted_scores
+from ckgen.timing.tables import TITLES
 
 _STYLES: dict[str, dict[str, Any]] = {  # colours that the colour-blind can tell apart
     "ckgen": {"color": "#0072b2", "marker": "o", "zorder": 5},
@@ -31,12 +33,18 @@ def plot(report: Report, path: Path) -> None:
     check_plot(path)
     from matplotlib.figure import Figure
 
-    rows, runners = report["rows"], ["ckgen", *report["peers"]]
+    rows = report["rows"]
+    runners = ["ckgen", *report["peers"]]
     if not rows:
         raise InputError("there are no rows to plot")
-    swept = all(row["workload"].get("set") == "sweep" for row in rows)
-    figure = Figure(figsize=(11, 4.2 if swept else 1.6 + 0.22 * len(rows)), layout="constrained")
-    (_sweep if swept else _dots)(figure, rows, runners)
+    if "survey" in report:
+        draw, size = _distribution, (8, 4.4)
+    elif all(row["workload"].get("set") == "sweep" for row in rows):
+        draw, size = _sweep, (11, 4.2)
+    else:
+        draw, size = _dots, (11, 1.6 + 0.22 * len(rows))
+    figure = Figure(figsize=size, layout="constrained")
+    draw(figure, rows, runners)
     legend: dict[str, Any] = {}
     for axes in figure.axes:
         axes.grid(color="#e6e6e6")
@@ -70,6 +78,23 @@ def _sweep(figure: Any, rows: list[Row], runners: list[str]) -> None:
         axes.yaxis.set_major_formatter("{x:.0%}")
         axes.set(title=f"{op}, {own[0]['workload']['dtype']}", xlabel="row length")
     figure.axes[0].set(ylabel=_MEASURE, ylim=(0, None))
+
+
+def _distribution(figure: Any, rows: list[Row], runners: list[str]) -> None:
+    """Liger and quack have too few of the operators for their curves to compare with the others."""
+    axes = figure.subplots()
+    for who in runners:
+        scores = sorted_scores(rows, who)
+        if scores and who in ("ckgen", "eager", "compile"):
+            shares = [(place + 0.5) / len(scores) for place in range(len(scores))]
+            label = f"{TITLES.get(who, who)}: mean {geometric_mean(scores):.0%}"
+            style = _STYLES[who] | {"marker": "", "linewidth": 2.5 if who == "ckgen" else 1.5}
+            axes.plot(shares, scores, label=label, **style)
+    axes.axhline(1, color="black", linewidth=0.8, linestyle=":")
+    axes.xaxis.set_major_formatter("{x:.0%}")
+    axes.yaxis.set_major_formatter("{x:.0%}")
+    axes.set(xlabel=f"share of {len(rows)} random problems, each curve from its slowest to its fastest")
+    axes.set(ylabel=_MEASURE, xlim=(0, 1), ylim=(0, None))
 
 
 def _dots(figure: Any, rows: list[Row], runners: list[str]) -> None:

@@ -10,7 +10,7 @@ from random import Random
 
 from ckgen.catalog.workloads import Workload, problem_of
 from ckgen.tensors.dtypes import BYTES
-from ckgen.timing.report import Row
+from ckgen.timing.scores import Row
 
 MOST_BYTES = 96 << 20  # of a problem's first input; the least is a third of this
 _DTYPES = ("f16", "bf16", "bf16", "f32")
@@ -24,7 +24,7 @@ def survey_rows(count: int, seed: int = 1, most_bytes: int = MOST_BYTES) -> list
     return [_row(seed, index, most_bytes) for index in range(count)]
 
 
-def survey_workloads(count: int, seed: int = 1) -> list[Workload]:
+def survey_workloads(count: int, seed: int) -> list[Workload]:
     return [Workload(row, problem_of(row)) for row in survey_rows(count, seed, MOST_BYTES)]
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from ckgen.catalog.tuning import Tuning
 from ckgen.cli import main
-from ckgen.timing import bench, report
+from ckgen.timing import bench, scores, survey, tables
 from ckgen.timing.peers import runs as peers
 from ckgen.timing.peers.forms import Form
 from ckgen.timing.torch_fixture import TorchFixture
@@ -106,6 +106,32 @@ def test_sweep(run, monkeypatch, tmp_path):
     assert (tmp_path / "s.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_a_survey_s_worst_rows_can_be_timed_tuned_and_built(run, monkeypatch, tmp_path):
+    monkeypatch.setattr(survey, "MOST_BYTES", 2048)
+    text = run(f"bench --survey 17 --seed 14 --peers eager --out r.json --worst all.yaml {LOCAL}")
+    saved = json.loads((tmp_path / "r.json").read_text())
+    assert [row["workload"] for row in saved["rows"]] == survey.survey_rows(17, 14, 2048)
+    assert "calls" not in saved and "17 problems, with seed 14" in text and "tenth percentile" in text
+    assert text.endswith((tmp_path / "all.yaml").read_text())
+    assert run("bench --from r.json --plot r.svg --markdown r.md") == text
+    assert "17 random problems" in (tmp_path / "r.svg").read_text()
+    assert "| all | 17 |" in (tmp_path / "r.md").read_text()
+
+    line = f"bench --survey 17 --seed 14 --set rows --op softmax --peers none --worst w.yaml --json {LOCAL}"
+    (row,) = json.loads(run(line))
+    assert (row["status"], row["group"]) == ("ok", "rows")
+    assert "tuned 1 of 1" in run(f"tune w.yaml {LOCAL}")
+    run("build instances.yaml --for w.yaml --target cpu-wave64")
+    (again,) = json.loads(run("bench w.yaml --build build --peers none --no-calls --json"))
+    assert (again["status"], again["workload"]) == ("ok", row["workload"])
+
+
+def test_a_set_s_name_stays_text_in_markdown(run, tmp_path):
+    (tmp_path / "w.yaml").write_text(WORKLOADS.replace("absent", '"a|<b>\\e"'))
+    run(f"bench w.yaml --op add --peers none --no-calls --markdown r.md {LOCAL}")
+    assert r"| a\|\<b\>\\x1b | add f32 4x24 |" in (tmp_path / "r.md").read_text()
+
+
 def test_calls(run):
     (calls,) = json.loads(run("bench --calls --target cpu-wave64 --json"))
     times = {key for key, value in calls.items() if isinstance(value, float) and value > 0}
@@ -113,7 +139,7 @@ def test_calls(run):
         *("eager_us", "function_us", "plan_us", "new_row_count_us"),
         *("first_call_empty_cache_s", "first_call_warm_cache_s"),
     }
-    assert len(report.call_table({"calls": calls})[1]) == 6
+    assert len(tables.call_table({"calls": calls})[1]) == 6
 
 
 @pytest.mark.parametrize(
@@ -124,6 +150,10 @@ def test_calls(run):
         ("w.yaml --op layernorm", "no workload matches"),
         ("w.yaml --plot x.txt", ".png"),
         ("w.yaml --sweep", "only one"),
+        ("w.yaml --survey 3", "only one"),
+        ("--survey 0", "--survey"),
+        ("--seed 3", "give --survey N too"),
+        ("--survey 17 --set row", 'did you mean "rows"'),
         ("--from w.yaml", "not a report"),
     ],
 )
@@ -137,7 +167,7 @@ def test_summary():
         return {"group": "model", "label": label, "score": score, "peers": rivals}
 
     rows = [row("a", 0.9, 0.3, 0.3), row("b", 0.4, 0.5, 0.3), row("c", None, None, None)]
-    (group,) = report.summary({"peers": ["eager", "compile"], "rows": rows})
+    (group,) = scores.summary({"peers": ["eager", "compile"], "rows": rows})
     assert group["score"]["ckgen"] == pytest.approx(0.6) and group["timed"]["ckgen"] == 2
     assert group["speedup_over_compile"] == pytest.approx(2)
     assert (group["worst_time_over_pytorch"], group["worst_row"]) == (pytest.approx(1.25), "b")
@@ -152,3 +182,22 @@ def test_a_build_of_an_undefined_operator_says_what_to_add(tmp_path):
     assert "for l2norm, add --instances FILE" in run(
         "bench", example / "workloads.yaml", f"--build={tmp_path}"
     )
+
+
+def test_a_survey_s_figures_and_worst_rows():
+    def row(percent, eager=0.1):
+        score = percent and percent / 100
+        return {"group": "rows", "label": str(percent), "score": score, "peers": {"eager": {"score": eager}}}
+
+    rows = [*map(row, range(39, 59)), row(80, eager=0.89), row(81, eager=0.89), row(None)]
+    report = {"peers": ["eager"], "rows": rows}
+    assert tables.survey_table(report)[1][0][:7] == [
+        "rows",
+        "23",
+        "50% (22 rows)",
+        "41%",
+        "39%",
+        "11",
+        "1 of 22",
+    ]
+    assert [row["label"] for row in scores.worst_rows(report)] == ["None", *map(str, range(39, 50)), "80"]

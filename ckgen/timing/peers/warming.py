@@ -5,18 +5,19 @@ import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from subprocess import DEVNULL, TimeoutExpired
-from time import monotonic
+from pathlib import Path
+from subprocess import DEVNULL, Popen, TimeoutExpired
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from ckgen.builder.workers import count_jobs
 from ckgen.catalog.workloads import problem_of
 from ckgen.paths import cache_dir
-from ckgen.system.children import start
+from ckgen.system.children import ONE_THREAD, start
 
 Task = tuple[Mapping[str, Any], Sequence[str]]  # a workload row, and its peers
 _MOST_JOBS = 16  # each holds a problem's tensors on the device
-_PATIENCE = 150  # seconds; what is not compiled by then is compiled when it is timed
+_PATIENCE = 150  # seconds in which no child takes a task; what is left is then compiled when it is timed
 
 
 @contextmanager
@@ -27,37 +28,62 @@ def warming(target: str, tasks: Sequence[Task], jobs: int | None = None) -> Iter
     os.environ["TRITON_CACHE_DIR"] = str(folder / "triton")
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
     tasks = [(row, compiling) for row, peers in tasks if (compiling := [p for p in peers if p != "eager"])]
-    tasks.sort(
-        key=lambda task: "compile" not in task[1]
-    )  # so that each child gets its share of the slow ones
-    count, children = min(count_jobs(jobs), _MOST_JOBS, len(tasks)), []
-    try:
-        for index in range(count if count > 1 else 0):
-            share = json.dumps(tasks[index::count])
-            children.append(start(__name__, target, share, stdout=DEVNULL, stderr=DEVNULL))
-        deadline = monotonic() + _PATIENCE
+    count = min(count_jobs(jobs), _MOST_JOBS, len(tasks))
+    if count < 2:
         yield
-        for child in children:
-            with suppress(TimeoutExpired):
-                child.wait(max(deadline - monotonic(), 0))
-    finally:
-        for child in children:
-            child.kill()
-            child.wait()
-        # The children shared the device, so Inductor must choose its launch shapes again, undisturbed.
-        for choice in folder.rglob("*.best_config") if children else ():
-            choice.unlink(missing_ok=True)
+        return
+    children = []
+    with TemporaryDirectory(prefix="ckgen-") as queue:
+        for index, task in enumerate(tasks):
+            Path(queue, f"{index}.json").write_text(json.dumps(task))
+        try:
+            for _ in range(count):
+                children.append(
+                    start(__name__, target, queue, env=ONE_THREAD, stdout=DEVNULL, stderr=DEVNULL)
+                )
+            yield
+            _wait(children, queue)
+        finally:
+            for child in children:
+                child.kill()
+                child.wait()
+            # The children shared the device, so Inductor must choose its launch shapes again, undisturbed.
+            for choice in folder.rglob("*.best_config"):
+                choice.unlink(missing_ok=True)
 
 
-def _work(target: str, tasks: Sequence[Task]) -> None:
+def _wait(children: Sequence[Popen[str]], queue: str) -> None:
+    """Waits for as long as the children make headway, however many tasks there are."""
+    for child in children:
+        while child.poll() is None:
+            waiting = len(os.listdir(queue))
+            try:
+                child.wait(_PATIENCE)
+            except TimeoutExpired:
+                if len(os.listdir(queue)) == waiting:
+                    return
+
+
+def _taken(queue: Path) -> Iterator[Task]:
+    """Each task is a file, and belongs to the child that removes it. No child idles while one is left."""
+    for path in queue.iterdir():
+        try:
+            task = json.loads(path.read_text())
+            path.unlink()
+        except FileNotFoundError:
+            continue
+        yield task
+
+
+def _work(target: str, queue: Path) -> None:
     from ckgen.timing.peers.runs import run_once
     from ckgen.timing.torch_fixture import TorchFixture
 
-    for row, peers in tasks:
+    for row, peers in _taken(queue):
         for peer in peers:
             with suppress(Exception):  # the parent will meet the same failure, and record it
                 run_once(peer, TorchFixture(problem_of(row), target, most_sets=1))
 
 
 if __name__ == "__main__":
-    _work(sys.argv[1], json.loads(sys.argv[2]))
+    _work(sys.argv[1], Path(sys.argv[2]))
