@@ -9,6 +9,8 @@ import pytest
 import ckgen
 from ckgen.backends import found_gpu
 from ckgen.extend import build
+from ckgen.plugins import load_folder
+from ckgen.runtime.registry import shipped_registry
 
 ROOT = Path(__file__).parents[1]
 
@@ -41,3 +43,12 @@ def test_the_program_for_sanitizers(monkeypatch, capsys):
         run("benchmarks/sanitize.py", monkeypatch, "permute", "--target", "cpu-wave64")
     output = capsys.readouterr().out
     assert not stop.value.code and "permute_tile" in output and output.endswith(" 0 faults\n")
+
+
+@pytest.mark.parametrize("target", ["gfx942", "sm_90"])
+@pytest.mark.parametrize("shape", [(16384, 4096), (32768, 1023), (1024, 50257), (8, 4194304)])
+def test_l2norm_takes_the_tiles_that_rmsnorm_takes(shape, target):
+    load_folder(ROOT / "examples/l2norm")
+    x = ckgen.TensorSpec(shape, "f16")
+    own, shipped = (shipped_registry(target).select(ckgen.problem(op, x)) for op in ("l2norm", "rmsnorm"))
+    assert own.tile == shipped.tile

@@ -17,7 +17,7 @@ from ckgen.builder.store import Store, open_store
 from ckgen.builder.workers import count_jobs
 from ckgen.errors import CkgenError, InputError
 from ckgen.kernels.instances import Instance
-from ckgen.kernels.kernel import Recipe
+from ckgen.kernels.tiles import Tile
 from ckgen.ops.functors import DEFINED, Functor
 from ckgen.system.files import checksum
 
@@ -47,6 +47,8 @@ def build(
     *,
     functors: Iterable[Functor] = (),
     plugins: Iterable[str | os.PathLike[str]] = (),
+    tiles: Iterable[Tile] = (),
+    instances_file: Path | None = None,
     partial: bool = False,
     adding: bool = False,
     jobs: int | None = None,
@@ -56,6 +58,7 @@ def build(
     """Builds every instance for every target. The folder's other targets are kept.
 
     With `partial`, so are its other operators and functors; with `adding`, all of its other instances.
+    A loaded build also compares its choices with `tiles`, and names `instances_file` in its advice.
     `progress` is given the number of instances compiled and the number to compile.
     """
     count_jobs(jobs)
@@ -98,8 +101,15 @@ def build(
         built = {
             t: [e for i, e in entries.items() if i.target == t] for t in compilers if t not in prelude_failed
         }
-        recipes = {key: recipe for recipe, key in keys.items()}
-        store.commit(_merged(store.earlier, built, recipes, functors, plugins, partial or adding, adding))
+        fresh = Manifest(
+            {target: tuple(entries) for target, entries in built.items()},
+            {key: recipe for recipe, key in keys.items()},
+            tuple(functors),
+            tuple(Path(folder).name for folder in plugins),
+            tuple(tiles),
+            os.path.relpath(instances_file.resolve(), store.folder) if instances_file else None,
+        )
+        store.commit(_merged(store.earlier, fresh, partial, adding))
     return Report(tuple(outcomes.values()))
 
 
@@ -144,37 +154,42 @@ def _survey(
     return replace(entry, code=code), Outcome(instance, "up to date" if code else "built")
 
 
-def _merged(
-    earlier: Manifest,
-    built: dict[str, list[BuiltInstance]],
-    recipes: dict[str, Recipe],
-    functors: Iterable[Functor],
-    plugins: Iterable[str | os.PathLike[str]],
-    partial: bool,
-    by_name: bool,
-) -> Manifest:
-    """The new entries, and what they do not cover of the earlier ones."""
-
-    def cover(entry: BuiltInstance) -> object:
-        return entry.name if by_name else (entry.op, entry.functor)
-
+def _merged(earlier: Manifest, fresh: Manifest, partial: bool, adding: bool) -> Manifest:
+    """The fresh entries, and what they do not cover of the earlier ones."""
     targets = dict(earlier.targets)
-    for target, entries in built.items():
-        covered, new = set(map(cover, entries)), iter(entries)
-        old = targets.get(target, ()) if partial else ()
-        in_place = [next(new, None) if cover(entry) in covered else entry for entry in old]
-        targets[target] = (*filter(None, in_place), *new)
+    for target, entries in fresh.targets.items():
+        old = targets.get(target, ())
+        if adding:
+            targets[target] = tuple({entry.name: entry for entry in (*old, *entries)}.values())
+        else:
+            targets[target] = _with_operators_replaced(old, entries) if partial else entries
     everything = [entry for entries in targets.values() for entry in entries]
-    recipes = {**earlier.recipes, **recipes}
-    used = {name for entry in everything for name in (entry.functor, entry.epilogue)}
-    fresh = {name for entries in built.values() for e in entries for name in (e.functor, e.epilogue)}
-    defined = {functor.name: functor for functor in earlier.functors if functor.name in used}
-    defined |= {name: functor for name, functor in DEFINED.items() if name in fresh}
-    defined |= {functor.name: functor for functor in functors}
-    keeps = partial or earlier.targets.keys() - built.keys()
+    recipes = {**earlier.recipes, **fresh.recipes}
+    used = _functor_names(everything)
+    functors = {functor.name: functor for functor in earlier.functors if functor.name in used}
+    functors |= {functor.name: functor for functor in fresh.functors}
+    functors |= {name: DEFINED[name] for name in _functor_names(fresh.entries()) & DEFINED.keys()}
+    keeps_some = partial or adding or earlier.targets.keys() - fresh.targets.keys()
+    kept = earlier if keeps_some else Manifest({}, {})
     return Manifest(
         dict(sorted(targets.items())),
         {key: recipes[key] for key in sorted({entry.recipe for entry in everything})},
-        tuple(defined[name] for name in sorted(defined)),
-        tuple(sorted({*(Path(folder).name for folder in plugins), *(earlier.plugins if keeps else ())})),
+        tuple(functors[name] for name in sorted(functors)),
+        tuple(sorted({*fresh.plugins, *kept.plugins})),
+        fresh.tiles or kept.tiles,
+        fresh.instances_file or kept.instances_file,
     )
+
+
+def _functor_names(entries: Iterable[BuiltInstance]) -> set[str]:
+    return {name for entry in entries for name in (entry.functor, entry.epilogue) if name}
+
+
+def _with_operators_replaced(
+    old: Sequence[BuiltInstance], new: Sequence[BuiltInstance]
+) -> tuple[BuiltInstance, ...]:
+    """The new entries take the places of the old ones of their operators and functors."""
+    covered = {(entry.op, entry.functor) for entry in new}
+    waiting = iter(new)
+    in_place = [next(waiting, None) if (entry.op, entry.functor) in covered else entry for entry in old]
+    return (*filter(None, in_place), *waiting)

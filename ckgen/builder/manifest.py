@@ -12,6 +12,7 @@ from ckgen.builder import seals
 from ckgen.errors import CkgenError, InputError
 from ckgen.kernels.instances import Instance, Value
 from ckgen.kernels.kernel import Recipe
+from ckgen.kernels.tiles import Tile
 from ckgen.ops.functors import BUILT_IN, DEFINED, Functor, functor
 from ckgen.system.files import read_checked
 from ckgen.tensors.dtypes import BYTES
@@ -77,6 +78,8 @@ class Manifest:
     recipes: Mapping[str, Recipe]
     functors: tuple[Functor, ...] = ()
     plugins: tuple[str, ...] = ()  # the folders' names, for people; they are never run from here
+    tiles: tuple[Tile, ...] = ()  # of the user's own sets, whether built or not
+    instances_file: str | None = None  # relative to the folder; only where it has operators or templates
 
     def __post_init__(self) -> None:
         for entry in self.entries():

@@ -4,7 +4,8 @@ from typing import Any
 
 from ckgen.catalog.reader import coercions as read
 from ckgen.catalog.reader.document import Document
-from ckgen.ops.functors import Functor, functor
+from ckgen.ops.functors import DEFINED, Functor, functor
+from ckgen.problems.problem import Problem
 
 FUNCTOR_KEYS = ("inputs", "expr", "params", "derivative")
 
@@ -24,7 +25,12 @@ def define_functors(document: Document, value: Any) -> tuple[Functor, ...]:
     return tuple(defined)
 
 
-def definition_of(defined: Functor) -> dict[str, Any]:
-    """What a file holds under the functor's name."""
+def definitions_in(problem: Problem) -> dict[str, dict[str, Any]]:
+    """The user's functors that a problem computes, as a file gives them."""
+    used = filter(None, (problem.operator.formula, problem.operator.epilogue))
+    return {each.name: _definition(each) for each in used if each.name in DEFINED}
+
+
+def _definition(defined: Functor) -> dict[str, Any]:
     values = (list(defined.inputs), list(defined.exprs), dict(defined.params), defined.derivative)
     return {key: value for key, value in zip(FUNCTOR_KEYS, values, strict=True) if value}

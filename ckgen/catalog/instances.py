@@ -23,6 +23,7 @@ from ckgen.plugins import load_folder
 
 VERSION = 2
 FILE_KEYS = ("version", "include", "targets", "functors", "operators", "templates", "tiles", "instances")
+SHIPPED = ("shipped", "shipped_tiles")  # what `include` calls the shipped file, and its tile sets alone
 MAX_INCLUDE_DEPTH = 32
 
 
@@ -37,6 +38,7 @@ class Catalog:
     functors: tuple[Functor, ...]  # those that the files define
     plugins: tuple[Path, ...]  # the folders of `operators`
     tiles: tuple[Tile, ...] = ()  # of all the sets
+    templates: tuple[Path, ...] = ()
 
 
 def read_instances(path: str | os.PathLike[str], op: str | None = None) -> Catalog:
@@ -47,10 +49,11 @@ def read_instances(path: str | os.PathLike[str], op: str | None = None) -> Catal
         Path(path).absolute(),
         file.targets,
         tuple(file.instances(wanted)),
-        sum(part.expanded(wanted)[1] for part in file.parts),
+        sum(part.expanded(wanted)[1] for part in file.listers),
         tuple(defined for part in file.parts for defined in part.functors),
         tuple(dict.fromkeys(folder for part in file.parts for folder in part.plugins)),
         file.tiles,
+        file.templates,
     )
 
 
@@ -70,9 +73,12 @@ class InstancesFile:
         self._document = document = Document(path, VERSION)
         top = self._top()
         self._entries = top.get("instances")
-        included = self._included(top.get("include"), {} if opened is None else opened, includers)
+        includes = self._includes(top.get("include"), {} if opened is None else opened, includers)
+        included = [file for file, _ in includes]
         # Each file comes once, after those that it includes.
         self.parts: list[InstancesFile] = [*dict.fromkeys(p for file in included for p in file.parts), self]
+        listers = (part for file, whole in includes if whole for part in file.listers)
+        self.listers: list[InstancesFile] = [*dict.fromkeys(listers), self]  # the parts whose entries count
         self.plugins = document.each(top.get("operators"), self._plugin)
         self.functors = define_functors(document, top.get("functors"))
         templates = document.each(top.get("templates"), self._folder)
@@ -92,7 +98,7 @@ class InstancesFile:
     def instances(self, op: str | None = None) -> list[Instance]:
         """Those listed, of one operator or of all. One that comes up twice is kept once."""
         found: dict[str, Instance] = {}
-        for part in self.parts:
+        for part in self.listers:
             for instance in part.expanded(op)[0]:
                 found.setdefault(instance.name, instance)
         return [replace(i, templates=self.templates) if self.templates else i for i in found.values()]
@@ -122,14 +128,16 @@ class InstancesFile:
             return top
         return {}
 
-    def _included(
+    def _includes(
         self, value: Any, opened: dict[Path, "InstancesFile"], includers: tuple[Path, ...]
-    ) -> list["InstancesFile"]:
+    ) -> list[tuple["InstancesFile", bool]]:
+        """Each file, and whether its entries come with it."""
         chain = (*includers, self.path.resolve())
 
-        def locate(node: Any) -> Path:
+        def locate(node: Any) -> tuple[Path, bool]:
             name = read.text(node, "a file to include")
-            path = INSTANCES if name.strip().lower() == "shipped" else self._relative(name)
+            word = name.strip().lower()
+            path = INSTANCES if word in SHIPPED else self._relative(name)
             if not os.path.isfile(path):
                 raise InputError(f"cannot include {path}: it is not a file")
             if path.resolve() in chain:
@@ -137,15 +145,15 @@ class InstancesFile:
                 raise InputError(f"the includes form a cycle: {' -> '.join(file.name for file in circle)}")
             if len(chain) > MAX_INCLUDE_DEPTH:
                 raise InputError(f"includes are nested past the limit of {MAX_INCLUDE_DEPTH} files")
-            return path
+            return path, word != "shipped_tiles"
 
         paths = self._document.each(value, locate)
         if value is not None and len(paths) < len(read.items(value, "include")):
             self._document.finish()  # what the missing file defines would be reported as unknown
-        for path in paths:
+        for path, _ in paths:
             if path.resolve() not in opened:
                 opened[path.resolve()] = InstancesFile(path, opened, chain)
-        return [opened[path.resolve()] for path in paths]
+        return [(opened[path.resolve()], whole) for path, whole in paths]
 
     def _check_names(self, top: Mapping[str, Any]) -> None:
         """No two files may give one name to a tile set, or to different functors."""

@@ -5,7 +5,7 @@ from typing import Any
 from ckgen.catalog.entries import ENTRY_KEYS
 from ckgen.catalog.functors import FUNCTOR_KEYS
 from ckgen.catalog.grids import GRID_KEYS
-from ckgen.catalog.instances import FILE_KEYS, VERSION
+from ckgen.catalog.instances import FILE_KEYS, SHIPPED, VERSION
 from ckgen.catalog.tile_sets import parameters_of
 from ckgen.kernels.kernel import KERNELS, Parameter
 from ckgen.language.expressions import MAX_LENGTH
@@ -21,7 +21,7 @@ _EXPRESSION = {"type": "string", "maxLength": MAX_LENGTH}
 _NUMBER = {"type": ["number", "string"]}  # YAML 1.1 takes 1e-5 for text
 _INCLUDES_A_FILE = {
     "required": ["include"],
-    "properties": {"include": {"not": {"enum": ["shipped", ["shipped"]]}}},
+    "properties": {"include": {"not": {"enum": [*SHIPPED, *([word] for word in SHIPPED)]}}},
 }
 
 
@@ -124,7 +124,7 @@ def schema() -> Schema:
     file = _object(
         FILE_KEYS,
         [],
-        include=("`shipped`, or files relative to this one.", _some(_TEXT)),
+        include=("shipped, shipped_tiles, or files relative to this one.", _some(_TEXT)),
         tiles=("Tile sets, by name.", {"type": "object", "additionalProperties": _some(_ref("tiles"))}),
         version=("The format's version.", {"type": "integer", "minimum": 1, "maximum": VERSION}),
         targets=("What to build for, such as gfx942, sm_90 or cpu-wave64.", _some(_TEXT)),

@@ -1,8 +1,10 @@
 """`ckgen build`."""
 
 from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
@@ -10,8 +12,15 @@ from ckgen.backends import default_build_target, resolve
 from ckgen.cli import options as o
 from ckgen.cli.output import note, print_json, progress_bar, record
 from ckgen.errors import InputError
+from ckgen.kernels.instances import Instance
 from ckgen.paths import INSTANCES
+from ckgen.problems.problem import Problem
+from ckgen.runtime.candidates import listing_of, requested
 from ckgen.runtime.registry import Registry
+
+if TYPE_CHECKING:
+    from ckgen.builder.folder import Report
+    from ckgen.catalog.instances import Catalog
 
 _STATUS = {"built": "ok", "up to date": "ok", "left out": "refused", "failed": "failed"}
 
@@ -24,11 +33,17 @@ def build(
         Option(metavar="T[,T...]", help="[default: the file's, else the GPU found, else gfx942]"),
     ] = None,
     op: o.OpFlag = None,
-    instance: o.InstanceFlag = None,
+    instance: Annotated[
+        list[str] | None,
+        Option(metavar="GLOB", help="Add only these to the folder. A whole name need not be listed."),
+    ] = None,
     out: Annotated[Path, Option(metavar="DIR", help="The build folder.")] = Path("build"),
     workloads: Annotated[
         Path | None,
         Option("--for", metavar="FILE", help="Only what these workloads select, and generic instances."),
+    ] = None,
+    functors: Annotated[
+        str | None, Option(metavar="YAML", help="Defines functors, as that key of a file does.")
     ] = None,
     tuning: o.TuningFlag = None,
     batch_invariant: o.BatchInvariantFlag = False,
@@ -36,57 +51,120 @@ def build(
     as_json: o.JsonFlag = False,
 ) -> None:
     """Compile instances into a folder. Only what has changed is compiled again."""
-    from ckgen.builder import folder
     from ckgen.catalog.instances import read_instances
-    from ckgen.catalog.workloads import read_workloads
     from ckgen.runtime.coverage import instances_for, with_second_reductions
 
     if file and instances:
         raise InputError("give the file of instances once, with or without --instances")
+    held = _held(out) if instance else []  # first, since a name may use one of the build's functors
     path = file or instances or INSTANCES
     catalog = read_instances(path)
+    _define(functors)
     names = [name.strip() for names in target or () for name in names.split(",")]
     targets = dict.fromkeys(resolve(n)[1].name for n in names or catalog.targets or [default_build_target()])
     note(f"using {o.Source(instances=file or instances)} for {', '.join(targets)}")
-    problems = [workload.problem for workload in read_workloads(workloads)] if workloads else []
-    if workloads and not problems:
-        raise InputError(f"{workloads} lists no workloads")
     if tuning is None and (out / "tuning.yaml").is_file():
         tuning = out / "tuning.yaml"
     say = note if as_json else print
-    outcomes: list[folder.Outcome] = []
+    reports = []
     for name in targets:
         listed = list(catalog.instances)
-        if problems:
+        if workloads:
             registry = Registry.from_yaml(path, name, tuning=tuning, batch_invariant=batch_invariant)
-            listed = instances_for(registry, problems)
-        chosen = o.matching(listed, op, instance)
-        o.fetch_compiler(name)
-        with progress_bar(f"compiling for {name}") as update:
-            report = folder.build(
-                with_second_reductions(chosen, listed) if op or instance or not problems else chosen,
-                name,
-                out,
-                functors=catalog.functors,
-                plugins=catalog.plugins,
-                partial=op is not None,
-                adding=instance is not None,
-                jobs=jobs,
-                progress=update,
-            )
-        for outcome in report.having("left out"):
-            say(f"left out for {name}: {outcome.instance.name} {outcome.reason}")
-        for outcome in report.having("failed"):
-            note(str(outcome.reason))
-        counts: Counter[str] = Counter(outcome.status for outcome in report.outcomes)
-        summary = ", ".join(f"{counts[status]} {status}" for status in _STATUS if counts[status])
-        say(f"{name}: {len(report.outcomes)} instances in {out}: {summary}")
-        outcomes += report.outcomes
+            listed = instances_for(registry, _problems(workloads))  # their functors replace the file's
+        chosen = _filtered(listed, catalog, op, instance or [])
+        if op or instance or not workloads:
+            present = [*chosen, *(each for each in held if each.target == name)] if instance else []
+            chosen = with_second_reductions(chosen, listed, present)
+        reports.append(_compile(chosen, catalog, name, out, op is not None, bool(instance), jobs))
+        _summarise(reports[-1], name, out, say)
     if catalog.dropped:
         say(f"{catalog.dropped} impossible combinations of parameters were dropped")
     if as_json:
+        outcomes = (outcome for report in reports for outcome in report.outcomes)
         print_json(
             record(each.instance, status=_STATUS[each.status], reason=each.reason) for each in outcomes
         )
-    if any(outcome.status == "failed" for outcome in outcomes):
+    if any(report.having("failed") for report in reports):
         raise Exit(1)
+
+
+def _held(out: Path) -> list[Instance]:
+    """What the folder has already. Opening it defines its functors."""
+    from ckgen.builder.manifest import Build
+
+    with suppress(InputError):  # there is no build yet, or building will say what is wrong with it
+        earlier = Build.open(out)
+        return [instance for target in earlier.targets for instance in earlier.instances(target)]
+    return []
+
+
+def _define(functors: str | None) -> None:
+    from ckgen.catalog.functors import define_functors
+    from ckgen.catalog.reader.document import Document
+
+    if functors:
+        document = Document("--functors", source=functors)
+        define_functors(document, document.root)
+        document.finish()
+
+
+def _problems(workloads: Path) -> list[Problem]:
+    from ckgen.catalog.workloads import read_workloads
+
+    problems = [workload.problem for workload in read_workloads(workloads)]
+    if not problems:
+        raise InputError(f"{workloads} lists no workloads")
+    return problems
+
+
+def _filtered(
+    listed: Sequence[Instance], catalog: "Catalog", op: str | None, patterns: Sequence[str]
+) -> list[Instance]:
+    """Those that --op and --instance ask for, listed or not."""
+    more = requested(listing_of(listed), catalog.tiles, catalog.templates, op, patterns)
+    known = {instance.name: instance for instance in (*listed, *more)}.values()
+    if not patterns:
+        return o.matching(known, op, None)
+    matched = {instance for pattern in patterns for instance in o.matching(known, op, pattern)}
+    return [instance for instance in known if instance in matched]
+
+
+def _compile(
+    chosen: Sequence[Instance],
+    catalog: "Catalog",
+    target: str,
+    out: Path,
+    partial: bool,
+    adding: bool,
+    jobs: int | None,
+) -> "Report":
+    from ckgen.builder import folder
+    from ckgen.catalog.instances import InstancesFile
+
+    shipped = InstancesFile(INSTANCES).tiles
+    o.fetch_compiler(target)
+    with progress_bar(f"compiling for {target}") as update:
+        return folder.build(
+            chosen,
+            target,
+            out,
+            functors=catalog.functors,
+            plugins=catalog.plugins,
+            tiles=[tile for tile in catalog.tiles if tile not in shipped],
+            instances_file=catalog.path if catalog.plugins or catalog.templates else None,
+            partial=partial,
+            adding=adding,
+            jobs=jobs,
+            progress=update,
+        )
+
+
+def _summarise(report: "Report", target: str, out: Path, say: Callable[[str], None]) -> None:
+    for outcome in report.having("left out"):
+        say(f"left out for {target}: {outcome.instance.name} {outcome.reason}")
+    for outcome in report.having("failed"):
+        note(str(outcome.reason))
+    counts: Counter[str] = Counter(outcome.status for outcome in report.outcomes)
+    summary = ", ".join(f"{counts[status]} {status}" for status in _STATUS if counts[status])
+    say(f"{target}: {len(report.outcomes)} instances in {out}: {summary}")

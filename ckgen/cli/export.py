@@ -28,7 +28,7 @@ def export(
     from ckgen.catalog.workloads import read_workloads
     from ckgen.export import export
 
-    registry, _ = o.open_registry(build, instances, target, tuning=tuning)
+    registry, _ = o.open_registry(build, instances, target, instance=instance, tuning=tuning)
     chosen = o.matching_workloads(read_workloads(workloads), registry, None, op, instance)
     functions = export(chosen, registry, out, name, open_rows, instance or "*")
     used = [

@@ -13,7 +13,7 @@ SCHEMA_NAME = "instances.schema.json"
 _STARTER = f"""\
 # yaml-language-server: $schema={SCHEMA_NAME}
 version: 2
-# include: [shipped]  # brings the tile sets that ckgen ships, and all that its plain build holds
+# include: [shipped_tiles]  # adds the tile sets that ckgen ships; `shipped` adds what it builds, too
 
 # A tile set serves every operator that its kernel can run. Lists of parameters multiply out.
 tiles:

@@ -44,8 +44,10 @@ def inspect(
 
     if name is not None and instance is not None:
         raise InputError("give the instance's name once, with or without --instance")
-    registry = o.open_registry(build, instances, target or (None if build else default_build_target()))[0]
-    chosen = o.matching(registry.instances(), op, instance if name is None else name)
+    pattern = instance if name is None else name
+    target = target or (None if build else default_build_target())
+    registry, _ = o.open_registry(build, instances, target, op, pattern)
+    chosen = o.matching(registry.instances(), op, pattern)
     source_of = Build.open(build).source if build else codegen.source
     failures = {}
     if asm or not source:

@@ -3,7 +3,6 @@
 from ckgen.backends import found_gpu
 from ckgen.cli import options as o
 from ckgen.cli.output import print_json, print_table, record
-from ckgen.errors import UnsupportedProblem
 from ckgen.kernels.instances import Instance
 
 
@@ -23,7 +22,8 @@ def list_instances(
         built, gpu = Build.open(build).targets, found_gpu()
         if built and (gpu[1].target if gpu else "cpu-wave64") not in built:
             targets = [*built]
-    listed = [i for name in targets for i in o.open_registry(build, instances, name)[0].instances()]
+    registries = (o.open_registry(build, instances, name, op, instance)[0] for name in targets)
+    listed = [each for registry in registries for each in registry.instances()]
     chosen = o.matching(listed, op, instance)
     if as_json:
         print_json(map(record, chosen))
@@ -46,7 +46,9 @@ def explain(
     """Show which instance wins a problem and why, and why each other is refused."""
     from ckgen.catalog.workload_rows import problem_of
 
-    registry = o.open_registry(build, instances, target, tuning=tuning, batch_invariant=batch_invariant)[0]
+    registry, _ = o.open_registry(
+        build, instances, target, instance=instance, tuning=tuning, batch_invariant=batch_invariant
+    )
     problem = registry.prepare(problem_of(o.row_from(words, op)))
     able = registry.supported(problem)
     # The ranked first; those of other types are worth a line only where nothing is nearer, or on request.
@@ -54,7 +56,7 @@ def explain(
     if not known or instance is not None or as_json:
         known += registry.instances(problem.op)
     if not known:
-        registry.select(problem)  # raises, saying that there is none
+        raise registry.refusal(problem)
     shown = o.matching(dict.fromkeys(known), op, instance)
     winner, why = (able[0], registry.why(problem)) if able else (None, None)
 
@@ -74,4 +76,4 @@ def explain(
         for other in (candidate for candidate in shown if candidate != winner):
             print(f"ok       {other.name}" if other in able else f"refused  {refusal(other)}")
     if not winner:
-        raise UnsupportedProblem(f"no instance for {registry.target} supports {problem}")
+        raise registry.refusal(problem)

@@ -33,7 +33,10 @@ TargetFlag = Annotated[
     ),
 ]
 OpFlag = Annotated[str | None, Option("--op", metavar="OP", help="Only this operator or functor.")]
-InstanceFlag = Annotated[str | None, Option("--instance", metavar="GLOB", help="Only instances so named.")]
+InstanceFlag = Annotated[
+    str | None,
+    Option("--instance", metavar="GLOB", help="Only instances so named. A whole name need not be listed."),
+]
 SetFlag = Annotated[str | None, Option("--set", metavar="SET[,SET]", help="Only the rows of these sets.")]
 TuningFlag = Annotated[
     Path | None,
@@ -60,12 +63,14 @@ def open_registry(
     build: Path | None,
     instances: Path | None,
     target: str | None,
+    op: str | None = None,
+    instance: str | None = None,
     *,
     tuning: Path | None = None,
     batch_invariant: bool = False,
 ) -> tuple[Registry, Source]:
     """The registry that the flags choose. Says on stderr which it is."""
-    source = Source(build, instances, target)
+    source = Source(build, instances, target, op, instance)
     registry = source.open(tuning, batch_invariant)
     note(f"using {source} for {registry.target}")
     return registry, replace(source, target=registry.target)

@@ -22,7 +22,7 @@ def verify(
     """Run every instance against the reference, on problems drawn from its tile."""
     from ckgen.checks import matrix
 
-    registry, source = o.open_registry(build, instances, target)
+    registry, source = o.open_registry(build, instances, target, op, instance)
     chosen, verdicts = o.matching(registry.instances(), op, instance), {}
     for each in chosen:
         split_name(each.op)  # a build may hold a user's operator that is not loaded

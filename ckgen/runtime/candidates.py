@@ -3,20 +3,45 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
 
 from ckgen.errors import InputError
 from ckgen.kernels.instances import Instance
+from ckgen.kernels.names import parse_name
 from ckgen.kernels.tiles import Tile
+from ckgen.ops import find_operator, split_name
 from ckgen.ops.operator import Operator
 from ckgen.problems.problem import Problem
 
 Listing = Callable[[str | None], Iterable[Instance]]  # those of one operator, or of all
+USUAL_DTYPES = ("f16", "bf16", "f32")
 
 
 def listing_of(instances: Sequence[Instance]) -> Listing:
     return lambda op: (instance for instance in instances if op in (None, instance.op))
+
+
+def _served(
+    tiles: Sequence[Tile], templates: tuple[Path, ...], operator: Operator, dtypes: Mapping[str, str] | str
+) -> list[Instance]:
+    instances = filter(None, (tile.serving(operator, dtypes) for tile in tiles))
+    return [replace(instance, templates=templates) for instance in instances]
+
+
+def requested(
+    listing: Listing, tiles: Sequence[Tile], templates: tuple[Path, ...], op: str | None, names: Sequence[str]
+) -> list[Instance]:
+    """Those that `names` spell out; with none, all the tiles of an operator that has no listed instance."""
+    spelt = [replace(instance, templates=templates) for instance in map(parse_name, names) if instance]
+    if spelt or op is None:
+        return spelt
+    name, functor = split_name(op)
+    if not any(functor in (None, instance.functor) for instance in listing(name)):
+        with suppress(InputError):  # the operator needs a functor, and `op` gives none
+            return [i for dtype in USUAL_DTYPES for i in _served(tiles, templates, find_operator(op), dtype)]
+    return []
 
 
 class Candidates:
@@ -43,11 +68,14 @@ class Candidates:
     def _unplaced(self, op: str | None) -> list[Instance]:
         return [*self._listing(op), *listing_of(self._requested)(op)]
 
-    def enlist(self, instances: Iterable[Instance]) -> None:
-        """Lists more instances, after the others. It is for a registry that no other thread has yet."""
-        self._requested += instances
-        self.listed.cache_clear()
-        self._by_variant.clear()
+    def enlist(self, op: str | None, name: str | None) -> None:
+        """Also lists what the command line's filters ask of the sets. No other thread may have it yet."""
+        if self.tiles and (op or name):
+            self._requested += requested(
+                self._listing, self.tiles, self._templates, op, [name] if name else []
+            )
+            self.listed.cache_clear()
+            self._by_variant.clear()
 
     def matching(self, problem: Problem) -> list[Instance]:
         """Those that compute what the problem asks, whatever its shapes."""
@@ -57,18 +85,31 @@ class Candidates:
         if key not in self._by_variant:
             dtypes = {operator.lead.role: problem.dtypes[operator.lead.role]} | problem.needed_dtypes
             listed = [i for i in self._unplaced(problem.op) if not i.variant_refusal(problem)]
-            found = self._placed([*listed, *self._from_sets(operator, dtypes)])
+            found = self._placed([*listed, *_served(self.tiles, self._templates, operator, dtypes)])
             self._by_variant[key] = found or self._retyped(problem, dtypes)
         return self._by_variant[key]
 
-    def _from_sets(self, operator: Operator, dtypes: Mapping[str, str] | str) -> list[Instance]:
-        served = filter(None, (tile.serving(operator, dtypes) for tile in self.tiles))
-        return [replace(instance, templates=self._templates) for instance in served]
+    def nearest(self, problem: Problem) -> list[Instance]:
+        """Those whose refusals say most about a problem."""
+
+        def distance(instance: Instance) -> tuple[bool, bool, int]:
+            dtypes = len(instance.dtypes.items() ^ problem.dtypes.items())
+            return instance.functor != problem.functor, instance.epilogue != problem.epilogue, dtypes
+
+        return self.matching(problem) or sorted(self.listed(problem.op), key=distance)
+
+    def named(self, name: str, problem: Problem) -> Instance:
+        known = {instance.name: instance for instance in (*self.listed(problem.op), *self.matching(problem))}
+        if found := known.get(name) or self.spelt(name):
+            return found
+        known |= {instance.name: instance for instance in self.listed(None)}
+        if name in known:
+            return known[name]
+        hint = "".join(f'; did you mean "{near}"?' for near in get_close_matches(name, known, n=1))
+        raise InputError(f'this registry has no instance "{name}"{hint}')
 
     def spelt(self, name: str) -> Instance | None:
         """Where there are tile sets, any instance may be had by its name."""
-        from ckgen.kernels.names import parse_name
-
         instance = parse_name(name) if self.tiles else None
         return instance and replace(instance, target=self.target, templates=self._templates)
 

@@ -53,14 +53,17 @@ def instances_for(registry: Registry, problems: Iterable[Problem]) -> list[Insta
     return [instance for instance in order if instance in needed]
 
 
-def with_second_reductions(chosen: Sequence[Instance], listed: Sequence[Instance]) -> list[Instance]:
-    """Adds the instances that give the chosen ones' weight sums: those listed, else the shipped."""
+def with_second_reductions(
+    chosen: Sequence[Instance], listed: Sequence[Instance], held: Sequence[Instance] = ()
+) -> list[Instance]:
+    """Adds those that give the chosen ones' weight sums, unless `held` has some: listed, else shipped."""
     kinds: dict[str, set[tuple[str, str | None]]] = {}
     for instance in chosen:
         if op := instance.definitions()[0].operator.weight_sums:
             kinds.setdefault(op, set()).add(_kind(instance))
     found = list(chosen)
     for op, wanted in kinds.items():
+        wanted -= {_kind(instance) for instance in held if instance.op == op}
         seconds = [instance for instance in listed if instance.op == op]
         found += (i for i in seconds or read_instances(INSTANCES, op).instances if _kind(i) in wanted)
     return list(dict.fromkeys(found))

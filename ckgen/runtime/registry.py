@@ -4,7 +4,6 @@ import os
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from difflib import get_close_matches
 from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -63,7 +62,11 @@ class Registry:
         self.batch_invariant = batch_invariant
         self.compiles = build is None
         self.code = build.code if build else cache(_compiled)
-        self._build = build
+        self._gaps = None
+        if build:
+            from ckgen.runtime.gaps import Gaps
+
+            self._gaps = Gaps(build, pool)
         self._tuning = None
         if tuning := tuning or os.environ.get("CKGEN_TUNING"):
             from ckgen.catalog.tuning import Tuning
@@ -173,34 +176,38 @@ class Registry:
         return self._ranked(self.prepare(problem))[0]
 
     def select(self, problem: Problem) -> Instance:
-        """The tuned choice, else the heuristic's."""
+        """The tuned choice, else the heuristic's. A build warns if it lacks a much faster tile."""
         problem = self.prepare(problem)
-        if able := self.supported(problem):
-            return able[0]
-        nearest = self.candidates(problem) or sorted(
-            self.pool.listed(problem.op),
-            key=lambda i: (
-                i.functor != problem.functor,
-                i.epilogue != problem.epilogue,
-                len(i.dtypes.items() ^ problem.dtypes.items()),
-            ),
+        able, tuned = self._ranked(problem)
+        if not able:
+            raise self.refusal(problem)
+        if self._gaps and not tuned:
+            self._gaps.warn_if_slow(able[0], problem)
+        return able[0]
+
+    def refusal(self, problem: Problem) -> UnsupportedProblem:
+        """The error for a problem that no instance supports."""
+        reasons = [str(instance.why_not(problem)) for instance in self.pool.nearest(problem)[:5]]
+        remedy = self._gaps and self._gaps.remedy(problem)
+        if remedy:
+            reasons.append(f"the build lacks a tile for it; {remedy}")
+        elif not reasons:
+            reasons.append(
+                f"the registry has none of {problem.op}. List some in an instances.yaml, make a registry"
+                " of it or of its build, and for the functions pass that to ckgen.use"
+            )
+        return UnsupportedProblem(
+            "\n  ".join([f"no instance for {self.target} supports {problem}:", *reasons])
         )
-        reasons = "".join(f"\n  {instance.why_not(problem)}" for instance in nearest[:5])
-        reasons = reasons or (
-            f" the registry has none of {problem.op}. List some in an instances.yaml, make a registry of it"
-            " or of its build, and for the functions pass that to ckgen.use"
-        )
-        raise UnsupportedProblem(f"no instance for {self.target} supports {problem}:{reasons}")
 
     def why(self, problem: Problem) -> str:
         """Why `select` chooses as it does."""
         problem = self.prepare(problem)
-        winner, (able, tuned) = self.select(problem), self._ranked(problem)
-        return (
-            "it was the fastest when tuned"
-            if tuned
-            else heuristic.justify(winner, next(iter(able[1:]), None), problem)
-        )
+        winner = self.select(problem)
+        able, tuned = self._ranked(problem)
+        if tuned:
+            return "it was the fastest when tuned"
+        return heuristic.justify(winner, next(iter(able[1:]), None), problem)
 
     def plan(self, problem: Problem, instance: Instance | str | None = None) -> Plan:
         """The launches for a problem, with `select`'s choice or this instance. Nothing is compiled yet."""
@@ -223,22 +230,13 @@ class Registry:
         return self
 
     def _named(self, problem: Problem, instance: Instance | str) -> Instance:
-        name, candidates = str(getattr(instance, "name", instance)), self.candidates(problem)
-        known = {i.name: i for i in (*self.pool.listed(problem.op), *candidates)}
         if isinstance(instance, Instance) and self.compiles:
-            known[instance.name] = (
-                instance if instance.target == self.target else replace(instance, target=self.target)
-            )
-        if name not in known and (unlisted := self.pool.spelt(name)):
-            known[name] = unlisted
-        if name not in known:
-            known |= {i.name: i for i in self.instances()}
-        if name not in known:
-            hint = "".join(f'; did you mean "{near}"?' for near in get_close_matches(name, known, n=1))
-            raise InputError(f'this registry has no instance "{name}"{hint}')
-        if reason := known[name].why_not(problem):
+            found = instance if instance.target == self.target else replace(instance, target=self.target)
+        else:
+            found = self.pool.named(str(getattr(instance, "name", instance)), problem)
+        if reason := found.why_not(problem):
             raise UnsupportedProblem(reason)
-        return known[name]
+        return found
 
     def preload(self, device: int = 0) -> None:
         """Loads every listed instance's code on a device, as graph capture may need."""

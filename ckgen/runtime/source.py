@@ -16,22 +16,26 @@ class Source:
     build: Path | None = None
     instances: Path | None = None  # beside a build, it only brings the user's operators
     target: str | None = None
+    op: str | None = None  # the filters, which may ask the tile sets for instances that are not listed
+    instance: str | None = None
 
     def open(self, tuning: Path | None = None, batch_invariant: bool = False) -> Registry:
         if self.build is None:
             path = self.instances or INSTANCES
-            return Registry.from_yaml(path, self.target, tuning=tuning, batch_invariant=batch_invariant)
+            registry = Registry.from_yaml(path, self.target, tuning=tuning, batch_invariant=batch_invariant)
+            registry.pool.enlist(self.op, self.instance)
+            return registry
         if self.instances:
-            from ckgen.catalog.instances import read_instances
+            from ckgen.catalog.instances import InstancesFile
 
-            if not read_instances(self.instances).plugins:
+            if not any(part.plugins for part in InstancesFile(self.instances).parts):
                 raise InputError("give --build or --instances, not both")
         return Registry.load(self.build, self.target, tuning=tuning, batch_invariant=batch_invariant)
 
     def flags(self) -> str:
-        return shlex.join(
-            word for key, value in vars(self).items() if value for word in (f"--{key}", str(value))
-        )
+        """Those that open it again, without the filters."""
+        given = {"--build": self.build, "--instances": self.instances, "--target": self.target}
+        return shlex.join(word for flag, value in given.items() if value for word in (flag, str(value)))
 
     def __str__(self) -> str:
         if self.build:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from ckgen.catalog.tuning import Tuning, problem_key, save_entry
@@ -54,7 +55,11 @@ def pending(
             distinct.setdefault(problem_key(part), part)
     done, device, work = Tuning.read(out) if out.exists() else Tuning(), device_name(registry.target), []
     for problem in distinct.values():
-        able, name = candidates(registry, problem, pattern), done.choice(device, registry.target, problem)
+        able = candidates(registry, problem, pattern)
+        name = done.choice(device, registry.target, problem)
+        unlisted = registry.pool.spelt(name) if name and fnmatchcase(name, pattern or "*") else None
+        if unlisted and unlisted not in able and not unlisted.why_not(problem):
+            able.append(unlisted)
         if again or all(instance.name != name for instance in able):
             work.append((problem, able))
     return work, len(distinct) - len(work)

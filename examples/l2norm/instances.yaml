@@ -1,6 +1,6 @@
-version: 1
+# Only the command line needs this file. It loads the operator, and says what `ckgen build` compiles.
+version: 2
+include: [shipped_tiles]
 operators: [.]
 instances:
-  - {op: l2norm, kernel: row, dtypes: [f16, f32]}
-  - {op: l2norm, kernel: column, dtypes: f32}
-  - {op: l2norm, kernel: sweep, dtypes: f32, params: {KThreadSliceSize: 4}}
+  - {op: l2norm, dtypes: [f16, f32], tiles: [generic, strided_rows, odd_rows]}

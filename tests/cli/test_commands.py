@@ -237,3 +237,29 @@ def test_ctrl_c_leaves_one_sentence(run):
         process.stderr.readline()
         process.send_signal(signal.SIGINT)
         assert (process.stderr.read(), process.wait()) == ("ckgen: interrupted\n", 130)
+
+
+def test_a_whole_name_need_not_be_listed(run):
+    name = "softmax_row_f32_b192_u3"
+    Path("w.yaml").write_text("workloads: [{op: softmax, dtype: f32, shape: [4, 64]}]")
+    row = ("softmax", "--shape", "4,64", "--dtype", "f32")
+    for words in (
+        ("list",),
+        ("build",),
+        ("verify", "-j", 1),
+        ("inspect", "--source"),
+        ("explain", *row),
+        ("export", "w.yaml", "--out", "c"),
+    ):
+        done = run(*words, *CPU, "--instance", name, "--json")
+        assert done.status == 0 and [entry["name"] for entry in done.entries] == [name]
+    assert run("list", "--instances", "small.yaml", "--instance", name).status == 2
+
+
+def test_an_operator_that_is_not_listed_has_all_its_tiles(run):
+    Path("i.yaml").write_text("version: 2\ntiles: {mine: {kernel: map}}")
+    for command in "list", "build":
+        entries = run(command, "--instances", "i.yaml", "--op", "tanh", *CPU, "--json").entries
+        assert [entry["name"] for entry in entries] == [
+            f"elementwise_tanh_map_{t}" for t in ("f16", "bf16", "f32")
+        ]
