@@ -9,6 +9,7 @@ import pytest
 import ckgen
 from ckgen.backends import found_gpu
 from ckgen.extend import build
+from ckgen.kernels import heuristic
 from ckgen.plugins import load_folder
 from ckgen.runtime.registry import shipped_registry
 
@@ -48,7 +49,13 @@ def test_the_program_for_sanitizers(monkeypatch, capsys):
 @pytest.mark.parametrize("target", ["gfx942", "sm_90"])
 @pytest.mark.parametrize("shape", [(16384, 4096), (32768, 1023), (1024, 50257), (8, 4194304)])
 def test_l2norm_takes_the_tiles_that_rmsnorm_takes(shape, target):
+    """Only rmsnorm has a weight, which may decide between two tiles that are about as good."""
     load_folder(ROOT / "examples/l2norm")
+    registry = shipped_registry(target)
     x = ckgen.TensorSpec(shape, "f16")
-    own, shipped = (shipped_registry(target).select(ckgen.problem(op, x)) for op in ("l2norm", "rmsnorm"))
-    assert own.tile == shipped.tile
+    problem = ckgen.problem("l2norm", x)
+    costs = {instance.tile: heuristic.cost(instance, problem) for instance in registry.supported(problem)}
+    own = registry.select(problem)
+    rmsnorms = registry.select(ckgen.problem("rmsnorm", x))
+    assert (own.kernel, own.params["VectorSize"]) == (rmsnorms.kernel, rmsnorms.params["VectorSize"])
+    assert costs[rmsnorms.tile] <= 1.1 * costs[own.tile]

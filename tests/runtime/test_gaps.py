@@ -12,11 +12,12 @@ import pytest
 import ckgen
 from ckgen import Registry
 from ckgen.catalog.workloads import problem_of
+from ckgen.plugins import load_folder
 from ckgen.runtime.registry import shipped_registry
 
 TARGET = "gfx942"
 FOLDER = "it's a build"
-L2NORM = Path(__file__).parents[2] / "examples/l2norm"
+EXAMPLES = Path(__file__).parents[2] / "examples"
 pytestmark = pytest.mark.filterwarnings("error")
 
 
@@ -66,11 +67,21 @@ def test_a_slow_choice_warns_once():
     assert names(after.plan(problem)) == names(shipped_registry(TARGET).plan(problem))
 
 
-def test_a_users_operator_and_tile_set():
-    sets = f"operators: {L2NORM}\ntiles: {{mine: {{kernel: row, params: {{VectorsPerThread: 2, IndexBits: 32}}}}}}"
-    registry = built("{op: l2norm, kernel: sweep, dtypes: f16}", sets)
-    own = Registry.from_yaml("i.yaml", TARGET).select(large("l2norm"))
-    assert cured(registry, large("l2norm")).select(large("l2norm")).name == own.name
+def test_a_users_operator():
+    registry = built("{op: l2norm, kernel: sweep, dtypes: f16}", f"operators: {EXAMPLES / 'l2norm'}")
+    load_folder(EXAMPLES / "l2norm")
+    problem = large("l2norm")
+    assert cured(registry, problem).select(problem) == shipped_registry(TARGET).select(problem)
+
+
+def test_a_tile_of_the_files_own_sets():
+    more = f"operators: {EXAMPLES / 'matmul'}\ntiles: {{mine: {{kernel: tiled}}}}"
+    registry = built("{op: matmul, dtypes: f32, tiles: mine}", more)
+    load_folder(EXAMPLES / "matmul")
+    problem = large("matmul", other=[4096, 64])
+    with pytest.raises(ckgen.UnsupportedProblem) as refusal:
+        registry.select(problem)
+    assert run(command_in(refusal.value)).select(problem).name == "matmul_tiled_f16"
 
 
 def test_a_refusal_of_a_problem_and_its_second_reduction():
