@@ -160,8 +160,11 @@ def may_overlap(code: bytes) -> bool:
 
 
 def find_program(name: str) -> str | None:
-    """One of the CUDA toolkit's programs, from NVIDIA's wheels or an installed toolkit."""
-    return _package("pathfinder").find_nvidia_binary_utility(name)
+    """One of the CUDA toolkit's programs, from NVIDIA's wheels or CUDA_HOME."""
+    try:
+        return _package("pathfinder").find_nvidia_binary_utility(name)
+    except CkgenError:  # a build can be inspected without the `nvidia` extra
+        return None
 
 
 def _call(function: Any, *arguments: object) -> Any:

@@ -1,6 +1,7 @@
 """What a compiled kernel uses of a chip, read from its code object with no GPU."""
 
 import re
+import shutil
 import struct
 import subprocess
 import tempfile
@@ -194,7 +195,7 @@ def _widest_nvidia(assembly: str, instructions: str) -> int:
 
 
 def _nvdisasm() -> str | None:
-    return cuda.find_program("nvdisasm")
+    return cuda.find_program("nvdisasm") or shutil.which("nvdisasm")
 
 
 @lru_cache(maxsize=4)
