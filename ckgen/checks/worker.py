@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ckgen.checks.case import Case
+from ckgen.checks.mistakes import first_mistake, probe_among
 from ckgen.checks.samples import samples
 from ckgen.errors import CkgenError
 from ckgen.kernels.instances import Instance
@@ -22,6 +23,7 @@ def _run(registry: Registry, instance: Instance, say: Callable[..., None]) -> st
     """The instance's first fault."""
     orders = ("forward", "reverse") if registry.target.startswith("cpu") else ("",)
     problems = samples(instance)
+    probe = probe_among(problems)
     for index, problem in enumerate(problems):
         case, plan = Case(problem), registry.plan(problem, instance.name)
         for turn, order in enumerate(orders):
@@ -30,6 +32,8 @@ def _run(registry: Registry, instance: Instance, say: Callable[..., None]) -> st
             say(problem=index, order=order)
             if fault := case.run(plan, at_end=(index + turn) % 2 == 0):
                 return fault
+        if problem is probe and (fault := first_mistake(plan)):
+            return fault
     return None if problems else "it was never run: it supports none of the problems drawn for it"
 
 
