@@ -3,8 +3,6 @@
 Without --full, a kernel runs the first shipped tiles that between them set each of its parameters.
 """
 
-from contextlib import suppress
-
 import numpy as np
 import pytest
 
@@ -14,13 +12,12 @@ from ckgen.catalog.workload_rows import problem_of
 from ckgen.checks import Case, make_arrays
 from ckgen.checks.mistakes import first_mistake, probe_among
 from ckgen.checks.samples import samples
-from ckgen.errors import InputError
 from ckgen.runtime.registry import shipped_registry
 from tests.ops.harness import CPU, function, matrix, plans, through
 from tests.ops.synthetic.operators import SYNTHETIC
 
 pytestmark = pytest.mark.usefixtures("define")
-DTYPES = {"attend": {"scores": "f32", "best": "i64"}, "centre": "f16", "centre_sums": "f32", "mix": "f16"}
+VARIANTS = {"attend": {"dtype": "f32", "find": True}, "centre_sums": {"dtype": "f32"}}
 MODES = {
     "WeightsPerVector",
     "VectorSize",
@@ -30,17 +27,16 @@ SIZES = {"BlockSize", "VectorsPerThread", "IndexBits", "MinBlocks", "StripBytes"
 
 def instances(op, kernel, every):
     """The operator on the kernel's shipped tiles."""
+    row = {"op": op, "dtype": "f16", "shape": [8, 8], "epilogue": "swish"} | VARIANTS.get(op, {})
     found = []
     seen = set()
-    for name, params in dict.fromkeys(i.tile for i in shipped_registry(CPU).instances()):
-        modes = {
-            kernel,
-            *((key, value if key in MODES else None) for key, value in params if key not in SIZES),
-        }
-        if name == kernel and (every or modes - seen):
-            with suppress(InputError):  # such as a list of vector sizes for another number of operands
-                found.append(ckgen.instance(op, kernel, DTYPES[op], epilogue="swish", **dict(params)))
-                seen |= modes
+    for instance in shipped_registry(CPU).candidates(problem_of(row)):
+        params = [
+            (key, value if key in MODES else None) for key, value in instance.tile[1] if key not in SIZES
+        ]
+        if instance.kernel == kernel and (every or not found or set(params) - seen):
+            found.append(instance)
+            seen.update(params)
     return found
 
 
