@@ -33,16 +33,23 @@ def layouts(operator: Operator) -> list[Layout]:
         named = {key: value for key, value in (("dims", axes), ("channel_dims", kept)) if key in keywords}
         return {"shape": list(shape), **{key: list(value) for key, value in named.items()}}
 
-    # Weights that keep their value along the fastest axis, as a group's statistics do in its weight gradient.
     weights = [o.name for o in operator.inputs if o.spans == "weights"]
-    steady = {"operands": dict.fromkeys(weights, {"shape": [2, 1, 1]})}
+
+    def shaped(*shape: int) -> Row:
+        return {"operands": dict.fromkeys(weights, {"shape": list(shape)})}
+
+    # Weights that keep their value along the fastest axis: a group's statistics, and a channel's weights.
+    steady: list[Layout] = [
+        lambda m, k: reducing([2, m, k], 0, 2) | shaped(2, 1, 1),
+        lambda m, k: reducing([m, 3, k], 1, 2) | shaped(1, 3, 1),
+    ]
     return [
         lambda m, k: reducing([m, k], 1),
         lambda m, k: reducing([k, m], 0),
         lambda m, k: reducing([2, 3, m, k], 1, 3),
         lambda m, k: reducing([2, 3, k, m], 0, 2),
         lambda m, k: reducing([3, m, k], 2) | {"strides": [-(m + 1) * (k + 16), k + 16, 1]},
-        *([lambda m, k: reducing([2, m, k], 0, 2) | steady] if weights else []),
+        *(steady if weights else []),
     ]
 
 

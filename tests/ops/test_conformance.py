@@ -1,7 +1,4 @@
-"""Every kernel honours the whole operator contract, in each of its modes and on the matrix's own problems.
-
-Without --full, a kernel runs the first shipped tiles that between them set each of its parameters.
-"""
+"""Every kernel honours the whole operator contract, on every shipped tile and the matrix's own problems."""
 
 import numpy as np
 import pytest
@@ -18,26 +15,6 @@ from tests.ops.synthetic.operators import SYNTHETIC
 
 pytestmark = pytest.mark.usefixtures("define")
 VARIANTS = {"attend": {"dtype": "f32", "find": True}, "centre_sums": {"dtype": "f32"}}
-MODES = {
-    "WeightsPerVector",
-    "VectorSize",
-}  # each value of these is a mode; of the others, any but the default
-SIZES = {"BlockSize", "VectorsPerThread", "IndexBits", "MinBlocks", "StripBytes"}  # these make no mode
-
-
-def instances(op, kernel, every):
-    """The operator on the kernel's shipped tiles."""
-    row = {"op": op, "dtype": "f16", "shape": [8, 8], "epilogue": "swish"} | VARIANTS.get(op, {})
-    found = []
-    seen = set()
-    for instance in shipped_registry(CPU).candidates(problem_of(row)):
-        params = [
-            (key, value if key in MODES else None) for key, value in instance.tile[1] if key not in SIZES
-        ]
-        if instance.kernel == kernel and (every or not found or set(params) - seen):
-            found.append(instance)
-            seen.update(params)
-    return found
 
 
 def registry_of(chosen):
@@ -47,8 +24,11 @@ def registry_of(chosen):
 
 
 @pytest.mark.parametrize(("op", "kernel"), [(op, k) for op in SYNTHETIC for k in SYNTHETIC[op].all_kernels])
-def test_a_kernel_honours_every_hook(op, kernel, full):
-    registry = registry_of(instances(op, kernel, full))
+def test_a_kernel_honours_every_hook(op, kernel):
+    row = {"op": op, "dtype": "f16", "shape": [8, 8], "epilogue": "swish"} | VARIANTS.get(op, {})
+    registry = registry_of(
+        [i for i in shipped_registry(CPU).candidates(problem_of(row)) if i.kernel == kernel]
+    )
     meetings = set()
     assert registry.instances()
     for instance in registry.instances():
