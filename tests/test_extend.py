@@ -192,3 +192,27 @@ def test_a_formula_is_never_evaluated():
 def test_extend_needs_no_import_of_its_own():
     program = "import ckgen; print(ckgen.extend.Operator.__name__)"
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "Operator\n"
+
+
+RECORDED = """
+import ckgen, numpy as np
+ckgen.functor("leaky_gate", ["a", "b"], "max(a, slope * a) * b", {"slope": 0.5})
+ckgen.functor("cubed", "x", "x * x * x", derivative="3 * x * x")
+x = np.ones((4, 64), "f4")
+ckgen.elementwise("leaky_gate", x, x)
+ckgen.layernorm(x, x[0], x[0], epilogue="cubed")
+"""
+
+
+def test_a_program_with_its_own_functors_is_recorded_built_tuned_and_exported(tmp_path):
+    met, folder = tmp_path / "met.yaml", tmp_path / "build"
+    python("-c", RECORDED, CKGEN_RECORD=str(met))
+    assert met.read_text() == (Path(__file__).parent / "data/format-2/workloads.yaml").read_text()
+    tuned = command("tune", met, *CPU, "--instance", "*p_f32*", "--out", tmp_path / "tuning.yaml", "--json")
+    winners = {entry["name"] for entry in json.loads(tuned)}
+    built = command(
+        "build", "--for", met, *CPU, "--tuning", tmp_path / "tuning.yaml", "--out", folder, "--json"
+    )
+    assert len(winners) == 2 and winners <= {entry["name"] for entry in json.loads(built)}
+    exported = command("export", met, "--build", folder, *CPU, "--out", tmp_path / "c")
+    assert "leaky_gate" in exported and "cubed" in exported

@@ -11,7 +11,9 @@ from ckgen.system.files import write_named
 LOCK_SECONDS = 60
 
 
-def rewrite(path: str | os.PathLike[str], change: Callable[[Document | None], str | None]) -> None:
+def rewrite(
+    path: str | os.PathLike[str], change: Callable[[Document | None], str | None], newest_version: int = 1
+) -> None:
     """Under a lock, replaces a file by the text that `change` returns, unless that is None.
 
     `change` is given what the file holds, or None if it is missing or empty.
@@ -24,9 +26,11 @@ def rewrite(path: str | os.PathLike[str], change: Callable[[Document | None], st
             raise PermissionError("it is not a writable file")
         file.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(file.with_name(f".{file.name}.lock"), timeout=LOCK_SECONDS):
-            text = change(Document(path) if file.exists() and file.stat().st_size else None)
+            text = change(Document(path, newest_version) if file.exists() and file.stat().st_size else None)
             if text is not None:
-                Document(path, source=text).finish()  # never write what is past the limits of reading
+                Document(
+                    path, newest_version, source=text
+                ).finish()  # never write what is past the limits of reading
                 write_named(Path(path), text.encode())
     except OSError as error:
         raise CkgenError(f"{os.fspath(path)}: cannot be written: {error.strerror or error}") from None

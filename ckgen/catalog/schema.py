@@ -42,7 +42,7 @@ def _object(keys: tuple[str, ...], required: list[str], **described: tuple[str, 
 def _parameters(kernel: str) -> dict[str, Parameter]:
     """Every spelling of a kernel's parameters, over all the operators that it serves."""
     found: dict[str, Parameter] = {}
-    for parameter in parameters_of(kernel):
+    for parameter in parameters_of([kernel]):
         found = dict.fromkeys((parameter.name, *parameter.aliases), parameter) | found
     return dict(sorted(found.items()))
 

@@ -1,7 +1,7 @@
 """Reads the tile sets of instances.yaml."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -10,10 +10,12 @@ from typing import Any
 from ckgen.catalog.grids import GRID_KEYS, Grid, integer_cell, read_grids, read_where
 from ckgen.catalog.reader import coercions as read
 from ckgen.catalog.reader.document import Document
+from ckgen.catalog.reader.nodes import located
 from ckgen.errors import InputError
 from ckgen.kernels.instances import definitions_of
 from ckgen.kernels.kernel import KERNELS, Parameter
 from ckgen.kernels.tiles import CLASS_TERMS, Tile
+from ckgen.language.expressions import names_in
 from ckgen.ops.operator import OPERATORS, Operator
 from ckgen.plugins import load_entry_points
 from ckgen.tensors.dtypes import FLOATS
@@ -44,18 +46,26 @@ def narrowed(tiles: Sequence[Tile], where: Any) -> tuple[Tile, ...]:
     """The tiles with one more condition, which may read the parameters of any of their kernels."""
     if where is None or not tiles:
         return tuple(tiles)
-    kernels = dict.fromkeys(tile.kernel for tile in tiles)
-    read_where(where, [parameter for kernel in kernels for parameter in parameters_of(kernel)], CLASS_TERMS)
+    _check_expression(where, dict.fromkeys(tile.kernel for tile in tiles))
     return tuple(replace(tile, where=(*tile.where, str(where))) for tile in tiles)
 
 
-def parameters_of(kernel: str) -> tuple[Parameter, ...]:
-    """Those that a kernel has for any of the operators that it runs."""
+def parameters_of(kernels: Iterable[str], sought: set[str] | None = None) -> list[Parameter]:
+    """Those that kernels have for any operator. It stops early once it has found the `sought` names."""
     found: dict[Parameter, None] = {}
-    for operator in _operators(kernel):
-        with suppress(InputError):  # a kernel may refuse an operator
-            found |= dict.fromkeys(definitions_of(operator, kernel, "f32")[1].parameters)
-    return tuple(found)
+    for kernel in kernels:
+        for operator in _operators(kernel):
+            if sought is not None and sought <= {parameter.name for parameter in found}:
+                return list(found)
+            with suppress(InputError):  # a kernel may refuse an operator
+                found |= dict.fromkeys(definitions_of(operator, kernel, "f32")[1].parameters)
+    return list(found)
+
+
+def _check_expression(node: Any, kernels: Iterable[str]) -> None:
+    with located(node):
+        names = names_in(read.text(node, "where")) - CLASS_TERMS.keys()
+    read_where(node, parameters_of(kernels, names), CLASS_TERMS)
 
 
 def _operators(kernel: str) -> Iterator[Operator]:
@@ -71,8 +81,9 @@ def _group(document: Document, node: Any, room: int, thorough: bool) -> tuple[Ti
     kernel = read.name(table["kernel"], "kernel", KERNELS)
     if table.get("rows") == []:
         document.error(table["rows"], "rows is an empty list")
-    parameters = parameters_of(kernel)
-    grids = read_grids(document, table, parameters, partial(_cell, parameters))
+    keys = table.get("params") or table.get("columns") or []
+    parameters = parameters_of([kernel], {str(key) for key in keys})
+    grids = read_grids(document, table, parameters, partial(_cell, kernel))
     if sum(grid.size for grid in grids) > room:
         raise InputError(f"the tile sets multiply out past the limit of {MAX_TILES} tiles")
     for grid in grids if thorough else ():
@@ -83,11 +94,11 @@ def _group(document: Document, node: Any, room: int, thorough: bool) -> tuple[Ti
     )
 
 
-def _cell(parameters: Sequence[Parameter], parameter: Parameter, node: Any) -> int | str:
+def _cell(kernel: str, parameter: Parameter, node: Any) -> int | str:
     """A number, or an expression."""
     if not isinstance(node, str) or not re.search("[A-Za-z]", node):
         return integer_cell(parameter, node)
-    read_where(node, parameters, CLASS_TERMS)
+    _check_expression(node, [kernel])
     return str(node)
 
 

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import warnings
 from collections.abc import Mapping
 from contextlib import suppress
@@ -12,6 +11,8 @@ from typing import Any
 
 import yaml
 
+from ckgen.catalog.editing import one_line, with_item, with_value
+from ckgen.catalog.functors import Definition, define_functors, definitions_in, read_definitions
 from ckgen.catalog.reader import coercions as read
 from ckgen.catalog.reader.document import Document
 from ckgen.catalog.rewrite import rewrite
@@ -21,8 +22,8 @@ from ckgen.problems.problem import Problem
 
 __all__ = ["Workload", "problem_of", "read_workloads", "record", "row_of"]
 
-VERSION = 1
-_EMPTY = f"# Problems recorded through CKGEN_RECORD.\nversion: {VERSION}\nworkloads:\n"
+VERSION = 2  # it adds `functors`; a list with none is recorded as version 1
+_EMPTY = "# Problems recorded through CKGEN_RECORD.\nversion: 1\nworkloads:\n"
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,9 +54,12 @@ def _brief(value: Any, comma: str = ",") -> str:
 
 
 def read_workloads(path: str | os.PathLike[str]) -> list[Workload]:
+    """Also defines the list's functors."""
     document = Document(path, VERSION)
+    functors, nodes = _contents(document)
+    define_functors(document, functors)
     workloads = []
-    for node in _rows(document):
+    for node in nodes:
         with document.at(node):
             row = typed_row(node)
             workloads.append(Workload(row, problem_of(row)))
@@ -63,63 +67,70 @@ def read_workloads(path: str | os.PathLike[str]) -> list[Workload]:
     return workloads
 
 
-def _rows(document: Document) -> list[Any]:
+def _contents(document: Document) -> tuple[Any, list[Any]]:
+    """The nodes of its functors and of its rows."""
     with document.at(document.root):
-        top = document.mapping(document.root, "a workload list", ("version", "workloads"))
+        top = document.mapping(document.root, "a workload list", ("version", "functors", "workloads"))
         if "workloads" not in top:
             raise InputError('a workload list needs "workloads"')
-        return [] if top["workloads"] is None else read.items(top["workloads"], "workloads")
-    return []
+        if "functors" in top and document.version < 2:
+            document.error(top["functors"], '"functors" needs "version: 2"')
+        return top.get("functors"), [] if top["workloads"] is None else read.items(
+            top["workloads"], "workloads"
+        )
+    return None, []
 
 
 def record(problem: Problem, path: str | os.PathLike[str]) -> None:
     """Adds a problem to a workload list, unless it is there with any scalars. Warns if it cannot."""
-
-    def extended(document: Document | None) -> str | None:
-        document = document or Document(path, source=_EMPTY)
-        rows = _rows(document)
-        document.finish()
-        if any(_identity(json.dumps(old)) == identity for old in rows):
-            return None
-        text = _inserted(document.source, line)
-        if len(_rows(Document(path, source=text))) != len(rows) + 1:
-            raise InputError(f'{os.fspath(path)}: write its "workloads" as a plain list')
-        return text
-
     try:
         row = row_of(problem)
-        line = yaml.safe_dump(row, default_flow_style=True, sort_keys=False, width=10_000).strip()
-        problem_of(Document("its row", source=line).root)  # a NaN, for one, would spoil the list
-        identity = _identity(json.dumps(row))
-        rewrite(path, extended)
+        problem_of(Document("its row", source=one_line(row)).root)  # a NaN, for one, would spoil the list
+        empty = Document(path, source=_EMPTY)
+        rewrite(path, lambda document: _extended(document or empty, row, definitions_in(problem)), VERSION)
     except (CkgenError, yaml.YAMLError) as error:
         warnings.warn(f"ckgen did not record {problem}: {error}", RuntimeWarning, stacklevel=2)
 
 
-@lru_cache(maxsize=8192)
-def _identity(row: str) -> dict[str, Any] | None:
-    """What is left of a row when its spelling and scalars are set aside. None if it means nothing here."""
+def _extended(document: Document, row: Mapping[str, Any], needed: Mapping[str, Definition]) -> str | None:
+    """The list's text with a row and the functors that it needs. None if it has them all."""
+    functors, rows = _plain_contents(document)
+    text = document.source
+    for name, definition in needed.items():
+        if name not in functors:
+            functors[name] = definition
+            text = with_item(text, "functors", one_line({name: definition})[1:-1], bullet="")
+            text = with_value(text, "version", str(VERSION))
+        elif functors[name] != definition:
+            raise InputError(f"{document.path} has another definition of {name}")
+    identity = _identity(json.dumps(row))
+    is_new = not any(_has_identity(old, identity) for old in rows)
+    if is_new:
+        text = with_item(text, "workloads", one_line(row))
+    if text == document.source:
+        return None
+    functors_after, rows_after = _plain_contents(Document(document.path, VERSION, source=text))
+    if functors_after != functors or len(rows_after) != len(rows) + is_new:
+        raise InputError(f'{document.path}: write its "workloads" and "functors" plainly, with no aliases')
+    return text
+
+
+def _plain_contents(document: Document) -> tuple[dict[str, Definition], list[Any]]:
+    """Its functors, which are not defined, and its rows."""
+    node, rows = _contents(document)
+    functors = {name.lower(): definition for name, definition in read_definitions(document, node).items()}
+    document.finish()
+    return functors, rows
+
+
+def _has_identity(row: Any, identity: Mapping[str, Any]) -> bool:
     with suppress(InputError):  # it may name a functor that only another program defines
-        problem = problem_of(json.loads(row))
-        return {key: value for key, value in row_of(problem).items() if key not in problem.scalars}
-    return None
+        return _identity(json.dumps(row)) == identity
+    return False
 
 
-def _inserted(source: str, line: str) -> str:
-    """A workload list's text with one more row. Comments and layout stay as they are."""
-    lines = re.findall(
-        "[^\n\x85\u2028\u2029]*[\n\x85\u2028\u2029]", source.rstrip("\n") + "\n"
-    )  # YAML's breaks
-    root: Any = yaml.compose("".join(lines), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-    for key, rows in root.value:
-        if key.value.lower() != "workloads":
-            continue
-        start, end = rows.start_mark, rows.end_mark
-        if isinstance(rows, yaml.ScalarNode):
-            lines.insert(key.end_mark.line + 1, f"{' ' * key.start_mark.column}  - {line}\n")
-        elif rows.flow_style:
-            before, after = lines[start.line][: start.column], lines[start.line][start.column :]
-            lines[start.line] = before + after.replace("[", f"[{line},\n    ", 1)
-        else:
-            lines.insert(end.line, f"{' ' * start.column}- {line}\n")
-    return "".join(lines)
+@lru_cache(maxsize=8192)
+def _identity(row: str) -> dict[str, Any]:
+    """What is left of a row when its spelling and scalars are set aside."""
+    problem = problem_of(json.loads(row))
+    return {key: value for key, value in row_of(problem).items() if key not in problem.scalars}

@@ -74,7 +74,7 @@ def bench(
     if saved:
         report = reports.load(saved)
     else:
-        registry, _ = o.open_registry(build, instances, target, tuning=tuning)
+        registry, _ = o.open_registry(build, instances, target, instance=instance, tuning=tuning)
         drawn = {"count": survey, "seed": 1 if seed is None else seed} if survey else None
         workloads = []
         if not calls or any((file, sweep, survey, sets, op)):

@@ -29,7 +29,8 @@ def profile(
 
     if as_json and as_csv:
         raise InputError("give --json or --csv, not both")
-    registry, _ = o.open_registry(build, instances, target)  # first, since it may bring the operator
+    # The registry comes first, since it may bring the operator.
+    registry, _ = o.open_registry(build, instances, target, instance=instance)
     problem = problem_of(o.row_from(words, op))
     selected = registry.select(problem)
     fixture = timing.fixture_for(problem, registry.target)

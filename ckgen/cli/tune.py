@@ -36,7 +36,7 @@ def tune(
         tuning.merge(files, out)
         note(f"{out} has {len(tuning.Tuning.read(out).entries)} entries")
         return print_json([]) if as_json else None
-    registry, _ = o.open_registry(build, instances, target)
+    registry, _ = o.open_registry(build, instances, target, instance=instance)
     listed = [workload for file in files for workload in read_workloads(file)]
     workloads = o.matching_workloads(listed, registry, sets, op, instance)
     work, skipped = tuner.pending(registry, (w.problem for w in workloads), out, instance, again)

@@ -10,6 +10,7 @@ import ckgen
 from ckgen import TensorSpec
 from ckgen.catalog.workloads import problem_of, read_workloads, record, row_of
 from ckgen.errors import InputError
+from ckgen.ops.functors import DEFINED, functor
 from ckgen.ops.operator import OPERATORS, Operand, Operator
 from ckgen.ops.space import Space
 from ckgen.paths import WORKLOADS
@@ -207,3 +208,43 @@ def test_record_leaves_a_file_that_it_cannot_extend(tmp_path, text):
 def test_record_warns_if_it_cannot_write(tmp_path):
     with pytest.warns(RuntimeWarning, match="cannot be written"):
         record(softmax(3), tmp_path)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        f"# mine\nworkloads:\n  - {OLD}\n",
+        f"workloads: [{OLD}]\nVersion: 1  # mine\n",
+        f"{{workloads: [{OLD}]}}  # mine\n",
+        "version: 2\nfunctors: {other: {inputs: x, expr: x}}  # mine\nworkloads:\n",
+    ],
+)
+def test_record_keeps_the_definitions_of_functors(tmp_path, text):
+    (path := tmp_path / "w.yaml").write_text(text)
+    defined = [
+        functor("on", ["a", "b"], "max(a, slope * b)", {"slope": 1e-7}),
+        functor("recorded_cube", "x", "x * x * x", derivative="3 * x * x"),
+    ]
+    rows = [{"op": "on"}, {"op": "layernorm", "epilogue": "recorded_cube"}]
+    for row in rows * 2:
+        record(problem_of(row | {"dtype": "f16", "shape": [2, 8]}), path)
+    for each in defined:
+        del DEFINED[each.name]
+    assert len(read_workloads(path)) == 2 + (OLD in text)
+    assert [DEFINED[each.name] for each in defined] == defined
+    assert ("# mine" in text) == ("# mine" in path.read_text())
+
+
+def test_record_needs_version_2_only_for_functors_and_never_replaces_one(tmp_path):
+    path = tmp_path / "w.yaml"
+    record(softmax(8), path)
+    assert "version: 1" in path.read_text()
+    row = {"op": "changing", "dtype": "f16", "shape": [8]}
+    functor("changing", "x", "x + 1")
+    record(problem_of(row), path)
+    before = path.read_text()
+    functor("changing", "x", "x + 2")
+    with pytest.warns(RuntimeWarning, match="another definition of changing"):
+        record(problem_of(row), path)
+    assert path.read_text() == before and "version: 2" in before

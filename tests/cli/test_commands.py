@@ -249,6 +249,7 @@ def test_a_whole_name_need_not_be_listed(run):
         ("verify", "-j", 1),
         ("inspect", "--source"),
         ("explain", *row),
+        ("profile", *row),
         ("export", "w.yaml", "--out", "c"),
     ):
         done = run(*words, *CPU, "--instance", name, "--json")

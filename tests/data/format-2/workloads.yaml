@@ -5,4 +5,4 @@ functors:
   cubed: {inputs: [x], expr: [x * x * x], derivative: 3 * x * x}
 workloads:
   - {op: leaky_gate, dtype: f32, shape: [4, 64]}
-  - {op: layernorm, dtype: f32, shape: [4, 64], epilogue: cubed}
+  - {op: layernorm, dtype: f32, shape: [4, 64], dims: -1, save_stats: false, epilogue: cubed}
