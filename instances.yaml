@@ -23,10 +23,10 @@ tiles:
         - [ 256, 2, 1, 72, 1024, 32]
       where: held_bytes == bytes or SharedKB or VectorsPerThread * BlockSize <= 2048
     - {kernel: row, columns: *row, rows: [[512, 8, 0, 0, 4096, 32]], where: not writes_elements}
-    - {kernel: packed, params: {BlockSize: 128, IndexBits: 32}}
     - kernel: band
       columns: [BlockSize, VectorsPerThread, MinBlocks, IndexBits]
       rows: [[128, 4, 3, 32], [256, 3, 2, 32], [512, 3, 1, 32]]
+  short_rows: {kernel: packed, params: {BlockSize: 128, IndexBits: 32}}
   odd_rows:
     kernel: row
     columns: *row
@@ -87,11 +87,11 @@ instances:
   # Aligned contiguous rows.
   - op: [layernorm, rmsnorm, softmax, log_softmax, layernorm_backward, rmsnorm_backward]
     dtypes: &half [f16, bf16]
-    tiles: &rows [generic, contiguous_rows, split_rows, strided_rows]
+    tiles: &rows [generic, short_rows, contiguous_rows, split_rows, strided_rows]
   - {op: [layernorm, rmsnorm], dtypes: [{x: f16, residual: f16}, {x: bf16, residual: bf16}], tiles: *rows}
   - op: [softmax_backward, log_softmax_backward]
     dtypes: *half
-    tiles: &more_rows [generic, contiguous_rows, split_rows, strided_rows, channels_first, huge_rows]
+    tiles: &more_rows [generic, short_rows, contiguous_rows, split_rows, strided_rows, channels_first, huge_rows]
   - {op: reduce, functor: [sum, norm2], dtypes: *half, tiles: *more_rows}
   - {op: reduce, functor: max, dtypes: [{x: f16, indices: i64}, {x: bf16, indices: i64}], tiles: *more_rows}
 
@@ -99,7 +99,7 @@ instances:
   - op: [groupnorm, groupnorm_backward, weight_gradient]
     epilogue: [null, swish]
     dtypes: *half
-    tiles: &images [generic, channels_first, columns, split_rows, strided_rows]
+    tiles: &images [generic, short_rows, channels_first, columns, split_rows, strided_rows]
   - {op: [batchnorm_train, batchnorm_backward], dtypes: *half, tiles: *images}
   - {op: [batchnorm_train, batchnorm_backward], dtypes: *half, tiles: contiguous_rows}
   - {op: weight_gradient, epilogue: [null, swish], dtypes: *half, tiles: odd_columns}
@@ -107,7 +107,7 @@ instances:
 
   # The other rows of workloads.yaml.
   - {op: [layernorm, softmax, log_softmax], dtypes: [f16, bf16, f32], tiles: [odd_rows, huge_rows]}
-  - {op: [layernorm, rmsnorm, softmax], dtypes: f32, tiles: contiguous_rows}
+  - {op: [layernorm, rmsnorm, softmax], dtypes: f32, tiles: [short_rows, contiguous_rows]}
   - {op: softmax, dtypes: [f16, f32], tiles: columns}
   - {op: softmax, dtypes: f32, tiles: [channels_first, odd_columns]}
   - {op: [groupnorm, batchnorm_train], dtypes: f32, tiles: *images}
