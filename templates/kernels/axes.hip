@@ -90,11 +90,16 @@ DEVICE Packet<typename O::Type, N> read_vector(const typename O::Type* first, co
             return spread<N>(load<1, 1>(first), load<1, 1>(left == N ? first : first + wrap), left);
         }
         Packet<typename O::Type, N> packet = {};
-        #pragma unroll 1
-        for (int lane = 0; lane < N; ++lane) {
-            shift_in(packet, load<1, 1>(first));
-            inner = inner + 1 == length ? 0 : inner + 1;
-            first += inner ? step : step + wrap;
+        Index offset = 0;
+        Index run_ends = length - inner;
+        #pragma unroll
+        for (int lane = 0; lane < N; ++lane) {  // unrolled, so that all the loads are in flight together
+            if (lane == run_ends) {
+                offset += wrap;
+                run_ends += length;
+            }
+            copy_lanes<1>(packet, lane, load<1, 1>(first + offset), 0);
+            offset += step;
         }
         return packet;
     }
