@@ -1,73 +1,16 @@
-"""`map` and `tile`: the kernels for operators with no reduction, with Composable Kernel's parameters."""
+"""`tile`: Composable Kernel's transposing kernel, whose threads turn square cells in registers."""
 
 from functools import reduce
 
-from ckgen.kernels.access import (
-    ACCESS,
-    BLOCK_SIZE,
-    INDEX_BITS,
-    INDEX_FITS,
-    divides,
-    power_of_two,
-    span_rule,
-    vector_rules,
-    weights,
-)
+from ckgen.kernels.access import ACCESS, INDEX_BITS, INDEX_FITS, divides, power_of_two, span_rule
 from ckgen.kernels.kernel import Kernel, Parameter, Recipe, Signature, Step, register_kernel
+from ckgen.kernels.map import vector_lists
 from ckgen.language.rules import Rule
-
-
-def _vector_lists(signature: Signature, default: str) -> tuple[list[Parameter], dict[str, str]]:
-    parameters = []
-    widths: dict[str, str] = {}
-    for name, short, output in (("InScalarPerVector", "in", False), ("OutScalarPerVector", "out", True)):
-        fields = [operand.field for operand in signature.operands if operand.output == output]
-        parameters.append(
-            Parameter(name, short, default, aliases=(f"{name}Seq",), most=16, count=len(fields))
-        )
-        widths |= {field: f"{name}[{index}]" for index, field in enumerate(fields)}
-    return parameters, widths
-
-
-@register_kernel("map")
-def map_kernel(signature: Signature) -> Kernel:
-    lists, widths = _vector_lists(signature, "ScalarPerVector")
-    weight, constraints, rules = weights(signature, "kept", "ScalarPerVector", "0")
-    for operand in signature.full if weight else ():
-        rules += vector_rules(signature, operand, "kept", "ScalarPerVector", "not WeightsPerVector")
-    return Kernel(
-        "kernels/map.hip",
-        (
-            BLOCK_SIZE,
-            Parameter("ScalarPerVector", "v", "16 // bytes", infer="gcd(MPerThread, 16)", most=16),
-            Parameter("MPerThread", "m", "ScalarPerVector", most=128),
-            *lists,
-            *weight,
-            *ACCESS,
-        ),
-        (
-            power_of_two("ScalarPerVector"),
-            divides("ScalarPerVector", "MPerThread"),
-            Rule(
-                "MPerThread <= 32 * ScalarPerVector",
-                "a thread takes at most 32 vectors; MPerThread is {MPerThread}",
-            ),
-            *(divides(width, "ScalarPerVector") for width in widths.values()),
-            *constraints,
-            INDEX_BITS,
-        ),
-        Recipe(
-            steps=(Step("cdiv(kept.size, BlockSize * MPerThread)"),),
-            arguments={"kept": "kept.axes", "two_axes": "kept.rank <= 2 or kept.span % ScalarPerVector == 0"},
-            rules=(INDEX_FITS, *rules),
-        ),
-        widths,
-    )
 
 
 @register_kernel("tile")
 def tile_kernel(signature: Signature) -> Kernel:
-    lists, widths = _vector_lists(signature, "1")
+    lists, widths = vector_lists(signature, "1")
     values = {"cell": reduce("max({}, {})".format, widths.values())}
     rules, mask = [INDEX_FITS], []
     for index, operand in enumerate(signature.operands):
