@@ -26,7 +26,7 @@ from ckgen.ops.functors import functor
 from ckgen.problems.problem import Problem, problem
 from ckgen.problems.references import reference
 from ckgen.runtime.calls import launch_count
-from ckgen.runtime.dispatch import call, use
+from ckgen.runtime.dispatch import call, use, warm
 from ckgen.runtime.plans import Plan
 from ckgen.runtime.registry import Registry
 from ckgen.tensors import DeviceArray, from_pointer, to_device
@@ -68,6 +68,7 @@ __all__ = [
     "softmax_backward",
     "to_device",
     "use",
+    "warm",
 ]
 
 

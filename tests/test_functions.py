@@ -125,7 +125,7 @@ def test_only_the_first_of_like_calls_is_planned(monkeypatch):
         assert_array_equal(ckgen.call("softmax", X, [0], alpha=value), ckgen.softmax(X, 0, alpha=value))
 
     calls(0.5)
-    monkeypatch.setattr(dispatch, "_prepare", None)
+    monkeypatch.setattr(dispatch, "_problem", None)
     for value in 0.25, 2, np.float32(3), np.array(4.0), torch.tensor(5.0):
         calls(value)
 

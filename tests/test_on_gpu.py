@@ -232,3 +232,54 @@ def test_back_to_back_dependent_launches():
         graph.replay()
         for tensors in eager, queued, replayed:
             assert all(map(torch.equal, tensors, careful)), start[0].shape
+
+
+def changing_calls(count):
+    """A forward pass, a backward pass with a workspace, and a reduction over the batch: (op, *tensors)."""
+    generator = torch.Generator(DEVICE).manual_seed(count)
+    x, dy = torch.randn(2, count, 4096, generator=generator, device=DEVICE, dtype=torch.float16)
+    gamma = torch.randn(4096, generator=generator, device=DEVICE, dtype=torch.float16)
+    inv_std = torch.rand(count, generator=generator, device=DEVICE)
+    images = x.view(count, 8, 8, 64).permute(0, 3, 1, 2)
+    return [("rmsnorm", x, gamma), ("rmsnorm_backward", dy, x, inv_std, gamma), ("batchnorm_train", images)]
+
+
+def test_changing_counts_give_the_bits_of_closed_plans():
+    registry = ckgen.Registry.from_yaml()
+    plans = [registry.plan(ckgen.problem(*call), open_rows=True) for call in changing_calls(16)]
+    for plan in plans:
+        plan.warm(5000)
+    for count in (33, 34, 40, 33, 1, 0, 9, 131, 133, 160, 4097, 5000, 4099, 34):
+        for plan, (op, *tensors) in zip(plans, changing_calls(count), strict=True):
+            expected = registry.plan(ckgen.problem(op, *tensors))(*tensors)
+            assert_close(plan(*tensors), expected, rtol=0, atol=0, equal_nan=True)
+            assert_close(ckgen.call(op, *tensors), expected, rtol=0, atol=0, equal_nan=True)
+
+
+def test_a_graph_keeps_the_counts_that_it_captured():
+    for call in changing_calls(16):
+        ckgen.warm(ckgen.problem(*call), 320)
+    calls = [call for count in (257, 300, 320) for call in changing_calls(count)]
+    graph, results = captured(lambda: [ckgen.call(*call) for call in calls])
+    for call in changing_calls(299):  # which resizes the launches that the graph was captured from
+        ckgen.call(*call)
+    graph.replay()
+    assert_close(results, [ckgen.call(*call) for call in calls], rtol=0, atol=0)
+
+
+def test_a_capsule_that_alone_owns_its_memory_is_held_on_a_stream_and_in_a_graph():
+    x = torch.randn(64, 1000, device=DEVICE)
+    expected, out = ckgen.softmax(x), torch.zeros_like(x)
+
+    class Fleeting:
+        def __dlpack_device__(self):
+            return x.__dlpack_device__()
+
+        def __dlpack__(self, **options):
+            return x.clone().__dlpack__(**options)
+
+    for stream in (None, torch.cuda.Stream()):
+        assert np.array_equal(ckgen.softmax(Fleeting(), stream=stream).numpy(), to_numpy(expected))
+    graph, _ = captured(lambda: ckgen.softmax(Fleeting(), out=out, stream=torch.cuda.current_stream()))
+    graph.replay()
+    assert_close(out, expected, rtol=0, atol=0)

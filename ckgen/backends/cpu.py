@@ -117,10 +117,15 @@ class CpuBackend:
             raise CkgenError(
                 f"cannot load {launch.symbol}: {error}; TMPDIR must have room, and let programs run"
             ) from None
-        sizes = (*launch.grid, launch.block, launch.shared_bytes, launch.cluster, len(launch.arguments))
-        if not all(0 <= size < 2**32 for size in sizes):
-            raise CkgenError(f"{launch.symbol}: the grid, block and other sizes {sizes} must fit in 32 bits")
-        shape = (ctypes.c_uint32 * len(sizes))(*sizes)
+        shape = (ctypes.c_uint32 * 7)()
+
+        def resize(grid: tuple[int, int, int], block: int, shared_bytes: int) -> None:
+            sizes = (*grid, block, shared_bytes, launch.cluster, len(launch.arguments))
+            if min(sizes) < 0 or max(sizes) >= 2**32:
+                raise CkgenError(
+                    f"{launch.symbol}: the grid, block and other sizes {sizes} must fit in 32 bits"
+                )
+            shape[:] = list(sizes)
 
         def run(stream: int) -> None:
             arguments = bytes(launch.arguments)
@@ -128,6 +133,8 @@ class CpuBackend:
                 if entry(shape, arguments, ctypes.byref(_host)):
                     raise CkgenError(f"{launch.symbol}: {_host.fault.decode()}")
 
+        resize(launch.grid, launch.block, launch.shared_bytes)
+        run.resize = resize  # type: ignore[attr-defined]
         return run
 
     def allocate(self, size: int, device: int) -> int:

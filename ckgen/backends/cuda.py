@@ -1,6 +1,7 @@
 """NVIDIA GPUs: NVRTC compiles, and the driver API launches in each device's primary context."""
 
 import ctypes
+import struct
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
@@ -41,6 +42,9 @@ class _LaunchConfig(ctypes.Structure):
         ("attributes", ctypes.POINTER(_Attribute)),
         ("attribute_count", ctypes.c_uint),
     ]
+
+
+_put_sizes = struct.Struct("7I").pack_into  # the first three fields of a _LaunchConfig
 
 
 class CudaBackend:
@@ -107,6 +111,10 @@ class CudaBackend:
                 if status:
                     raise CkgenError(f"launching {launch.symbol} failed: {_driver().CUresult(status).name}")
 
+        def resize(grid: tuple[int, int, int], block: int, shared_bytes: int) -> None:
+            _put_sizes(config, 0, *grid, block, 1, 1, shared_bytes)
+
+        enqueue.resize = resize  # type: ignore[attr-defined]
         return enqueue
 
     def allocate(self, size: int, device: int) -> int:
@@ -127,6 +135,13 @@ class CudaBackend:
     def synchronize(self, device: int) -> None:
         with _on(device) as driver:
             _call(driver.cuCtxSynchronize)
+
+    def finish(self, stream: int, device: int) -> bool:
+        with _on(device) as driver:
+            if int(_call(driver.cuStreamIsCapturing, driver.CUstream(stream))):
+                return False
+            _call(driver.cuStreamSynchronize, driver.CUstream(stream))
+        return True
 
     def time(self, enqueue: Callable[[int], None], device: int, repeats: int) -> list[float]:
         with _on(device) as driver, ExitStack() as cleanup:

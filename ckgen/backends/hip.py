@@ -101,6 +101,11 @@ class HipBackend:
                 with _on(device):
                     enqueue(stream)
 
+        def resize(grid: tuple[int, int, int], block: int, shared_bytes: int) -> None:
+            nonlocal shape
+            shape = (*grid, block, 1, 1, shared_bytes)
+
+        enqueue.resize = resize  # type: ignore[attr-defined]
         return enqueue
 
     def allocate(self, size: int, device: int) -> int:
@@ -121,6 +126,15 @@ class HipBackend:
     def synchronize(self, device: int) -> None:
         with _on(device) as hip:
             _call(hip.hipDeviceSynchronize)
+
+    def finish(self, stream: int, device: int) -> bool:
+        capturing = ctypes.c_int()
+        with _on(device) as hip:
+            if status := _library().hipStreamIsCapturing(ctypes.c_void_p(stream), ctypes.byref(capturing)):
+                raise CkgenError(f"hipStreamIsCapturing failed with error {status}")
+            if not capturing.value:
+                _call(hip.hipStreamSynchronize, stream)
+        return not capturing.value
 
     def time(self, enqueue: Callable[[int], None], device: int, repeats: int) -> list[float]:
         with _on(device) as hip, ExitStack() as cleanup:

@@ -40,7 +40,11 @@ class Launch:
 
 
 class Backend(Protocol):
-    """Compiles for a family of targets and runs on their devices. Failures raise CkgenError."""
+    """Compiles for a family of targets and runs on their devices. Failures raise CkgenError.
+
+    It may also have `finish(stream, device)`, which waits for one stream and returns True, or returns False
+    at once if the stream is being captured in a graph. Without it, `synchronize` is used.
+    """
 
     dlpack_device: int  # the DLDeviceType of its memory
     suffix: str  # of a code object's file
@@ -61,6 +65,8 @@ class Backend(Protocol):
         """Loads the code, once for each device and for good, and returns a function of a stream handle.
 
         That function enqueues the launch with whatever `launch.arguments` holds when it is called.
+        It may have an attribute `resize(grid, block, shared_bytes)`, which changes those for its later calls;
+        without one, each new count of rows is loaded anew.
         """
 
     def allocate(self, size: int, device: int) -> int: ...

@@ -1,9 +1,11 @@
 """The tuning file: the instance that was fastest for each canonical problem on each device."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from math import prod
 from typing import NamedTuple
 
 import yaml
@@ -58,6 +60,11 @@ class Tuning:
             return self._on_any_device.get((target, key))
         winner = self.entries.get(Key(device, target, key))
         return winner.instance if winner else None
+
+    def sizes(self) -> set[int]:
+        """The number of elements of each entry's problem: the product of the lengths in its key."""
+        lengths = (re.search(r" ([\dx]*/[\dx]*) ", key.problem) for key in self.entries)
+        return {prod(map(int, re.findall(r"\d+", found[1]))) for found in lengths if found}
 
     @cached_property
     def _on_any_device(self) -> dict[tuple[str, str], str]:

@@ -81,10 +81,10 @@ def _contents(document: Document) -> tuple[Any, list[Any]]:
     return None, []
 
 
-def record(problem: Problem, path: str | os.PathLike[str]) -> None:
+def record(problem: Problem, path: str | os.PathLike[str], open_rows: bool = False) -> None:
     """Adds a problem to a workload list, unless it is there with any scalars. Warns if it cannot."""
     try:
-        row = row_of(problem)
+        row = row_of(problem) | ({"open_rows": True} if open_rows else {})
         problem_of(Document("its row", source=one_line(row)).root)  # a NaN, for one, would spoil the list
         empty = Document(path, source=_EMPTY)
         rewrite(path, lambda document: _extended(document or empty, row, definitions_in(problem)), VERSION)

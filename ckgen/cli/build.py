@@ -14,13 +14,13 @@ from ckgen.cli.output import note, print_json, progress_bar, record
 from ckgen.errors import InputError
 from ckgen.kernels.instances import Instance
 from ckgen.paths import INSTANCES
-from ckgen.problems.problem import Problem
 from ckgen.runtime.candidates import listing_of, requested
 from ckgen.runtime.registry import Registry
 
 if TYPE_CHECKING:
     from ckgen.builder.folder import Report
     from ckgen.catalog.instances import Catalog
+    from ckgen.catalog.workloads import Workload
 
 _STATUS = {"built": "ok", "up to date": "ok", "left out": "refused", "failed": "failed"}
 
@@ -71,7 +71,7 @@ def build(
         listed = list(catalog.instances)
         if workloads:
             registry = Registry.from_yaml(path, name, tuning=tuning, batch_invariant=batch_invariant)
-            listed = instances_for(registry, _problems(workloads))  # their functors replace the file's
+            listed = instances_for(registry, _workloads(workloads))  # their functors replace the file's
         chosen = _filtered(listed, catalog, op, instance or [])
         if op or instance or not workloads:
             present = [*chosen, *(each for each in held if each.target == name)] if instance else []
@@ -109,13 +109,13 @@ def _define(functors: str | None) -> None:
         document.finish()
 
 
-def _problems(workloads: Path) -> list[Problem]:
+def _workloads(path: Path) -> "list[Workload]":
     from ckgen.catalog.workloads import read_workloads
 
-    problems = [workload.problem for workload in read_workloads(workloads)]
-    if not problems:
-        raise InputError(f"{workloads} lists no workloads")
-    return problems
+    workloads = read_workloads(path)
+    if not workloads:
+        raise InputError(f"{path} lists no workloads")
+    return workloads
 
 
 def _filtered(

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from hashlib import sha256
@@ -10,13 +10,13 @@ from typing import Any
 
 from ckgen.catalog.workloads import Workload, problem_of
 from ckgen.errors import CkgenError, InputError
-from ckgen.export.fitting import COUNTS, fit
 from ckgen.export.printing import Printer
 from ckgen.kernels.instances import Instance
+from ckgen.language.symbols import Count, Symbol
+from ckgen.problems.openings import Opening, first_axis
 from ckgen.problems.problem import Problem
 from ckgen.runtime.registry import Registry
 
-_MOST_BYTES = 2**48  # of a tensor with open rows: any address space, and far from overflow
 _OWN_PARAMETERS = ("rows", "workspace", "workspace_bytes", "stream")
 
 
@@ -50,7 +50,7 @@ class CFunction:
     scalars: Mapping[str, float]  # by parameter, with the workload's values
     real: str  # their C type
     most_rows: int | None  # None if the rows are fixed
-    special: Mapping[int, list[CTask] | None]  # for 0 and 1 rows, whose form differs; None if refused
+    special: Mapping[int, list[CTask] | None]  # for counts whose form differs; None if refused
     tasks: list[CTask]
 
     @property
@@ -111,48 +111,74 @@ def with_rows(workload: Workload, count: Any) -> dict[str, Any]:
 
 
 def function_of(workload: Workload, registry: Registry, open_rows: bool, pattern: str = "*") -> CFunction:
-    problem = workload.problem
-    special: dict[int, list[CTask] | None] = {}
-    problems, most_rows = {0: problem}, None
+    typical = problem = registry.prepare(workload.problem)
+    few: list[Problem] = []
+    count = None
     if open_rows:
-        typical = max(2, workload.row["shape"][0])
-        problem = problem_of(with_rows(workload, typical))
+        typical = registry.prepare(problem_of(with_rows(workload, max([2, *workload.row["shape"][:1]]))))
         try:
-            problems = {count: problem_of(with_rows(workload, count)) for count in COUNTS}
-        except InputError as error:
+            few = [problem_of(with_rows(workload, rows)) for rows in (2, 3)]
+            count, problem = _opened(workload, typical)
+        except (InputError, TypeError) as error:
             raise InputError(f"the rows cannot be left open: {error}") from None
-        reach = max(max(s.size, s.span[1] - s.span[0]) for s in problems[COUNTS[-1]].tensors.values())
-        most_rows = max(typical, _MOST_BYTES // max(1, reach // COUNTS[-1]))
-    chosen = {problem.op: _steady(registry, problem, problems, pattern)}
+    chosen = {problem.op: _steady(registry, typical, few, pattern)}
     tasks = []
-    for planned in registry.plan(problem, chosen[problem.op]).tasks:
-        main = planned.problem.op == problem.op
-        own: dict[int, Any] = {count: p if main else p.second_reduction for count, p in problems.items()}
-        instance = chosen.setdefault(planned.problem.op, _steady(registry, planned.problem, own))
+    for planned in registry.plan(typical, chosen[problem.op]).tasks:
+        is_main = planned.problem.op == problem.op
+        part, *few_parts = (
+            (whole if is_main else whole.second_reduction) or whole for whole in (problem, *few)
+        )
+        source = registry if is_main else registry.source_of_second(planned.problem)
+        instance = chosen.setdefault(part.op, _steady(source, planned.problem, few_parts))
         if planned.problem.has_work:
-            tasks.append(_task(instance, own, problem))
-    for count in (0, 1) if open_rows else ():
+            tasks.append(_task(instance, part, problem))
+    special: dict[int, list[CTask] | None] = {}
+    for rows in _special_counts(count) if count else ():
         try:
-            special[count] = list(_special(problem_of(with_rows(workload, count)), chosen, registry))
+            special[rows] = list(_special(problem_of(with_rows(workload, rows)), chosen, registry))
         except CkgenError:
-            special[count] = None
+            special[rows] = None
     prefix = "param_" if problem.operator.formula else ""  # a functor's names may be C's keywords
     return CFunction(
         name_of(workload, open_rows),
-        list(_tensors(problems)),
+        list(_tensors(problem)),
         {_parameter(prefix + name): value for name, value in problem.scalars.items()},
         "double" if problem.dtypes["compute"] == "f64" else "float",
-        most_rows,
+        count.high if count else None,
         special,
         tasks,
     )
 
 
-def _steady(
-    registry: Registry, problem: Problem, counted: Mapping[int, Problem], pattern: str = "*"
-) -> Instance:
+def _opened(workload: Workload, typical: Problem) -> tuple[Count, Problem]:
+    """The problem in terms of a count from 2 on. Strides that the row spells out stay as they are."""
+    lead = typical.operator.lead.name
+    spelt = {name for name, fields in workload.row.get("operands", {}).items() if "strides" in (fields or ())}
+    spelt |= {lead} if "strides" in workload.row else set()
+    axis = first_axis(typical)
+    if typical.space.broadcast:
+        axis += len(typical.space.shape) - len(typical.tensors[lead].shape)
+    opening = Opening(typical, axis, strides_fixed=spelt)
+    most_rows = opening.most_rows()
+    opening.at(most_rows)  # which refuses an output whose fixed strides would make it overlap itself
+    count = Count(2, max(3, most_rows), typical=most_rows)
+    return count, opening.at(count.symbol)
+
+
+def _special_counts(count: Count) -> list[int]:
+    """0 and 1, and any count at which a length or a stride happens to equal another."""
+    counts = {0, 1}
+    for guard in count.guards:
+        gap = guard.operands[0] - guard.operands[-1]
+        if guard.kind != "!=" or not isinstance(gap, Symbol) or gap.kind != "line":
+            raise InputError(f"the rows cannot be left open, since the launch takes its form from {guard}")
+        slope, offset = gap.operands
+        counts |= set() if offset % slope else {-offset // slope}
+    return sorted(counts)
+
+
+def _steady(registry: Registry, problem: Problem, few: Sequence[Problem], pattern: str = "*") -> Instance:
     """The best that also takes 2 and 3 rows: one that needs an even number would refuse most calls."""
-    few = [counted[count] for count in (2, 3) if count in counted]
     supported = registry.supported(problem) or [registry.select(problem)]  # which raises, saying why
     if not (named := [instance for instance in supported if fnmatchcase(instance.name, pattern)]):
         raise InputError(f"no instance that supports it matches {pattern}")
@@ -165,12 +191,13 @@ def _special(problem: Problem, chosen: Mapping[str, Instance], registry: Registr
 
     for planned in registry.plan(problem, kept(problem)).tasks:
         if planned.problem.has_work:
-            yield _task(kept(planned.problem) or planned.instance, {0: planned.problem}, problem)
+            yield _task(kept(planned.problem) or planned.instance, planned.problem, problem)
 
 
-def _task(instance: Instance, problems: Mapping[int, Problem], whole: Problem) -> CTask:
-    recipe, printer = instance.recipe, Printer(instance, problems)
-    present, names = next(iter(problems.values())).tensors, [operand.name for operand in whole.operands]
+def _task(instance: Instance, problem: Problem, whole: Problem) -> CTask:
+    recipe = instance.recipe
+    printer = Printer(instance, problem)
+    names = [operand.name for operand in whole.operands]
     rules = {" ".join(rule.holds.split()): printer.word(f"not ({rule.holds})") for rule in recipe.rules}
     steps = {}
     for index, step in enumerate(recipe.steps):
@@ -180,7 +207,7 @@ def _task(instance: Instance, problems: Mapping[int, Problem], whole: Problem) -
         instance,
         printer.variables,
         {text: broken for text, broken in rules.items() if broken != "0"},
-        [names.index(name) if name in present else None for name in recipe.pointers],
+        [names.index(name) if name in problem.tensors else None for name in recipe.pointers],
         [list(whole.scalars).index(name) for name in recipe.scalars],
         {re.sub(r"\W", "_", name): printer.words(text) for name, text in recipe.arguments.items()},
         steps,
@@ -192,20 +219,14 @@ def _parameter(name: str) -> str:
     return f"{name}_" if name in _OWN_PARAMETERS else name
 
 
-def _tensors(problems: Mapping[int, Problem]) -> Iterator[Tensor]:
-    first = next(iter(problems.values()))
-    for operand in first.operands:
-        specs = {count: problem.tensors[operand.name] for count, problem in problems.items()}
-        shape, strides = (
-            fit(f"the {what} of {operand.name}", {count: getattr(s, what) for count, s in specs.items()})
-            for what in ("shape", "strides")
-        )
-        spec = first.tensors[operand.name]
-        lengths, steps = (", ".join(str(n).strip("()") for n in values) for values in (shape, strides))
+def _tensors(problem: Problem) -> Iterator[Tensor]:
+    for operand in problem.operands:
+        spec = problem.tensors[operand.name]
+        follows = any(isinstance(length, Symbol) for length in spec.shape)
         yield Tensor(
             _parameter(operand.field),
-            f"{spec.dtype} [{lengths}], strides [{steps}], aligned to {spec.alignment} bytes",
+            f"{spec.dtype} {[*spec.shape]}, strides {[*spec.strides]}, aligned to {spec.alignment} bytes",
             operand.written,
             spec.alignment,
-            (shape != spec.shape) if spec.size else 2**62,
+            follows if spec.size else 2**62,
         )

@@ -103,7 +103,7 @@ class Instance:
 
     def supports(self, problem: Problem) -> bool:
         """`why_not` without the words, for an instance that is known to match the problem and its target."""
-        if self._lacks_weight_sums(problem):
+        if self.lacks_weight_sums(problem):
             return False
         shared = problem.shared
         for text, function, reads_values in self._specialised.conditions:
@@ -115,7 +115,7 @@ class Instance:
                 return False
         return True
 
-    def _lacks_weight_sums(self, problem: Problem) -> bool:
+    def lacks_weight_sums(self, problem: Problem) -> bool:
         return problem.sums_weights and not (self.recipe.sums_weights or problem.operator.weight_sums)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -126,7 +126,7 @@ class Instance:
         if not isinstance(problem, Problem):
             raise InputError(f"why_not takes the result of ckgen.problem(); it was given {problem!r}")
         reason, scope = self.variant_refusal(problem), self.scope(problem)
-        if not reason and self._lacks_weight_sums(problem):
+        if not reason and self.lacks_weight_sums(problem):
             reason = f"does not sum weights, and {self.op} names no operator that does (weight_sums)"
         for rule in (*self.recipe.limits, *self.recipe.rules):
             reason = reason or rule.failure(scope)

@@ -1,11 +1,14 @@
 """From an instance's recipe and a problem to the shape and the argument bytes of each launch."""
 
+import itertools
 import struct
 from dataclasses import dataclass
 
 from ckgen.errors import UnsupportedProblem
 from ckgen.kernels.instances import Instance
-from ckgen.language.rules import evaluate
+from ckgen.kernels.kernel import Step
+from ckgen.language.partial import PartialScope
+from ckgen.language.symbols import Number, Symbol, apply
 from ckgen.problems.problem import Problem
 
 GRID_WIDTH = 2**21  # times 1024 threads, this stays under HIP's limit of 2^32 for one dimension
@@ -14,11 +17,14 @@ GRID_HEIGHT = 65535
 
 @dataclass(frozen=True)
 class Geometry:
+    """With open rows, its numbers may be symbols, and the launch is made unless the grid is empty."""
+
     grid: tuple[int, int, int]
     block: int
     shared_bytes: int
     cluster: int
     arguments: bytes  # with room at the start for `Task.head`
+    open_words: tuple[tuple[int, Symbol], ...] = ()  # those that `arguments` lacks, by their offset
 
 
 @dataclass(frozen=True)
@@ -39,25 +45,66 @@ def head_of(instance: Instance) -> struct.Struct:
     return struct.Struct(f"={len(instance.recipe.pointers) + 1}Q{scalars}")
 
 
+def scope_of(instance: Instance, problem: Problem) -> PartialScope:
+    """The recipe's names for a problem, whose count of rows may be a symbol."""
+    key = PartialScope, instance
+    if key not in problem.shared:
+        problem.shared[key] = PartialScope(instance.constants, instance.recipe.values, problem.terms)
+    return problem.shared[key]
+
+
+def support_of(instance: Instance, problem: Problem) -> Number:
+    """`instance.supports`, as a condition on the count."""
+    scope = scope_of(instance, problem)
+    support = not instance.lacks_weight_sums(problem)
+    for rule in instance.recipe.rules:
+        if not (isinstance(support, Symbol) or support):
+            break
+        support = apply("min", support, scope.evaluate(rule.holds) != 0)
+    return support
+
+
+def second_reduction_after(instance: Instance, problem: Problem) -> Problem | None:
+    """The problem that must give the weight gradients, if this instance does not."""
+    return None if instance.recipe.sums_weights and problem.has_work else problem.second_reduction
+
+
 def task_for(instance: Instance, problem: Problem) -> Task:
-    recipe, scope, head = instance.recipe, instance.scope(problem), head_of(instance)
+    recipe, scope, head = instance.recipe, scope_of(instance, problem), head_of(instance)
     if not problem.has_work:
         return Task(instance, problem, head, (), 0)
-    words: list[int] = []
+    words: list[Number] = []
     for text in recipe.arguments.values():
-        value = evaluate(text, scope)
+        value = scope.evaluate(text)
         words += value if isinstance(value, tuple) else (value,)
+    offsets = itertools.count(head.size + 8, 8)  # the step's index comes first
+    open_words = tuple((at, word) for at, word in zip(offsets, words, strict=False) if type(word) is Symbol)
+    known = struct.pack(f"{len(words)}q", *(0 if type(word) is Symbol else word for word in words))
     launches = []
     for index, step in enumerate(recipe.steps):
-        if evaluate(step.when, scope) and (blocks := evaluate(step.blocks, scope)):
-            if blocks > GRID_WIDTH * GRID_HEIGHT:
-                raise UnsupportedProblem(
-                    f"{instance.name} would need {blocks} blocks, more than a launch may have"
-                )
-            grid = (min(blocks, GRID_WIDTH), -(-blocks // GRID_WIDTH), 1)
-            block, shared, cluster = (
-                int(evaluate(e, scope)) for e in (step.threads, step.shared, step.cluster)
+        blocks = blocks_of(step, scope)
+        if not (isinstance(blocks, Symbol) or blocks):
+            continue
+        if blocks > GRID_WIDTH * GRID_HEIGHT:
+            raise UnsupportedProblem(
+                f"{instance.name} would need {blocks} blocks, more than a launch may have"
             )
-            arguments = bytes(head.size) + struct.pack(f"{len(words) + 1}q", index, *words)
-            launches.append(Geometry(grid, block, shared, cluster, arguments))
-    return Task(instance, problem, head, tuple(launches), evaluate(recipe.workspace, scope))
+        geometry = Geometry(
+            grid=(apply("min", blocks, GRID_WIDTH), apply("cdiv", blocks, GRID_WIDTH), 1),
+            block=_whole(scope.evaluate(step.threads)),
+            shared_bytes=_whole(scope.evaluate(step.shared)),
+            cluster=_whole(scope.evaluate(step.cluster)),
+            arguments=bytes(head.size) + struct.pack("q", index) + known,
+            open_words=open_words,
+        )
+        launches.append(geometry)
+    return Task(instance, problem, head, tuple(launches), scope.evaluate(recipe.workspace))
+
+
+def blocks_of(step: Step, scope: PartialScope) -> Number:
+    """None are launched unless the step's `when` holds."""
+    return scope.evaluate(f"where({step.when}, {step.blocks}, 0)")
+
+
+def _whole(number: Number) -> Number:
+    return number if isinstance(number, Symbol) else int(number)

@@ -55,7 +55,7 @@ ARITIES = {name: arity for name, (arity, _) in FUNCTIONS.items()}
 
 
 _TRUTHS = ("<", "<=", ">", ">=", "==", "!=", "not", "and", "or")
-_NO_VALUE = (ArithmeticError, TypeError, IndexError, AttributeError)
+NO_VALUE = (ArithmeticError, TypeError, IndexError, AttributeError)
 
 
 def _closure(node: Node) -> Evaluator:
@@ -93,7 +93,7 @@ def _folded(node: Node, known: Callable[[str], Any]) -> Node:
         return _folded(node.operands[1 if first.number else 2], known)
     operands = (first, *(_folded(operand, known) for operand in node.operands[1:]))
     if all(operand.kind == "number" for operand in operands):
-        with suppress(*_NO_VALUE):  # the error is for whoever evaluates it, if anyone does
+        with suppress(*NO_VALUE):  # the error is for whoever evaluates it, if anyone does
             return Node("number", 0, number=_closure(Node(node.kind, 0, operands))({}))
     for fixed, other in (operands, operands[::-1]) if node.kind in ("and", "or") else ():
         if fixed.kind == "number" and bool(fixed.number) == (node.kind == "or"):
@@ -104,13 +104,13 @@ def _folded(node: Node, known: Callable[[str], Any]) -> Node:
 
 
 @lru_cache(maxsize=4096)
-def _tree(text: str) -> Node:
+def tree_of(text: str) -> Node:
     return check(text, None, ARITIES)
 
 
 @lru_cache(maxsize=4096)
 def _compiled(text: str) -> Evaluator:
-    return _closure(_tree(text))
+    return _closure(tree_of(text))
 
 
 def evaluate(text: str, names: Names, function: Evaluator | None = None) -> Any:
@@ -119,7 +119,7 @@ def evaluate(text: str, names: Names, function: Evaluator | None = None) -> Any:
         return (function or _compiled(text))(names)
     except KeyError as error:
         raise InputError(f"{text!r} uses the unknown name {error}") from None
-    except _NO_VALUE as error:
+    except NO_VALUE as error:
         raise InputError(f"{text!r} has no value: {error}") from None
 
 
@@ -133,7 +133,7 @@ class Specialised:
         def known(name: str) -> Any:
             if name in values and name not in self.constants and name not in self.values:
                 self.values[name] = values[name], _compiled(values[name])
-                tree = _folded(_tree(values[name]), known)
+                tree = _folded(tree_of(values[name]), known)
                 self.values[name] = values[name], _closure(tree)
                 if tree.kind == "number":
                     self.constants[name] = tree.number
@@ -141,7 +141,7 @@ class Specialised:
 
         for name in values:
             known(name)
-        trees = {_folded(_tree(text), known): text for text in conditions}
+        trees = {_folded(tree_of(text), known): text for text in conditions}
         # Those that are not always true, each with whether it reads a value. Equal ones share their function.
         self.conditions = [
             (text, _shared_closure(tree), any(node.name in values for node in tree.walk()))

@@ -3,10 +3,11 @@
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import takewhile
-from math import gcd, inf, prod
+from math import inf, prod
 from typing import Any, NamedTuple
 
 from ckgen.errors import InputError
+from ckgen.language.symbols import apply, gcd, largest, same
 from ckgen.ops.operator import Operand
 from ckgen.ops.space import Space
 from ckgen.tensors.dtypes import BYTES
@@ -39,8 +40,8 @@ def _packed(axes: Sequence[Axis], operands: int) -> tuple[int, ...]:
     words, previous = [len(axes), prod(axis.length for axis in axes)], Axis(1, (0,) * operands)
     for axis in axes or [previous]:
         length = max(axis.length, 1)
-        shift = (length - 1).bit_length()
-        words += (length, (1 << (63 + shift)) // length + 1 - 2**64, shift)
+        shift = apply("shift", length)
+        words += (length, apply("magic", length, shift), shift)
         words += (a - previous.length * b for a, b in zip(axis.strides, previous.strides, strict=True))
         previous = axis
     return (*words, *[0] * (2 + MAX_RANK * (3 + operands) - len(words)))
@@ -51,6 +52,9 @@ class Terms(dict[str, Any]):
 
     Axes of length 1 are dropped, the rest are ordered fastest first, and neighbours merge where every
     operand allows. The groups `kept` and `reduced` are the canonical form; the other groups regroup it.
+
+    With open rows, lengths and strides are symbols (language/symbols.py). Operators, `prod` and `sorted`
+    work on those; `math.gcd` and `max` have counterparts there, and `apply` has the recipes' functions.
     """
 
     def __init__(
@@ -125,7 +129,7 @@ class Terms(dict[str, Any]):
         match name.split("."):
             case ["extent"]:  # the largest index or offset, in elements
                 spans = ((s.span[1] - s.span[0]) // BYTES[s.dtype] for s in self.specs if s)
-                return max(self["kept.size"] * self["reduced.size"], *spans)
+                return largest(self["kept.size"] * self["reduced.size"], *spans)
             case [field, "count"]:  # of its elements
                 return spec.size if (spec := self.specs[self.ids[field]]) else 0
             case [field, "alignment"]:
@@ -173,10 +177,11 @@ class Terms(dict[str, Any]):
         spec = self.specs[index]
         if spec is None:
             return 0, 16  # an absent operand suits every vector
-        run, others = 1, [axis.strides[index] for axis in self.kept + self.reduced]
+        run = 1
+        others = [axis.strides[index] for axis in self.kept + self.reduced]
         for axis in group[:2]:
             if axis.strides[index] != run:
                 break
-            others.remove(run)
+            del others[next(i for i, stride in enumerate(others) if same(stride, run))]
             run *= axis.length
         return run, gcd(spec.alignment, *(stride * BYTES[spec.dtype] for stride in others))

@@ -6,11 +6,11 @@ from itertools import islice
 from typing import Any
 
 from ckgen.catalog.instances import read_instances
+from ckgen.catalog.workloads import Workload
 from ckgen.errors import InputError
 from ckgen.kernels.instances import Instance, Scope
 from ckgen.language.rules import evaluate
 from ckgen.paths import INSTANCES
-from ckgen.problems.problem import Problem
 from ckgen.problems.terms import MAX_RANK
 from ckgen.runtime.registry import Registry
 
@@ -37,12 +37,15 @@ def is_generic(instance: Instance) -> bool:
     return False
 
 
-def instances_for(registry: Registry, problems: Iterable[Problem]) -> list[Instance]:
-    """Those that the problems select, and for each of those a generic one, if the registry has any."""
+def instances_for(registry: Registry, workloads: Iterable[Workload]) -> list[Instance]:
+    """Those that the workloads select, at any count if they are open, and for each a generic one, if any."""
     needed: set[Instance] = set()
     order = dict.fromkeys(registry.instances())  # the candidates' order breaks the heuristic's ties
-    for problem in problems:
+    for workload in workloads:
+        problem = workload.problem
         chosen = [task.instance for task in registry.plan(problem).tasks]
+        if workload.row.get("open_rows"):
+            chosen += registry.plan(problem, open_rows=True).instances()
         needed.update(chosen)
         for part in filter(None, (problem, problem.second_reduction)):
             source = registry if part is problem else registry.source_of_second(part)

@@ -6,17 +6,21 @@ from typing import Any
 
 import numpy as np
 
+from ckgen.backends import found_gpu, resolve
 from ckgen.errors import InputError
 from ckgen.ops import find_operator
 from ckgen.plugins import on_redefinition
-from ckgen.problems.problem import DTYPE_OPTIONS, bind, check_scalars, problem, split_epilogue
-from ckgen.runtime.calls import Call, Calls
+from ckgen.problems.openings import FEW_ROWS, Opening, counting_axis, first_axis
+from ckgen.problems.problem import DTYPE_OPTIONS, Problem, bind, check_scalars, problem, split_epilogue
+from ckgen.runtime.bindings import Binding
+from ckgen.runtime.call_cache import CallCache
+from ckgen.runtime.choices import OpenRows
 from ckgen.runtime.plans import target_of
 from ckgen.runtime.registry import Registry, shipped_registry
 from ckgen.tensors import describe
 from ckgen.tensors.loans import is_foreign, with_loans
 
-_calls = Calls()
+_calls = CallCache()
 _in_use: dict[str, Registry] = {}
 on_redefinition.append(_calls.clear)
 
@@ -61,10 +65,15 @@ def dispatch(
                 dispatch, op, names=names, settings=settings, scalars=scalars, epilogue=epilogue
             )
             return with_loans(with_tensors, tensors, outs, stream)
-        call = _prepare(op, tensors, names, settings, functor, outs)
-        _calls.add(passed, (op, names, settings, functor, len(tensors)), call)
-    if params or (scalars and tuple(map(type, scalars)) != call.scalar_types):
-        scalars = _completed(call, scalars, params)
+        described = _problem(op, tensors, names, settings, functor, outs)
+        registry = _registry(target_of(describe(described.operands[0].name, tensors[0]).place))
+        plan = registry.plan(described)
+        call = plan.bind(tensors, outs)
+        _calls.add(
+            passed, (op, names, settings, functor, len(tensors)), call, _open_rows(registry, plan.problem)
+        )
+    if params or (scalars and tuple(map(type, scalars)) != call.binding.scalar_types):
+        scalars = _completed(call.binding, scalars, params)
     return call.run(passed, pointers, scalars, stream)
 
 
@@ -82,35 +91,61 @@ def _frozen(name: str, setting: Any) -> Hashable:
 
 
 def _completed(
-    call: Call, scalars: tuple[Any, ...] | dict[str, Any], params: dict[str, Any] | None
+    binding: Binding, scalars: tuple[Any, ...] | dict[str, Any], params: dict[str, Any] | None
 ) -> tuple[float, ...]:
     """All of a call's scalars as floats, from the function's own and its epilogue's parameters."""
-    known = call.problem.scalars
+    known = binding.problem.scalars
     if isinstance(scalars, tuple):
-        if not params and tuple(map(type, scalars)) == call.scalar_types[: len(scalars)]:
-            return scalars + call.scalars[len(scalars) :]
+        if not params and tuple(map(type, scalars)) == binding.scalar_types[: len(scalars)]:
+            return scalars + binding.scalars[len(scalars) :]
         scalars = dict(zip(known, scalars, strict=False))
     return tuple(check_scalars(known, scalars | params if params else scalars).values())
 
 
-def _prepare(
+def _problem(
     op: str,
     tensors: tuple[Any, ...],
     names: tuple[str, ...],
     values: tuple[Any, ...],
     epilogue: str | None,
     outs: tuple[Any, ...],
-) -> Call:
+) -> Problem:
     settings = dict(zip(names, values, strict=True))
     if "functor" in settings:
-        described = problem(op, settings.pop("functor"), *tensors, **settings, out=outs)
-    else:
-        inputs = find_operator(op, settings.get("name")).inputs
-        named = {operand.name: tensor for operand, tensor in zip(inputs, tensors, strict=True)}
-        named |= {} if epilogue is None else {"epilogue": epilogue}
-        described = problem(op, **named, **settings, out=outs)
-    target = target_of(describe(described.operands[0].name, tensors[0]).place)
-    return (_in_use.get(target) or shipped_registry(target)).plan(described).bind(tensors, outs)
+        return problem(op, settings.pop("functor"), *tensors, **settings, out=outs)
+    inputs = find_operator(op, settings.get("name")).inputs
+    named = {operand.name: tensor for operand, tensor in zip(inputs, tensors, strict=True)}
+    named |= {} if epilogue is None else {"epilogue": epilogue}
+    return problem(op, **named, **settings, out=outs)
+
+
+def _registry(target: str) -> Registry:
+    return _in_use.get(target) or shipped_registry(target)
+
+
+def _open_rows(registry: Registry, described: Problem) -> OpenRows | None:
+    axis = counting_axis(described)
+    if axis is None or described.space.shape[axis] <= FEW_ROWS:
+        return None
+    return OpenRows(registry, Opening(described, axis))
+
+
+def warm(
+    problem: Problem, most_rows: int | None = None, *, device: int = 0, target: str | None = None
+) -> None:
+    """Compiles and loads all that the functions can need for a problem, with any length of its axis 0.
+
+    The target is by default that of the GPU, or else the CPU's.
+    """
+    if target is None:
+        gpu = found_gpu()
+        target = target_of((gpu[0].dlpack_device, device)) if gpu else "cpu-wave64"
+    registry = _registry(resolve(target)[1].name)
+    plan = registry.plan(problem, open_rows=True)
+    needed = plan.instances(most_rows)
+    if counting_axis(plan.problem) == 1 != first_axis(problem):  # the tokens of [1, tokens, n] may change too
+        needed += OpenRows(registry, Opening(plan.problem, 1)).instances(most_rows)
+    registry.preload(device, instances=list(dict.fromkeys(needed)))
 
 
 def call(op: str, /, *args: Any, **kwargs: Any) -> Any:

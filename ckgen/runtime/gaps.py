@@ -14,6 +14,7 @@ from ckgen.ops.functors import DEFINED
 from ckgen.paths import INSTANCES
 from ckgen.problems.problem import Problem
 from ckgen.runtime.candidates import Candidates
+from ckgen.runtime.ranking import compared_on, ranked
 
 WORTH_A_WARNING = 1.25  # the estimated time of the build's choice over that of a tile which it lacks
 
@@ -38,7 +39,8 @@ class Gaps:
         better = self._best_lacking(problem)
         if better is None or not problem.has_work:
             return
-        ratio = heuristic.cost(chosen, problem) / heuristic.cost(better, problem)
+        judged = compared_on((chosen, better), problem)
+        ratio = heuristic.cost(chosen, judged) / heuristic.cost(better, judged)
         token = object()  # of several threads, only the one whose token stays warns
         if ratio > WORTH_A_WARNING and self._warned.setdefault(better.name, token) is token:
             warnings.warn(
@@ -65,7 +67,7 @@ class Gaps:
     def _best_lacking(self, problem: Problem) -> Instance | None:
         held = {instance.name for instance in self._held.matching(problem)}
         lacking = [i for i in self._possible.matching(problem) if i.name not in held and i.supports(problem)]
-        return min(lacking, key=lambda instance: heuristic.cost(instance, problem), default=None)
+        return next(iter(ranked(lacking, problem)), None)
 
     def _command(self, problem: Problem, names: Sequence[str]) -> list[str]:
         from ckgen.catalog.functors import definitions_in

@@ -1,17 +1,20 @@
 """A plan: the launches for one problem, to be called with any tensors that fit it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 from ckgen.backends import for_dlpack, resolve
-from ckgen.backends.protocol import Launch
 from ckgen.errors import CkgenError, InputError
 from ckgen.kernels.instances import Instance
 from ckgen.kernels.launches import Task
 from ckgen.problems.problem import Problem, check_scalars, given_outputs
-from ckgen.runtime.calls import Call, Calls
-from ckgen.tensors import HOST, Place, TensorFacts, describe
+from ckgen.runtime.bindings import Arguments, Binding
+from ckgen.runtime.call_cache import CallCache
+from ckgen.runtime.calls import Call
+from ckgen.runtime.choices import OpenRows
+from ckgen.runtime.launchers import Code
+from ckgen.tensors import HOST, Place, TensorFacts, describe, spec_of
 from ckgen.tensors.loans import is_foreign, with_loans
 from ckgen.tensors.specs import TensorSpec
 
@@ -44,11 +47,15 @@ def _differs(found: TensorSpec, planned: TensorSpec) -> str | None:
 class Plan:
     """Fixes shapes, strides, dtypes, alignment and which operands are present. Threads may share one."""
 
-    def __init__(self, problem: Problem, tasks: Sequence[Task], code: Callable[[Instance], bytes]) -> None:
-        self.problem, self.tasks, self._code = problem, tuple(tasks), code
+    _rows: OpenRows | None = None
+
+    def __init__(self, problem: Problem, tasks: Sequence[Task], code: Code) -> None:
+        self.problem = problem
+        self.tasks = tuple(tasks)
         self.instance = tasks[-1].instance  # a second reduction runs first, since dx may overwrite dy
         self.workspace_bytes = max(task.workspace_bytes for task in tasks)
-        self._calls = Calls()
+        self._code = code
+        self._calls = CallCache()
 
     def __repr__(self) -> str:
         return f"Plan({self.instance.name} for {self.problem})"
@@ -68,7 +75,8 @@ class Plan:
             outs = passed[len(tensors) :]
             if any(map(is_foreign, (*passed, workspace))):
                 return with_loans(partial(self._call_with, named), tensors, outs, stream, workspace=workspace)
-            call = self._calls.add(passed, len(tensors), self.bind(tensors, outs))
+            call = self.bind(tensors, outs)
+            self._calls.add(passed, len(tensors), call, self._rows)
         return call.run(passed, pointers, scalars, stream, workspace)
 
     def _call_with(self, scalars: dict[str, Any], tensors: tuple[Any, ...], **options: Any) -> Any:
@@ -114,20 +122,40 @@ class Plan:
         runs = first.place[0] == backend.dlpack_device
         if not runs or (first.place != HOST and not _runs_on(target.name, target_of(first.place))):
             raise InputError(f"{first_name} is on {_where(first.place)}, but the plan is for {target.name}")
+        binding = Binding(Arguments(operands, found), self.tasks, self._code)
+        return Call(binding, binding.program.run(0) or [])
 
-        launches = []
-        for task in self.tasks:
-            for shape in task.launches:
-                code, symbol, block = (
-                    self._code(task.instance),
-                    task.instance.symbol,
-                    bytearray(shape.arguments),
-                )
-                launch = Launch(
-                    code, symbol, shape.grid, shape.block, shape.shared_bytes, block, shape.cluster
-                )
-                launches.append((task, block, backend.load(launch, first.place[1])))
-        return Call(problem, operands, found, launches, self.workspace_bytes)
+
+class OpenPlan(Plan):
+    """Leaves the length of axis 0 open. Its attributes are those of the problem that it was made for."""
+
+    _rows: OpenRows
+
+    def __init__(self, tasks: Sequence[Task], rows: OpenRows) -> None:
+        super().__init__(rows.opening.problem, tasks, rows.registry.code)
+        self._rows = rows
+
+    def at(self, rows: int) -> Plan:
+        """The closed plan for one count, with the instance and the workspace that this one then uses."""
+        tasks = self._rows.tasks_at(rows)
+        return Plan(tasks[-1].problem, tasks, self._code)
+
+    def instances(self, most_rows: int | None = None) -> list[Instance]:
+        """All that it can run, for counts up to `most_rows`."""
+        return self._rows.instances(most_rows)
+
+    def warm(self, most_rows: int | None = None, device: int = 0) -> None:
+        """Compiles those in parallel and loads them on a device, so that no count waits for either."""
+        self._rows.registry.preload(device, instances=self.instances(most_rows))
+
+    def bind(self, tensors: tuple[Any, ...], outs: tuple[Any, ...]) -> Call:
+        followers = self._rows.opening.followers
+        for operand, tensor in zip(self.problem.operator.inputs, tensors, strict=False):
+            if tensor is not None and operand.name in followers:
+                shape, follower = spec_of(operand.label, tensor).shape, followers[operand.name]
+                if len(shape) == len(follower.spec.shape):
+                    return self.at(shape[follower.axis]).bind(tensors, outs)
+        return super().bind(tensors, outs)  # which says what is amiss
 
 
 def _runs_on(built: str, present: str) -> bool:

@@ -6,20 +6,23 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cache, cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal, overload
 
 from ckgen.backends import found_gpu, resolve
 from ckgen.backends.protocol import Launch
 from ckgen.errors import CkgenError, InputError, UnsupportedProblem
 from ckgen.kernels import heuristic
 from ckgen.kernels.instances import Instance
-from ckgen.kernels.launches import task_for
+from ckgen.kernels.launches import Task, second_reduction_after, task_for
 from ckgen.ops import split_name
 from ckgen.paths import INSTANCES
 from ckgen.plugins import on_redefinition
+from ckgen.problems.openings import Opening, first_axis
 from ckgen.problems.problem import Problem
 from ckgen.runtime.candidates import Candidates, listing_of
-from ckgen.runtime.plans import Plan
+from ckgen.runtime.choices import OpenRows
+from ckgen.runtime.plans import OpenPlan, Plan
+from ckgen.runtime.ranking import compared_on, ranked
 
 if TYPE_CHECKING:
     from ckgen.builder.manifest import Build
@@ -152,10 +155,18 @@ class Registry:
         invariant = self.batch_invariant and not problem.batch_invariant
         return replace(problem, batch_invariant=True) if invariant else problem
 
+    def ranking(self, problem: Problem) -> list[Instance]:
+        """The candidates, in the heuristic's order for the class of the problem's count of rows."""
+        return ranked(self.candidates(problem), problem)
+
+    @cached_property
+    def tuned_sizes(self) -> set[int]:
+        """How many elements each tuned problem has."""
+        return self._tuning.sizes() if self._tuning else set()
+
     def _ranked(self, problem: Problem) -> tuple[list[Instance], bool]:
         """Those that support the problem, best first, and whether the first was tuned."""
-        able = [instance for instance in self.candidates(problem) if instance.supports(problem)]
-        able.sort(key=lambda instance: heuristic.cost(instance, problem))
+        able = [instance for instance in self.ranking(problem) if instance.supports(problem)]
         # A tuned choice is for one number of rows, so it would make a row's bits depend on the batch.
         if self._tuning is None or problem.batch_invariant:
             return able, False
@@ -207,21 +218,45 @@ class Registry:
         able, tuned = self._ranked(problem)
         if tuned:
             return "it was the fastest when tuned"
-        return heuristic.justify(winner, next(iter(able[1:]), None), problem)
+        return heuristic.justify(winner, next(iter(able[1:]), None), compared_on(able[:2], problem))
 
-    def plan(self, problem: Problem, instance: Instance | str | None = None) -> Plan:
-        """The launches for a problem, with `select`'s choice or this instance. Nothing is compiled yet."""
+    @overload
+    def plan(
+        self, problem: Problem, instance: Instance | str | None = None, *, open_rows: Literal[True]
+    ) -> OpenPlan: ...
+    @overload
+    def plan(
+        self, problem: Problem, instance: Instance | str | None = None, *, open_rows: bool = False
+    ) -> Plan: ...
+
+    def plan(
+        self, problem: Problem, instance: Instance | str | None = None, *, open_rows: bool = False
+    ) -> Plan:
+        """The launches for a problem, with `select`'s choice or this instance. Nothing is compiled yet.
+
+        With `open_rows`, the plan takes any length of axis 0, and runs what a closed plan for it would.
+        """
         problem = self.prepare(problem)
         if path := os.environ.get("CKGEN_RECORD"):
             from ckgen.catalog.workloads import record
 
-            record(problem, Path(path))
+            record(problem, Path(path), open_rows)
+        tasks = self.tasks(problem, instance)
+        if not open_rows:
+            return Plan(problem, tasks, self.code)
+        opening = Opening(problem, first_axis(problem))
+        opening.check()
+        return OpenPlan(tasks, OpenRows(self, opening, None if instance is None else tasks[-1].instance))
+
+    def tasks(self, problem: Problem, instance: Instance | str | None = None) -> list[Task]:
+        """The work of a plan for a prepared problem, in order."""
         chosen = self.select(problem) if instance is None else self._named(problem, instance)
         tasks = [task_for(chosen, problem)]
-        if not (chosen.recipe.sums_weights and tasks[0].launches) and (second := problem.second_reduction):
+        if second := second_reduction_after(chosen, problem):
             tasks.insert(0, task_for(self.source_of_second(second).select(second), second))
-        problem.shared.clear()  # a plan may live long, and needs none of it
-        return Plan(problem, tasks, self.code)
+        for task in tasks:
+            task.problem.shared.clear()  # a plan may live long, and needs none of it
+        return tasks
 
     def source_of_second(self, second: Problem) -> "Registry":
         """A registry that compiles on demand need not hold the instances of a second reduction."""
@@ -238,9 +273,10 @@ class Registry:
             raise UnsupportedProblem(reason)
         return found
 
-    def preload(self, device: int = 0) -> None:
-        """Loads every listed instance's code on a device, as graph capture may need."""
-        backend, instances = resolve(self.target)[0], self.instances()
+    def preload(self, device: int = 0, *, instances: Sequence[Instance] | None = None) -> None:
+        """Loads the code of these instances, or of all listed, on a device, as graph capture may need."""
+        backend = resolve(self.target)[0]
+        instances = self.instances() if instances is None else instances
         if not (present := [found.index for found in backend.devices()]):
             raise CkgenError(f"no {self.target} device was found; `ckgen doctor` shows what there is")
         if device not in present:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
+from math import prod
 from types import SimpleNamespace
 from typing import Any
 
@@ -15,14 +16,13 @@ from ckgen.tensors.library import (
     NOT_PLAIN,
     ROCM,
     Allocator,
+    Allocators,
     Library,
     Place,
     TensorFacts,
-    byte_strides,
     element_strides,
     spec_at,
 )
-from ckgen.tensors.specs import TensorSpec
 
 
 class CuPyArrays(Library):
@@ -41,17 +41,23 @@ class CuPyArrays(Library):
             raise InputError(NOT_PLAIN)
         return tuple(array.__dlpack_device__()), array.data.ptr, array.nbytes
 
-    def allocator(self, spec: TensorSpec, place: Place) -> Allocator:
-        dtype, strides, size = numpy_dtype(spec.dtype), byte_strides(spec), max(spec.span[1], 1)
+    def allocators(self, dtype: str, place: Place) -> Allocators:
+        kind = numpy_dtype(dtype)
 
-        def allocate() -> tuple[Any, int]:
-            if cupy.cuda.runtime.getDevice() != place[1]:
-                with cupy.cuda.Device(place[1]):
-                    return allocate()
-            memory = cupy.cuda.alloc(size)
-            return cupy.ndarray(spec.shape, dtype, memory, strides), memory.ptr
+        def allocator(shape: tuple[int, ...], strides: tuple[int, ...]) -> Allocator:
+            steps = tuple([stride * kind.itemsize for stride in strides])
+            size = prod(shape) * kind.itemsize or 1
 
-        return allocate
+            def allocate() -> tuple[Any, int]:
+                if cupy.cuda.runtime.getDevice() != place[1]:
+                    with cupy.cuda.Device(place[1]):
+                        return allocate()
+                memory = cupy.cuda.alloc(size)
+                return cupy.ndarray(shape, kind, memory, steps), memory.ptr
+
+            return allocate
+
+        return allocator
 
     def to_numpy(self, array: Any) -> np.ndarray:
         with cupy.cuda.Device(array.data.device_id) as device:

@@ -11,7 +11,7 @@ from ckgen.errors import CkgenError, InputError
 from ckgen.tensors import dlpack
 from ckgen.tensors.device_array import DeviceArray, empty, wrap
 from ckgen.tensors.dtypes import LONG_NAMES
-from ckgen.tensors.library import NOT_PLAIN, Allocator, Library, Place, TensorFacts, spec_at
+from ckgen.tensors.library import NOT_PLAIN, Allocator, Allocators, Library, Place, TensorFacts, spec_at
 from ckgen.tensors.specs import TensorSpec
 
 
@@ -28,14 +28,19 @@ class DeviceArrays(Library):
             raise InputError(NOT_PLAIN)
         return array.__dlpack_device__(), array.pointer, array.spec.span[1]
 
-    def allocator(self, spec: TensorSpec, place: Place) -> Allocator:
+    def allocators(self, dtype: str, place: Place) -> Allocators:
         backend = backends.for_dlpack(place[0])
 
-        def allocate() -> tuple[DeviceArray, int]:
-            array = empty(spec, backend, place[1])
-            return array, array.pointer
+        def allocator(shape: tuple[int, ...], strides: tuple[int, ...]) -> Allocator:
+            spec = TensorSpec(shape, dtype, strides)
 
-        return allocate
+            def allocate() -> tuple[DeviceArray, int]:
+                array = empty(spec, backend, place[1])
+                return array, array.pointer
+
+            return allocate
+
+        return allocator
 
     def to_numpy(self, array: DeviceArray) -> np.ndarray:
         return array.numpy()

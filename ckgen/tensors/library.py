@@ -19,7 +19,9 @@ NOT_PLAIN = "it must be dense and writable"
 
 Place = tuple[int, int]  # a DLPack device type and the device's index
 Matcher = Callable[[tuple[Any, ...]], list[int] | None]
+OpenMatcher = Callable[[tuple[Any, ...]], tuple[int, list[int]] | None]  # gives the count too
 Allocator = Callable[[], tuple[Any, int]]  # gives a new tensor and its address
+Allocators = Callable[[tuple[int, ...], tuple[int, ...]], Allocator]
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,30 @@ class TensorFacts:
     place: Place
     writable: bool
     library: "Library"
+
+
+class Pattern:
+    """The signature of the tensor at one place of a call, whose length along `axis` is an open count."""
+
+    def __init__(self, place: int, signature: tuple[Any, ...], axis: int, scaled: tuple[bool, ...]) -> None:
+        """`scaled` says which of its strides grow with the count."""
+        kind, shape, strides, *rest = signature
+        self.place = place
+        self.axis = axis
+        self.grows = any(scaled)
+        self._kind = kind
+        self._before = tuple(shape[:axis])
+        self._after = tuple(shape[axis + 1 :])
+        self._strides = strides
+        self._slopes = [step // shape[axis] * grown for step, grown in zip(strides, scaled, strict=True)]
+        self._rest = tuple(rest)
+
+    def strides(self, count: int) -> tuple[int, ...]:
+        return tuple([slope * count or step for slope, step in zip(self._slopes, self._strides, strict=True)])
+
+    def signature(self, count: int) -> Hashable:
+        strides = self.strides(count) if self.grows else self._strides
+        return (self._kind, self._before + (count,) + self._after, strides) + self._rest
 
 
 class Library(ABC):
@@ -40,7 +66,8 @@ class Library(ABC):
         """A signature, and the address of the first element. Runs at every call, so it checks nothing.
 
         Tensors with equal signatures get the same answer, or the same error, from `describe`. A signature
-        starts with something of its library's own. This may raise anything; `describe` then says why.
+        starts with something of its library's own, the shape and the strides; nothing else in it follows
+        from those. This may raise anything; `describe` then says why.
         """
 
     def matcher(self, tensors: tuple[Any, ...]) -> Matcher | None:
@@ -48,6 +75,10 @@ class Library(ABC):
 
         Given tensors (or None) with the same signatures as these, it may return their addresses; else None.
         """
+        return None
+
+    def open_matcher(self, tensors: tuple[Any, ...], patterns: Sequence[Pattern]) -> OpenMatcher | None:
+        """As `matcher`, for tensors that follow these patterns with any one count."""
         return None
 
     @abstractmethod
@@ -63,8 +94,8 @@ class Library(ABC):
         """The place, address and bytes of a tensor of any dtype, which must be dense and writable."""
 
     @abstractmethod
-    def allocator(self, spec: TensorSpec, place: Place) -> Allocator:
-        """A function that makes an uninitialised, 16-byte aligned tensor. `spec` must be dense."""
+    def allocators(self, dtype: str, place: Place) -> Allocators:
+        """For a dense shape and strides, it quickly gives the maker of uninitialised, aligned tensors."""
 
     @abstractmethod
     def to_numpy(self, tensor: Any) -> np.ndarray:

@@ -7,9 +7,11 @@ from typing import Any
 from ckgen import backends
 from ckgen.errors import InputError
 from ckgen.tensors.arguments import LIBRARIES, is_tensor, stream_handle
-from ckgen.tensors.dlpack import Loan
+from ckgen.tensors.dlpack import Borrowed, Loan
 from ckgen.tensors.dlpack_tensors import ForeignTensors
 from ckgen.tensors.library import Place
+
+_captured: list[Borrowed] = []  # kept for good, since a graph may be replayed at any time
 
 
 def is_foreign(value: Any) -> bool:
@@ -35,10 +37,21 @@ def with_loans(
     try:
         results = call(tuple(map(lent, inputs)), out=tuple(map(lent, outs)), stream=stream, **named)
     finally:
-        for device_type, device in {loan.taken.place for loan in loans.values() if loan.taken}:
+        borrowed = [loan.taken for loan in loans.values() if loan.taken]
+        for place in {memory.place for memory in borrowed}:
             with suppress(InputError):  # no back end runs there, so nothing was launched
-                backends.for_dlpack(device_type).synchronize(device)
+                if not _finish(place, handle):
+                    _captured.extend(borrowed)
     return tuple(map(_returned, results)) if type(results) is tuple else _returned(results)
+
+
+def _finish(place: Place, stream: Callable[[Place], int]) -> bool:
+    """Waits for the kernels. False if they were captured in a graph, and have not run."""
+    backend = backends.for_dlpack(place[0])
+    if hasattr(backend, "finish"):
+        return backend.finish(stream(place), place[1])
+    backend.synchronize(place[1])
+    return True
 
 
 def _returned(result: Any) -> Any:

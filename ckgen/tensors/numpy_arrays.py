@@ -1,6 +1,7 @@
 """NumPy's arrays, with bf16 through ml_dtypes."""
 
 from collections.abc import Hashable
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -11,14 +12,14 @@ from ckgen.tensors.library import (
     HOST,
     NOT_PLAIN,
     Allocator,
+    Allocators,
     Library,
     Place,
     TensorFacts,
-    byte_strides,
     element_strides,
     spec_at,
 )
-from ckgen.tensors.specs import WIDEST_ACCESS, TensorSpec
+from ckgen.tensors.specs import WIDEST_ACCESS
 
 
 class NumPyArrays(Library):
@@ -39,16 +40,22 @@ class NumPyArrays(Library):
             raise InputError(NOT_PLAIN)
         return HOST, array.ctypes.data, array.nbytes
 
-    def allocator(self, spec: TensorSpec, place: Place) -> Allocator:
-        dtype, strides, size = numpy_dtype(spec.dtype), byte_strides(spec), spec.span[1] + WIDEST_ACCESS
+    def allocators(self, dtype: str, place: Place) -> Allocators:
+        kind = numpy_dtype(dtype)
 
-        def allocate() -> tuple[np.ndarray, int]:
-            memory = np.empty(size, np.uint8)
-            start = memory.ctypes.data
-            offset = -start % WIDEST_ACCESS
-            return np.ndarray(spec.shape, dtype, memory, offset, strides), start + offset
+        def allocator(shape: tuple[int, ...], strides: tuple[int, ...]) -> Allocator:
+            steps = [stride * kind.itemsize for stride in strides]
+            size = prod(shape) * kind.itemsize + WIDEST_ACCESS
 
-        return allocate
+            def allocate() -> tuple[np.ndarray, int]:
+                memory = np.empty(size, np.uint8)
+                start = memory.ctypes.data
+                offset = -start % WIDEST_ACCESS
+                return np.ndarray(shape, kind, memory, offset, steps), start + offset
+
+            return allocate
+
+        return allocator
 
     def to_numpy(self, array: np.ndarray) -> np.ndarray:
         return np.array(array)

@@ -27,8 +27,8 @@ def overlap(a: TensorSpec, a_pointer: int, b: TensorSpec, b_pointer: int) -> boo
 
 def overlaps_itself(spec: TensorSpec) -> bool:
     """Whether two indices name one element."""
-    axes = sorted((abs(stride), length) for stride, length in zip(spec.strides, spec.shape, strict=True))
-    axes = [axis for axis in axes if axis[1] > 1 and spec.size]
+    steps = zip(spec.strides, spec.shape, strict=True)
+    axes = sorted((abs(stride), length) for stride, length in steps if length > 1 and spec.size)
     reach = 0
     for count, (stride, length) in enumerate(axes):
         if stride <= reach:  # interleaved: does a step along this axis land on the faster axes' elements?

@@ -9,6 +9,7 @@ from numbers import Integral
 from typing import Any
 
 from ckgen.errors import InputError
+from ckgen.language.symbols import Number, Symbol
 from ckgen.tensors.dtypes import BYTES, dtype_name
 
 WIDEST_ACCESS = 16  # bytes; no kernel asks for more alignment than this
@@ -29,9 +30,9 @@ def alignment_of(pointer: int) -> int:
     return low & -low
 
 
-def _integers(what: str, values: Any) -> tuple[int, ...]:
+def _integers(what: str, values: Any) -> tuple[Number, ...]:
     try:
-        return tuple(map(operator.index, values))
+        return tuple([value if type(value) is Symbol else operator.index(value) for value in values])
     except TypeError:
         raise InputError(f"{what} must be a sequence of integers; it is {values!r}") from None
 
@@ -50,7 +51,7 @@ class TensorSpec:
     ) -> None:
         shape, dtype = _integers("shape", shape), dtype_name(dtype)
         strides = dense_strides(shape) if strides is None else _integers("strides", strides)
-        if min(shape, default=0) < 0:
+        if any(length < 0 for length in shape):
             raise InputError(f"shape {shape} has a negative length")
         if len(strides) != len(shape):
             raise InputError(f"shape {shape} needs {len(shape)} strides; it has {strides}")
@@ -61,7 +62,7 @@ class TensorSpec:
         self.__dict__.update(
             shape=shape, dtype=dtype, strides=strides, alignment=alignment_of(int(alignment))
         )
-        if max(self.size, self.span[1] - self.span[0]) >= 2**62:
+        if self.size >= 2**62 or self.span[1] - self.span[0] >= 2**62:
             raise InputError(f"shape {shape} with strides {strides} does not fit a 64-bit address space")
 
     @property

@@ -3,7 +3,7 @@
 They are read directly, since one `__dlpack__` costs more than reading all the tensors of a call.
 """
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from math import gcd
@@ -23,8 +23,11 @@ from ckgen.tensors.library import (
     NOT_PLAIN,
     ROCM,
     Allocator,
+    Allocators,
     Library,
     Matcher,
+    OpenMatcher,
+    Pattern,
     Place,
     TensorFacts,
     spec_at,
@@ -49,18 +52,28 @@ class TorchTensors(Library):
             pointer & 15 if pointer else None,
         ), pointer
 
-    def matcher(self, tensors: tuple[Any, ...]) -> Matcher | None:
-        """TensorGuards, made for torch.compile, compares all but the addresses in one call into C++."""
-        count, present = len(tensors), [tensor for tensor in tensors if tensor is not None]
+    def matcher(self, tensors: tuple[Any, ...], patterns: Sequence[Pattern] = ()) -> Matcher | None:
+        """TensorGuards, made for torch.compile, compares all but the addresses in one call into C++.
+
+        It leaves unchecked the lengths and strides that `patterns` leave open.
+        """
+        count = len(tensors)
+        present = [tensor for tensor in tensors if tensor is not None]
         gaps = [index for index, tensor in enumerate(tensors) if tensor is None]
         plain = all(type(tensor) in (torch.Tensor, torch.nn.Parameter) for tensor in present)
         if not plain or any(tensor.data_ptr() % 16 for tensor in present):
             return None
+        sizes = {place: list(t.shape) for place, t in enumerate(tensors) if t is not None}
+        strides = {place: list(tensors[place].stride()) for place in sizes}
+        for pattern in patterns:
+            sizes[pattern.place][pattern.axis] = None
+            if pattern.grows:
+                strides[pattern.place] = [None] * len(strides[pattern.place])
         try:
             same = torch._C._dynamo.guards.TensorGuards(
                 *present,
-                dynamic_dims_sizes=[list(tensor.shape) for tensor in present],
-                dynamic_dims_strides=[list(tensor.stride()) for tensor in present],
+                dynamic_dims_sizes=list(sizes.values()),
+                dynamic_dims_strides=list(strides.values()),
             ).check
         except (AttributeError, TypeError):  # it is private, so a later PyTorch may lack it
             return None
@@ -88,6 +101,28 @@ class TorchTensors(Library):
             return pointers
 
         return match
+
+    def open_matcher(self, tensors: tuple[Any, ...], patterns: Sequence[Pattern]) -> OpenMatcher | None:
+        match = self.matcher(tensors, patterns)
+        if match is None:
+            return None
+        (first, first_axis), *others = [(pattern.place, pattern.axis) for pattern in patterns]
+        growing = [pattern for pattern in patterns if pattern.grows]
+
+        def match_with_count(tensors: Any) -> tuple[int, list[int]] | None:
+            pointers = match(tensors)
+            if not pointers:
+                return None
+            count = tensors[first].shape[first_axis]
+            for place, axis in others:
+                if tensors[place].shape[axis] != count:
+                    return None
+            for pattern in growing:
+                if tensors[pattern.place].stride() != pattern.strides(count):
+                    return None
+            return count, pointers
+
+        return match_with_count
 
     def describe(self, tensor: Any) -> TensorFacts:
         spec = self.spec(tensor)
@@ -119,27 +154,24 @@ class TorchTensors(Library):
             raise InputError(NOT_PLAIN)
         return _place(tensor), tensor.data_ptr(), tensor.nbytes
 
-    def allocator(self, spec: TensorSpec, place: Place) -> Allocator:
-        shape, strides, dtype = spec.shape, spec.strides, getattr(torch, LONG_NAMES[spec.dtype])
+    def allocators(self, dtype: str, place: Place) -> Allocators:
+        kind = getattr(torch, LONG_NAMES[dtype])
         device = torch.device("cpu") if place == HOST else torch.device("cuda", place[1])
-
-        def allocate() -> tuple[Any, int]:
-            tensor = torch.empty_strided(shape, strides, dtype=dtype, device=device)
-            return tensor, tensor.data_ptr()
-
         # Inductor's allocation call skips the dispatcher, but knows only the current device.
-        direct = getattr(torch._C._dynamo.guards, f"_empty_strided_{device.type}", None)
-        if direct is None:
-            return allocate
-        only_device = place == HOST or torch.cuda.device_count() == 1
+        direct: Any = getattr(torch._C._dynamo.guards, f"_empty_strided_{device.type}", None)
+        always_direct = direct is not None and (place == HOST or torch.cuda.device_count() == 1)
 
-        def allocate_directly() -> tuple[Any, int]:
-            if only_device or torch._C._cuda_getDevice() == place[1]:
-                tensor = direct(shape, strides, dtype)
+        def allocator(shape: tuple[int, ...], strides: tuple[int, ...]) -> Allocator:
+            def allocate() -> tuple[Any, int]:
+                if always_direct or (direct is not None and torch._C._cuda_getDevice() == place[1]):
+                    tensor = direct(shape, strides, kind)
+                else:
+                    tensor = torch.empty_strided(shape, strides, dtype=kind, device=device)
                 return tensor, tensor.data_ptr()
-            return allocate()
 
-        return allocate_directly
+            return allocate
+
+        return allocator
 
     def to_numpy(self, tensor: Any) -> np.ndarray:
         if tensor.is_cuda:

@@ -4,6 +4,7 @@ import json
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
+from random import Random
 from statistics import median
 from subprocess import PIPE
 from tempfile import TemporaryDirectory, TemporaryFile
@@ -18,6 +19,7 @@ from ckgen.tensors.library import CPU
 from ckgen.timing.fixture import torch_reaches
 
 ROWS, LENGTH = 20, 768
+MOST_ROWS = {"cuda": 8192, "cpu": 24}  # of the counts that are each called once; the CPU back end is slow
 
 
 def call_costs(target: str) -> dict[str, Any]:
@@ -62,17 +64,26 @@ def _measure(device: str) -> dict[str, Any]:
         return (perf_counter() - begin) / count
 
     x, y, gamma, beta = random(ROWS, LENGTH), random(ROWS, LENGTH), random(LENGTH), random(LENGTH)
-    longer = [random(ROWS + more, LENGTH) for more in range(1, 8)]
     seconds(lambda: layer_norm(x, (LENGTH,), gamma, beta))
     print("ready", flush=True)
     sys.stdin.readline()
 
     first = seconds(lambda: ckgen.layernorm(x, gamma, beta))
-    new = [seconds(lambda x=other: ckgen.layernorm(x, gamma, beta)) for other in longer]  # type: ignore[misc]
     gpu = found_gpu() if device == "cuda" else None
-    registry = shipped_registry(gpu[1].target if gpu else "cpu-wave64")
-    plan, *others = (registry.plan(ckgen.problem("layernorm", t, gamma, beta)) for t in (x, *longer))
-    loaded = [time for time, other in zip(new, others, strict=True) if other.instance == plan.instance]
+    target = gpu[1].target if gpu else "cpu-wave64"
+    problem = ckgen.problem("layernorm", x, gamma, beta)
+    plan = shipped_registry(target).plan(problem)
+
+    most_rows = MOST_ROWS[device]
+    ckgen.warm(problem, most_rows, target=target)
+    longest = random(most_rows, LENGTH)
+    new = []
+    for rows in Random(0).sample(range(1, most_rows + 1), most_rows):
+        batch = longest[:rows]
+        begin = perf_counter()
+        ckgen.layernorm(batch, gamma, beta)
+        new.append(perf_counter() - begin)
+
     calls = {
         "eager_us": lambda: layer_norm(x, (LENGTH,), gamma, beta),
         "function_us": lambda: ckgen.layernorm(x, gamma, beta),
@@ -82,7 +93,13 @@ def _measure(device: str) -> dict[str, Any]:
     count, batches = (200, 25) if gpu else (1, 3)
     rounds = [{name: seconds(call, count) for name, call in calls.items()} for _ in range(batches)]
     steady = {name: median(times[name] for times in rounds) * 1e6 for name in calls}
-    return {**steady, "new_row_count_us": median(loaded) * 1e6 if loaded else None, "first_s": first}
+    new_us = median(new) * 1e6
+    changing = {
+        "new_row_count_us": new_us,
+        "new_over_repeated": new_us / steady["function_us"],
+        "most_rows": most_rows,
+    }
+    return {**steady, **changing, "first_s": first}
 
 
 if __name__ == "__main__":

@@ -98,8 +98,11 @@ def call_table(report: Report) -> Table:
     lines += [
         ["first call, empty cache", f"{calls['first_call_empty_cache_s']:.3f} s", "-"],
         ["first call, warm cache", f"{calls['first_call_warm_cache_s']:.3f} s", "-"],
-        ["a new row count", f"{_text(calls['new_row_count_us'], '.0f')} us", "-"],
+        ["a new row count", f"{_text(calls['new_row_count_us'], '.1f')} us", "-"],
     ]
+    if "most_rows" in calls:  # older reports timed a few counts only
+        lines[-1][0] = f"a new row count, 1 to {calls['most_rows']} in random order"
+        lines.append(["a new row count over a repeated call", f"{calls['new_over_repeated']:.2f}", "-"])
     return [calls["problem"], "host time", "over eager's"], lines
 
 

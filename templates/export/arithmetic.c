@@ -28,10 +28,10 @@ HELPER Int power(Int base, Int exponent) {
     return (Int)result;
 }
 
-/* With `shift`, what a kernel multiplies by in order to divide by an axis's length. */
-HELPER Int magic(Int length) {
+/* With the length's `shift`, what a kernel multiplies by in order to divide by an axis's length. */
+HELPER Int magic(Int length, Int bits) {
     __extension__ typedef unsigned __int128 Wide;
-    return (Int)(uint64_t)(((Wide)1 << (63 + shift(length))) / (uint64_t)length + 1);
+    return (Int)(uint64_t)(((Wide)1 << (63 + bits)) / (uint64_t)length + 1);
 }
 
 /* Scalars, as words of a kernel's arguments. */

@@ -86,6 +86,23 @@ def test_arguments_and_stream_are_read_at_each_call():
         assert (bytes(record.arguments[:24]), record.stream) == (launch.arguments, stream)
 
 
+def test_a_launch_is_resized():
+    enqueue = backend.load(probe(), 0)
+    enqueue.resize((7, 2, 1), 128, 64)
+    enqueue(0)
+    assert (tuple(record.grid), record.block, record.shared_bytes) == ((7, 2, 1), 128, 64)
+
+
+def test_a_stream_is_waited_for_unless_it_is_captured():
+    stream, graph = ctypes.c_void_p(new_stream(0)), ctypes.c_void_p()
+    assert backend.finish(0, 0) and backend.finish(stream.value, 0)
+    runtime.hipStreamBeginCapture(stream, 0)
+    try:
+        assert not backend.finish(stream.value, 0)
+    finally:
+        runtime.hipStreamEndCapture(stream, ctypes.byref(graph))
+
+
 def test_code_is_loaded_once_for_each_device():
     code = compiled("gfx942") + b"once"
     before = record.modules

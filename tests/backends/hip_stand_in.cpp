@@ -291,8 +291,13 @@ Status hipStreamCreateWithFlags(Stream** stream, unsigned) {
     return success;
 }
 
+Status hipStreamIsCapturing(Stream* stream, int* status) {
+    *status = stream && stream->capture;
+    return success;
+}
+
 Status hipStreamSynchronize(Stream* stream) {
-    return stream->capture ? refuse(capture_unsupported, "synchronised during a capture") : success;
+    return stream && stream->capture ? refuse(capture_unsupported, "synchronised during a capture") : success;
 }
 
 Status hipStreamBeginCapture(Stream* stream, int) {

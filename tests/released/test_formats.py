@@ -16,7 +16,7 @@ import pytest
 from ckgen import Registry
 from ckgen.backends import machine_code, resolve
 from ckgen.catalog.workload_rows import problem_of
-from ckgen.checks import check
+from ckgen.checks import check, make_arrays
 
 DATA = Path(__file__).parents[1] / "data/format-1"
 SWEEP, SPLIT, MAP = "layernorm_sweep_f16_b64", "layernorm_split_f16_b64", "elementwise_bilinear_map_f32"
@@ -36,6 +36,17 @@ def test_the_fixtures_are_of_format_1():
 @pytest.mark.parametrize("name", ROWS)
 def test_the_build_runs(name):
     assert check(Registry.load(DATA / "folder", "cpu-wave64"), problem_of(ROWS[name]), name) is None
+
+
+@on_x86
+@pytest.mark.parametrize("name", ROWS)
+def test_its_recipes_work_with_open_rows(name):
+    registry, opened = Registry.load(DATA / "folder", "cpu-wave64"), problem_of(ROWS[name])
+    plan = registry.plan(opened, name, open_rows=True)
+    for rows in (18, 19, 1, 33):
+        arrays = make_arrays(plan.at(rows).problem)
+        inputs = {o.name: arrays.get(o.name) for o in opened.operator.inputs}
+        assert plan(**inputs).tobytes() == plan.at(rows)(**inputs).tobytes()
 
 
 @pytest.mark.parametrize(("name", "count"), [(SWEEP, 1), (SPLIT, 2), (MAP, 1)])

@@ -75,7 +75,7 @@ def test_describe_copy_and_allocate(library, dtype):
     assert copy.dtype == array.dtype and np.array_equal(copy, array)
     assert not np.shares_memory(copy, array)
 
-    result, pointer = described.library.allocator(described.spec, HOST)()
+    result, pointer = described.library.allocators(dtype, HOST)((4, 2, 3), (1, 12, 4))()
     assert type(result) is {"numpy": np.ndarray, "torch": torch.Tensor}.get(library, DeviceArray)
     assert describe("y", result).spec == described.spec
     assert read(result)[1] == pointer and pointer % 16 == 0
@@ -88,7 +88,7 @@ def test_describe_copy_and_allocate(library, dtype):
 def test_scalars_and_empty_tensors(library, shape):
     tensor = MAKERS[library](np.ones(shape, np.float32))
     described = describe("x", tensor)
-    result, _ = described.library.allocator(TensorSpec(shape, "f32"), HOST)()
+    result, _ = described.library.allocators("f32", HOST)(shape, TensorSpec(shape, "f32").strides)()
     assert described.spec.shape == to_numpy(tensor).shape == to_numpy(result).shape == shape
 
 

@@ -8,7 +8,6 @@ import torch
 
 from ckgen.tensors import describe, dlpack, from_pointer, stream_handle, to_device, to_numpy
 from ckgen.tensors.dtypes import numpy_dtype
-from ckgen.tensors.specs import TensorSpec
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 NUMBERS = np.arange(24, dtype=np.float32).reshape(2, 3, 4).transpose(2, 0, 1)
@@ -29,18 +28,20 @@ def test_a_framework_shares_reads_and_allocates(framework):
     del array
     assert np.array_equal(to_numpy(tensor), NUMBERS)
 
-    result, pointer = described.library.allocator(described.spec, described.place)()
+    result, pointer = described.library.allocators("f32", described.place)(
+        described.spec.shape, described.spec.strides
+    )()
     assert type(result) is type(tensor) and describe("y", result) == described
     result[...] = tensor
     assert np.array_equal(from_pointer(pointer, described.spec).numpy(), NUMBERS)
-    empty, _ = described.library.allocator(TensorSpec((0, 4), "f16"), described.place)()
+    empty, _ = described.library.allocators("f16", described.place)((0, 4), (4, 1))()
     assert describe("y", empty).place == described.place
 
 
 def test_allocations_follow_a_stream(framework):
     described = describe("x", framework.from_dlpack(to_device(NUMBERS)))
     library, place = described.library, described.place
-    current, allocate = library.current_stream(place), library.allocator(described.spec, place)
+    current, allocate = library.current_stream(place), library.allocators("f32", place)((24,), (1,))
     stream = framework.cuda.Stream()
     with library.on_stream(stream_handle(stream), place):
         assert current() == stream_handle(stream) != 0

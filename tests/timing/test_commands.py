@@ -136,10 +136,10 @@ def test_calls(run):
     (calls,) = json.loads(run("bench --calls --target cpu-wave64 --json"))
     times = {key for key, value in calls.items() if isinstance(value, float) and value > 0}
     assert times == {
-        *("eager_us", "function_us", "plan_us", "new_row_count_us"),
+        *("eager_us", "function_us", "plan_us", "new_row_count_us", "new_over_repeated"),
         *("first_call_empty_cache_s", "first_call_warm_cache_s"),
     }
-    assert len(tables.call_table({"calls": calls})[1]) == 6
+    assert len(tables.call_table({"calls": calls})[1]) == 7
 
 
 @pytest.mark.parametrize(
