@@ -53,7 +53,7 @@ class CallCache:
         call = self._latest.get(tag)
         if call and call.match and (pointers := call.match(tensors)):
             return call, pointers
-        family = self._changing.get(tag)
+        family = self._changing.get(tag) if self._changing else None
         if family and family.match and (found := family.match(tensors)):
             count, pointers = found
             if known := family.calls.get(count):

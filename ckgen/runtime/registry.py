@@ -164,37 +164,39 @@ class Registry:
         """How many elements each tuned problem has."""
         return self._tuning.sizes() if self._tuning else set()
 
-    def _ranked(self, problem: Problem) -> tuple[list[Instance], bool]:
-        """Those that support the problem, best first, and whether the first was tuned."""
-        able = [instance for instance in self.ranking(problem) if instance.supports(problem)]
+    def _tuned(self, problem: Problem) -> Instance | None:
         # A tuned choice is for one number of rows, so it would make a row's bits depend on the batch.
         if self._tuning is None or problem.batch_invariant:
-            return able, False
+            return None
         name = self._tuning.choice(self.device_name, self.target, problem)
-        if name and all(instance.name != name for instance in able):
-            unlisted = self.pool.spelt(name)
-            able += [unlisted] if unlisted and not unlisted.why_not(problem) else []
-        able.sort(key=lambda instance: instance.name != name)
-        tuned = bool(able) and able[0].name == name
-        if name and not tuned:
-            warnings.warn(
-                f"the tuned choice for {problem}, {name}, is stale; using the heuristic's", stacklevel=3
-            )
-        return able, tuned
+        if not name:
+            return None
+        found = next((i for i in self.candidates(problem) if i.name == name), None) or self.pool.spelt(name)
+        if found and not found.why_not(problem):
+            return found
+        warnings.warn(
+            f"the tuned choice for {problem}, {name}, is stale; using the heuristic's", stacklevel=3
+        )
+        return None
 
     def supported(self, problem: Problem) -> list[Instance]:
         """Those that can run the problem, starting with `select`'s choice."""
-        return self._ranked(self.prepare(problem))[0]
+        problem = self.prepare(problem)
+        able = [instance for instance in self.ranking(problem) if instance.supports(problem)]
+        tuned = self._tuned(problem)
+        return [tuned, *(instance for instance in able if instance.name != tuned.name)] if tuned else able
 
     def select(self, problem: Problem) -> Instance:
         """The tuned choice, else the heuristic's. A build warns if it lacks a much faster tile."""
         problem = self.prepare(problem)
-        able, tuned = self._ranked(problem)
-        if not able:
+        if tuned := self._tuned(problem):
+            return tuned
+        best = next((instance for instance in self.ranking(problem) if instance.supports(problem)), None)
+        if best is None:
             raise self.refusal(problem)
-        if self._gaps and not tuned:
-            self._gaps.warn_if_slow(able[0], problem)
-        return able[0]
+        if self._gaps:
+            self._gaps.warn_if_slow(best, problem)
+        return best
 
     def refusal(self, problem: Problem) -> UnsupportedProblem:
         """The error for a problem that no instance supports."""
@@ -215,9 +217,9 @@ class Registry:
         """Why `select` chooses as it does."""
         problem = self.prepare(problem)
         winner = self.select(problem)
-        able, tuned = self._ranked(problem)
-        if tuned:
+        if self._tuned(problem):
             return "it was the fastest when tuned"
+        able = [instance for instance in self.ranking(problem) if instance.supports(problem)]
         return heuristic.justify(winner, next(iter(able[1:]), None), compared_on(able[:2], problem))
 
     @overload

@@ -12,6 +12,7 @@ import platform
 from pathlib import Path
 
 import pytest
+from numpy.testing import assert_equal
 
 from ckgen import Registry
 from ckgen.backends import machine_code, resolve
@@ -46,7 +47,7 @@ def test_its_recipes_work_with_open_rows(name):
     for rows in (18, 19, 1, 33):
         arrays = make_arrays(plan.at(rows).problem)
         inputs = {o.name: arrays.get(o.name) for o in opened.operator.inputs}
-        assert plan(**inputs).tobytes() == plan.at(rows)(**inputs).tobytes()
+        assert_equal(plan(**inputs), plan.at(rows)(**inputs))
 
 
 @pytest.mark.parametrize(("name", "count"), [(SWEEP, 1), (SPLIT, 2), (MAP, 1)])
