@@ -24,7 +24,7 @@ INV_STD = Operand("inv_std", "kept", output=True, role="stats", default="wide", 
 
 def layer_space(x: TensorSpec, dims: Any) -> Space:
     axes = axes_of("dims", dims, x)
-    return Space(x.shape, reduced=axes, weights=axes)
+    return Space(x.shape, reduced=axes, weights=axes, any_order=True)
 
 
 def group_space(x: TensorSpec, groups: Any, channel_dim: Any) -> Space:
@@ -34,12 +34,12 @@ def group_space(x: TensorSpec, groups: Any, channel_dim: Any) -> Space:
     if integer("groups", groups) < 1 or x.shape[axis] % groups:
         raise InputError(f"groups ({groups}) must be positive and divide the {x.shape[axis]} channels")
     reduced = tuple(other for other in range(1, len(x.shape) + 1) if other != axis)
-    return Space(x.shape, reduced, weights=(axis, axis + 1), split=(axis, int(groups)))
+    return Space(x.shape, reduced, weights=(axis, axis + 1), split=(axis, int(groups)), any_order=True)
 
 
 def batch_space(x: TensorSpec, channel_dims: Any) -> Space:
     channels = axes_of("channel_dims", channel_dims, x)
-    return Space(x.shape, tuple(axis for axis in range(len(x.shape)) if axis not in channels))
+    return Space(x.shape, tuple(axis for axis in range(len(x.shape)) if axis not in channels), any_order=True)
 
 
 def average(t: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:

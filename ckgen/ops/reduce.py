@@ -35,7 +35,7 @@ def _space(name: str, x: TensorSpec, dims: Any, keepdims: bool, indices: bool) -
         raise InputError(f"indices=True is for min, max and amax, not {name}")
     if name in _PICKS and any(x.shape[axis] == 0 for axis in axes):
         raise InputError(f"{name} of no elements has no value: x has shape {x.shape} and dims are {axes}")
-    return Space(x.shape, axes, keepdims=bool(keepdims))
+    return Space(x.shape, axes, keepdims=bool(keepdims), any_order=not indices)
 
 
 def _fold(v: Any, x: np.ndarray, fold: Callable[[np.ndarray], Any]) -> np.ndarray:

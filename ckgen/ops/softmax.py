@@ -40,7 +40,7 @@ def _magnitudes(v: Any) -> dict[str, Any]:
 
 
 def _space(x: TensorSpec, dims: Any) -> Space:
-    return Space(x.shape, axes_of("dims", dims, x))
+    return Space(x.shape, axes_of("dims", dims, x), any_order=True)
 
 
 def _backward_space(dy: TensorSpec, dims: Any) -> Space:

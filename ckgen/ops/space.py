@@ -53,6 +53,7 @@ class Space:
     broadcast: bool = False  # inputs broadcast as in NumPy
     dense: bool = False  # outputs are row-major, whatever the input's order
     axes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # of operands that span others
+    any_order: bool = False  # no step reads an element's index, so a row may be walked in memory order
 
     @cached_property
     def lengths(self) -> tuple[int, ...]:

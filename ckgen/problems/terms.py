@@ -77,7 +77,7 @@ class Terms(dict[str, Any]):
         full = [index for index, operand in enumerate(operands) if operand.spans == "all"]
         self.lead = next((i for i in full if all(axis.strides[i] for axis in axes.values())), full[0])
         order = sorted(axes, key=lambda axis: self._step(axes[axis]))
-        logical = any(operand.kind == "index" for operand in operands)  # indices count in the axes' own order
+        logical = not space.any_order  # indices count in the axes' own order
         self.kept = _merged([axes[axis] for axis in order if axis not in space.reduced])
         self.reduced = _merged([axes[axis] for axis in (axes if logical else order) if axis in space.reduced])
         inner = self.reduced[:1]
@@ -134,12 +134,8 @@ class Terms(dict[str, Any]):
                 return spec.size if (spec := self.specs[self.ids[field]]) else 0
             case [field, "alignment"]:
                 return spec.alignment if (spec := self.specs[self.ids[field]]) else 16
-            case [field, "follows"]:  # whether it is dense, and lies in memory as the lead does
-                index = self.ids[field]
-                alike = all(
-                    axis.strides[index] == axis.strides[self.lead] for axis in self.kept + self.reduced
-                )
-                return (spec := self.specs[index]) is None or (alike and spec.dense)
+            case [field, "follows"]:
+                return self._follows(self.ids[field])
             case [group, "lengths"]:
                 return (*(axis.length for axis in self.groups[group]), *[1] * MAX_RANK)[:MAX_RANK]
             case [field, group, "strides"]:
@@ -171,6 +167,15 @@ class Terms(dict[str, Any]):
                 self[f"{field}.{group}.run"], self[f"{field}.{group}.align"] = run, align
                 return run if what == "run" else align
         raise KeyError(name)
+
+    def _follows(self, index: int) -> bool:
+        """Whether an operand is absent, or else dense and in the lead's order."""
+        step = 1
+        for axis in sorted(self.kept + self.reduced, key=self._step) if self.specs[index] else ():
+            if axis.strides[index] != step or axis.strides[self.lead] != step:
+                return False
+            step *= axis.length
+        return True
 
     def _run(self, index: int, group: Sequence[Axis]) -> tuple[int, int]:
         """The length of an operand's contiguous runs along a group, and the alignment of their starts."""
