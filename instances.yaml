@@ -7,70 +7,118 @@ tiles:
   generic:  # any shape, strides and alignment
     - {kernel: sweep, params: {KThreadSliceSize: 2}}
     - {kernel: map}
-  split_rows:
-    - {kernel: split, params: {KThreadSliceSize: 4}, where: writes_elements}
-    - {kernel: split, params: {KThreadSliceSize: 4, MaxSplits: 1024}, where: not writes_elements}
+  unusual:  # odd strides, many axes, over 2^31 elements, or the same bits wherever a row lies
+    - {kernel: split, params: {KThreadSliceSize: 4, MaxSplits: 128 if writes_elements else 1024}}
+    - {kernel: row, params: {BlockSize: 512, VectorSize: 1, VectorsPerThread: 8, Contiguous: 0, MaxSplits: 1024, IndexBits: 32}}
+    - {kernel: row, params: {EdgeElements: 2, RunByRun: [0, 1], SumsWeights: RunByRun, MaxSplits: &many 131072}}
+    - {kernel: column, params: {SharedKB: 44, DepthAxes: 2, WeightsPerVector: [1, VectorSize], MinBlocks: 2}}
+    - {kernel: column, params: {VectorSize: 1, SharedKB: 24, DepthAxes: 8, MinBlocks: 3}}
 
-  contiguous_rows:
+  rows:
     - kernel: row
-      columns: &row [BlockSize, VectorsPerThread, EdgeElements, SharedKB, MaxSplits, IndexBits]
+      columns: &row [BlockSize, VectorSize, VectorsPerThread, EdgeElements, SharedKB, MaxSplits, IndexBits]
       rows:
-        - [1024, 1, 0,  0,    1, 32]
-        - [1024, 2, 0,  0,    1, 32]
-        - [1024, 4, 0,  0,    1, 32]
-        - [ 256, 4, 0,  0, 2048, 32]
-        - [ 256, 8, 0,  0, 1024, 32]
-        - [ 256, 2, 1, 72, 1024, 32]
-      where: held_bytes == bytes or SharedKB or VectorsPerThread * BlockSize <= 2048
-    - {kernel: row, columns: *row, rows: [[512, 8, 0, 0, 4096, 32]], where: not writes_elements}
+        - [1024, &whole 16 // bytes, 1, 0, 0, 1, 32]
+        - [1024, *whole, 2, 0,  0,     1, 32]
+        - [1024, *whole, 4, 0,  0,     1, 32]
+        - [ 256, *whole, 4, 0,  0, *many, 32]
+        - [ 256, *whole, 8, 0,  0, *many, 32]
+        - [ 256, *whole, 2, 0, 72, *many, 32]
+      where: &fits_registers held_bytes == bytes or VectorsPerThread * BlockSize <= 2048 and VectorsPerThread < 8
     - kernel: band
-      columns: [BlockSize, VectorsPerThread, MinBlocks, IndexBits]
-      rows: [[128, 4, 3, 32], [256, 3, 2, 32], [512, 3, 1, 32]]
-  short_rows: {kernel: packed, params: {BlockSize: 128, IndexBits: 32}}
+      columns: &band [BlockSize, VectorSize, VectorsPerThread, EdgeElements, Prefetches, ClusterSize, MinBlocks, IndexBits]
+      rows:
+        - [128, *whole, 2, 0, 0,  1, 5, 32]
+        - [128, *whole, 4, 0, 0,  1, 3, 32]
+        - [256, *whole, 3, 0, 0,  1, 2, 32]
+        - [512, *whole, 3, 0, 0,  1, 1, 32]
+        - [128, *whole, 3, 0, 1, 16, 3, 32]
+        - [256, *whole, 2, 0, 1, 16, 2, 32]
   odd_rows:
-    kernel: row
-    columns: *row
-    rows:
-      - [ 256, 4, 4, 0,    1, 32]
-      - [1024, 4, 2, 0,    1, 32]
-      - [ 256, 8, 1, 0, 1024, 32]
-    where: held_bytes == bytes or VectorsPerThread * BlockSize <= 1024
-  huge_rows: {kernel: row, columns: *row, rows: [[512, 4, 2, 0, 4096, 64]]}  # past 2^31 elements
-  strided_rows:  # one element a thread, and the same bits wherever a row lies
-    kernel: row
-    params: {BlockSize: 512, VectorSize: 1, VectorsPerThread: 8, Contiguous: 0, MaxSplits: 1024, IndexBits: 32}
+    - kernel: row
+      columns: *row
+      rows:
+        - [ 256, &half 8 // bytes, 4, 3, 0, 1, 32]
+        - [ 256, *whole, 4, 4,  0,     1, 32]
+        - [1024, *whole, 4, 2,  0,     1, 32]
+        - [ 256, *whole, 4, 1,  0, *many, 32]
+        - [ 256, *whole, 8, 1,  0, *many, 32]
+        - [ 256, *whole, 2, 1, 72, *many, 32]
+      where: *fits_registers
+    - kernel: band
+      columns: *band
+      rows:
+        - [128, *whole, 3, 1, 1, 16, 3, 32]
+        - [128, *whole, 3, 2, 1, 16, 3, 32]
+        - [128,  *half, 2, 1, 1,  1, 5, 32]
+        - [128,      1, 3, 0, 0,  1, 7, 32]
+        - [128,      2, 3, 1, 1,  1, 6, 32]
+        - [128,      1, 6, 0, 0,  1, 5, 32]
+  short_rows:
+    kernel: packed
+    columns: [BlockSize, ElementsPerThread, SharedKB, LineWeights, Gathers, IndexBits]
+    rows: [[128, 96 // bytes, 0, 0, 0, 32], [256, 64, 16, 1, 0, 32], [256, 3, 16, 1, 0, 32], [256, 5, 16, 1, 0, 32], [128, 32, 8, 1, 1, 32]]
+
   channels_first:
-    kernel: row
-    columns: [BlockSize, VectorsPerThread, WeightsPerVector, EdgeElements, SharedKB, MaxSplits, Contiguous, IndexBits]
-    rows:
-      - [512, 4, 1, 0,   0,    1, 0, 32]
-      - [512, 4, 2, 0,   0,    1, 0, 32]
-      - [256, 8, 1, 0,   0, 1024, 0, 32]
-      - [512, 2, 1, 0, 110, 1024, 0, 32]
-      - [256, 2, 2, 1,  48, 4096, 0, 64]
+    - kernel: row
+      columns: &runs [BlockSize, VectorSize, VectorsPerThread, EdgeElements, SharedKB, MinBlocks, RunByRun, SumsWeights, MaxSplits, IndexBits]
+      rows:
+        - [256, *whole, 4, 0,   0, 4, 1, 1, *many, 32]
+        - [512, *whole, &most 8 * bytes // held_bytes, 0, 0, 2, 1, 1, *many, 32]
+        - [256, *whole, *most, 0, 0, 3, 1, 1, *many, 32]
+        - [512, *whole, 2, 0, 110, 2, 1, 1, *many, 32]
+  odd_channels_first:
+    - kernel: row
+      columns: *runs
+      rows:
+        - [256, *whole, *most, 1, 0, 3, 1, 1, *many, 32]
+        - [256, *whole, 2, 2, 72, 3, 1, 1, *many, 32]
+        - [256,      2, 6, 1, 0, 0, 1, 1, 1, 32]
+        - [256,  *half, 4, 2, 0, 0, 1, 1, 1, 32]
+    - kernel: row
+      params: {EdgeElements: [0, 4], Contiguous: 0, WeightsPerVector: 2, IndexBits: 32}
+      where: weights and not weight_sums
 
   columns:
     - kernel: column
-      columns: [BlockSize, StripBytes, SharedKB, MinBlocks, IndexBits]
-      rows: [[128, 128, 28, 6, 32], [256, 128, 44, 0, 32], [512, 64, 64, 0, 32]]
-    - {kernel: column, params: {VectorSize: 8 // bytes, SharedKB: 64, IndexBits: 32}}
-    - {kernel: column, params: {SharedKB: 48, WeightsPerVector: 1, IndexBits: 32}, where: weights}
-    - kernel: column  # sums over the batch, for groups that lie channels last
-      params: {BlockSize: 128, SharedKB: 24, WeightsPerVector: [1, 2], DepthAxes: 2, IndexBits: 32}
-      where: not writes_elements and held_bytes > bytes
+      columns: [BlockSize, VectorSize, StripBytes, SharedKB, Rounds, ClusterSize, MinBlocks, SumsWeights, IndexBits]
+      rows:
+        - [256,  *half, 128, 32, 1, 16, 3, 1, 32]
+        - [256,  *half, 128, 64, 1, 16, 3, 1, 32]
+        - [128, *whole, 128, 44, 1, 16, 4, 1, 32]
+        - [256, *whole,  64, 96, 1, 16, 2, 1, 32]
+        - [256,  *half, 256, 40, 1 if writes_elements else 4, 1, 4, 1, 32]
+        - [256,  *half, 1024, 40, 4, 1, 4, 1, 32]
+    - {kernel: row, params: {VectorsPerThread: 2, Contiguous: 0, WeightsPerVector: VectorSize, MaxSplits: 16, IndexBits: 32}, where: weights and bytes == 4}
+  weighted_columns:  # the weights change down a strided axis
+    kernel: column
+    columns: [BlockSize, VectorSize, SharedKB, MinBlocks, WeightsPerVector, LineWeights, IndexBits]
+    rows: [[256, *half, 64, 3, 1, 1, 32], [128, *half, 32, 3, 1, 1, 32], [128, *whole, 44, 4, 1, 1, 32], [256, *whole, 96, 2, 1, 1, 32]]
+    where: weights
+  shallow_columns:
+    kernel: column
+    params: {BlockSize: 128, VectorSize: [*half, *whole], WholeRows: 1, SharedKB: 34, WeightsPerVector: 1, LineWeights: 1, MinBlocks: 5, IndexBits: 32}
   odd_columns:
-    - {kernel: column, params: {VectorSize: [1, 2], SharedKB: 24, IndexBits: 32}}
-    - {kernel: column, params: {SharedKB: 44, DepthAxes: 2, MinBlocks: 4}}
-    - {kernel: column, params: {VectorSize: 1, SharedKB: 24, DepthAxes: 8, MinBlocks: 3}}
+    - kernel: column
+      columns: [BlockSize, VectorSize, StripBytes, SharedKB, Rounds, MinBlocks, Relays, WeightsPerVector, LineWeights, IndexBits]
+      rows:
+        - [ 256, 1,  128,  44, 1, 4, 1, 1, 1, 32]
+        - [ 256, 1,  256,  44, 1, 4, 1, 1, 1, 32]
+        - [ 256, 2,  256,  44, 1, 4, 1, 1, 1, 32]
+        - [ 512, 1,  256, 100, 1, 2, 1, 1, 1, 32]
+    - {kernel: column, params: {VectorSize: *half, Folds: 1, StripBytes: 256, SharedKB: 40, Rounds: [1, 4], MinBlocks: 4, IndexBits: 32}}
+    - {kernel: column, params: {VectorSize: 1, Relays: 1, SharedKB: 64, SameWeights: 1, SumsWeights: 1, MinBlocks: 3, IndexBits: 32}, where: weights}
 
   elements:
-    - {kernel: map, params: {WeightsPerVector: [2, ScalarPerVector], IndexBits: 32}}
+    - {kernel: map, params: {WeightsPerVector: ScalarPerVector, IndexBits: 32}}
+    - {kernel: map, params: {WeightsPerVector: 2, Dense: 1, IndexBits: 32}}
+    - {kernel: map, params: {ScalarPerVector: *whole, MPerThread: 64 // bytes, Dense: 1, IndexBits: 32}, where: weights}
   transposes:
-    kernel: tile
-    columns: [MPerBlock, NPerBlock, MPerThread, NPerThread, InScalarPerVector, OutScalarPerVector, IndexBits]
-    rows:
-      - [32, 16, 4, 4, 1, 1, 32]
-      - [128 // bytes, 64, 16 // bytes, 16 // bytes, 16 // bytes, 16 // bytes, 32]
+    - kernel: tile
+      columns: [MPerBlock, NPerBlock, MPerThread, NPerThread, InScalarPerVector, OutScalarPerVector, IndexBits]
+      rows: [[128 // bytes, 64, *whole, *whole, *whole, *whole, 32]]
+      where: not weights
+    - {kernel: box, params: {IndexBits: 32}}
 
 # What to build. The functions need none of this: they compile any tile of the sets on first use.
 instances:
@@ -85,32 +133,16 @@ instances:
   - {op: [layernorm, groupnorm], epilogue: [swish, relu, gelu], dtypes: f16, tiles: generic}
 
   # Aligned contiguous rows.
-  - op: [layernorm, rmsnorm, softmax, log_softmax, layernorm_backward, rmsnorm_backward]
-    dtypes: &half [f16, bf16]
-    tiles: &rows [generic, short_rows, contiguous_rows, split_rows, strided_rows]
-  - {op: [layernorm, rmsnorm], dtypes: [{x: f16, residual: f16}, {x: bf16, residual: bf16}], tiles: *rows}
-  - op: [softmax_backward, log_softmax_backward]
-    dtypes: *half
-    tiles: &more_rows [generic, short_rows, contiguous_rows, split_rows, strided_rows, channels_first, huge_rows]
-  - {op: reduce, functor: [sum, norm2], dtypes: *half, tiles: *more_rows}
-  - {op: reduce, functor: max, dtypes: [{x: f16, indices: i64}, {x: bf16, indices: i64}], tiles: *more_rows}
+  - op: [layernorm, rmsnorm, softmax, log_softmax, layernorm_backward, rmsnorm_backward, softmax_backward, log_softmax_backward]
+    dtypes: &halves [f16, bf16]
+    tiles: rows
+  - {op: [layernorm, rmsnorm], dtypes: [{x: f16, residual: f16}, {x: bf16, residual: bf16}], tiles: [generic, rows]}
+  - {op: reduce, functor: [sum, norm2], dtypes: *halves, tiles: [rows, short_rows]}
+  - {op: reduce, functor: max, dtypes: [{x: f16, indices: i64}, {x: bf16, indices: i64}], tiles: [generic, rows, short_rows]}
+  - {op: weight_gradient, dtypes: *halves, tiles: weighted_columns}
 
   # Aligned images, in either layout.
-  - op: [groupnorm, groupnorm_backward, weight_gradient]
-    epilogue: [null, swish]
-    dtypes: *half
-    tiles: &images [generic, short_rows, channels_first, columns, split_rows, strided_rows]
-  - {op: [batchnorm_train, batchnorm_backward], dtypes: *half, tiles: *images}
-  - {op: [batchnorm_train, batchnorm_backward], dtypes: *half, tiles: contiguous_rows}
-  - {op: weight_gradient, epilogue: [null, swish], dtypes: *half, tiles: odd_columns}
+  - {op: [groupnorm, groupnorm_backward], epilogue: [null, swish], dtypes: *halves, tiles: [generic, channels_first, columns]}
+  - {op: [batchnorm_train, batchnorm_backward], dtypes: *halves, tiles: [rows, channels_first, columns]}
   - {op: [add, multiply_fast_gelu, permute, batchnorm_infer], dtypes: [f16, bf16, f32], tiles: [generic, elements]}
-
-  # The other rows of workloads.yaml.
-  - {op: [layernorm, softmax, log_softmax], dtypes: [f16, bf16, f32], tiles: [odd_rows, huge_rows]}
-  - {op: [layernorm, rmsnorm, softmax], dtypes: f32, tiles: [short_rows, contiguous_rows]}
-  - {op: softmax, dtypes: [f16, f32], tiles: columns}
-  - {op: softmax, dtypes: f32, tiles: [channels_first, odd_columns]}
-  - {op: [groupnorm, batchnorm_train], dtypes: f32, tiles: *images}
-  - {op: reduce, functor: sum, dtypes: bf16, tiles: columns}
-  - {op: reduce, functor: norm2, dtypes: f32, tiles: contiguous_rows}
-  - {op: [add, permute], dtypes: [f16, bf16, f32], tiles: transposes}
+  - {op: [add, permute], dtypes: *halves, tiles: transposes}

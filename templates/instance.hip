@@ -15,7 +15,7 @@ using Axes = AxesOf<Operands>;
 
 // How each operand is moved: Width elements in an access, along axis Direction (-1: the kernel decides), with
 // Values distinct ones in a vector (0: unknown). kernels/axes.hip reads these.
-{% set values = params.get("WeightsPerVector", params.VectorSize if kernel == "band" else 0) %}
+{% set values = params.get("WeightsPerVector", 0) %}
 {% for operand in operands %}
 struct tensor_{{ operand.field }} {
     using Type = {{ dtypes[operand.role] }};
@@ -24,7 +24,8 @@ struct tensor_{{ operand.field }} {
     static constexpr int Values = {{ values if operand.spans == "weights" else 0 }};
     static constexpr bool Full = {{ (operand.spans == "all") | lower }}, Output = {{ operand.output | lower }};
     static constexpr bool NonTemporal = Full && {{ params.get("NonTemporal", 0) }};
-    static constexpr bool Unaligned = {{ params.get("EdgeElements", 0) }} > 0;
+    // Whether its vectors lie at any address, and whether the aligned vectors around them may be read.
+    static constexpr bool Unaligned = Values && {{ params.get("EdgeElements", 0) }};
     static constexpr bool Margins = {{ params.get("SharedKB", 0) }} > 0;
 };
 {% endfor %}
@@ -39,7 +40,8 @@ struct Arguments {
 {% endfor %}
     i64 step;
 {% for argument, expression in arguments.items() %}
-    {{ "Axes" if expression.endswith(".axes") else "i64" }} {{ argument }};
+{% set is_index = index_arguments and not argument.endswith(("_reciprocal", "_bytes")) %}
+    {{ "Axes" if expression.endswith(".axes") else "alignas(8) Index" if is_index else "i64" }} {{ argument }};
 {% endfor %}
 };
 

@@ -1,6 +1,7 @@
 """The properties of AMD's and NVIDIA's chips, from a target's name alone."""
 
 import re
+from dataclasses import replace
 
 from ckgen.backends.protocol import Target
 
@@ -40,7 +41,14 @@ def amd(name: str) -> Target | None:
     chip = match[1]
     wave_size = 64 if int(match[2]) < 10 else 32
     lds = 160 * KB if chip == "gfx950" else 64 * KB
-    return Target(chip, "prelude/amd.hip", wave_size, _AMD_UNITS.get(chip, 64), 32 * wave_size, lds, lds)
+    target = Target(chip, "prelude/amd.hip", wave_size, _AMD_UNITS.get(chip, 64), 32 * wave_size, lds, lds)
+    simds, registers, _ = amd_register_file(target)
+    return replace(
+        target,
+        registers_per_unit=simds * registers * wave_size,
+        bytes_per_us=17_400,  # these two are an MI300X's, and stand for all
+        instructions_per_us=134_400,
+    )
 
 
 def amd_register_file(target: Target) -> tuple[int, int, int]:

@@ -17,6 +17,7 @@ from ckgen.errors import CkgenError
 _OPTIONS = (
     "-std=c++17",
     "-O2",  # -O3 takes longer and gives nearly the same code
+    "-fno-slp-vectorize",  # it saves no instructions here, and costs time and registers
     "--hiprtc-no-builtin-header",  # the prelude needs none, and parsing it is most of a small compile
     "-fuse-cuid=none",  # or a hash of a temporary path ends up in the code
 )

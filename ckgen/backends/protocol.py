@@ -17,6 +17,10 @@ class Target:
     shared_per_block: int  # bytes
     shared_per_unit: int
     cluster_size: int = 1  # the most blocks that can reach each other's shared memory
+    # These are for the heuristic, and default to an H100's.
+    registers_per_unit: int = 65_536
+    bytes_per_us: int = 23_000  # that a compute unit gets when all of them stream
+    instructions_per_us: int = 225_000  # that a compute unit issues, counted for each thread
 
 
 @dataclass(frozen=True)

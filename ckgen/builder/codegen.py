@@ -77,6 +77,7 @@ def _inputs(instance: Instance) -> tuple[tuple[Path, ...], dict[str, Any]]:
         "operands": signature.operands,
         "state_bytes": signature.state_bytes,
         "arguments": instance.recipe.arguments,
+        "index_arguments": kernel.index_arguments,
         "widths": {field: evaluate(text, scope) for field, text in kernel.widths.items()},
         "directions": {field: evaluate(text, scope) for field, text in kernel.directions.items()},
         "constant": lambda text: int(evaluate(text, scope)),

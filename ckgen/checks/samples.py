@@ -16,17 +16,6 @@ from ckgen.kernels.instances import Instance
 from ckgen.language.rules import evaluate
 from ckgen.problems.problem import Problem
 
-_CLUSTERED = ("MThreadClusterSize * MThreadSliceSize", "KThreadClusterSize * KThreadSliceSize")
-TILES = {  # the rows, and the elements of each, that a block takes at once; "" is as many as it accepts
-    "row": ("rows_per_block", "capacity * VectorSize"),
-    "packed": ("rows_per_block", ""),
-    "band": ("teams", ""),
-    "column": ("strip_rows", "capacity // width"),
-    "sweep": _CLUSTERED,
-    "split": _CLUSTERED,
-    "map": ("1", "BlockSize * MPerThread"),
-    "tile": ("MPerBlock", "NPerBlock"),
-}
 _WIDEST = 16  # elements in a vector
 _LENGTHS = [factor << shift for shift in range(4, 21) for factor in (2, 3)]
 
@@ -56,14 +45,6 @@ def typical(instance: Instance) -> Problem | None:
         if problem := drawer.at(4096, -(-drawer.tile()[1] // _WIDEST) * _WIDEST):
             return problem
     return next(reversed(samples(instance)), None)
-
-
-def is_generic(instance: Instance) -> bool:
-    """Whether it takes odd, misaligned and huge problems in every layout."""
-    signature = instance.definitions()[0]
-    names = [operand.name for operand in signature.operands]
-    drawers = (_Drawer(instance, layout) for layout in layouts(signature.operator))
-    return all(d.at(3, length, misaligned=names) for d in drawers for length in (5, 2**33 + 1))
 
 
 def _drawers(instance: Instance) -> list["_Drawer"]:
@@ -114,7 +95,7 @@ class _Drawer:
     def tile(self, length: int = _WIDEST) -> tuple[int, int]:
         """Its tile, for rows of this length."""
         problem = self.at(256, length) or self.at(_WIDEST, _WIDEST)
-        rows, elements = (self._value(problem, text) for text in TILES.get(self.instance.kernel, ("", "")))
+        rows, elements = (self._value(problem, text) for text in self.instance.definitions()[1].block_takes)
         return rows or 8, elements or self._longest
 
     def _value(self, problem: Problem | None, text: str) -> int:

@@ -4,8 +4,11 @@ from ckgen.kernels.kernel import Parameter, Signature
 from ckgen.language.rules import Rule
 from ckgen.ops.operator import Operand
 
+SECTOR_BYTES = 32  # the least that a cache writes without first reading
+
 BLOCK_SIZE = Parameter("BlockSize", "b", "256")
 VECTOR_SIZE = Parameter("VectorSize", "v", "16 // bytes", most=16)
+LINE_WEIGHTS = Parameter("LineWeights", "lw", "0", least=0, most=1)
 ACCESS = (
     Parameter("IndexBits", "i", "64", least=32, most=64),
     Parameter("NonTemporal", "stream", "0", least=0, most=1),
@@ -27,6 +30,11 @@ SHARED_FITS = Rule(
 )
 
 _ALONG = {"reduced": "the row", "line": "the axes across rows", "kept": "the fastest kept axis"}
+
+
+def passed(names: str) -> dict[str, str]:
+    """A recipe's arguments that are its values of the same names."""
+    return {name: name for name in names.split()}
 
 
 def power_of_two(name: str) -> Rule:
@@ -68,6 +76,17 @@ def contiguous(operand: Operand, unless: str = "0") -> Rule:
     )
 
 
+def line_weight_rules(signature: Signature, group: str) -> list[Rule]:
+    """What it takes to keep one value of each weight for each line, in shared memory."""
+    return [
+        Rule(
+            f"not LineWeights or {operand.field}.{group}.period == 1",
+            f"needs one {operand.name} for all rows; it changes every {{{operand.field}.{group}.repeat}}",
+        )
+        for operand in signature.weights
+    ]
+
+
 def span_rule(group: str, width: str) -> Rule:
     return Rule(
         f"{group}.rank <= 2 or {group}.span % {width} == 0",
@@ -77,9 +96,12 @@ def span_rule(group: str, width: str) -> Rule:
 
 
 def weights(
-    signature: Signature, group: str, width: str, default: str, unless: str = "0"
+    signature: Signature, group: str, width: str, default: str, unless: str = "0", steady: str = "0"
 ) -> tuple[list[Parameter], list[Rule], list[Rule]]:
-    """WeightsPerVector, its constraints and rules, if there are weights. `unless` excuses alignment."""
+    """WeightsPerVector, its constraints and rules, if there are weights.
+
+    `unless` excuses alignment. With `steady`, vectors stay within the group's fastest axis.
+    """
     if not signature.weights:
         return [], [], []
     rules = []
@@ -88,8 +110,9 @@ def weights(
         rules += vector_rules(signature, operand, group, width, f"{unless} or WeightsPerVector != {width}")
         rules.append(
             Rule(
-                f"not 0 < WeightsPerVector < {width} or {repeat} % {width} == 0"
-                f" or (WeightsPerVector == 2 and {repeat} > {width})",
+                f"where({steady}, {operand.field}.{group}.stride == 0,"
+                f" not 0 < WeightsPerVector < {width} or {repeat} % {width} == 0"
+                f" or (WeightsPerVector == 2 and {repeat} > {width}))",
                 f"needs at most {{WeightsPerVector}} value(s) of {operand.name} in {{{width}}} elements;"
                 f" it changes every {{{repeat}}}",
             )

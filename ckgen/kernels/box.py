@@ -16,16 +16,17 @@ from ckgen.kernels.access import (
     BLOCK_SIZE,
     INDEX_BITS,
     INDEX_FITS,
+    SECTOR_BYTES,
     SHARED_FITS,
     VECTOR_SIZE,
     power_of_two,
 )
+from ckgen.kernels.costs import Walk, Work, cost_model
 from ckgen.kernels.kernel import Kernel, Parameter, Recipe, Signature, Step, register_kernel
 from ckgen.language.rules import Rule
 from ckgen.ops.operator import Operand
 from ckgen.problems.terms import MAX_RANK
 
-SECTOR_BYTES = 32  # the least that a cache writes without first reading
 _AXES = range(3)
 _SOURCE_ORDER = ("near", "next", "far")
 _ARGUMENTS = (
@@ -38,7 +39,7 @@ _ARGUMENTS = (
 )
 
 
-@register_kernel("box", operators=("elementwise", "permute", "batchnorm_infer"))
+@register_kernel("box")
 def box_kernel(signature: Signature) -> Kernel:
     volume = "MPerBlock * NPerBlock"
     output_bytes = signature.bytes[signature.full[-1].field]
@@ -75,6 +76,7 @@ def box_kernel(signature: Signature) -> Kernel:
             values=values,
         ),
         {operand.field: "VectorSize" for operand in signature.operands},
+        block_takes=("MPerBlock", "NPerBlock"),
     )
 
 
@@ -229,3 +231,17 @@ def _pitches() -> dict[str, str]:
     for i in _AXES:
         values[f"pitch{i}"] = _first((f"order_{word} == {i}", f"pitch_{word}") for word in _SOURCE_ORDER)
     return values
+
+
+@cost_model("box")
+def _walk(
+    work: Work, *, BlockSize: int, VectorSize: int, extent0: int, extent1: int, extent2: int, ragged: int
+) -> Walk:
+    vectors = -(-extent0 * extent1 * extent2 // (BlockSize * VectorSize))
+    return Walk(
+        accesses=vectors,
+        width=VectorSize,
+        registers=48,
+        is_overkill=all(work.terms[f"{name}.follows"] for name in work.full) or work.terms["stored.rank"] < 2,
+        traffic={"ragged pieces": ragged / 10},
+    )

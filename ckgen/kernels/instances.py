@@ -271,7 +271,10 @@ def instance_of(
         ),
     ]
     identity = (operator.name, kernel, operator.functor, epilogue, dict(roles), complete)
-    return Instance("_".join(parts), *identity, described.recipe, _digest(operator))
+    recipe = described.recipe
+    if evaluate(described.sums_weights_if, names):
+        recipe = replace(recipe, sums_weights=True)
+    return Instance("_".join(parts), *identity, recipe, _digest(operator))
 
 
 def role_labels(operator: Operator) -> dict[str, str]:

@@ -10,6 +10,7 @@ from ckgen.language.rules import Rule
 from ckgen.ops import split_name
 from ckgen.ops.operator import OFFERED_KERNELS, Operand, Operator
 from ckgen.plugins import redefined
+from ckgen.tensors.dtypes import BYTES
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class Recipe:
     limits: tuple[Rule, ...] = ()  # what a target must satisfy; they read no term of a problem
     values: Mapping[str, str] = field(default_factory=dict)
     workspace: str = "0"  # bytes
-    sums_weights: bool = False  # it writes the weight gradients too, so no second reduction is needed
+    sums_weights: bool = False  # it writes the weight sums too, so a plan needs no second task
     pointers: tuple[str, ...] = ()  # these two are filled in from the operator
     scalars: tuple[str, ...] = ()
 
@@ -87,6 +88,16 @@ class Signature:
         return tuple(o for o in self.operands if o.spans == "weights" and o.output)
 
     @property
+    def real_bytes(self) -> int:
+        """For one value of the compute type."""
+        return BYTES[self.dtypes["compute"]]
+
+    @property
+    def weight_bytes(self) -> int:
+        """For one value of every weight, as operands.hip's `Weights` holds them."""
+        return sum(max(4, self.bytes[operand.field]) for operand in self.weights)
+
+    @property
     def held_bytes(self) -> int:
         """For one element of every full-size input."""
         return sum(self.bytes[operand.field] for operand in self.full if not operand.output)
@@ -101,6 +112,11 @@ class Kernel:
     widths: Mapping[str, str] = field(default_factory=dict)  # elements in one access, by operand's field
     directions: Mapping[str, str] = field(default_factory=dict)  # the axis that those accesses follow
     folder: Path | None = None  # searched for templates
+    sums_weights_if: str = "0"  # a condition on the parameters that sets the recipe's `sums_weights`
+    # The rows, and the elements of each, that a block takes at once; "" is as many as it accepts.
+    # `ckgen verify` draws problems around this size.
+    block_takes: tuple[str, str] = ("", "")
+    index_arguments: bool = False  # arguments are of type Index, but for those named *_reciprocal or *_bytes
 
 
 KERNELS: dict[str, Callable[[Signature], Kernel]] = {}

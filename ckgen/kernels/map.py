@@ -1,17 +1,22 @@
 """`map`: a flat walk, for operators with no reduction. It takes Composable Kernel's parameters."""
 
+from collections.abc import Sequence
 from functools import reduce
+from itertools import takewhile
+from math import prod
 
 from ckgen.kernels.access import (
     ACCESS,
     BLOCK_SIZE,
     INDEX_BITS,
     INDEX_FITS,
+    SECTOR_BYTES,
     divides,
     power_of_two,
     vector_rules,
     weights,
 )
+from ckgen.kernels.costs import Walk, Work, cost_model
 from ckgen.kernels.kernel import Kernel, Parameter, Recipe, Signature, Step, register_kernel
 from ckgen.language.rules import Rule
 
@@ -58,6 +63,7 @@ def map_kernel(signature: Signature) -> Kernel:
         ),
         _weighted_recipe(signature, rules) if signature.weights else _plain_recipe(),
         widths,
+        block_takes=("1", "BlockSize * MPerThread"),
     )
 
 
@@ -100,4 +106,52 @@ def _weighted_recipe(signature: Signature, weight_rules: list[Rule]) -> Recipe:
         arguments=_arguments("kept") | {"gap": "gap if periodic else 0"},
         rules=tuple(rules),
         values=values,
+    )
+
+
+def _scatter(lengths: Sequence[int], strides: Sequence[int]) -> float:
+    """The share of a wave's lanes that each need a cache line of their own."""
+    slower = takewhile(lambda axis: abs(axis[1]) > 1, zip(lengths, strides, strict=True))
+    return min(1, (prod(length for length, _ in slower) - 1) / 32)
+
+
+@cost_model("map")
+def _walk(
+    work: Work,
+    *,
+    ScalarPerVector: int,
+    MPerThread: int,
+    IndexBits: int,
+    WeightsPerVector: int = 0,
+    Dense: int = 0,
+) -> Walk:
+    terms = work.terms
+    vectors = MPerThread // ScalarPerVector
+    group = "kept" if work.weights else "stored"
+    strided = sum(_scatter(terms[f"{group}.lengths"], terms[f"{name}.{group}.strides"]) for name in work.full)
+    run = terms[f"{group}.lengths"][0]
+    crossing = run % ScalarPerVector > 0 and terms[f"{group}.rank"] > 1
+    is_periodic = Dense and not WeightsPerVector
+    has_broken_vectors = terms[f"{group}.rank"] > 2 and terms[f"{group}.span"] % ScalarPerVector > 0
+    shortest_run = min(terms[f"{name}.{group}.run"] or run for name in work.full)
+    return Walk(
+        accesses=vectors,
+        width=ScalarPerVector,
+        registers=32 + 8 * work.weights * is_periodic,
+        trips=1 + (vectors if not (Dense or WeightsPerVector) else 0) * (work.weights + crossing),
+        traffic={
+            "strided accesses": strided,
+            "short pieces": (not work.weights and shortest_run > 1)
+            * SECTOR_BYTES
+            / (shortest_run * work.size),
+        },
+        instructions={
+            "weights by lane": 5
+            * work.weights
+            * ScalarPerVector
+            * (not WeightsPerVector)
+            * (1 if is_periodic else vectors),
+            "broken vectors": has_broken_vectors * 100 * MPerThread * min(1, 256 / terms[f"{group}.span"]),
+            "wide indices": 10 * vectors * len(work.full) * (IndexBits > 32),
+        },
     )

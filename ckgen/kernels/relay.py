@@ -1,10 +1,8 @@
 """What a kernel needs to move odd runs through shared memory, as templates/kernels/relay.hip does."""
 
 from ckgen.kernels.access import BY_POSITION
-from ckgen.kernels.kernel import Parameter, Signature
+from ckgen.kernels.kernel import Signature
 from ckgen.language.rules import Rule
-
-RELAYS = Parameter("Relays", "relay", "0", least=0, most=1)
 
 
 def relay_values(signature: Signature) -> dict[str, str]:
@@ -29,7 +27,7 @@ def relay_values(signature: Signature) -> dict[str, str]:
     }
 
 
-def relay_rules(signature: Signature, unless: str = "0") -> list[Rule]:
+def relay_rules(signature: Signature, unless: str) -> list[Rule]:
     rules = [Rule(f"{unless} or {BY_POSITION.holds}", BY_POSITION.otherwise)]
     for operand in signature.full:
         field, name = operand.field, operand.name

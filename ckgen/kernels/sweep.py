@@ -1,19 +1,23 @@
 """`sweep` and `split`: Composable Kernel's M x K tiles, with its parameters."""
 
 from functools import reduce
+from math import log2
 
 from ckgen.kernels.access import (
     ACCESS,
     INDEX_BITS,
     INDEX_FITS,
+    SECTOR_BYTES,
     SHARED_FITS,
     divides,
     power_of_two,
     span_rule,
     vector_rules,
 )
+from ckgen.kernels.costs import Walk, Work, cost_model
 from ckgen.kernels.kernel import Kernel, Parameter, Recipe, Signature, Step, register_kernel
 from ckgen.language.rules import Rule
+from ckgen.tensors.specs import WIDEST_ACCESS
 
 
 def _vectors(signature: Signature) -> tuple[list[Parameter], dict[str, str], dict[str, str]]:
@@ -138,8 +142,41 @@ def _kernel(signature: Signature, split: bool) -> Kernel:
         ),
         widths,
         directions,
+        block_takes=("MThreadClusterSize * MThreadSliceSize", "KThreadClusterSize * KThreadSliceSize"),
     )
 
 
 register_kernel("sweep")(lambda signature: _kernel(signature, split=False))
 register_kernel("split")(lambda signature: _kernel(signature, split=True))
+
+
+@cost_model("sweep", "split")
+def _walk(
+    work: Work,
+    *,
+    MThreadClusterSize: int,
+    KThreadClusterSize: int,
+    MThreadSliceSize: int,
+    KThreadSliceSize: int,
+    along_k: int,
+    cell_m: int,
+    cell_k: int,
+    tiles: int,
+    chunk: int,
+    MaxSplits: int = 0,
+) -> Walk:
+    slices = MThreadSliceSize * KThreadSliceSize
+    width = cell_k if along_k else cell_m
+    across = (KThreadClusterSize if along_k else MThreadClusterSize) * width * work.size
+    return Walk(
+        accesses=chunk * slices / width,
+        width=width,
+        registers=40 + slices * work.inputs,
+        merges=MThreadSliceSize * (chunk + log2(KThreadClusterSize)),
+        trips=chunk,
+        is_overkill=width == 1 and max(map(work.vector_bytes, ("reduced", "line"))) == WIDEST_ACCESS,
+        reads_twice=MaxSplits > 0 or tiles > 1,
+        traffic={
+            "short pieces": SECTOR_BYTES / min(across, work.run_bytes("reduced" if along_k else "kept"))
+        },
+    )

@@ -2,10 +2,20 @@
 
 from functools import reduce
 
-from ckgen.kernels.access import ACCESS, INDEX_BITS, INDEX_FITS, divides, power_of_two, span_rule
+from ckgen.kernels.access import (
+    ACCESS,
+    INDEX_BITS,
+    INDEX_FITS,
+    SECTOR_BYTES,
+    divides,
+    power_of_two,
+    span_rule,
+)
+from ckgen.kernels.costs import Walk, Work, cost_model
 from ckgen.kernels.kernel import Kernel, Parameter, Recipe, Signature, Step, register_kernel
 from ckgen.kernels.map import vector_lists
 from ckgen.language.rules import Rule
+from ckgen.tensors.specs import WIDEST_ACCESS
 
 
 @register_kernel("tile")
@@ -64,4 +74,26 @@ def tile_kernel(signature: Signature) -> Kernel:
             values=values,
         ),
         widths,
+        block_takes=("MPerBlock", "NPerBlock"),
+    )
+
+
+@cost_model("tile")
+def _walk(work: Work, *, MPerBlock: int, NPerBlock: int, MPerThread: int, NPerThread: int, cell: int) -> Walk:
+    terms = work.terms
+    lengths = (terms["fast.size"], terms["cross.lengths"][0])
+    pieces = (
+        min(length, most) * work.size for length, most in zip(lengths, (NPerBlock, MPerBlock), strict=True)
+    )
+    is_ragged = any(length * work.size % SECTOR_BYTES for length in lengths)
+    return Walk(
+        accesses=MPerThread * NPerThread / cell,
+        width=cell,
+        registers=32 + MPerThread * NPerThread * work.inputs,
+        is_overkill=all(abs(terms[f"{name}.fast.stride"]) <= 1 for name in work.full),
+        traffic={
+            "short pieces": sum(SECTOR_BYTES / piece for piece in pieces) / 4,
+            "ragged pieces": is_ragged / 4,
+            "narrow accesses": WIDEST_ACCESS / (cell * work.size) / 8,
+        },
     )

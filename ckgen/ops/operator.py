@@ -115,9 +115,10 @@ class Operator:
 
     @property
     def all_kernels(self) -> tuple[str, ...]:
-        """Those that it lists, then those that name it. `band` is `row` with weight sums."""
+        """Those that it lists, then those that name it. `band` goes with `row`, and `box` with `tile`."""
         summing = ("band",) if "row" in self.kernels and self.summed else ()
-        return tuple(dict.fromkeys((*self.kernels, *summing, *OFFERED_KERNELS.get(self.name, ()))))
+        staging = ("box",) if "tile" in self.kernels else ()
+        return tuple(dict.fromkeys((*self.kernels, *summing, *staging, *OFFERED_KERNELS.get(self.name, ()))))
 
     @cached_property
     def summed(self) -> tuple[Operand, ...]:

@@ -3,4 +3,4 @@ version: 2
 include: [shipped_tiles]
 operators: [.]
 instances:
-  - {op: l2norm, dtypes: [f16, f32], tiles: [generic, strided_rows, odd_rows]}
+  - {op: l2norm, dtypes: [f16, f32], tiles: [generic, rows, odd_rows]}

@@ -67,6 +67,14 @@ DEVICE PlaceOf<Index, Operands> step_along(const AxesOf<Operands>& axes, int cou
     return place;
 }
 
+// The same along the fastest axis alone.
+template <class Index, int Operands>
+DEVICE PlaceOf<Index, Operands> step_straight(const AxesOf<Operands>& axes, i64 count, PlaceOf<Index, Operands> place) {
+    #pragma unroll
+    for (int o = 0; o < Operands; ++o) place.offset[o] = advance(place.offset[o], Index(count), axes.axis[0].step[o]);
+    return place;
+}
+
 // What a kernel's rules promise of an operand's vectors.
 enum Spacing { Aligned, Adjacent, Anyhow };
 
@@ -121,7 +129,7 @@ DEVICE TwoValues<typename O::Type> read_two_values(const typename O::Type* first
 enum Form { AsPacket, AsTwoValues, AsUnshifted, AsWindow };
 template <class O, int N>
 constexpr Form form_of = 0 < O::Values && O::Values < N ? AsTwoValues
-                       : !(O::Values && O::Unaligned && sizeof(typename O::Type) == 2 && N >= 4) ? AsPacket
+                       : !(O::Unaligned && sizeof(typename O::Type) == 2 && N >= 4) ? AsPacket
                        : O::Margins ? AsWindow : AsUnshifted;
 template <class O, int N, Form = form_of<O, N>> struct Storage { using Type = Packet<typename O::Type, N>; };
 template <class O, int N> struct Storage<O, N, AsTwoValues> { using Type = TwoValues<typename O::Type>; };
@@ -254,5 +262,19 @@ DEVICE i64 block_index() { return i64(blockIdx.y) * gridDim.x + blockIdx.x; }
 // Divides by a number whose reciprocal, 2^32 / by rounded up, is given. Exact while index * by < 2^32.
 DEVICE int divide_small(int index, i64 reciprocal) { return u32(index) * u64(reciprocal) >> 32; }
 
+// The same for any index: the quotient of a large one may be one too high at first.
+DEVICE int divide(int index, int by, i64 reciprocal) {
+    const int quotient = divide_small(index, reciprocal);
+    return quotient - (u32(quotient) * u32(by) > u32(index));
+}
+
 // Divides in 32 bits where it can: a 64-bit division is a long routine on every GPU.
 DEVICE i64 divide(i64 index, i64 by) { return (index | by) >> 32 ? index / by : u32(index) / u32(by); }
+DEVICE i64 divide(i64 index, i64 by, i64) { return divide(index, by); }
+
+// Where launches overlap, this waits for the memory of the launch before. Elsewhere that has ended already.
+DEVICE void await_predecessor() {
+#ifdef AWAIT_PREDECESSOR
+    AWAIT_PREDECESSOR
+#endif
+}

@@ -1,99 +1,183 @@
-// band: for backward operators. As in `row`, a team of threads holds a row in registers; but a block stays
-// resident and walks many rows, and each thread adds up the weight gradients of its own columns on the way.
-// The block leaves those sums in the workspace, and step 1 adds the blocks' sums in a fixed order.
+// band: as in `row`, a team of threads holds a row in registers; but a block stays resident and walks many rows.
+// A thread keeps the same columns throughout, so it reads their weights once and adds up their weight sums on the
+// way. A block takes every `phases`-th row, so that rows of an odd length all start at the same place in a vector.
+// The blocks of a cluster share long rows.
 
 {% include "kernels/operands.hip" %}
 
-constexpr int V = VectorSize;
-constexpr int U = VectorsPerThread;
+{% include "kernels/share.hip" %}
 
-DEVICE Along<V> cursor_at(const Arguments& a, Place place, int k) {
+{% include "kernels/weight_sums.hip" %}
+
+enum Step { Walk, AddSegments, AddCopies };
+constexpr int Phases = {{ constant("phases") }};
+
+// Shared memory starts with this. Successive rows use the two halves in turn, which saves a barrier.
+struct Scratch {
+    u64 mailboxes[2];
+    State by_wave[2][32];
+    State by_block[2][16];
+};
+static_assert(sizeof(Scratch) <= {{ constant("scratch") }}, "the recipe's scratch is too small");
+
+// Which columns of which rows a thread works on.
+struct Team {
+    int parts, part;
+    int band;
+    int index;  // in the block
+    int lanes, lane;
+    Index first_row;  // of the block's first team
+};
+
+DEVICE Team place_team(const Arguments& a) {
+    Team team;
+    team.parts = ClusterSize > 1 ? a.parts : 1;
+    team.band = blockIdx.x / u32(team.parts);
+    team.part = blockIdx.x - team.band * team.parts;
+    team.lanes = a.lanes;
+    team.index = divide_small(threadIdx.x, a.lanes_reciprocal);
+    team.lane = threadIdx.x - team.index * team.lanes;
+    team.first_row = team.band / Phases * Phases * Index(a.teams) + team.band % Phases;
+    return team;
+}
+
+// The weight sums of a thread's columns.
+struct ColumnSums {
+    Real vectors[U][Summed][V] = {};
+    Real edges[EdgeElements + 1][Summed][1] = {};
+};
+
+// Gives every thread that works on a row the merge of their states.
+DEVICE State meet(const Team& team, u32 turn, State state) {
+    const int half = turn % 2;
+    Scratch& scratch = *(Scratch*)shared_memory();
+    state = merge_threads<Op>(state, team.lanes, team.index * team.lanes, scratch.by_wave[half]);
+    if (team.parts == 1) return state;
+    if (team.lane < team.parts) send_state(scratch.mailboxes + half, scratch.by_block[half] + team.part, team.lane, state);
+    mailbox_wait(scratch.mailboxes + half, team.parts * sizeof(State), turn / 2);
+    return merge_shared<Op>(scratch.by_block[half], team.parts);
+}
+
+DEVICE Index own_row(const Team& team, Index first_row) { return first_row + team.index * Phases; }
+
+// The same columns of another row. A team past the last row has no elements, but still merges.
+DEVICE Share share_of_row(const Arguments& a, Share share, Index row) {
+    const bool live = row < Index(a.kept.size);
+    share.base = locate(a.kept, live ? row : 0);
+    if (!live) share.clear();
+    return share;
+}
+
+// What is on its way for the next turn, while this one is worked on.
+struct Ahead {
+    Staging<V> vectors;
+    Holding held;  // only its edges
+    Element row;
+
+    DEVICE void fetch(const Arguments& a, const Team& team, const Share& share) {
+        held.for_vectors(share, team.lane, team.lanes, [&](auto&, const auto& spot, int u, int) {
+            vectors.hold(u * blockDim.x + threadIdx.x, a, spot.cursor);
+        });
+        held.for_edges(share, team.lane, team.lanes, [&](auto& piece, const auto& spot, int, int) {
+            read_streamed(piece, a, spot.cursor);
+        });
+        row = read_row(a, a.kept, share.base, a.length);
+    }
+
+    DEVICE Element take(const Arguments& a, const Team& team, const Share& share, Holding& into) const {
+        stage_wait();
+        into.for_vectors(share, team.lane, team.lanes, [&](auto& piece, const auto&, int u, int) {
+            vectors.take(piece, u * blockDim.x + threadIdx.x, a);
+        });
+        #pragma unroll
+        for (int e = 0; e < EdgeElements; ++e) copy_streamed(into.edges[e], held.edges[e]);
+        return row;
+    }
+};
+
+DEVICE void take_row(const Arguments& a, const Team& team, const Share& columns, Index row_index, u32 turn,
+                     Holding& held, Ahead& ahead, ColumnSums& sums) {
+    const Share share = share_of_row(a, columns, row_index);
+    Element row;
+    if constexpr (Prefetches) {
+        row = ahead.take(a, team, share, held);
+        ahead.fetch(a, team, share_of_row(a, columns, row_index + a.bands * a.teams));
+    } else {
+        held.for_all(share, team.lane, team.lanes, [&](auto& piece, const auto& spot, int, int) {
+            read_streamed(piece, a, spot.cursor);
+        });
+        row = read_row(a, a.kept, share.base, a.length);
+    }
+
+    const Row result = Op::finish(meet(team, turn, held.reduce(share, team.lane, team.lanes, row)), row);
+    if (row_index < Index(a.kept.size) && team.lane == 0 && team.part == 0) write_rows<1>(a, a.kept, share.base, &row);
+
+    const auto apply_with = [&](auto& own_sums) {
+        return [&](auto& piece, const auto& spot, int place, int) {
+            read_prior(piece, a, spot.cursor);
+            apply<1>(a, spot.cursor, piece, &row, &result, spot.index, own_sums[place]);
+        };
+    };
+    held.for_vectors(share, team.lane, team.lanes, apply_with(sums.vectors));
+    held.for_edges(share, team.lane, team.lanes, apply_with(sums.edges));
+}
+
+// Adds the teams' sums, a window of the block's elements at a time, and leaves them in the workspace.
+// The elements of the vectors come first, and then the edges.
+DEVICE void save_sums(const Arguments& a, const Team& team, const Share& share, Holding& held, const ColumnSums& sums) {
+    Real* by_team = (Real*)(shared_memory() + {{ constant("scratch") }});
+    const int window = a.window;
+    const int in_vectors = greater(share.vectors.count, 0) * V;
+    const int elements = in_vectors + greater(share.edges.count, 0);
     #pragma unroll
-    for (int o = 0; o < Operands; ++o) place.offset[o] += k;
-    return {a.reduced, place};
-}
-
-// The sum of `count` values that lie `stride` apart.
-DEVICE Real total(const Real* values, int count, i64 stride) {
-    Real sum = 0;
-    #pragma unroll 4
-    for (int i = 0; i < count; ++i) sum += values[i * stride];
-    return sum;
-}
-
-// A block takes 16 columns of one gradient.
-DEVICE void add_bands(const Arguments& a, Real* by_thread) {
-    constexpr int Layers = BlockSize / 16;
-    const int which = blockIdx.x % Summed, layer = threadIdx.x / 16;
-    const int k = blockIdx.x / Summed * 16 + threadIdx.x % 16;
-    const Real* sums = (const Real*)a.workspace + (layer * Summed + which) * a.length + k;
-    const int count = k < a.length ? (int(a.bands) + Layers - 1 - layer) / Layers : 0;
-    by_thread[threadIdx.x] = total(sums, count, Layers * Summed * a.length);
-    __syncthreads();
-    if (layer == 0 && k < a.length) {
-        write_sum(a, which, locate(a.reduced, Index(k)), total(by_thread + threadIdx.x, Layers, 16));
+    for (int which = 0; which < Summed; ++which) {
+        #pragma unroll 1
+        for (int from = 0; from < elements; from += window) {
+            const auto put = [&](int element, Real sum) {
+                if (u32(element - from) < u32(window)) by_team[team.index * window + element - from] = sum;
+            };
+            __syncthreads();
+            held.for_vectors(share, team.lane, team.lanes, [&](auto&, const auto&, int u, int i) {
+                #pragma unroll
+                for (int lane = 0; lane < V; ++lane) put(i * V + lane, sums.vectors[u][which][lane]);
+            });
+            held.for_edges(share, team.lane, team.lanes, [&](auto&, const auto&, int e, int i) {
+                put(in_vectors + i, sums.edges[e][which][0]);
+            });
+            __syncthreads();
+            #pragma unroll 1
+            for (int i = from + threadIdx.x; i < lesser(from + window, elements); i += blockDim.x) {
+                const Index column = i < in_vectors ? share.vector(i / V).index + i % V : share.edge(i - in_vectors).index;
+                copy_of_sum(a, team.band, which)[column] = total<4>(by_team + i - from, a.teams, window);
+            }
+        }
     }
 }
+
+// Index arithmetic needs no memory, so it is done while the launch before still runs.
+DEVICE constexpr bool awaits_itself(const Arguments&) { return true; }
 
 DEVICE void run(const Arguments& a) {
-    State* by_wave = (State*)shared_memory();
-    Real* by_thread = (Real*)(shared_memory() + 64 * StateBytes);
-    if (a.step == 1) return add_bands(a, by_thread);
-    const int lanes = a.lanes, teams = a.teams, length = a.length;
-    const int team = divide_small(threadIdx.x, a.lanes_reciprocal);
-    const int lane = threadIdx.x - team * lanes;
-    const auto column = [&](int u) { return (u * lanes + lane) * V; };
+    if (a.step != Walk) return add_copies(a, a.step == AddCopies, [&](Index column) { return locate(a.reduced, column); });
+    const Team team = place_team(a);
+    if (team.parts > 1) mailbox_open(((Scratch*)shared_memory())->mailboxes, 2);
+    const Share share(a, locate(a.kept, lesser(team.first_row, Index(a.kept.size) - 1)), team.part);
 
-    Piece<V> pieces[U];
-    #pragma unroll
-    for (int u = 0; u < U; ++u) {
-        if (column(u) >= length) continue;
-        read_early(pieces[u], a, cursor_at(a, {}, column(u)));
-        read_weights(pieces[u], a, cursor_at(a, {}, column(u)));
-    }
+    Ahead ahead = { {shared_memory() + {{ constant("scratch") }}, U * int(blockDim.x)} };
+    await_predecessor();
+    if constexpr (Prefetches) ahead.fetch(a, team, share_of_row(a, share, own_row(team, team.first_row)));
+    Holding held;
+    held.for_all(share, team.lane, team.lanes, [&](auto& piece, const auto& spot, int, int) {
+        read_early(piece, a, spot.cursor);
+        read_weights(piece, a, spot.cursor);
+    });
+    if (team.parts > 1) cluster_wait();  // every peer has started
 
-    Real sums[U][Summed][V] = {};
-    int turn = 0;  // the two halves of `by_wave` take turns, which saves a barrier
+    ColumnSums sums;
+    u32 turn = 0;
     #pragma unroll 1
-    for (Index first = blockIdx.x * teams; first < Index(a.kept.size); first += Index(a.bands) * teams) {
-        const int live_length = first + team < Index(a.kept.size) ? length : 0;
-        const Place base = locate(a.kept, live_length ? first + team : 0);
-        #pragma unroll
-        for (int u = 0; u < U; ++u) {
-            if (column(u) < live_length) read_streamed(pieces[u], a, cursor_at(a, base, column(u)));
-        }
-        Element row = read_row(a, a.kept, base, length);
-        State state;
-        #pragma unroll
-        for (int u = 0; u < U; ++u) {
-            if (column(u) < live_length) anchor<1>(&state, pieces[u], &row, column(u));
-        }
-        #pragma unroll
-        for (int u = 0; u < U; ++u) {
-            if (column(u) < live_length) add<1>(&state, pieces[u], &row, column(u));
-        }
-        turn ^= 32;
-        const Row result = Op::finish(merge_threads<Op>(state, lanes, team * lanes, by_wave + turn), row);
-        if (live_length && lane == 0) write_rows<1>(a, a.kept, base, &row);
-        #pragma unroll
-        for (int u = 0; u < U; ++u) {
-            if (column(u) >= live_length) continue;
-            read_prior(pieces[u], a, cursor_at(a, base, column(u)));
-            apply<1>(a, cursor_at(a, base, column(u)), pieces[u], &row, &result, column(u), sums[u]);
-        }
+    for (Index first = team.first_row; first < Index(a.kept.size); first += Index(a.bands * a.teams)) {
+        take_row(a, team, share, own_row(team, first), turn++, held, ahead, sums);
     }
-
-    #pragma unroll
-    for (int i = 0; i < U * Summed; ++i) {
-        const int u = i / Summed, which = i % Summed;
-        __syncthreads();
-        #pragma unroll
-        for (int j = 0; j < V; ++j) by_thread[threadIdx.x * V + j] = sums[u][which][j];
-        __syncthreads();
-        Real* band = (Real*)a.workspace + (i64(blockIdx.x) * Summed + which) * length + u * lanes * V;
-        #pragma unroll 1
-        for (int k = threadIdx.x; k < lesser(lanes * V, length - u * lanes * V); k += blockDim.x) {
-            band[k] = total(by_thread + k, teams, lanes * V);
-        }
-    }
+    if (a.copies > 0) save_sums(a, team, share, held, sums);
 }

@@ -1,14 +1,25 @@
 // column: for rows that interleave in memory, such as those of a strided axis or of channels-last groups.
 // The tensor is seen as `depth` lines, each of which holds `interleave` neighbouring elements of every row.
-// A block copies a strip of whole rows to shared memory, a thread keeping one vector's place in the line,
-// so each of its lanes stays in one row. A deep strip is cut into `parts`, whose states meet through a
-// cluster; with more parts than that, step 0 leaves them in the workspace, 1 merges them and 2 applies.
+// A block takes a strip of whole rows, and copies it to shared memory a tile of lines at a time. A thread keeps one
+// vector's place in the line, so each of its lanes stays in one row. A deep strip is cut into `parts`, whose states
+// meet through a cluster or else in the workspace.
+// Lines that no vector divides are relayed; or, if their states go to the workspace anyway, folded: several lines
+// count as one that vectors divide, in which each row appears `fold` times.
 
 {% include "kernels/operands.hip" %}
 
+{% include "kernels/relay.hip" %}
+
+{% if params.get("SumsWeights") %}
+{% include "kernels/weight_sums.hip" %}
+{% endif %}
+
+enum Step { Reduce, MergeParts, Resume, AddSegments, AddCopies };
 constexpr int V = VectorSize;
-// With a weight for each lane, the weights are the same in every line and are read once.
-constexpr bool SameWeights = V > 1 && {{ params.get("WeightsPerVector", 0) }} == V;
+constexpr int Lead = {{ constant("lead") }};
+constexpr bool KeepsWeights = {{ params.get("SameWeights", 1) }};
+constexpr bool TablesWeights = {{ params.get("LineWeights", 0) }};
+constexpr bool SharesTile = Relays || TablesWeights;  // otherwise a thread touches only what it fetched itself
 
 // A state, until the row is finished; then what `apply` needs.
 union alignas(StateBytes % 16 ? alignof(State) : 16) Slot {
@@ -17,177 +28,365 @@ union alignas(StateBytes % 16 ? alignof(State) : 16) Slot {
     char bytes[StateBytes];
 };
 
+DEVICE int fold(const Arguments& a) { return Folds ? a.fold : 1; }
+
+// Which row lies at a place in a folded line, and in which of its lines.
+struct Unfolded {
+    Index row;
+    int line;
+
+    DEVICE Unfolded(const Arguments& a, Index place) {
+        line = Folds ? divide(place, a.rows, a.rows_reciprocal) : 0;
+        row = place - line * a.rows;
+    }
+};
+
+// Which vector of which lines a thread works on.
+struct Seat {
+    bool clustered;
+    bool finishes;  // otherwise the block's states go to the workspace
+    int parts, part;
+    Strip strip;
+    Index first_line;  // of the block's
+    int lines;
+    int layer;   // the thread takes every `layers`-th line of a tile, from this one on
+    int column;  // its vector's place in the strip
+    bool live;
+    int first_lane;  // in the strip
+    Place base;
+};
+
+DEVICE Seat place_thread(const Arguments& a) {
+    Seat seat;
+    seat.clustered = ClusterSize > 1 && !WholeRows && !Folds && a.cluster > 1;
+    seat.parts = WholeRows ? 1 : a.parts;
+    seat.finishes = seat.clustered || seat.parts * fold(a) == 1;
+    const Portion portion = portion_of_block(a, seat.clustered, a.step == Resume);
+    seat.part = portion.part;
+    seat.strip = strip_at(a, portion.rows);
+    seat.first_line = seat.part * Index(a.chunk);
+    seat.layer = divide_small(threadIdx.x, a.width_reciprocal);
+    seat.column = threadIdx.x - seat.layer * int(a.width);
+    seat.live = seat.layer < a.layers && seat.column * V < seat.strip.rows * a.interleave;
+    seat.first_lane = seat.live ? seat.column * V : 0;
+    const Index along = seat.strip.first_row * a.interleave + seat.first_lane;
+    seat.base = Folds ? step_straight(a.line, along, Place()) : locate(a.line, along);
+    const Index lines = a.lines - (Folds && along >= a.last_line);  // the last folded line may be short
+    seat.lines = greater(lesser(a.chunk, lines - seat.first_line), Index(0));
+    return seat;
+}
+
+// The lines that a block has in shared memory, of which a thread takes `count`.
+struct Tile {
+    const Arguments& a;
+    const Seat& seat;
+    Index top;
+    int lines;
+    int count;
+    Staging<V> staging;
+    Relay relay;
+    Place first;   // of the thread's first line
+    int position;  // of that in the relay
+
+    DEVICE Tile(const Arguments& a, const Seat& seat, int round)
+        : a(a), seat(seat), staging(shared_memory() + a.scratch, a.slots) {
+        const int skipped = round * int(a.tile_lines);
+        lines = greater(lesser(int(a.tile_lines), seat.lines - skipped), 0);
+        top = seat.first_line + skipped;
+        count = seat.live && lines > seat.layer ? divide_small(lines - seat.layer - 1, a.layers_reciprocal) + 1 : 0;
+        const Index stride = a.depth.axis[0].step[Lead];
+        const Index start = seat.base.offset[Lead] - seat.first_lane + top * stride;
+        const int length = seat.strip.rows * int(a.interleave);
+        const Runs runs = a.whole_lines ? Runs{start, lines * length, lines > 0, 0, 0} : Runs{start, length, lines, stride, int(a.pitch)};
+        relay = {shared_memory() + a.scratch, int(a.room), a.rows * a.length, runs};
+        first = locate<1>(a.depth, (top + seat.layer) * fold(a), seat.base);
+        position = relay.origin() + seat.layer * int(a.pitch) + seat.first_lane;
+    }
+
+    DEVICE Weights* table() const { return (Weights*)(shared_memory() + a.table); }
+    DEVICE int line(int i) const { return seat.layer + i * int(a.layers); }
+    DEVICE Index index(int i) const { return (top + line(i)) * (Folds ? a.fold : a.interleave); }
+    DEVICE int slot(int i) const { return i * int(a.layers * a.width) + threadIdx.x; }
+
+    DEVICE Along<V> direct(int i) const {
+        Place place = locate<DepthAxes>(a.depth, top + line(i), seat.base);
+        #pragma unroll
+        for (int o = 0; DepthAxes == 1 && o < Operands; ++o) {  // the same, in fewer instructions
+            place.offset[o] = advance(first.offset[o], Index(i), a.layers * fold(a) * a.depth.axis[0].step[o]);
+        }
+        place.inner = seat.base.inner;
+        return {a.line, place};
+    }
+
+    DEVICE auto cursor(int i) const {
+        if constexpr (Relays) return relayed(relay, position, i * int(a.layer_pitch), direct(i));
+        else return direct(i);
+    }
+
+    DEVICE void fetch() const {
+        if constexpr (Relays) relay.fetch(a);
+        #pragma unroll 4
+        for (int i = 0; !Relays && i < count; ++i) staging.hold(slot(i), a, direct(i));
+        #pragma unroll 1
+        for (int i = threadIdx.x; TablesWeights && i < lines; i += BlockSize) {
+            table()[i].read(a, {a.line, locate<DepthAxes>(a.depth, top + i)});
+        }
+    }
+
+    DEVICE void arrive() const {
+        stage_wait();
+        if constexpr (SharesTile) __syncthreads();
+    }
+
+    // Makes room for the next tile.
+    DEVICE void leave() const {
+        if constexpr (SharesTile) __syncthreads();
+    }
+
+    DEVICE void take(Piece<V>& piece, int i) const {
+        if constexpr (Relays) read_streamed(piece, a, cursor(i));
+        else staging.take(piece, slot(i), a);
+        if constexpr (TablesWeights) table()[line(i)].give(piece);
+        else if constexpr (!KeepsWeights) read_early(piece, a, direct(i));
+    }
+};
+
+// What stays the same down a thread's lines.
+struct Lanes {
+    Piece<V> weights = {};
+    Element rows[V];
+    int row_of[V];  // in the strip
+
+    DEVICE Lanes(const Arguments& a, const Seat& seat) {
+        if constexpr (KeepsWeights) {
+            read_early(weights, a, Along<V>{a.line, seat.base});
+            read_weights(weights, a, Along<V>{a.line, seat.base});
+        }
+        #pragma unroll
+        for (int lane = 0; lane < V; ++lane) {
+            const int element = seat.first_lane + lane;
+            row_of[lane] = divide_small(element, a.interleave_reciprocal);
+            const Unfolded at(a, seat.strip.first_row + element);
+            const Place place = Folds ? locate<1>(a.line, at.row) : step_along(a.line, lane, seat.base);
+            rows[lane] = read_row(a, a.line, place, a.length);
+            rows[lane].index = Folds ? at.line : element - row_of[lane] * a.interleave;
+        }
+    }
+};
+
+// Adds a tile to each lane's state. Unless the operator must anchor on every element, later tiles keep the first's anchor.
+DEVICE void reduce_tile(const Tile& tile, const Lanes& lanes, bool first, State* states) {
+    constexpr bool Afresh = Op::AnchorsAll && Rounds > 1;
+    State fresh[V];
+    State* own = Afresh ? fresh : states;
+    Piece<V> piece = lanes.weights;
+    #pragma unroll 4
+    for (int i = 0; i < (Op::AnchorsAll ? tile.count : lesser(tile.count, int(first))); ++i) {
+        tile.take(piece, i);
+        anchor<V>(own, piece, lanes.rows, tile.index(i));
+    }
+    #pragma unroll {{ 2 if operator.applies and params.VectorSize > 2 else 4 }}
+    for (int i = 0; i < tile.count; ++i) {
+        tile.take(piece, i);
+        add<V, false>(own, piece, lanes.rows, tile.index(i));
+    }
+    #pragma unroll
+    for (int lane = 0; lane < V; ++lane) {
+        Op::count(own[lane], tile.count);
+        if (Afresh) states[lane] = Op::merge(states[lane], fresh[lane]);
+    }
+}
+
+// Shared memory starts with a mailbox, each layer's slots, and a slot for each row from each block of the cluster.
+// A thread's state for one row has the slot column + row in its layer: that sum is never the same twice.
+DEVICE u64* mailbox() { return (u64*)shared_memory(); }
+DEVICE Slot* layer_slots(const Arguments& a, int layer) { return (Slot*)(shared_memory() + 16) + layer * int(a.width + a.strip_rows); }
+DEVICE Slot* peer_slots(const Arguments& a, int row) { return layer_slots(a, a.layers) + row * int(a.parts); }
+DEVICE int slot_of(const Arguments& a, int row, int element) { return u32(row * int(a.interleave) + element) / V + row; }
+
+// A row's result replaces the first of its states, here and in the workspace.
+DEVICE Row& result_of(const Arguments& a, int row) { return layer_slots(a, 0)[slot_of(a, row, 0)].result; }
+DEVICE Slot* partials(const Arguments& a, i64 row_index) { return (Slot*)a.workspace + row_index * a.parts * fold(a); }
+
 DEVICE Row finish_row(const Arguments& a, Index row_index, const State& state, bool writes) {
     const Place place = locate(a.line, row_index * Index(a.interleave));
-    Element row = read_row(a, a.line, place, a.lines * a.interleave);
+    Element row = read_row(a, a.line, place, a.length);
     const Row result = Op::finish(state, row);
     if (writes) write_rows<1>(a, a.line, place, &row);
     return result;
 }
 
-// The workspace holds each row's partial states; the first becomes the row's result.
-DEVICE Slot* partials(const Arguments& a, i64 row_index) { return (Slot*)a.workspace + row_index * a.parts; }
+// Puts a thread's states in its slots, merging those of lanes that share a row.
+DEVICE void publish(const Arguments& a, const Seat& seat, const Lanes& lanes, State* states) {
+    #pragma unroll
+    for (int lane = 0; lane < V; ++lane) {
+        if (lane + 1 < V && lanes.row_of[lane + 1] == lanes.row_of[lane]) {
+            states[lane + 1] = Op::merge(states[lane], states[lane + 1]);
+        } else if (seat.live) {
+            layer_slots(a, seat.layer)[seat.column + lanes.row_of[lane]].state = states[lane];
+        }
+    }
+}
 
-DEVICE void merge_workspace(const Arguments& a) {
+// A team of lanes merges state_of(row, i) for each i below count(row), and calls use(row, the merge, its member).
+template <class Count, class StateOf, class Use>
+DEVICE void gather_rows(const Arguments& a, int rows, Count count, StateOf state_of, Use use) {
+    const int team = a.team;
+    const int member = threadIdx.x & (team - 1);
+    #pragma unroll 1
+    for (int from = 0; from < rows; from += divide_small(BlockSize, a.team_reciprocal)) {
+        const int row = from + divide_small(threadIdx.x, a.team_reciprocal);
+        State state;
+        #pragma unroll 1
+        for (int i = member; i < (row < rows ? count(row) : 0); i += team) state = Op::merge(state, state_of(row, i));
+        state = merge_lanes<Op>(state, team);
+        if (row < rows) use(row, state, member);
+    }
+}
+
+// Merges each row's states: the block's, and then the cluster's. It finishes the row, or leaves it in the workspace.
+DEVICE void meet(const Arguments& a, const Seat& seat) {
+    const auto conclude = [&](int row, const State& state, int member) {
+        const Unfolded at(a, seat.strip.first_row + row);
+        if (member > 0) return;
+        if (seat.finishes) result_of(a, row) = finish_row(a, at.row, state, seat.part == 0);
+        else partials(a, at.row)[seat.part * fold(a) + at.line].state = state;
+    };
+    __syncthreads();
+    if (seat.clustered) cluster_wait();  // every peer has started
+    gather_rows(
+        a, seat.strip.rows,
+        [&](int row) { return (slot_of(a, row, a.interleave - 1) - slot_of(a, row, 0) + 1) * int(a.layers); },
+        [&](int row, int i) {
+            const int across = divide_small(i, a.layers_reciprocal);
+            return layer_slots(a, i - across * int(a.layers))[slot_of(a, row, 0) + across].state;
+        },
+        [&](int row, const State& state, int member) {
+            if (!seat.clustered) return conclude(row, state, member);
+            #pragma unroll 1
+            for (int peer = member; peer < seat.parts; peer += int(a.team)) {
+                send_state(mailbox(), peer_slots(a, row) + seat.part, peer, state);
+            }
+        });
+    if (!seat.clustered) return;
+    mailbox_wait(mailbox(), seat.strip.rows * seat.parts * sizeof(State));
+    gather_rows(
+        a, seat.strip.rows, [&](int) { return seat.parts; },
+        [&](int row, int i) { return peer_slots(a, row)[i].state; }, conclude);
+}
+
+// Where each lane has a whole row, there is nothing to merge.
+DEVICE void finish_lanes(const Arguments& a, const Seat& seat, const Lanes& lanes, const State* states, Row* results) {
+    #pragma unroll
+    for (int lane = 0; lane < V; ++lane) {
+        Element row = lanes.rows[lane];
+        results[lane] = Op::finish(states[lane], row);
+        if (seat.live) write_rows<1>(a, a.line, step_along(a.line, lane, seat.base), &row);
+    }
+}
+
+DEVICE void merge_parts(const Arguments& a) {
     const int team = a.finish_team;
     const int member = threadIdx.x & (team - 1);
     const i64 row_index = block_index() * (BlockSize / team) + threadIdx.x / team;
     const bool live = row_index < a.rows;
-    State state;
-    #pragma unroll 4
-    for (int part = member; live && part < int(a.parts); part += team) {
-        state = Op::merge(state, partials(a, row_index)[part].state);
-    }
+    await_predecessor();
+    State state = merge_partials<Op, 4>(partials(a, row_index), live ? a.parts * fold(a) : 0, member, team);
     state = merge_threads<Op>(state, team, threadIdx.x - member, (State*)shared_memory());
     if (live && member == 0) partials(a, row_index)->result = finish_row(a, row_index, state, true);
 }
 
-DEVICE void run(const Arguments& a) {
-    if (a.step == 1) return merge_workspace(a);
-    const i64 blocks = a.strips * a.parts;
-    if (block_index() >= blocks) return;
-    const bool resumed = Applies && a.step == 2;
-    const bool clustered = ClusterSize > 1 && a.cluster > 1;
-    const int parts = a.parts, width = a.width, layers = a.layers, interleave = a.interleave;
-
-    // Blocks that run together take neighbouring strips, but a cluster's blocks must be neighbours.
-    // The last step runs backwards, to start on what the cache still holds.
-    const i64 block = resumed ? blocks - 1 - block_index() : block_index();
-    const i64 outer = parts > 1 ? divide(block, clustered ? parts : a.strips) : 0;
-    const int part = clustered ? block - outer * parts : outer;
-    const Index first_row = (clustered ? outer : block - outer * a.strips) * a.strip_rows;
-    const int rows = lesser(Index(a.strip_rows), Index(a.rows) - first_row);
-    u64* mailbox = (u64*)shared_memory();
-    if (clustered) mailbox_open(mailbox);
-    const int layer = divide_small(threadIdx.x, a.per_width);
-    const int column = threadIdx.x - layer * width;
-    const bool live = layer < layers && column * V < rows * interleave;
-    const int first_lane = live ? column * V : 0;
-    const Index top = part * Index(a.chunk) + layer;  // the thread's first line; the others follow `layers` apart
-    const int below = lesser(Index(a.chunk) - layer, Index(a.lines) - top);
-    const int count = live && below > 0 ? divide_small(below - 1, a.per_layers) + 1 : 0;
-
-    const Place base = locate(a.line, first_row * interleave + first_lane);
-    const auto cursor_at = [&](int i) {
-        Along<V> cursor = {a.line, locate<DepthAxes>(a.depth, top + i * layers, base)};
-        cursor.place.inner = base.inner;
-        return cursor;
+DEVICE void apply_tile(const Arguments& a, const Tile& tile, const Lanes& lanes, const Row* results, Real (*sums)[V]) {
+    const auto read = [&](Piece<V>& piece, int i) {
+        piece = lanes.weights;
+        tile.take(piece, i);
+        if constexpr (!KeepsWeights && !TablesWeights) read_weights(piece, a, tile.direct(i));
     };
-    const Staging<V> staging(shared_memory() + a.scratch, a.slots);
-    const int active = layers * width;
-    #pragma unroll 4
-    for (int i = 0; i < count; ++i) staging.hold(i * active + threadIdx.x, a, cursor_at(i));
+    const auto cursor = [&](int i) { return tile.cursor(i); };
+    const auto index = [&](int i) { return tile.index(i); };
+    apply_each<(V > 2 ? 2 : 4), V, V>(a, 0, tile.count, read, cursor, index, lanes.rows, results, sums);
+    if constexpr (Relays) tile.relay.flush(a);
+}
 
-    Piece<V> piece;
-    if constexpr (SameWeights) {
-        read_early(piece, a, Along<V>{a.line, base});
-        read_weights(piece, a, Along<V>{a.line, base});
-    }
-    const auto take = [&](int i) {
-        staging.take(piece, i * active + threadIdx.x, a);
-        if constexpr (!SameWeights) read_early(piece, a, cursor_at(i));
-    };
-
-    Element lane_rows[V];
-    int row_of[V];
+{% if params.get("SumsWeights") %}
+// Adds the layers' weight sums, where the tile was, and leaves them in the workspace.
+DEVICE void save_sums(const Arguments& a, const Seat& seat, const Real (*sums)[V]) {
+    constexpr int Pitch = {{ constant("sums_pitch") }};
+    Real* by_thread = (Real*)(shared_memory() + a.scratch);
+    __syncthreads();
     #pragma unroll
-    for (int lane = 0; lane < V; ++lane) {
-        row_of[lane] = divide_small(first_lane + lane, a.per_row);
-        lane_rows[lane] = read_row(a, a.line, step_along(a.line, lane, base), a.lines * interleave);
-        lane_rows[lane].index = first_lane + lane - row_of[lane] * interleave;
+    for (int i = 0; i < Summed * V; ++i) by_thread[i * Pitch + threadIdx.x] = sums[i / V][i % V];
+    __syncthreads();
+    const int elements = seat.strip.rows * int(a.interleave);
+    #pragma unroll 1
+    for (int i = threadIdx.x; i < Summed * elements; i += BlockSize) {
+        const int which = u32(i) / u32(elements), element = i - which * elements;
+        const Index along = seat.strip.first_row * a.interleave + element;
+        const Index repeat = divide(along, a.period, a.period_reciprocal);
+        const Real* layers = by_thread + (which * V + element % V) * Pitch + element / V;
+        copy_of_sum(a, repeat * seat.parts + seat.part, which)[along - repeat * a.period] = total<8>(layers, a.layers, int(a.width));
     }
-    // A thread's state for one row has the slot column + row in its layer: that sum is never the same twice.
-    // A row's result replaces the first of its states.
-    Slot* slots = (Slot*)(shared_memory() + 16);
-    const int layer_slots = width + a.strip_rows;
-    Slot* by_block = slots + layers * layer_slots;
-    const auto first_slot = [&](int row) { return u32(row * interleave) / V + row; };
+}
+{% endif %}
 
+// Index arithmetic needs no memory, so it is done while the launch before still runs.
+DEVICE constexpr bool awaits_itself(const Arguments&) { return true; }
+
+DEVICE void run(const Arguments& a) {
+{% if params.get("SumsWeights") %}
+    if (a.step >= AddSegments) return add_copies(a, a.step == AddCopies, [&](Index along) { return locate(a.line, along); });
+{% endif %}
+    if (!WholeRows && a.step == MergeParts) return merge_parts(a);
+    if (Index(block_index()) >= a.blocks) return;
+    const Seat seat = place_thread(a);
+    if (seat.clustered) mailbox_open(mailbox());
+    const bool resumed = Applies && !WholeRows && a.step == Resume;
+    const int last_round = Rounds > 1 ? a.rounds - 1 : 0;
+    const Tile first_tile(a, seat, resumed ? last_round : 0);
+    // The step before writes no input, so a second read need not wait for it either.
+    if (!resumed) await_predecessor();
+    first_tile.fetch();
+    if (resumed) await_predecessor();
+    const Lanes lanes(a, seat);
+
+    Row results[V];
     if (resumed) {
         #pragma unroll 1
-        for (int row = threadIdx.x; row < rows; row += BlockSize) {
-            slots[first_slot(row)].result = partials(a, first_row + row)->result;
+        for (int row = threadIdx.x; row < seat.strip.rows; row += BlockSize) {
+            result_of(a, row) = partials(a, Unfolded(a, seat.strip.first_row + row).row)->result;
         }
         stage_wait();
     } else {
-        stage_wait();
         State states[V];
-        #pragma unroll 4
-        for (int i = 0; i < (Op::AnchorsAll ? count : lesser(count, 1)); ++i) {
-            take(i);
-            anchor<V>(states, piece, lane_rows, (top + i * layers) * interleave);
-        }
-        #pragma unroll {{ 2 if operator.applies else 4 }}
-        for (int i = 0; i < count; ++i) {
-            take(i);
-            add<V, false>(states, piece, lane_rows, (top + i * layers) * interleave);
-        }
-        #pragma unroll
-        for (int lane = 0; lane < V; ++lane) Op::count(states[lane], count);
-        Slot* own = slots + layer * layer_slots + column;
-        #pragma unroll
-        for (int lane = 0; lane < V; ++lane) {
-            if (lane + 1 < V && row_of[lane + 1] == row_of[lane]) {
-                states[lane + 1] = Op::merge(states[lane], states[lane + 1]);
-            } else if (live) {
-                own[row_of[lane]].state = states[lane];
-            }
-        }
-        __syncthreads();
-        if (clustered) cluster_wait();  // every peer has started
-
-        // A team of lanes gathers each row: first from the block's layers, then from the cluster's blocks.
-        const int team = a.team;
-        const int member = threadIdx.x & (team - 1);
-        const int own_row = divide_small(threadIdx.x, a.per_team);
         #pragma unroll 1
-        for (int round = 0; round <= clustered; ++round) {
-            #pragma unroll 1
-            for (int row = own_row; row < rows + own_row; row += divide_small(BlockSize, a.per_team)) {
-                Slot* source = round ? by_block + row * parts : slots + first_slot(row);
-                const int across = round ? 1 : u32((row + 1) * interleave - 1) / V + row - first_slot(row) + 1;
-                const int sources = row >= rows ? 0 : round ? parts : layers;
-                State state;
-                #pragma unroll 1
-                for (int from = member; from < sources; from += team) {
-                    #pragma unroll 1
-                    for (int i = 0; i < across; ++i) {
-                        state = Op::merge(state, source[from * (round ? 1 : layer_slots) + i].state);
-                    }
-                }
-                state = merge_lanes<Op>(state, team);
-                if (row >= rows) continue;
-                if (clustered && round == 0) {
-                    #pragma unroll 1
-                    for (int peer = member; peer < parts; peer += team) {
-                        send_state(mailbox, &by_block[row * parts + part].state, peer, state);
-                    }
-                } else if (member == 0) {
-                    slots[first_slot(row)].state = state;
-                }
-            }
-            if (clustered && round == 0) mailbox_wait(mailbox, rows * parts * sizeof(State));
+        for (int round = 0; round <= last_round; ++round) {
+            const Tile tile(a, seat, round);
+            if (round > 0) tile.leave(), tile.fetch();
+            tile.arrive();
+            reduce_tile(tile, lanes, round == 0, states);
         }
-        #pragma unroll 1
-        for (int row = own_row; member == 0 && row < rows; row += divide_small(BlockSize, a.per_team)) {
-            Slot& slot = slots[first_slot(row)];
-            if (clustered || parts == 1) slot.result = finish_row(a, first_row + row, State(slot.state), part == 0);
-            else partials(a, first_row + row)[part].state = slot.state;
-        }
-        if (!clustered && parts > 1) return;
-    }
-
-    if constexpr (Applies) {
-        __syncthreads();
-        Row results[V];
-        #pragma unroll
-        for (int lane = 0; lane < V; ++lane) results[lane] = slots[first_slot(row_of[lane])].result;
-        #pragma unroll 2
-        for (int i = 0; i < count; ++i) {
-            take(i);
-            if constexpr (!SameWeights) read_weights(piece, a, cursor_at(i));
-            read_prior(piece, a, cursor_at(i));
-            apply<V>(a, cursor_at(i), piece, lane_rows, results, (top + i * layers) * interleave);
+        if constexpr (WholeRows) {
+            finish_lanes(a, seat, lanes, states, results);
+        } else {
+            publish(a, seat, lanes, states);
+            meet(a, seat);
         }
     }
+    if (!Applies || !(resumed || seat.finishes)) return;
+
+    if constexpr (!WholeRows) {
+        __syncthreads();
+        #pragma unroll
+        for (int lane = 0; lane < V; ++lane) results[lane] = result_of(a, lanes.row_of[lane]);
+    }
+    Real sums[Summed + 1][V] = {};
+    #pragma unroll 1
+    for (int round = last_round; round >= 0; --round) {  // the last tile is still there
+        const Tile tile(a, seat, round);
+        if (round < last_round) tile.leave(), tile.fetch(), tile.arrive();
+        apply_tile(a, tile, lanes, results, sums);
+    }
+{% if params.get("SumsWeights") %}
+    if (a.copies > 0) save_sums(a, seat, sums);
+{% endif %}
 }

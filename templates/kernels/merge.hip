@@ -33,19 +33,32 @@ DEVICE typename Op::State merge_threads(typename Op::State state, int width, int
     return merge_shared<Op>(by_wave + first / WaveSize, width / WaveSize);
 }
 
-// Merges states[first], states[first + step], ... of the `count` that blocks left in the workspace.
-template <class Op>
-DEVICE typename Op::State merge_partials(const typename Op::State* states, int count, int first, int step) {
-    typename Op::State state;
+// Merges slots[first], slots[first + step], ... of the `count` that blocks left in the workspace.
+// A slot starts with a state. A Batch is loaded at once, since each is a trip to memory.
+template <class Op, int Batch = 1, class Slot>
+DEVICE typename Op::State merge_partials(const Slot* slots, int count, int first, int step) {
+    using State = typename Op::State;
+    State state;
     #pragma unroll 1
-    for (int i = first; i < count; i += step) state = Op::merge(state, states[i]);
+    for (int from = first; from < count; from += Batch * step) {
+        State batch[Batch];
+        #pragma unroll
+        for (int i = 0; i < Batch; ++i) {
+            if (from + i * step < count) batch[i] = *(const State*)(slots + from + i * step);
+        }
+        #pragma unroll
+        for (int i = 0; i < Batch; ++i) state = Op::merge(state, batch[i]);
+    }
     return state;
 }
 
-// Puts a state into the same slot of the cluster's block `rank`.
-template <class State>
-DEVICE void send_state(u64* mailbox, State* slot, int rank, const State& state) {
+// Puts a state into the same slot of the cluster's block `rank`, in as few messages as its size allows.
+// A slot starts with a state, and the first of an array of them is aligned to 16 bytes.
+template <class Slot, class State>
+DEVICE void send_state(u64* mailbox, Slot* slot, int rank, const State& state) {
+    constexpr int Sizes = sizeof(State) | sizeof(Slot) | 16;
+    constexpr int Count = (Sizes & -Sizes) / 4;
     const auto words = bit_cast<Packet<u32, sizeof(state) / 4>>(state);
     #pragma unroll
-    for (int i = 0; i < words.Words; ++i) mailbox_send(mailbox, (u32*)slot + i, rank, words.word[i]);
+    for (int i = 0; i < words.Words; i += Count) mailbox_send<Count>(mailbox, (u32*)slot + i, rank, words.word + i);
 }

@@ -10,7 +10,7 @@
 {% set statement = target ~ " = cursor.template read<tensor_" ~ o.field ~ ">(a." ~ o.field ~ ");" %}
 {% if o.prior or o.optional %}
 fill({{ target }}, {{ o.fill or 0 }});
-    if ({{ "a." ~ o.prior ~ " != 0" if o.prior else "a." ~ o.field }}) {{ statement }}
+    if ({{ "a." ~ o.field if o.optional else "true" }} && {{ "a." ~ o.prior ~ " != 0" if o.prior else "true" }}) {{ statement }}
 {%- else %}
 {{ statement }}
 {%- endif %}
@@ -24,7 +24,7 @@ using Cell = CellOf<M, K, Index, Operands>;
 constexpr bool Applies = {{ operator.applies | lower }};  // whether there is a result for each element
 constexpr int Summed = {{ summed | length }};  // outputs that are sums over the rows
 // Whether a thread meets the same weights again and again, so that it pays to combine them with a row's values.
-constexpr bool WeightsRecur = {{ (params.get("WeightsPerVector") == 1 or kernel == "column") | lower }};
+constexpr bool WeightsRecur = {{ params.get("SameWeights", params.get("WeightsPerVector") == 1) | int }};
 constexpr int StateBytes = {{ state_bytes }};
 
 // All that the operator sees of one element, or of one row.
@@ -85,6 +85,34 @@ template <int N, class Cursor>
 DEVICE void read_late(Piece<N>& piece, const Arguments& a, const Cursor& cursor) {
     read_weights(piece, a, cursor);
     read_prior(piece, a, cursor);
+}
+
+// One value of each weight. A table of them in shared memory saves every thread the trips for its own.
+struct alignas({{ 8 if weights | length is even else 4 }}) Weights {
+{% for o in weights %}
+    Packet<{{ dtypes[o.role] }}, 1> {{ o.field }};
+{% endfor %}
+
+    DEVICE void read(const Arguments& a, const Along<1>& cursor) {
+{% for o in weights %}
+        {{ read(o, "this->" ~ o.field) | indent }}
+{% endfor %}
+    }
+
+    template <int N>
+    DEVICE void give(Piece<N>& piece) const {
+        const Weights own = *this;
+{% for o in weights %}
+        fill(piece.{{ o.field }}, own.{{ o.field }});
+{% endfor %}
+    }
+};
+
+template <int N>
+DEVICE void copy_streamed(Piece<N>& to, const Piece<N>& from) {
+{% for o in streamed %}
+    to.{{ o.field }} = from.{{ o.field }};
+{% endfor %}
 }
 
 // Shared memory for the full-size inputs of a number of pieces. A thread reads only the slots that it filled.
@@ -212,6 +240,31 @@ DEVICE void write_sum(const Arguments& a, int which, const Place& place, Real su
 {% endfor %}
 }
 
+// Whether `apply` needs the old value of any output.
+DEVICE bool blends(const Arguments& a) { return false{% for o in outputs if o.prior %} || a.{{ o.prior }} != 0{% endfor %}; }
+
+// Applies to the pieces from `from` to `end`. read(piece, i) gives all but old values; cursor(i) and index(i) say where
+// piece i is. A batch is read before any of it is written, which the compiler may not do by itself.
+template <int Batch, int Rows, int N, class Read, class CursorAt, class IndexAt>
+DEVICE void apply_each(const Arguments& a, int from, int end, Read read, CursorAt cursor, IndexAt index,
+                       const Element* rows, const Row* results, Real (*sums)[N] = nullptr) {
+    #pragma unroll 1
+    for (; !blends(a) && from + Batch <= end; from += Batch) {
+        Piece<N> pieces[Batch] = {};
+        #pragma unroll
+        for (int i = 0; i < Batch; ++i) read(pieces[i], from + i);
+        #pragma unroll
+        for (int i = 0; i < Batch; ++i) apply<Rows>(a, cursor(from + i), pieces[i], rows, results, index(from + i), sums);
+    }
+    #pragma unroll 1
+    for (; from < end; ++from) {
+        Piece<N> piece;
+        read(piece, from);
+        read_prior(piece, a, cursor(from));
+        apply<Rows>(a, cursor(from), piece, rows, results, index(from), sums);
+    }
+}
+
 {% for name, group in [("inputs", streamed), ("outputs", outputs)] %}
 // Calls visit(the operand's description, its tensor) for each of the full-size {{ name }} that is present.
 template <class Visit>
@@ -228,8 +281,26 @@ struct Strip {
     int rows;
 };
 
-DEVICE Strip strip_at(i64 index, i64 strips_per_slab, Index slab_rows, int strip_rows) {
-    const i64 slab = index < strips_per_slab ? 0 : divide(index, strips_per_slab);
-    const Index within = (index - slab * strips_per_slab) * strip_rows;
-    return {Index(slab * slab_rows + within), int(lesser(Index(strip_rows), slab_rows - within))};
+// The arguments give the `strip_rows`, `slab_rows` and `strips_per_slab`.
+template <class Arguments>
+DEVICE Strip strip_at(const Arguments& a, Index index) {
+    const Index slab = divide(index, a.strips_per_slab, a.strips_per_slab_reciprocal);
+    const Index within = (index - slab * a.strips_per_slab) * a.strip_rows;
+    return {slab * a.slab_rows + within, int(lesser(a.strip_rows, a.slab_rows - within))};
+}
+
+// Which part of which rows a block takes. The blocks of a cluster are neighbours; otherwise the same parts of all rows
+// are, since they share their weights or cache lines. The arguments give the `neighbours` of either kind.
+// A second read runs backwards, to start on what the cache still holds.
+struct Portion {
+    Index rows;
+    int part;
+};
+
+template <class Arguments>
+DEVICE Portion portion_of_block(const Arguments& a, bool clustered, bool backwards) {
+    const Index block = backwards ? a.blocks - 1 - Index(block_index()) : Index(block_index());
+    const Index outer = divide(block, a.neighbours, a.neighbours_reciprocal);
+    const Index inner = block - outer * a.neighbours;
+    return {clustered ? outer : inner, int(clustered ? inner : outer)};
 }

@@ -111,10 +111,16 @@ DEVICE Value unpack(const TwoValues<T>& two, int lane) {
 }
 
 template <class T>
-DEVICE void fill(TwoValues<T>& two, double value) { two = {pack<T, 1>(&value), pack<T, 1>(&value), 16}; }
+DEVICE void fill(TwoValues<T>& two, const Packet<T, 1>& value) { two = {value, value, 16}; }
 
 template <class T, int N>
-DEVICE void fill(Packet<T, N>& packet, double value) { packet = spread<N>(pack<T, 1>(&value), pack<T, 1>(&value), N); }
+DEVICE void fill(Packet<T, N>& packet, const Packet<T, 1>& value) { packet = spread<N>(value, value, N); }
+
+template <class T>
+DEVICE void fill(TwoValues<T>& two, double value) { fill(two, pack<T, 1>(&value)); }
+
+template <class T, int N>
+DEVICE void fill(Packet<T, N>& packet, double value) { fill(packet, pack<T, 1>(&value)); }
 
 // The bytes in one access of Width elements.
 template <class T, int Width> constexpr int access_bytes = sizeof(T) * Width < 16 ? sizeof(T) * Width : 16;
@@ -254,17 +260,3 @@ struct alignas(access_bytes<T, N>) Held {
         for (int i = 0; i < sizeof(Held); i += Bytes) stage<Bytes>((char*)this + i, (const char*)aligned + i);
     }
 };
-
-// Reads a batch of items before it uses any. The compiler may not do so, since `use` writes memory.
-template <int Batch, class Item, class Read, class Use>
-DEVICE void in_batches(int from, int end, Read read, Use use) {
-    #pragma unroll 1
-    for (; from + Batch <= end; from += Batch) {
-        Item items[Batch];
-        #pragma unroll
-        for (int i = 0; i < Batch; ++i) read(items[i], from + i);
-        #pragma unroll
-        for (int i = 0; i < Batch; ++i) use(items[i], from + i);
-    }
-    if constexpr (Batch > 1) in_batches<1, Item>(from, end, read, use);
-}

@@ -8,9 +8,9 @@
 struct Runs {
     Index first;
     int length;
-    int count = 1;
-    Index stride = 0;
-    int pitch = 0;
+    int count;
+    Index stride;
+    int pitch;
 };
 
 struct Relay {
@@ -24,25 +24,34 @@ struct Relay {
     DEVICE int origin() const { return u32(runs.first) % Granule; }
 
     template <class O, int N = 1>
-    DEVICE Held<typename O::Type, N>& at(int position) const {
+    DEVICE Held<typename O::Type, N>& at(int position, int ahead = 0) const {
         int before = 0;
 {% for o in operands if o.spans == "all" %}
         if (O::Id == tensor_{{ o.field }}::Id) before = {{ constant(o.field ~ "_buffer") }};
 {% endfor %}
-        return *(Held<typename O::Type, N>*)(memory + before * room + position * int(sizeof(typename O::Type)));
+        auto* element = (Held<typename O::Type, 1>*)(memory + before * room) + position;
+        return *(Held<typename O::Type, N>*)(element + ahead);
     }
 
-    // Calls visit(offset in memory, position in the buffer, index in the run) for each aligned vector that meets a run.
-    template <int N, class Visit>
-    DEVICE void for_vectors(Visit visit) const {
-        const u32 across = u32(runs.length) / N + 2;
-        const u32 reciprocal = runs.count > 1 ? 0xffffffffu / across + 1 : 0;
-        #pragma unroll 2
-        for (int i = threadIdx.x; i < int(across) * runs.count; i += blockDim.x) {
-            const int run = mul_high(u32(i), reciprocal);
-            const Index start = runs.first + run * runs.stride;
-            const int k = (i - run * int(across)) * N - int(u32(start) % N);
-            if (k < runs.length) visit(start + k, origin() + run * runs.pitch + k, k);
+    // A few neighbouring threads take each run. The runs that one thread takes all start at the same place in a
+    // vector, so it does the same to each. A lone run has the whole block.
+    static constexpr int Lanes = BlockSize / Granule < 16 ? BlockSize / Granule : 16;
+    static constexpr int RunsAtOnce = BlockSize / Lanes;
+    DEVICE int lanes() const { return runs.count > 1 ? Lanes : blockDim.x; }
+    DEVICE int own_run() const { return runs.count > 1 ? threadIdx.x / Lanes : 0; }
+    DEVICE int lane() const { return threadIdx.x - own_run() * Lanes; }
+    DEVICE Index start(int run) const { return runs.first + run * runs.stride; }
+
+    // Calls visit(offset in memory, its N elements in the buffer) for element k of each of the thread's runs.
+    template <class O, int N, class Visit>
+    DEVICE void down_runs(int k, Visit visit) const {
+        Index offset = start(own_run()) + k;
+        auto* held = &at<O>(origin() + own_run() * runs.pitch + k);
+        #pragma unroll 1
+        for (int run = own_run(); run < runs.count; run += RunsAtOnce) {
+            visit(offset, *(Held<typename O::Type, N>*)held);
+            offset = advance(offset, Index(RunsAtOnce), runs.stride);
+            held += RunsAtOnce * runs.pitch;
         }
     }
 
@@ -51,11 +60,20 @@ struct Relay {
         for_inputs(a, [&](auto operand, const auto* tensor) {
             using O = decltype(operand);
             constexpr int N = 16 / sizeof(*tensor);
-            for_vectors<N>([&](Index offset, int position, int) {
-                if (offset + N <= size) return at<O, N>(position).fetch(tensor + offset);
-                #pragma unroll 1
-                for (int i = 0; i < size - offset; ++i) at<O>(position + i).set(load<1, 1>(tensor + offset + i));
-            });
+            const Index whole = size & -N;  // where the tensor's whole vectors end
+            #pragma unroll 1
+            for (int k = lane() * N - int(start(own_run()) & (N - 1)); k < runs.length; k += lanes() * N) {
+                down_runs<O, N>(k, [&](Index offset, auto& held) {
+                    if (offset < whole) held.fetch(tensor + offset);
+                });
+            }
+            if (runs.count == 0 || start(runs.count - 1) + runs.length <= whole) return;
+            #pragma unroll 1
+            for (int k = greater(runs.length - N, 0) + lane(); k < runs.length; k += lanes()) {
+                down_runs<O, 1>(k, [&](Index offset, auto& held) {
+                    if (offset >= whole) held.set(load<1, 1>(tensor + offset));
+                });
+            }
         });
     }
 
@@ -70,17 +88,19 @@ struct Relay {
         for_outputs(a, [&](auto operand, auto* tensor) {
             using O = decltype(operand);
             constexpr int N = 16 / sizeof(*tensor);
-            for_vectors<N>([&](Index offset, int position, int k) {
-                if (k >= 0 && k + N <= runs.length) store<N, O::NonTemporal>(tensor + offset, at<O, N>(position).get());
-            });
-            // N threads take each end of a run.
+            const int head = lesser(int(-start(own_run()) & (N - 1)), runs.length);
+            const int middle = (runs.length - head) & -N;
             #pragma unroll 1
-            for (u32 i = threadIdx.x; i < 2 * N * runs.count; i += blockDim.x) {
-                const int run = i / (2 * N), edge = i % (2 * N);
-                const Index start = runs.first + run * runs.stride;
-                const int head = lesser(int(-u32(start) % N), runs.length);
-                const int k = edge < head ? edge : edge + (runs.length - head) / N * N;
-                if (k < runs.length) store<1>(tensor + start + k, at<O>(origin() + run * runs.pitch + k).get());
+            for (int k = lane() * N; k < middle; k += lanes() * N) {
+                down_runs<O, N>(head + k, [&](Index offset, const auto& held) {
+                    store<N, O::NonTemporal>(tensor + offset, held.get());
+                });
+            }
+            #pragma unroll 1
+            for (int edge = lane(); edge < runs.length - middle; edge += lanes()) {
+                down_runs<O, 1>(edge < head ? edge : edge + middle, [&](Index offset, const auto& held) {
+                    store<1>(tensor + offset, held.get());
+                });
             }
         });
     }
@@ -90,17 +110,22 @@ struct Relay {
 template <int N, class Direct>
 struct Relayed {
     const Relay& relay;
-    int position;
+    int position, ahead;  // the first stays the same throughout a loop, so only the second costs instructions
     Direct direct;
 
     template <class O>
     DEVICE auto read(const typename O::Type* tensor) const {
-        if constexpr (O::Full && !O::Output) return relay.at<O, N>(position).get();
+        if constexpr (O::Full && !O::Output) return relay.at<O, N>(position, ahead).get();
         else return direct.template read<O>(tensor);
     }
 
     template <class O>
     DEVICE void write(typename O::Type*, const Packet<typename O::Type, N>& packet) const {
-        relay.at<O, N>(position).set(packet);
+        relay.at<O, N>(position, ahead).set(packet);
     }
 };
+
+template <int N, Spacing Known>
+DEVICE Relayed<N, Along<N, Known>> relayed(const Relay& relay, int position, int ahead, const Along<N, Known>& direct) {
+    return {relay, position, ahead, direct};
+}

@@ -1,164 +1,257 @@
 // row: a team of threads reads a row once, keeps it in registers or shared memory, and writes it once.
-// Neighbouring threads take neighbouring vectors. The launch sizes the team to the row: several short rows
-// share a block, and a long row is cut into `parts`, whose states meet through a cluster's shared memory.
-// With more parts than a cluster has blocks they meet in the workspace, and a second step reads them again.
-// A row that starts or ends between vectors has its few edge elements dealt out to the team one by one.
+// The launch sizes the team to the row: several short rows share a block, and a long row is cut into `parts`,
+// whose states meet through a cluster's shared memory. With more parts than a cluster has blocks they meet in the
+// workspace, and a later step reads them again. With SumsWeights, each run of a row is one weight's, and the team
+// adds up that weight's sums on the way.
 
 {% include "kernels/operands.hip" %}
 
-constexpr int V = VectorSize;
-constexpr int U = VectorsPerThread;
-// A large team has threads for many edge elements. It starts its vectors on a cache line, and leaves a
-// margin at both ends, so that the aligned vectors around any vector of the weights lie inside the row.
-constexpr int Margin = SharedKB && EdgeElements ? V : 0;
-constexpr bool Prefetches = U <= 2;  // whether there are registers for the weights during the reduction
+{% include "kernels/share.hip" %}
 
-template <int N>
-DEVICE Along<N, EdgeElements ? Adjacent : Aligned> cursor_at(const Arguments& a, Place place, Index k) {
-    if constexpr (Contiguous) {
-        #pragma unroll
-        for (int o = 0; o < Operands; ++o) place.offset[o] += k;
-        return {a.reduced, place};
+{% if params.get("SumsWeights") %}
+{% include "kernels/weight_sums.hip" %}
+{% endif %}
+
+enum Step { Reduce, MergeParts, Resume, AddSegments, AddCopies };
+constexpr bool Prefetches = U <= 2 && !SharedKB;  // whether there are registers for the weights during the reduction
+
+// Shared memory starts with this; the staged vectors and their weight sums follow.
+struct Scratch {
+    u64 mailbox;
+    alignas(16) State by_wave[32];
+    State by_block[16];
+};
+static_assert(sizeof(Scratch) <= {{ constant("scratch") }}, "the recipe's scratch is too small");
+
+// Which part of which row a thread works on.
+struct Team {
+    bool resumed;
+    bool clustered;
+    int parts, part;
+    int index;  // in the block
+    int lanes, lane;
+    Index row;
+    bool live;  // a team past the last row has no elements, but still merges
+};
+
+DEVICE Team place_team(const Arguments& a) {
+    Team team;
+    team.resumed = Applies && MaxSplits > 1 && a.step == Resume;
+    team.clustered = ClusterSize > 1 && a.cluster > 1;
+    team.parts = MaxSplits > 1 ? a.parts : 1;
+    Portion portion = {Index(block_index()), 0};  // NVRTC 13.0 leaves an omitted member undefined in a conditional
+    if (MaxSplits > 1) portion = portion_of_block(a, team.clustered, team.resumed);
+    team.part = portion.part;
+    team.lanes = a.lanes;
+    team.index = divide_small(threadIdx.x, a.lanes_reciprocal);
+    team.lane = threadIdx.x - team.index * team.lanes;
+    team.row = portion.rows * a.rows_per_block + team.index;
+    team.live = team.row < Index(a.kept.size);
+    return team;
+}
+
+// A thread's elements: in registers, or staged in shared memory and taken U vectors at a time.
+struct Elements {
+    const Arguments& a;
+    const Team& team;
+    const Share& share;
+    Staging<V> staging;
+    Holding held;
+
+    DEVICE void load() {
+        if constexpr (SharedKB) {
+            #pragma unroll 2
+            for (int i = team.lane; i < share.vectors.count; i += team.lanes) staging.hold(i, a, share.vector(i).cursor);
+        } else {
+            take(team.lane, Prefetches);
+        }
+        held.for_edges(share, team.lane, team.lanes, [&](auto& piece, const auto& spot, int, int) {
+            read_streamed(piece, a, spot.cursor);
+            read_early(piece, a, spot.cursor);
+            read_late(piece, a, spot.cursor);
+        });
+    }
+
+    DEVICE void take(int from, bool late) {
+        held.for_vectors(share, from, team.lanes, [&](auto& piece, const auto& spot, int, int i) {
+            if constexpr (SharedKB) staging.take(piece, i, a);
+            else read_streamed(piece, a, spot.cursor);
+            read_early(piece, a, spot.cursor);
+            if (late) read_late(piece, a, spot.cursor);
+        });
+    }
+
+    // Calls work(from) with each U vectors in registers in turn.
+    template <class Work>
+    DEVICE void for_turns(bool late, Work work) {
+        int from = team.lane;
+        #pragma unroll 1
+        do {
+            if constexpr (SharedKB) take(from, late);
+            work(from);
+            from += U * team.lanes;
+        } while (SharedKB && from < share.vectors.count);
+    }
+
+    DEVICE State reduce(const Element& row) {
+        State state;
+        for_turns(false, [&](int from) {
+            const State fresh = held.reduce(share, from, team.lanes, row);
+            state = SharedKB ? Op::merge(state, fresh) : fresh;
+        });
+        return state;
+    }
+
+    // Calls keep(item, its weight sums) for each vector, and then for each edge as item `chunk + i`.
+    template <class Keep>
+    DEVICE void apply_all(const Element& row, const Row& result, Keep keep) {
+        for_turns(true, [&](int from) {
+            held.for_vectors(share, from, team.lanes, [&](auto& piece, const auto& spot, int, int i) {
+                if constexpr (!Prefetches && !SharedKB) read_late(piece, a, spot.cursor);
+                Real sums[Summed + 1][V] = {};
+                apply<1>(a, spot.cursor, piece, &row, &result, spot.index, sums);
+                keep(i, sums);
+            });
+        });
+        held.for_edges(share, team.lane, team.lanes, [&](auto& piece, const auto& spot, int, int i) {
+            Real sums[Summed + 1][1] = {};
+            apply<1>(a, spot.cursor, piece, &row, &result, spot.index, sums);
+            keep(int(a.chunk) + i, sums);
+        });
+    }
+};
+
+// Gives every thread of a cluster the merge of its blocks' states.
+DEVICE State meet_in_cluster(const Team& team, Scratch& scratch, const State& state) {
+    cluster_wait();  // every peer has started
+    if (team.lane < team.parts) send_state(&scratch.mailbox, scratch.by_block + team.part, team.lane, state);
+    mailbox_wait(&scratch.mailbox, team.parts * sizeof(State));
+    return merge_shared<Op>(scratch.by_block, team.parts);
+}
+
+// A block merges the states that a row's parts left in the workspace, and leaves the merge in place of the first.
+DEVICE void merge_parts(const Arguments& a) {
+    if (block_index() >= a.kept.size) return;
+    State* partials = (State*)a.workspace + block_index() * a.parts;
+    await_predecessor();
+    State state = merge_partials<Op, 4>(partials, a.parts, threadIdx.x, a.lanes);
+    state = merge_threads<Op>(state, a.lanes, 0, ((Scratch*)shared_memory())->by_wave);
+    if (threadIdx.x > 0) return;
+    if constexpr (Applies) {
+        *partials = state;
     } else {
-        return {a.reduced, locate<2>(a.reduced, k, place)};
+        const Place base = locate(a.kept, Index(block_index()));
+        Element row = read_row(a, a.kept, base, a.length);
+        Op::finish(state, row);
+        write_rows<1>(a, a.kept, base, &row);
     }
 }
 
-DEVICE void run(const Arguments& a) {
-    const int lanes = a.lanes;
-    const int parts = MaxSplits > 1 ? a.parts : 1;
-    const bool clustered = ClusterSize > 1 && a.cluster > 1;
-    const bool resumed = MaxSplits > 1 && a.step == 1;
-    if (block_index() >= a.blocks) return;
-    u64* mailbox = (u64*)shared_memory();
-    if (clustered) mailbox_open(mailbox);
+{% if params.get("SumsWeights") %}
+// Weight sums merge across lanes as an operator's states do.
+struct RunSums {
+    struct State { Real sum[Summed] = {}; };
 
-    // The second step runs backwards, to start on what the cache still holds.
-    const i64 block = resumed && Applies ? a.blocks - 1 - block_index() : block_index();
-    // A cluster's blocks are neighbours. Otherwise the same parts of all rows are, since they share their weights.
-    const i64 outer = parts > 1 ? divide(block, clustered ? parts : a.kept.size) : 0;
-    const i64 group = clustered ? outer : block - outer * a.kept.size;
-    const int part = clustered ? block - outer * parts : outer;
-    if (resumed && !Applies && part > 0) return;
-    const int team = divide_small(threadIdx.x, a.lanes_reciprocal);
-    const int lane = threadIdx.x - team * lanes;
-    const Index row_index = group * a.rows_per_block + team;
-    const bool live = row_index < a.kept.size;  // a team past the last row has no elements, but still merges
-    const Place base = locate(a.kept, live ? row_index : 0);
-    const Index length = live ? a.length : 0;
-
-    // The head follows the plan and never an address, so that the order of sums is the same in every call.
-    const u32 offset = base.offset[{{ constant("aligned_operand") }}] + a.skew;
-    const u32 boundary = {{ constant("boundary") }};
-    const int head = EdgeElements ? lesser(Index(-offset % boundary + Margin), length) : 0;
-    const Index vectors = u64(greater(length - head - Margin, Index(0))) / V;
-    const Index first = part * Index(a.chunk);
-    const int count = lesser(vectors - first, Index(a.chunk));  // this block's vectors; may be negative
-    const Index start = head + first * V;
-    const int edge_count = part == 0 ? length - vectors * V : 0;
-
-    State* by_wave = (State*)(shared_memory() + 16);
-    State* by_block = by_wave + 32;
-    const Staging<V> staging(shared_memory() + 16 + 48 * StateBytes, a.chunk);
-    Piece<V> pieces[U];
-    Piece<1> edges[EdgeElements + 1];
-    const auto edge_index = [&](int i) { return i < head ? Index(i) : vectors * V + i; };
-    // Fills `pieces` with the thread's next U vectors, from vector `from` of the block's on.
-    const auto take = [&](int from, bool late) {
+    static DEVICE State merge(State a, const State& b) {
         #pragma unroll
-        for (int u = 0; u < U; ++u) {
-            const int v = from + u * lanes;
-            if (v >= count) continue;
-            const auto cursor = cursor_at<V>(a, base, start + v * V);
-            if constexpr (SharedKB) staging.take(pieces[u], v, a);
-            else read_streamed(pieces[u], a, cursor);
-            read_early(pieces[u], a, cursor);
-            if (late) read_late(pieces[u], a, cursor);
-        }
-    };
+        for (int which = 0; which < Summed; ++which) a.sum[which] += b.sum[which];
+        return a;
+    }
 
-    if (Applies || !resumed) {
-        if constexpr (SharedKB) {
-            #pragma unroll 2
-            for (int v = lane; v < count; v += lanes) staging.hold(v, a, cursor_at<V>(a, base, start + v * V));
-        } else {
-            take(lane, Prefetches);
+    // A group of `width` lanes adds those of `items` that belong to a run, which has `each` of them.
+    static DEVICE State of_run(const State* by_item, const Items& items, Index each, Index run, int member, int width) {
+        const Index start = (run - items.first_run) * each - items.first_within;
+        const int end = greater(lesser(start + each, Index(items.count)), Index(0));
+        State state;
+        #pragma unroll 4
+        for (int i = lesser(greater(start, Index(0)), Index(end)) + member; i < end; i += width) {
+            state = merge(state, by_item[i]);
         }
+        return state;
+    }
+};
+
+// Leaves each run's sums in the workspace.
+DEVICE void sum_runs(const Arguments& a, const Team& team, const Share& share, const RunSums::State* by_item) {
+    const int width = a.run_lanes;
+    const int member = team.lane & (width - 1);
+    const Index repeat = divide(team.row, a.row_period, a.row_period_reciprocal);
+    const Index first_element = (team.row - repeat * a.row_period) * a.runs;
+    __syncthreads();
+    #pragma unroll 1
+    for (Index from = 0; from < Index(a.runs); from += divide_small(team.lanes, a.run_lanes_reciprocal)) {
+        const Index run = from + divide_small(team.lane, a.run_lanes_reciprocal);
+        auto sums = RunSums::of_run(by_item, share.vectors, a.run_vectors, run, member, width);
+        if constexpr (EdgeElements > 0) {
+            sums = RunSums::merge(sums, RunSums::of_run(by_item + a.chunk, share.edges, a.run_edges, run, member, width));
+        }
+        sums = merge_lanes<RunSums>(sums, width);
+        if (!team.live || member > 0 || run >= a.runs) continue;
         #pragma unroll
-        for (int e = 0; e < EdgeElements; ++e) {
-            if (lane + e * lanes >= edge_count) continue;
-            const auto cursor = cursor_at<1>(a, base, edge_index(lane + e * lanes));
-            read_streamed(edges[e], a, cursor);
-            read_early(edges[e], a, cursor);
-            read_late(edges[e], a, cursor);
+        for (int which = 0; which < Summed; ++which) {
+            copy_of_sum(a, repeat * team.parts + team.part, which)[first_element + run] = sums.sum[which];
         }
     }
-    Element row = read_row(a, a.kept, base, a.length);
+}
+
+DEVICE void apply_row(const Arguments& a, Elements& elements, const Element& row, const Row& result) {
+    auto* by_item = (RunSums::State*)(shared_memory() + a.item_sums) + elements.team.index * int(a.chunk + a.edge_chunk);
+    elements.apply_all(row, result, [&](int item, const auto& by_lane) {
+        RunSums::State sums;
+        #pragma unroll
+        for (int which = 0; which < Summed; ++which) {
+            for (const Real value : by_lane[which]) sums.sum[which] += value;
+        }
+        by_item[item] = sums;
+    });
+    if (a.copies > 0) sum_runs(a, elements.team, elements.share, by_item);
+}
+{% else %}
+DEVICE void apply_row(const Arguments&, Elements& elements, const Element& row, const Row& result) {
+    elements.apply_all(row, result, [](int, const auto&) {});
+}
+{% endif %}
+
+// Index arithmetic needs no memory, so it is done while the launch before still runs.
+DEVICE constexpr bool awaits_itself(const Arguments&) { return true; }
+
+DEVICE void run(const Arguments& a) {
+{% if params.get("SumsWeights") %}
+    if (a.step >= AddSegments) {
+        return add_copies(a, a.step == AddCopies, [&](Index element) {
+            const Index row = divide(element, a.runs);
+            return locate(a.reduced, Index((element - row * a.runs) * a.run_length), locate(a.kept, row));
+        });
+    }
+{% endif %}
+    if (MaxSplits > 1 && a.step == MergeParts) return merge_parts(a);
+    if (Index(block_index()) >= a.blocks) return;
+    const Team team = place_team(a);
+    Scratch& scratch = *(Scratch*)shared_memory();
+    if (team.clustered) mailbox_open(&scratch.mailbox);
+
+    Share share(a, locate(a.kept, team.live ? team.row : 0), team.part);
+    if (!team.live) share.clear();
+    Elements elements = {a, team, share, {shared_memory() + {{ constant("scratch") }}, int(a.chunk)}};
+    // The step before writes no input, so a second read need not wait for it either.
+    if (!team.resumed) await_predecessor();
+    elements.load();
+    if (team.resumed) await_predecessor();
+    Element row = read_row(a, a.kept, share.base, a.length);
     if constexpr (SharedKB) stage_wait();
 
-    State state;
-    if (resumed) {
-        state = merge_partials<Op>((const State*)a.workspace + group * parts, parts, lane, lanes);
-    } else {
-        int from = lane;
-        #pragma unroll 1
-        do {
-            if constexpr (SharedKB) take(from, false);
-            const int edges_now = from == lane ? edge_count : 0;
-            State fresh;
-            #pragma unroll
-            for (int e = 0; e < EdgeElements; ++e) {
-                if (lane + e * lanes < edges_now) anchor<1>(&fresh, edges[e], &row, edge_index(lane + e * lanes));
-            }
-            #pragma unroll
-            for (int u = 0; u < (Op::AnchorsAll ? U : 1); ++u) {
-                if (from + u * lanes < count) anchor<1>(&fresh, pieces[u], &row, start + (from + u * lanes) * V);
-            }
-            #pragma unroll
-            for (int e = 0; e < EdgeElements; ++e) {
-                if (lane + e * lanes < edges_now) add<1>(&fresh, edges[e], &row, edge_index(lane + e * lanes));
-            }
-            #pragma unroll
-            for (int u = 0; u < U; ++u) {
-                if (from + u * lanes < count) add<1>(&fresh, pieces[u], &row, start + (from + u * lanes) * V);
-            }
-            state = SharedKB ? Op::merge(state, fresh) : fresh;
-            from += U * lanes;
-        } while (SharedKB && from < count);
-    }
-    state = merge_threads<Op>(state, lanes, team * lanes, by_wave);
-
-    if (clustered) {
-        cluster_wait();  // every peer has started
-        if (lane < parts) send_state(mailbox, by_block + part, lane, state);
-        mailbox_wait(mailbox, parts * sizeof(State));
-        state = merge_shared<Op>(by_block, parts);
-    } else if (parts > 1 && !resumed) {
-        if (lane == 0) ((State*)a.workspace)[group * parts + part] = state;
+    State* partials = (State*)a.workspace + i64(team.row) * team.parts;
+    const int saved = a.merges_first ? 1 : team.parts;
+    State state = team.resumed ? merge_partials<Op>(partials, saved, team.lane, team.lanes) : elements.reduce(row);
+    state = merge_threads<Op>(state, team.lanes, team.index * team.lanes, scratch.by_wave);
+    if (team.clustered) {
+        state = meet_in_cluster(team, scratch, state);
+    } else if (team.parts > 1 && !team.resumed) {
+        if (team.lane == 0) partials[team.part] = state;
         return;
     }
 
     const Row result = Op::finish(state, row);
-    if (live && lane == 0 && part == 0) write_rows<1>(a, a.kept, base, &row);
-    if constexpr (Applies) {
-        int from = lane;
-        #pragma unroll 1
-        do {
-            if constexpr (SharedKB) take(from, true);
-            #pragma unroll
-            for (int u = 0; u < U; ++u) {
-                const int v = from + u * lanes;
-                if (v >= count) continue;
-                const auto cursor = cursor_at<V>(a, base, start + v * V);
-                if constexpr (!Prefetches && !SharedKB) read_late(pieces[u], a, cursor);
-                apply<1>(a, cursor, pieces[u], &row, &result, start + v * V);
-            }
-            from += U * lanes;
-        } while (SharedKB && from < count);
-        #pragma unroll
-        for (int e = 0; e < EdgeElements; ++e) {
-            const int i = lane + e * lanes;
-            if (i < edge_count) apply<1>(a, cursor_at<1>(a, base, edge_index(i)), edges[e], &row, &result, edge_index(i));
-        }
-    }
+    if (team.live && team.lane == 0 && team.part == 0) write_rows<1>(a, a.kept, share.base, &row);
+    if constexpr (Applies) apply_row(a, elements, row, result);
 }

@@ -4,7 +4,7 @@
 
 {% include "kernels/operands.hip" %}
 
-constexpr bool Split = {{ (kernel == "split") | lower }};
+constexpr bool Split = {{ ("MaxSplits" in params) | lower }};
 constexpr bool AlongK = {{ constant("along_k") }};
 // A cell is the smallest rectangle that holds whole vectors of every operand.
 constexpr int CellM = {{ constant("cell_m") }};
@@ -100,7 +100,7 @@ DEVICE void run(const Arguments& a) {
 
     // One row at a time; the states rotate, so that the loop stays rolled and they stay in registers.
     #pragma unroll 1
-    for (int m = 0; m < MThreadSliceSize; ++m) {
+    for (int m = 0; (Split || KThreadClusterSize > 1) && m < MThreadSliceSize; ++m) {
         State* partials = (State*)a.workspace + (first_row + m) * a.parts;
         State state = states[0];
         if (resumed) state = merge_partials<Op>(partials, m < live_rows ? a.parts : 0, thread_k, KThreadClusterSize);

@@ -8,18 +8,21 @@
 #if __CUDA_ARCH__ >= 900
 // A kernel may be launched while the one before it still runs, which hides the launch's latency. It waits
 // for that one's memory before anything else, and then lets the next be launched. The variable tells the
-// back end that this code does so.
+// back end that this code does so. A kernel that overloads `awaits_itself` waits later, where it chooses.
 extern "C" { __device__ int ckgen_awaits_predecessor; }
 #define AWAIT_PREDECESSOR asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
 #else
 #define AWAIT_PREDECESSOR
 #endif
 
+template <class Arguments>
+DEVICE constexpr bool awaits_itself(const Arguments&) { return false; }
+
 // Without __grid_constant__, a parameter indexed at run time is copied to local memory.
 #define KERNEL(symbol, body, MaxThreads, MinBlocks) \
     extern "C" __global__ void __launch_bounds__(MaxThreads, MinBlocks) \
     symbol(const __grid_constant__ Arguments arguments) { \
-        AWAIT_PREDECESSOR \
+        if (!awaits_itself(arguments)) { AWAIT_PREDECESSOR } \
         body(arguments); \
     }
 
@@ -53,11 +56,11 @@ DEVICE T* cluster_peer(T* shared, int rank) {
 
 // parts/mailbox.hip says what these do. An mbarrier counts the bytes that arrive, which saves a second
 // cluster barrier and the device-wide fence of its release.
-DEVICE void mailbox_open(u64* box) {
-    if (threadIdx.x == 0) {
+DEVICE void mailbox_open(u64* boxes, int count = 1) {
+    if (threadIdx.x < count) {
         asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;"
                      "fence.mbarrier_init.release.cluster;"
-                     :: "r"(u32(__cvta_generic_to_shared(box))) : "memory");
+                     :: "r"(u32(__cvta_generic_to_shared(boxes + threadIdx.x))) : "memory");
     }
     cluster_arrive<false>();
 }
@@ -68,19 +71,29 @@ DEVICE u32 peer_offset(const void* shared, int rank) {
     return offset;
 }
 
-DEVICE void mailbox_send(u64* box, u32* slot, int rank, u32 word) {
-    asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];"
-                 :: "r"(peer_offset(slot, rank)), "r"(word), "r"(peer_offset(box, rank)) : "memory");
+#define SEND "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes"
+template <int Count>
+DEVICE void mailbox_send(u64* box, u32* slot, int rank, const u32* words) {
+    const u32 to = peer_offset(slot, rank), counter = peer_offset(box, rank);
+    if constexpr (Count == 4) {
+        asm volatile(SEND ".v4.b32 [%0], { %2, %3, %4, %5 }, [%1];"
+                     :: "r"(to), "r"(counter), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]) : "memory");
+    } else if constexpr (Count == 2) {
+        asm volatile(SEND ".v2.b32 [%0], { %2, %3 }, [%1];" :: "r"(to), "r"(counter), "r"(words[0]), "r"(words[1]) : "memory");
+    } else {
+        asm volatile(SEND ".b32 [%0], %2, [%1];" :: "r"(to), "r"(counter), "r"(words[0]) : "memory");
+    }
 }
+#undef SEND
 
-DEVICE void mailbox_wait(u64* box, int bytes) {
+DEVICE void mailbox_wait(u64* box, int bytes, u32 use = 0) {
     if (threadIdx.x == 0) {
         asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
                      :: "r"(u32(__cvta_generic_to_shared(box))), "r"(bytes) : "memory");
     }
     for (u32 full = 0; !full;) {
-        asm volatile("{ .reg .pred full; mbarrier.try_wait.parity.shared::cta.b64 full, [%1], 0; selp.u32 %0, 1, 0, full; }"
-                     : "=r"(full) : "r"(u32(__cvta_generic_to_shared(box))) : "memory");
+        asm volatile("{ .reg .pred full; mbarrier.try_wait.parity.shared::cta.b64 full, [%1], %2; selp.u32 %0, 1, 0, full; }"
+                     : "=r"(full) : "r"(u32(__cvta_generic_to_shared(box))), "r"(use % 2) : "memory");
     }
 }
 {% else %}

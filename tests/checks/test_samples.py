@@ -1,7 +1,7 @@
 import pytest
 
 import ckgen
-from ckgen.checks.samples import TILES, is_generic, launch_path, samples
+from ckgen.checks.samples import launch_path, samples
 from ckgen.language.rules import evaluate
 
 
@@ -37,20 +37,16 @@ def test_one_block_a_cluster_and_the_workspace_are_all_reached(op, kernel, param
     assert len({launch_path(instance, problem) for problem in samples(instance)}) == 3
 
 
-@pytest.mark.parametrize("kernel", TILES)
+@pytest.mark.parametrize("kernel", ["row", "packed", "band", "column", "sweep", "map", "tile", "box"])
 def test_tiles_name_what_the_kernels_define(kernel):
-    instance = ckgen.instance("add" if kernel in ("map", "tile") else "rmsnorm_backward", kernel, "f32")
+    instance = ckgen.instance(
+        "add" if kernel in ("map", "tile", "box") else "rmsnorm_backward", kernel, "f32"
+    )
     scope = instance.scope(samples(instance)[0])
-    assert all(evaluate(text, scope) >= 1 for text in TILES[kernel] if text)
+    assert all(evaluate(text, scope) >= 1 for text in instance.definitions()[1].block_takes if text)
 
 
 def test_a_kernel_that_sums_weights_is_checked_on_them_and_up_to_its_longest_row():
     problems = samples(ckgen.instance("rmsnorm_backward", "band", "f32", BlockSize=64, VectorsPerThread=1))
     assert {252, 256} <= {problem.space.shape[-1] for problem in problems if len(problem.space.shape) == 2}
     assert {"dgamma" in problem.tensors for problem in problems} == {False, True}
-
-
-def test_generic():
-    assert is_generic(ckgen.instance("softmax", "sweep", "f32"))
-    assert not is_generic(ckgen.instance("softmax", "sweep", "f32", VectorSize=2))
-    assert not is_generic(ckgen.instance("softmax", "sweep", "f32", IndexBits=32))

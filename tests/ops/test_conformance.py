@@ -10,7 +10,7 @@ from ckgen.checks import Case, make_arrays
 from ckgen.checks.mistakes import first_mistake, probe_among
 from ckgen.checks.samples import samples
 from ckgen.runtime.registry import shipped_registry
-from tests.ops.harness import CPU, function, matrix, plans, through
+from tests.ops.harness import CPU, assert_right, function, matrix, plans, through
 from tests.ops.synthetic.operators import SYNTHETIC
 
 pytestmark = pytest.mark.usefixtures("define")
@@ -65,6 +65,11 @@ def test_apply_sees_each_elements_index(kernel):
     np.testing.assert_allclose(plan(**call) - np.log(20), [np.arange(20) % 7] * 4, atol=1e-5)
 
 
+def test_an_index_counts_row_major_in_any_layout_and_without_an_index_output():
+    row = {"op": "attend", "dtype": "f32", "shape": [2, 5, 8], "dims": [1, 2], "slope": 0.5}
+    assert_right([problem_of(row | {"layout": "nhwc"})])
+
+
 def placed(shape, offset):
     """An f32 array that starts so many bytes past a multiple of 256."""
     memory = np.empty(4 * np.prod(shape) + 512, np.uint8)
@@ -84,3 +89,9 @@ def test_no_address_beyond_the_alignment_changes_the_bits(op, shape):
             x[...] = values
             results.add(call(problem, {"x": x}, placed(shape, offset)).tobytes())
         assert len(results) == 1
+
+
+def test_an_absent_output_is_not_blended_into():
+    assert_right(
+        [problem_of({"op": "attend", "dtype": "f32", "shape": [4, 20], "blend": 0.5, "save": False})]
+    )

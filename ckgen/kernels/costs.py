@@ -1,0 +1,107 @@
+"""What a kernel's cost model is given, and what it answers. kernels/heuristic.py makes a time of that."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from math import gcd
+
+from ckgen.problems.problem import Problem
+from ckgen.problems.terms import Terms
+from ckgen.tensors.dtypes import BYTES
+from ckgen.tensors.specs import WIDEST_ACCESS
+
+
+@dataclass(frozen=True)
+class Work:
+    """What a problem asks of any kernel."""
+
+    terms: Terms
+    full: Mapping[str, int]  # the bytes of an element of each full-size operand, by field
+    lead: str  # the field of the one whose layout decides
+    read_bytes: int  # for each element
+    inputs: int  # how many of them are read
+    weights: int
+    state_size: int
+    steps: int  # a rough count of the operator's steps for each element
+    sums_weights: bool
+
+    @classmethod
+    def of(cls, problem: Problem) -> "Work":
+        terms = problem.terms
+        present = [operand for operand in terms.operands if operand.name in problem.tensors]
+        full = {o.field: BYTES[problem.tensors[o.name].dtype] for o in present if o.spans == "all"}
+        inputs = [operand.field for operand in present if operand.spans == "all" and not operand.output]
+        weights = sum(operand.spans == "weights" and not operand.output for operand in present)
+        has_index = any(operand.kind == "index" for operand in present)
+        operator = problem.operator
+        return cls(
+            terms=terms,
+            full=full,
+            lead=terms.operands[terms.lead].field,
+            read_bytes=sum(full[name] for name in inputs),
+            inputs=len(inputs),
+            weights=weights,
+            state_size=operator.state_size + 2 * has_index,
+            steps=len(full) + operator.applies + 2 * (has_index + bool(operator.epilogue)),
+            sums_weights=problem.sums_weights,
+        )
+
+    @property
+    def writes(self) -> bool:
+        """Whether there is a full-size output."""
+        return len(self.full) > self.inputs
+
+    @property
+    def size(self) -> int:
+        """Of an element of the lead, in bytes."""
+        return self.full[self.lead]
+
+    def vector_bytes(self, group: str) -> int:
+        """The widest aligned vectors in which every full-size operand could move along a group of axes."""
+        runs = (self.terms[f"{name}.{group}.run"] * size for name, size in self.full.items())
+        return gcd(WIDEST_ACCESS, *runs, *(self.terms[f"{name}.{group}.align"] for name in self.full))
+
+    def run_bytes(self, group: str) -> int:
+        """How long the lead's contiguous runs along a group are."""
+        return self.terms[f"{self.lead}.{group}.run"] * self.size
+
+
+@dataclass(frozen=True)
+class Walk:
+    """How one thread of an instance's launch walks a problem."""
+
+    accesses: float  # to each full-size operand, those in which it idles included
+    width: int  # elements in each
+    registers: int  # an estimate
+    merges: float = 0  # of two states
+    trips: float = 1  # to memory, each of which waits for the last
+    reads_twice: bool = False
+    is_overkill: bool = False  # the tile is made for a harder layout than this
+    # The kernel's own terms.
+    traffic: Mapping[str, float] = field(default_factory=dict)  # as shares of a copy's
+    instructions: Mapping[str, float] = field(default_factory=dict)  # how often the thread runs some
+
+
+@dataclass(frozen=True)
+class Model:
+    """A function of a Work and, by keyword, of tile parameters, recipe values and the target's properties."""
+
+    walk: Callable[..., Walk]
+    needs: tuple[str, ...]
+    may_read: tuple[str, ...]  # these have defaults, as the instances of an older build may lack them
+
+
+MODELS: dict[str, Model] = {}
+
+
+def cost_model(*kernels: str) -> Callable[[Callable[..., Walk]], Callable[..., Walk]]:
+    """Decorates the model of these kernels."""
+
+    def register(walk: Callable[..., Walk]) -> Callable[..., Walk]:
+        _, *names = inspect.signature(walk).parameters.values()
+        needs = tuple(name.name for name in names if name.default is name.empty)
+        may_read = tuple(name.name for name in names if name.default is not name.empty)
+        MODELS.update(dict.fromkeys(kernels, Model(walk, needs, may_read)))
+        return walk
+
+    return register
