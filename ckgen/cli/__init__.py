@@ -23,6 +23,7 @@ from ckgen.cli import (
     lookup,
     options,
     profile,
+    refit,
     tune,
     verify,
 )
@@ -38,6 +39,7 @@ app.command()(verify.verify)
 app.command(context_settings=options.ROW_SETTINGS)(profile.profile)
 app.command()(tune.tune)
 app.command()(bench.bench)
+app.command()(refit.refit)
 app.command()(inspect.inspect)
 app.command()(doctor.doctor)
 app.command()(init.init)

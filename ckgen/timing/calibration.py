@@ -1,0 +1,102 @@
+"""The timings that the heuristic is fitted to: every plausible tile, on random problems of several sizes."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from datetime import date
+from math import inf
+from pathlib import Path
+
+from ckgen.catalog.workloads import problem_of, read_workloads
+from ckgen.errors import CkgenError, InputError
+from ckgen.kernels import heuristic
+from ckgen.kernels.instances import Instance
+from ckgen.paths import WORKLOADS
+from ckgen.problems.problem import Problem
+from ckgen.runtime.registry import Registry
+from ckgen.timing.fixture import device_name, fixture_for
+from ckgen.timing.profiler import precompile
+from ckgen.timing.scores import Row
+from ckgen.timing.survey import MOST_BYTES, survey_rows
+
+VERSION = 1
+FIRST_SEED = 101  # far from the seeds that surveys are published for
+_SIZES = (MOST_BYTES, MOST_BYTES, MOST_BYTES, MOST_BYTES, MOST_BYTES // 16, MOST_BYTES // 256)
+_MOST_SETS = 32
+
+
+@dataclass(frozen=True)
+class Timed:
+    row: Row
+    times_us: dict[str, float]  # by instance
+
+
+@dataclass(frozen=True)
+class Timings:
+    device: str
+    target: str
+    date: str
+    problems: list[Timed]
+    version: int = VERSION
+
+    @classmethod
+    def empty(cls, target: str) -> "Timings":
+        return cls(device_name(target), target, date.today().isoformat(), [])
+
+    def encode(self) -> bytes:
+        """JSON, with a problem on each line."""
+        head = json.dumps({key: value for key, value in vars(self).items() if key != "problems"})
+        lines = ",\n".join(json.dumps(asdict(timed), separators=(",", ":")) for timed in self.problems)
+        return f'{head[:-1]}, "problems": [\n{lines}\n]}}\n'.encode()
+
+    @classmethod
+    def read(cls, path: Path) -> "Timings":
+        import msgspec
+
+        try:
+            timings = msgspec.json.decode(path.read_bytes(), type=cls)
+        except (OSError, msgspec.DecodeError) as error:
+            raise InputError(f"{path} is not a file of timings that `ckgen refit` wrote: {error}") from None
+        if timings.version != VERSION:
+            raise InputError(f"{path} has version {timings.version}; this ckgen reads {VERSION}")
+        return timings
+
+
+def calibration_rows(count: int) -> list[Row]:
+    """The shipped workloads, and `count` random problems. bf16 stands for f16, which halves the compiling."""
+    each = -(-count // len(_SIZES))
+    drawn = [row for seed, size in enumerate(_SIZES, FIRST_SEED) for row in survey_rows(each, seed, size)]
+    rows = [*(dict(workload.row) for workload in read_workloads(WORKLOADS)), *drawn[:count]]
+    return [row | {"dtype": "bf16"} if row["dtype"] == "f16" else row for row in rows]
+
+
+def plausible(registry: Registry, problem: Problem) -> list[Instance]:
+    """The supported instances, less those that are made for a harder layout, unless no other is left."""
+    walks = {instance: heuristic.walk_of(instance, problem) for instance in registry.supported(problem)}
+    modelled = [instance for instance, walk in walks.items() if walk]
+    return [instance for instance, walk in walks.items() if walk and not walk.is_overkill] or modelled
+
+
+def measure(
+    registry: Registry,
+    rows: Sequence[Row],
+    *,
+    jobs: int | None = None,
+    compiling: Callable[[int, int], None] | None = None,
+) -> Iterator[Timed]:
+    """Each row's timings. An instance is checked on the first problem that it meets."""
+    work = [(problem, plausible(registry, problem)) for problem in map(problem_of, rows)]
+    if failures := precompile(registry, work, compiling, jobs):
+        raise CkgenError("\n".join(failures.values()))
+    checked: set[Instance] = set()
+    for row, (problem, instances) in zip(rows, work, strict=True):
+        fixture = fixture_for(problem, registry.target, _MOST_SETS)
+        times_us: dict[str, float] = {}
+        for instance in instances:
+            plan = registry.plan(problem, instance)
+            if instance not in checked and (fault := fixture.check(plan)):
+                raise CkgenError(f"{instance.name} is wrong on {problem}: {fault}")
+            checked.add(instance)
+            give_up_us = 3 * min(times_us.values(), default=inf) + 100
+            times_us[instance.name] = round(fixture.time(plan, give_up_us), 2)
+        yield Timed(row, times_us)
