@@ -16,7 +16,7 @@ def refit(
     measure: Annotated[
         bool, Option("--measure/--no-measure", help="Time the tiles, or fit to the timings that are there.")
     ] = True,
-    problems: Annotated[int, Option(min=8, metavar="N", help="How many random problems to time.")] = 918,
+    problems: Annotated[int, Option(min=8, metavar="N", help="How many random problems to time.")] = 1020,
     instances: o.InstancesFlag = None,
     target: o.TargetFlag = None,
     jobs: o.JobsFlag = None,

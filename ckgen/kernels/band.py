@@ -88,6 +88,9 @@ def _rules(signature: Signature) -> tuple[Rule, ...]:
                 f"needs a {operand.name} for each of {{length}} columns; it has {{{count}}}",
             )
         )
+    rules.append(
+        Rule("not Prefetches or kept.rank <= 1", "needs rows along one axis; they lie along {kept.rank}")
+    )
     too_long = Rule(
         "parts <= largest_cluster and wanted <= BlockSize",
         "holds a row of at most {BlockSize * VectorsPerThread * VectorSize * largest_cluster} elements;"

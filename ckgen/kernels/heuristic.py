@@ -104,7 +104,7 @@ def terms(instance: Instance, problem: Problem, walk: Walk) -> Terms:
             "one thread's arithmetic": walk.accesses * walk.width * work.steps / 400,
             "one thread's merges": walk.merges * work.state_size / 100,
             "a cluster": (cluster > 1) / 2,
-            "a second reduction": needs_second * (reading + 2),
+            "a second reduction": needs_second * (2 * reading + 4),
         },
     )
 

@@ -63,7 +63,7 @@ DEVICE Index own_row(const Team& team, Index first_row) { return first_row + tea
 // The same columns of another row. A team past the last row has no elements, but still merges.
 DEVICE Share share_of_row(const Arguments& a, Share share, Index row) {
     const bool live = row < Index(a.kept.size);
-    share.base = locate(a.kept, live ? row : 0);
+    share.base = locate<Prefetches ? 1 : 8>(a.kept, live ? row : 0);
     if (!live) share.clear();
     return share;
 }
