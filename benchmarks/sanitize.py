@@ -1,4 +1,4 @@
-"""Runs a small checked problem through each kernel and each of its launch paths, for a sanitizer to watch.
+"""Runs a small checked problem through each kernel and each of its paths, for a sanitizer to watch.
 
     python benchmarks/sanitize.py --compile-only
     compute-sanitizer --tool memcheck python benchmarks/sanitize.py
@@ -9,8 +9,8 @@ It uses one process and no framework. Each tensor has an allocation of its own t
 
 import argparse
 import sys
-from collections.abc import Iterator
-from math import prod
+from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
@@ -18,29 +18,61 @@ import ckgen
 from ckgen.backends import resolve
 from ckgen.builder.cache import compile_ahead
 from ckgen.checks import Case, device_of
-from ckgen.checks.samples import launch_path, samples
+from ckgen.checks.paths import paths_of
+from ckgen.checks.samples import samples, size_of
+from ckgen.ops import find_operator
 from ckgen.tensors.dtypes import numpy_dtype
 from ckgen.tensors.library import byte_strides
 
-OPERATORS = "layernorm softmax groupnorm reduce layernorm_backward add permute batchnorm_infer"
-SWITCHES = ("EdgeElements", "SharedKB", "WeightsPerVector", "MaxSplits")  # each picks other code in a kernel
+OPERATORS = "groupnorm_backward layernorm_backward layernorm softmax reduce batchnorm_infer permute add"
+SMALL = 20_000  # elements
+LARGE = 600_000  # a path that needs more is taken once, whatever the switches
+# Each picks other code in a kernel, by being 0, 1 or more.
+SWITCHES = (
+    *("EdgeElements", "RunByRun", "Contiguous", "SumsWeights", "Prefetches", "Relays", "Folds", "WholeRows"),
+    *("Rounds", "DepthAxes", "WeightsPerVector", "SameWeights", "LineWeights", "Gathers", "Dense"),
+)
 
 
-def chosen_plans(registry: ckgen.Registry, operators: list[str]) -> Iterator[ckgen.Plan]:
-    """For each form of each kernel and each launch path: the largest small sample, aligned and not."""
-    for op in operators:
-        forms: dict[object, ckgen.Instance] = {}
-        for instance in registry.instances(op):
-            switches = (min(int(instance.params.get(name, 0)), 2) for name in SWITCHES)
-            forms.setdefault((instance.kernel, *switches), instance)
-        for instance in forms.values():
-            paths: dict[object, ckgen.Problem] = {}
-            for problem in sorted(samples(instance), key=lambda problem: prod(problem.space.shape)):
-                aligned = all(spec.alignment == 16 for spec in problem.tensors.values())
-                path = launch_path(instance, problem), aligned
-                if path not in paths or prod(problem.space.shape) <= 20_000:
-                    paths[path] = problem
-            yield from (registry.plan(problem, instance) for problem in paths.values())
+def form_of(instance: ckgen.Instance) -> tuple[object, ...]:
+    """What decides which of its kernel's code an instance has."""
+    params = instance.params
+    switches = (min(int(params.get(name, 0)), 2) for name in SWITCHES)
+    is_staged = bool(params.get("SharedKB"))
+    in_registers = int(params.get("ElementsPerThread", 16)) < 16
+    return instance.kernel, instance.definitions()[0].operator.applies, is_staged, in_registers, *switches
+
+
+def instances_of(registry: ckgen.Registry, op: str) -> list[ckgen.Instance]:
+    """One for each form among the tile sets."""
+    operator = find_operator(op, "sum" if op == "reduce" else None)
+    served = filter(None, (tile.serving(operator, "f16") for tile in registry.pool.tiles))
+    placed = (replace(instance, target=registry.target) for instance in served)
+    return list({form_of(i): i for i in placed if not i.target_refusal()}.values())
+
+
+def covered_by(instance: ckgen.Instance, problem: ckgen.Problem) -> set[tuple[object, str]]:
+    """Pairs of a path and the form, or for a large problem only the kernel, that takes it."""
+    size = size_of(problem)
+    paths = paths_of(instance, problem)
+    if SMALL // 20 <= size <= SMALL:
+        is_aligned = all(spec.alignment == 16 for spec in problem.tensors.values())
+        paths.add("aligned" if is_aligned else "misaligned")
+    takers = [instance.kernel] if size > LARGE else [instance.kernel, form_of(instance)]
+    return set(product(takers, paths))
+
+
+def chosen_plans(registry: ckgen.Registry, operators: list[str]) -> list[ckgen.Plan]:
+    """Few and small samples that between them take each path of each form."""
+    instances = [instance for op in operators for instance in instances_of(registry, op)]
+    covers = {(i, problem): covered_by(i, problem) for i in instances for problem in samples(i)}
+    missing = set().union(*covers.values())
+    chosen = []
+    while missing:
+        instance, problem = max(covers, key=lambda c: len(covers[c] & missing) / (LARGE + size_of(c[1])))
+        missing -= covers[instance, problem]
+        chosen.append(registry.plan(problem, instance))
+    return chosen
 
 
 def fault_of(plan: ckgen.Plan, target: str) -> str | None:
@@ -76,7 +108,7 @@ def main() -> int:
     arguments = parser.parse_args()
 
     registry = ckgen.Registry.from_yaml(target=arguments.target)
-    plans = list(chosen_plans(registry, arguments.operators))
+    plans = chosen_plans(registry, arguments.operators)
     instances = {task.instance: None for plan in plans for task in plan.tasks}
     faults = list(compile_ahead(instances).values())
     for plan in [] if faults or arguments.compile_only else plans:

@@ -1,6 +1,5 @@
 """Builds instances into a folder, compiling only what has changed."""
 
-import json
 import os
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor
@@ -13,6 +12,7 @@ from ckgen.backends import resolve
 from ckgen.builder import codegen
 from ckgen.builder.batching import compile_batches, failure
 from ckgen.builder.manifest import BuiltInstance, Manifest
+from ckgen.builder.seals import recipe_key
 from ckgen.builder.store import Store, open_store
 from ckgen.builder.workers import count_jobs
 from ckgen.errors import CkgenError, InputError
@@ -67,7 +67,7 @@ def build(
     compilers = {target.name: checksum(backend.compiler())[:16] for backend, target in resolved}
     if not compilers:
         raise InputError("a build needs a target")
-    keys = {r: checksum(json.dumps(asdict(r)))[:16] for r in {instance.recipe for instance in listed}}
+    keys = {recipe: recipe_key(asdict(recipe)) for recipe in {instance.recipe for instance in listed}}
     entries: dict[Instance, BuiltInstance] = {}
     outcomes: dict[Instance, Outcome] = {}
     with open_store(Path(out)) as store:

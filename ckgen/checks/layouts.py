@@ -24,6 +24,9 @@ def layouts(operator: Operator) -> list[Layout]:
             lambda m, k: {"shape": [2, 3 * m, k], "groups": m},
             lambda m, k: {"shape": [2, k, 10 * m], "groups": m, "channel_dim": -1},
             lambda m, k: {"shape": [2, 3, k * m], "groups": m, "channel_dim": -1},
+            lambda m, k: {"shape": [m, 3, k], "groups": 1},
+            lambda m, k: {"shape": [m, k, 8], "groups": 4, "channel_dim": -1},
+            lambda m, k: {"shape": [m, k, 9], "groups": 3, "channel_dim": -1},
         ]
     if {"map", "tile"} & set(operator.kernels):
         return _pointwise(operator)
@@ -49,6 +52,9 @@ def layouts(operator: Operator) -> list[Layout]:
         lambda m, k: reducing([2, 3, m, k], 1, 3),
         lambda m, k: reducing([2, 3, k, m], 0, 2),
         lambda m, k: reducing([3, m, k], 2) | {"strides": [-(m + 1) * (k + 16), k + 16, 1]},
+        lambda m, k: reducing([m, k], 1) | {"strides": [k + 16, 1]},
+        lambda m, k: reducing([3, k, m], 1),
+        lambda m, k: reducing([3, m, k], 0, 2),
         *(steady if weights else []),
     ]
 
@@ -76,6 +82,7 @@ def _pointwise(operator: Operator) -> list[Layout]:
         lambda m, k: row(3, m, k, channels=1) | ({"other": [m, 1]} if second else {}),
         lambda m, k: row(3, m, k, turned=second or operator.outputs) | ({} if second else {"layout": "nhwc"}),
         lambda m, k: row(3, m, k) | {"strides": [-(m + 1) * (k + 16), k + 16, 1]},
+        lambda m, k: row(m, 3, k, turned=second) | {"strides": [1, m, 3 * m]},
     ]
 
 

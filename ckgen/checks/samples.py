@@ -7,17 +7,20 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import islice
-from typing import Any
+from math import prod
 
 from ckgen.catalog.workload_rows import problem_of
 from ckgen.checks.layouts import Layout, complete, layouts
+from ckgen.checks.paths import has_one_path, is_made_for, paths_of
 from ckgen.errors import InputError
 from ckgen.kernels.instances import Instance
 from ckgen.language.rules import evaluate
 from ckgen.problems.problem import Problem
 
 _WIDEST = 16  # elements in a vector
-_LENGTHS = [factor << shift for shift in range(4, 21) for factor in (2, 3)]
+_ROWS = (1, 3, 75, 601, 4801)
+_LENGTHS = (3, *((1 << shift) + 3 for shift in range(3, 24)))
+_MOST_ELEMENTS = 9 << 20
 
 
 @lru_cache(maxsize=4096)  # neighbouring instances probe the same rows
@@ -36,13 +39,34 @@ def samples(instance: Instance) -> list[Problem]:
     drawers = _drawers(instance)
     thorough = drawers[:1] + [drawer for drawer in drawers if drawer.optional][:1]
     found = (p for drawer in drawers for p in (drawer.whole() if drawer in thorough else drawer.brief()))
-    return list(dict.fromkeys(filter(None, found)))
+    problems = list(dict.fromkeys(filter(None, found)))
+    return problems if has_one_path(instance) else problems + _for_other_paths(instance, drawers, problems)
+
+
+def _for_other_paths(
+    instance: Instance, drawers: Sequence["_Drawer"], drawn: Sequence[Problem]
+) -> list[Problem]:
+    """The smallest problems that take the paths which those already drawn do not."""
+    met = {path for problem in drawn for path in paths_of(instance, problem)}
+    ladders = (problem for drawer in drawers for problem in drawer.ladder())
+    needed = []
+    for problem in sorted(ladders, key=size_of):
+        new = paths_of(instance, problem) - met
+        problem.shared.clear()  # the problem stays in the cache, and would keep every instance's values
+        if new:
+            needed.append(problem)
+            met |= new
+    return needed
+
+
+def size_of(problem: Problem) -> int:
+    return prod(problem.space.shape)
 
 
 def typical(instance: Instance) -> Problem | None:
     """A problem of the kind that an instance is made for: many rows, each of which fills its tile."""
     for drawer in [] if instance.definitions()[0].operator.samples else _drawers(instance)[:1]:
-        if problem := drawer.at(4096, -(-drawer.tile()[1] // _WIDEST) * _WIDEST):
+        if problem := drawer.at(4096, _rounded(drawer.tile()[1], _WIDEST)):
             return problem
     return next(reversed(samples(instance)), None)
 
@@ -54,13 +78,6 @@ def _drawers(instance: Instance) -> list["_Drawer"]:
         tried = (_Drawer(instance, layout, optional) for optional in (True, False))
         drawers += islice((drawer for drawer in tried if drawer.at(_WIDEST, _WIDEST)), 1)
     return sorted(drawers, key=_Drawer.fitness, reverse=True)
-
-
-def launch_path(instance: Instance, problem: Problem) -> tuple[Any, ...]:
-    """Which of the recipe's launches are made, in clusters or not, and whether blocks share a row."""
-    scope, recipe = instance.scope(problem), instance.recipe
-    steps = [(bool(evaluate(s.when, scope)), evaluate(s.cluster, scope) > 1) for s in recipe.steps]
-    return (*steps, "parts" in recipe.values and scope["parts"] > 1)
 
 
 @dataclass(frozen=True)
@@ -82,9 +99,10 @@ class _Drawer:
         return problem if fits else None
 
     def fitness(self) -> tuple[bool, ...]:
-        """Whether the instance takes long rows here, and whether it is here that its tile turns."""
-        problem = self.at(_WIDEST, _WIDEST) if self.instance.kernel == "tile" else None
-        return bool(self.at(_WIDEST, 8192)), bool(problem and problem.terms["kept.rank"] > 1), self.optional
+        """Whether the instance takes long rows here, and whether this is what its kernel is made for."""
+        problem = self.at(_WIDEST, _WIDEST)
+        suits = bool(problem and is_made_for(self.instance, problem))
+        return bool(self.at(_WIDEST, 8192)), suits, self.optional
 
     def steps(self) -> tuple[int, int]:
         """What the number of rows, and their length, must be multiples of."""
@@ -116,7 +134,7 @@ class _Drawer:
     def brief(self) -> Iterator[Problem | None]:
         row_step, step = self.steps()
         yield self.at(5 * row_step, 13 * step) or self.at(_WIDEST, _WIDEST)
-        if "cluster" in self.instance.recipe.values:
+        if any(launch.cluster != "1" for launch in self.instance.recipe.steps):
             yield self.at(row_step, 521 * step)
 
     def whole(self) -> Iterator[Problem | None]:
@@ -136,18 +154,20 @@ class _Drawer:
         names = [operand.name for operand in self.instance.definitions()[0].operands]
         yield self.at(3 * row_step, 37 * step, misaligned=names[:1]) or self.at(3 * row_step, 37 * step)
         yield self.at(*middling, misaligned=names) or self.at(*middling, misaligned=names[1:2])
-        if "bands" in self.instance.recipe.values:  # enough rows for each block to walk several times
-            at_once = self._value(self.at(1 << 16, 11 * step), "bands * teams")
-            yield self.at(2 * at_once + row_step, 11 * step)
-        if self.instance.definitions()[0].operator.kernels[0] != "map":
-            yield from self._paths(rows + row_step, step)
 
-    def _paths(self, rows: int, step: int) -> Iterator[Problem]:
-        """The shortest rows that take each launch path."""
-        seen = set()
-        for length in _LENGTHS:
-            if rows * length > 1 << 23 or not (problem := self.at(rows, length + step)):
-                return
-            if (path := launch_path(self.instance, problem)) not in seen:
-                seen.add(path)
+    def ladder(self) -> Iterator[Problem]:
+        """Problems of many sizes, which are odd where the instance allows."""
+        row_step, step = self.steps()
+        for rows in _ROWS:
+            for length in _LENGTHS:
+                problem = self.at(_rounded(rows, row_step), _rounded(length, step))
+                if not problem or size_of(problem) > _MOST_ELEMENTS:
+                    break
                 yield problem
+                # Some tiles ask only that the product be even.
+                if row_step > 1 and (problem := self.at(rows, _rounded(length, row_step))):
+                    yield problem
+
+
+def _rounded(size: int, step: int) -> int:
+    return -(-size // step) * step

@@ -63,7 +63,7 @@ class Work:
 
     def run_bytes(self, group: str) -> int:
         """How long the lead's contiguous runs along a group are."""
-        return self.terms[f"{self.lead}.{group}.run"] * self.size
+        return max(1, self.terms[f"{self.lead}.{group}.run"]) * self.size
 
 
 @dataclass(frozen=True)

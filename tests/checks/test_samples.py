@@ -1,8 +1,13 @@
+from dataclasses import replace
+
 import pytest
 
 import ckgen
-from ckgen.checks.samples import launch_path, samples
+from ckgen.checks.paths import PATHS, paths_of
+from ckgen.checks.samples import samples
 from ckgen.language.rules import evaluate
+from ckgen.ops import find_operator
+from ckgen.runtime.registry import shipped_registry
 
 
 def test_problems_follow_the_tile():
@@ -34,7 +39,55 @@ def test_one_block_a_cluster_and_the_workspace_are_all_reached(op, kernel, param
     scopes = [instance.scope(problem) for problem in samples(instance)]
     paths = {(scope["parts"] > 1, scope["cluster"] > 1) for scope in scopes}
     assert paths == {(False, False), (True, True), (True, False)}
-    assert len({launch_path(instance, problem) for problem in samples(instance)}) == 3
+    met = set().union(*(paths_of(instance, problem) for problem in samples(instance)))
+    assert met >= {"step 0", "step 0 in clusters", "step 2"}
+
+
+def promised(instance):
+    """The paths that a tile must reach, going by its parameters and its operator."""
+    counts = ("ClusterSize", "Rounds")
+    has = {name for name, value in instance.params.items() if value not in (0, name in counts)}
+    has |= {"long"} if instance.params.get("MaxSplits", 1) > 128 else set()
+    has |= {"deep"} if not has & {"WholeRows", "Folds"} else set()
+    has |= {"dense"} if "Gathers" not in has else set()
+    has |= {"groups"} if instance.op == "groupnorm_backward" else {"rows"}
+    needs = {
+        "row": {
+            "many parts": "long",
+            "odd runs in one block": "RunByRun EdgeElements groups",
+            "odd runs in a cluster": "RunByRun EdgeElements ClusterSize groups",
+            "odd runs through the workspace": "RunByRun EdgeElements long groups",
+            "sums in a cluster": "SumsWeights ClusterSize groups",
+            "sums through the workspace": "SumsWeights long groups",
+            "step 3": "SumsWeights groups",
+        },
+        "band": {"turns in one block": "rows", "turns in a cluster": "ClusterSize rows"},
+        "column": {
+            "a cluster": "ClusterSize deep",
+            "several rounds": "Rounds",
+            "relayed strips of a line": "Relays rows",
+            "relayed slabs": "Relays rows",
+            "a short last fold": "Folds",
+            "sums in a cluster": "SumsWeights ClusterSize groups",
+            "sums through the workspace": "SumsWeights groups",
+            "step 3": "SumsWeights groups",
+        },
+        "packed": {"strips of slabs": "dense rows", "gathers": "Gathers rows"},
+        "box": dict.fromkeys(PATHS["box"], ""),
+    }
+    return {path for path, words in needs.get(instance.kernel, {}).items() if has >= set(words.split())}
+
+
+@pytest.mark.parametrize("op", ["softmax", "layernorm_backward", "groupnorm_backward", "permute"])
+def test_every_shipped_tile_is_drawn_on_its_paths(op):
+    served = (tile.serving(find_operator(op), "f16") for tile in shipped_registry("cpu-wave64").pool.tiles)
+    instances = [replace(instance, target="cpu-wave64") for instance in served if instance]
+    assert any(map(promised, instances))
+    for instance in instances:
+        problems = samples(instance)
+        assert len(problems) >= 4, instance.name
+        met = set().union(*(paths_of(instance, problem) for problem in problems))
+        assert promised(instance) <= met, instance.name
 
 
 @pytest.mark.parametrize("kernel", ["row", "packed", "band", "column", "sweep", "map", "tile", "box"])

@@ -1,10 +1,13 @@
-"""A build folder and a tuning file of format 1, which every later release must load, plan with and run.
+"""Build folders and a tuning file, which every later release must load, plan with and run.
 
 A new format gets new fixtures beside these. They were made in tests/data/format-1, on x86-64 Linux, by:
 
     ckgen build instances.yaml --out folder
     ckgen tune workloads.yaml --build folder --target cpu-wave64 --instance '*split*' --out tuning.yaml
     rm -r folder/*/sources folder/.ckgen-lock .tuning.yaml.lock
+
+format-1/kernels/folder has the other kernels of release 0.1.0, and format-2/folder has a manifest with seals
+and tile sets. Each was built likewise from the instances.yaml beside it, for cpu-wave64 alone.
 """
 
 import json
@@ -17,7 +20,9 @@ from numpy.testing import assert_equal
 from ckgen import Registry
 from ckgen.backends import machine_code, resolve
 from ckgen.catalog.workload_rows import problem_of
-from ckgen.checks import check, make_arrays
+from ckgen.checks import Case, check, make_arrays
+from ckgen.checks.matrix import verify
+from ckgen.runtime.source import Source
 
 DATA = Path(__file__).parents[1] / "data/format-1"
 SWEEP, SPLIT, MAP = "layernorm_sweep_f16_b64", "layernorm_split_f16_b64", "elementwise_bilinear_map_f32"
@@ -66,3 +71,34 @@ def test_the_tuning_file_overrules_the_heuristic():
     problem = problem_of({"op": "layernorm", "dtype": "f16", "shape": [512, 64]})
     for tuning, winner in ((None, SWEEP), (DATA / "tuning.yaml", SPLIT)):
         assert Registry.load(DATA / "folder", "cpu-wave64", tuning=tuning).select(problem).name == winner
+
+
+CHOICES = [  # for each kernel of release 0.1.0, a problem on which it is plainly the best of its build
+    ("softmax_row_f16_g64", {"op": "softmax", "shape": [40, 4096]}),
+    ("softmax_row_f16_g64", {"op": "softmax", "shape": [9, 140_000]}),
+    ("softmax_row_f16_e2_g64", {"op": "softmax", "shape": [40, 4099]}),
+    ("softmax_packed_f16", {"op": "softmax", "shape": [4000, 7]}),
+    ("softmax_column_f16", {"op": "softmax", "shape": [200, 1024], "dims": 0}),
+    ("rmsnorm_backward_band_f16", {"op": "rmsnorm_backward", "shape": [200, 1024]}),
+    ("elementwise_add_map_f16", {"op": "add", "shape": [500, 1024]}),
+    ("elementwise_add_tile_f16_in4x4_out4", {"op": "add", "shape": [512, 512], "other": "transposed"}),
+]
+
+
+@on_x86
+@pytest.mark.filterwarnings("ignore:.*ckgen build")  # the shipped sets may have a faster tile
+@pytest.mark.parametrize(("name", "row"), CHOICES)
+def test_the_released_kernels_are_chosen_and_run(name, row):
+    registry = Registry.load(DATA / "kernels/folder")
+    problem = problem_of(row | {"dtype": "f16"})
+    assert registry.select(problem).name == name
+    assert Case(problem).run(registry.plan(problem, open_rows=True)) is None
+
+
+@on_x86
+@pytest.mark.parametrize("folder", [DATA / "kernels/folder", DATA.with_name("format-2") / "folder"])
+def test_every_instance_passes_the_matrix(folder):
+    source = Source(build=folder)
+    verdicts = list(verify(source, source.open().instances(), jobs=1))
+    assert len(verdicts) >= 6
+    assert [(v.instance.name, v.reason) for v in verdicts if v.reason or v.problems < 4] == []
