@@ -38,7 +38,6 @@ tiles:
     - kernel: row
       columns: *row
       rows:
-        - [ 256, &half 8 // bytes, 4, 3, 0, 1, 32]
         - [ 256, *whole, 4, 4,  0,     1, 32]
         - [1024, *whole, 4, 2,  0,     1, 32]
         - [ 256, *whole, 4, 1,  0, *many, 32]
@@ -49,8 +48,7 @@ tiles:
       columns: *band
       rows:
         - [128, *whole, 3, 1, 1, 16, 3, 32]
-        - [128, *whole, 3, 2, 1, 16, 3, 32]
-        - [128,  *half, 2, 1, 1,  1, 5, 32]
+        - [128,  &half 8 // bytes, 2, 1, 1,  1, 5, 32]
         - [128,      1, 3, 0, 0,  1, 7, 32]
         - [128,      2, 3, 1, 1,  1, 6, 32]
         - [128,      1, 6, 0, 0,  1, 5, 32]
@@ -65,7 +63,6 @@ tiles:
       rows:
         - [256, *whole, 4, 0,   0, 4, 1, 1, *many, 32]
         - [512, *whole, &most 8 * bytes // held_bytes, 0, 0, 2, 1, 1, *many, 32]
-        - [256, *whole, *most, 0, 0, 3, 1, 1, *many, 32]
         - [512, *whole, 2, 0, 110, 2, 1, 1, *many, 32]
   odd_channels_first:
     - kernel: row
@@ -74,9 +71,8 @@ tiles:
         - [256, *whole, *most, 1, 0, 3, 1, 1, *many, 32]
         - [256, *whole, 2, 2, 72, 3, 1, 1, *many, 32]
         - [256,      2, 6, 1, 0, 0, 1, 1, 1, 32]
-        - [256,  *half, 4, 2, 0, 0, 1, 1, 1, 32]
     - kernel: row
-      params: {EdgeElements: [0, 4], Contiguous: 0, WeightsPerVector: 2, IndexBits: 32}
+      params: {Contiguous: 0, WeightsPerVector: 2, IndexBits: 32}
       where: weights and not weight_sums
 
   columns:
@@ -88,23 +84,21 @@ tiles:
         - [128, *whole, 128, 44, 1, 16, 4, 1, 32]
         - [256, *whole,  64, 96, 1, 16, 2, 1, 32]
         - [256,  *half, 256, 40, 1 if writes_elements else 4, 1, 4, 1, 32]
-        - [256,  *half, 1024, 40, 4, 1, 4, 1, 32]
     - {kernel: row, params: {VectorsPerThread: 2, Contiguous: 0, WeightsPerVector: VectorSize, MaxSplits: 16, IndexBits: 32}, where: weights and bytes == 4}
   weighted_columns:  # the weights change down a strided axis
     kernel: column
     columns: [BlockSize, VectorSize, SharedKB, MinBlocks, WeightsPerVector, LineWeights, IndexBits]
-    rows: [[256, *half, 64, 3, 1, 1, 32], [128, *half, 32, 3, 1, 1, 32], [128, *whole, 44, 4, 1, 1, 32], [256, *whole, 96, 2, 1, 1, 32]]
+    rows: [[256, *half, 64, 3, 1, 1, 32], [128, *half, 32, 3, 1, 1, 32], [128, *whole, 44, 4, 1, 1, 32]]
     where: weights
   shallow_columns:
     kernel: column
-    params: {BlockSize: 128, VectorSize: [*half, *whole], WholeRows: 1, SharedKB: 34, WeightsPerVector: 1, LineWeights: 1, MinBlocks: 5, IndexBits: 32}
+    params: {BlockSize: 128, VectorSize: *half, WholeRows: 1, SharedKB: 34, WeightsPerVector: 1, LineWeights: 1, MinBlocks: 5, IndexBits: 32}
   odd_columns:
     - kernel: column
       columns: [BlockSize, VectorSize, StripBytes, SharedKB, Rounds, MinBlocks, Relays, WeightsPerVector, LineWeights, IndexBits]
       rows:
         - [ 256, 1,  128,  44, 1, 4, 1, 1, 1, 32]
         - [ 256, 1,  256,  44, 1, 4, 1, 1, 1, 32]
-        - [ 256, 2,  256,  44, 1, 4, 1, 1, 1, 32]
         - [ 512, 1,  256, 100, 1, 2, 1, 1, 1, 32]
     - {kernel: column, params: {VectorSize: *half, Folds: 1, StripBytes: 256, SharedKB: 40, Rounds: [1, 4], MinBlocks: 4, IndexBits: 32}}
     - {kernel: column, params: {VectorSize: 1, Relays: 1, SharedKB: 64, SameWeights: 1, SumsWeights: 1, MinBlocks: 3, IndexBits: 32}, where: weights}
