@@ -14,7 +14,7 @@ constexpr int Operands = {{ operands | length }};
 using Axes = AxesOf<Operands>;
 
 // How each operand is moved: Width elements in an access, along axis Direction (-1: the kernel decides), with
-// Values distinct ones in a vector (0: unknown). kernels/axes.hip reads these.
+// Values distinct ones in a vector (0: unknown). kernels/operands.hip and axes.hip read these.
 {% set values = params.get("WeightsPerVector", 0) %}
 {% for operand in operands %}
 struct tensor_{{ operand.field }} {

@@ -53,8 +53,9 @@ DEVICE State meet(const Team& team, u32 turn, State state) {
     Scratch& scratch = *(Scratch*)shared_memory();
     state = merge_threads<Op>(state, team.lanes, team.index * team.lanes, scratch.by_wave[half]);
     if (team.parts == 1) return state;
-    if (team.lane < team.parts) send_state(scratch.mailboxes + half, scratch.by_block[half] + team.part, team.lane, state);
-    mailbox_wait(scratch.mailboxes + half, team.parts * sizeof(State), turn / 2);
+    u64* mailbox = scratch.mailboxes + half;
+    if (team.lane < team.parts) send_state(mailbox, scratch.by_block[half] + team.part, team.lane, state);
+    mailbox_wait(mailbox, team.parts * sizeof(State), turn / 2);
     return merge_shared<Op>(scratch.by_block[half], team.parts);
 }
 
@@ -147,7 +148,8 @@ DEVICE void save_sums(const Arguments& a, const Team& team, const Share& share, 
             __syncthreads();
             #pragma unroll 1
             for (int i = from + threadIdx.x; i < lesser(from + window, elements); i += blockDim.x) {
-                const Index column = i < in_vectors ? share.vector(i / V).index + i % V : share.edge(i - in_vectors).index;
+                const Index column = i < in_vectors ? share.vector(i / V).index + i % V
+                                                    : share.edge(i - in_vectors).index;
                 copy_of_sum(a, team.band, which)[column] = total<4>(by_team + i - from, a.teams, window);
             }
         }
@@ -158,7 +160,9 @@ DEVICE void save_sums(const Arguments& a, const Team& team, const Share& share, 
 DEVICE constexpr bool awaits_itself(const Arguments&) { return true; }
 
 DEVICE void run(const Arguments& a) {
-    if (a.step != Walk) return add_copies(a, a.step == AddCopies, [&](Index column) { return locate(a.reduced, column); });
+    if (a.step != Walk) {
+        return add_copies(a, a.step == AddCopies, [&](Index column) { return locate(a.reduced, column); });
+    }
     const Team team = place_team(a);
     if (team.parts > 1) mailbox_open(((Scratch*)shared_memory())->mailboxes, 2);
     const Share share(a, locate(a.kept, lesser(team.first_row, Index(a.kept.size) - 1)), team.part);

@@ -97,7 +97,8 @@ struct Tile {
         const Index stride = a.depth.axis[0].step[Lead];
         const Index start = seat.base.offset[Lead] - seat.first_lane + top * stride;
         const int length = seat.strip.rows * int(a.interleave);
-        const Runs runs = a.whole_lines ? Runs{start, lines * length, lines > 0, 0, 0} : Runs{start, length, lines, stride, int(a.pitch)};
+        const Runs runs = a.whole_lines ? Runs{start, lines * length, lines > 0, 0, 0}
+                                        : Runs{start, length, lines, stride, int(a.pitch)};
         relay = {shared_memory() + a.scratch, int(a.room), a.rows * a.length, runs};
         first = locate<1>(a.depth, (top + seat.layer) * fold(a), seat.base);
         position = relay.origin() + seat.layer * int(a.pitch) + seat.first_lane;
@@ -174,7 +175,7 @@ struct Lanes {
     }
 };
 
-// Adds a tile to each lane's state. Unless the operator must anchor on every element, later tiles keep the first's anchor.
+// Adds a tile to each lane's state. Later tiles keep the first's anchor, unless every element must be an anchor.
 DEVICE void reduce_tile(const Tile& tile, const Lanes& lanes, bool first, State* states) {
     constexpr bool Afresh = Op::AnchorsAll && Rounds > 1;
     State fresh[V];
@@ -200,9 +201,13 @@ DEVICE void reduce_tile(const Tile& tile, const Lanes& lanes, bool first, State*
 // Shared memory starts with a mailbox, each layer's slots, and a slot for each row from each block of the cluster.
 // A thread's state for one row has the slot column + row in its layer: that sum is never the same twice.
 DEVICE u64* mailbox() { return (u64*)shared_memory(); }
-DEVICE Slot* layer_slots(const Arguments& a, int layer) { return (Slot*)(shared_memory() + 16) + layer * int(a.width + a.strip_rows); }
+DEVICE Slot* first_slot() { return (Slot*)(shared_memory() + 16); }
+DEVICE Slot* layer_slots(const Arguments& a, int layer) { return first_slot() + layer * int(a.width + a.strip_rows); }
 DEVICE Slot* peer_slots(const Arguments& a, int row) { return layer_slots(a, a.layers) + row * int(a.parts); }
-DEVICE int slot_of(const Arguments& a, int row, int element) { return u32(row * int(a.interleave) + element) / V + row; }
+
+DEVICE int slot_of(const Arguments& a, int row, int element) {
+    return u32(row * int(a.interleave) + element) / V + row;
+}
 
 // A row's result replaces the first of its states, here and in the workspace.
 DEVICE Row& result_of(const Arguments& a, int row) { return layer_slots(a, 0)[slot_of(a, row, 0)].result; }
@@ -324,7 +329,8 @@ DEVICE void save_sums(const Arguments& a, const Seat& seat, const Real (*sums)[V
         const Index along = seat.strip.first_row * a.interleave + element;
         const Index repeat = divide(along, a.period, a.period_reciprocal);
         const Real* layers = by_thread + (which * V + element % V) * Pitch + element / V;
-        copy_of_sum(a, repeat * seat.parts + seat.part, which)[along - repeat * a.period] = total<8>(layers, a.layers, int(a.width));
+        Real* copy = copy_of_sum(a, repeat * seat.parts + seat.part, which);
+        copy[along - repeat * a.period] = total<8>(layers, a.layers, int(a.width));
     }
 }
 {% endif %}
@@ -334,7 +340,9 @@ DEVICE constexpr bool awaits_itself(const Arguments&) { return true; }
 
 DEVICE void run(const Arguments& a) {
 {% if params.get("SumsWeights") %}
-    if (a.step >= AddSegments) return add_copies(a, a.step == AddCopies, [&](Index along) { return locate(a.line, along); });
+    if (a.step >= AddSegments) {
+        return add_copies(a, a.step == AddCopies, [&](Index along) { return locate(a.line, along); });
+    }
 {% endif %}
     if (!WholeRows && a.step == MergeParts) return merge_parts(a);
     if (Index(block_index()) >= a.blocks) return;

@@ -254,7 +254,9 @@ DEVICE void apply_each(const Arguments& a, int from, int end, Read read, CursorA
         #pragma unroll
         for (int i = 0; i < Batch; ++i) read(pieces[i], from + i);
         #pragma unroll
-        for (int i = 0; i < Batch; ++i) apply<Rows>(a, cursor(from + i), pieces[i], rows, results, index(from + i), sums);
+        for (int i = 0; i < Batch; ++i) {
+            apply<Rows>(a, cursor(from + i), pieces[i], rows, results, index(from + i), sums);
+        }
     }
     #pragma unroll 1
     for (; from < end; ++from) {

@@ -7,6 +7,7 @@
 
 {% include "kernels/relay.hip" %}
 
+constexpr int Lead = {{ constant("lead") }};
 constexpr int LongestStretch = ElementsPerThread | 1;
 constexpr bool TablesWeights = {{ params.get("LineWeights", 0) }};
 
@@ -74,7 +75,8 @@ DEVICE void take_in_loops(const Arguments& a, const Stretch& own, const Element&
         if constexpr (!TablesWeights) read_weights(piece, a, own.at(k));
     };
     const auto cursor = [&](int k) { return own.at(k); };
-    if constexpr (Applies) apply_each<4, 1, 1>(a, own.begin, own.end, read, cursor, [](int k) { return k; }, &row, &result);
+    const auto index = [](int k) { return k; };
+    if constexpr (Applies) apply_each<4, 1, 1>(a, own.begin, own.end, read, cursor, index, &row, &result);
 }
 
 // For a few elements, whose loops would cost more than they do.
@@ -107,7 +109,7 @@ DEVICE void run(const Arguments& a) {
     if (Index(block_index()) >= a.blocks) return;
     const Strip strip = strip_at(a, block_index());
     const int length = a.length;
-    const Index first = Gathers ? strip.first_row * length : locate(a.kept, strip.first_row).offset[{{ constant("lead") }}];
+    const Index first = Gathers ? strip.first_row * length : locate(a.kept, strip.first_row).offset[Lead];
     const Runs runs = a.whole_slabs ? Runs{first, strip.rows * length, 1, 0, 0}
                                     : Runs{first, strip.rows, length, a.across, int(a.pitch)};
     const Relay relay = {shared_memory(), int(a.room), Index(a.kept.size * length), runs};

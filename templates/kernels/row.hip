@@ -61,7 +61,9 @@ struct Elements {
     DEVICE void load() {
         if constexpr (SharedKB) {
             #pragma unroll 2
-            for (int i = team.lane; i < share.vectors.count; i += team.lanes) staging.hold(i, a, share.vector(i).cursor);
+            for (int i = team.lane; i < share.vectors.count; i += team.lanes) {
+                staging.hold(i, a, share.vector(i).cursor);
+            }
         } else {
             take(team.lane, Prefetches);
         }
@@ -183,7 +185,8 @@ DEVICE void sum_runs(const Arguments& a, const Team& team, const Share& share, c
         const Index run = from + divide_small(team.lane, a.run_lanes_reciprocal);
         auto sums = RunSums::of_run(by_item, share.vectors, a.run_vectors, run, member, width);
         if constexpr (EdgeElements > 0) {
-            sums = RunSums::merge(sums, RunSums::of_run(by_item + a.chunk, share.edges, a.run_edges, run, member, width));
+            const auto of_edges = RunSums::of_run(by_item + a.chunk, share.edges, a.run_edges, run, member, width);
+            sums = RunSums::merge(sums, of_edges);
         }
         sums = merge_lanes<RunSums>(sums, width);
         if (!team.live || member > 0 || run >= a.runs) continue;
@@ -195,7 +198,8 @@ DEVICE void sum_runs(const Arguments& a, const Team& team, const Share& share, c
 }
 
 DEVICE void apply_row(const Arguments& a, Elements& elements, const Element& row, const Row& result) {
-    auto* by_item = (RunSums::State*)(shared_memory() + a.item_sums) + elements.team.index * int(a.chunk + a.edge_chunk);
+    const int items = a.chunk + a.edge_chunk;
+    auto* by_item = (RunSums::State*)(shared_memory() + a.item_sums) + elements.team.index * items;
     elements.apply_all(row, result, [&](int item, const auto& by_lane) {
         RunSums::State sums;
         #pragma unroll

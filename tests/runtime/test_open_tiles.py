@@ -77,7 +77,9 @@ def test_exported_functions(op, tmp_path, full):
     tiles = tiles_of(op, "sm_90")
     for instance in tiles if full else {tile.kernel: tile for tile in tiles}.values():
         registry = Registry.from_instances([instance], "sm_90")
-        opened = {str({**row, "shape": row["shape"][1:]}): row for row in map(row_of, openable_samples(instance))}
+        opened = {
+            str({**row, "shape": row["shape"][1:]}): row for row in map(row_of, openable_samples(instance))
+        }
         exported, driver = on_stand_in(opened.values(), registry, tmp_path / instance.name)
         seen, _ = compare(exported, driver, registry, COUNTS)
         assert {symbol for symbol, *_ in seen} == {instance.symbol}
