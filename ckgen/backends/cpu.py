@@ -18,6 +18,7 @@ from time import perf_counter
 
 from ckgen.backends.protocol import Device, Launch, Target
 from ckgen.errors import CkgenError
+from ckgen.system.files import checksum
 
 _TARGETS = {
     f"cpu-wave{wave}": Target(f"cpu-wave{wave}", "prelude/cpu.hip", wave, 8, 2048, 227 << 10, 228 << 10, 16)
@@ -30,7 +31,6 @@ _OPTIONS = (
     *("-shared", "-nostdlib", "-s", "-Wl,-z,defs", "-x", "c++", "-", "-lm", "-lc", "-lgcc"),
 )
 _ALIGNMENT = 256  # of allocations, as on a GPU
-_CLOSE_ON_EXEC = 1  # MFD_CLOEXEC
 
 
 class _LaunchHost(ctypes.Structure):
@@ -60,18 +60,16 @@ def _command() -> list[str]:
 
 @cache
 def _library(code: bytes) -> ctypes.CDLL:
-    """Loads from memory. The loader knows a library by its path, so the descriptor is never closed."""
-    descriptor = _libc().memfd_create(b"ckgen", _CLOSE_ON_EXEC)  # some builds of Python lack os.memfd_create
-    if descriptor < 0:
-        raise OSError(os.strerror(ctypes.get_errno()))
-    with open(descriptor, "wb", closefd=False) as file:
-        file.write(code)
-    return ctypes.CDLL(f"/proc/self/fd/{descriptor}")
+    """The loader knows a library by its path, so each has a path of its own. It outlives the file."""
+    with tempfile.TemporaryDirectory(prefix="ckgen-") as folder:
+        path = Path(folder, f"{checksum(code)[:16]}.so")
+        path.write_bytes(code)
+        return ctypes.CDLL(str(path))
 
 
 @cache
 def _libc() -> ctypes.CDLL:
-    libc = ctypes.CDLL(None, use_errno=True)
+    libc = ctypes.CDLL(None)
     libc.aligned_alloc.argtypes = (ctypes.c_size_t, ctypes.c_size_t)
     libc.aligned_alloc.restype = ctypes.c_void_p
     return libc
@@ -116,7 +114,9 @@ class CpuBackend:
         except AttributeError:
             raise CkgenError(f"cannot load {launch.symbol}: the code object has no such kernel") from None
         except OSError as error:
-            raise CkgenError(f"cannot load {launch.symbol}: {error}") from None
+            raise CkgenError(
+                f"cannot load {launch.symbol}: {error}; TMPDIR must have room, and let programs run"
+            ) from None
         shape = (ctypes.c_uint32 * 7)()
 
         def resize(grid: tuple[int, int, int], block: int, shared_bytes: int) -> None:

@@ -66,7 +66,8 @@ def support_of(instance: Instance, problem: Problem) -> Number:
 
 def second_reduction_after(instance: Instance, problem: Problem) -> Problem | None:
     """The problem that must give the weight gradients, if this instance does not."""
-    return None if instance.recipe.sums_weights and problem.has_work else problem.second_reduction
+    second = problem.second_reduction  # checked in any case, so that no call's validity depends on the tile
+    return None if instance.recipe.sums_weights and problem.has_work else second
 
 
 def task_for(instance: Instance, problem: Problem) -> Task:

@@ -8,6 +8,7 @@ from ckgen.errors import InputError
 from ckgen.language.symbols import Number
 from ckgen.ops.operator import Operand
 from ckgen.problems.problem import Problem, _problem
+from ckgen.problems.terms import NOMINAL_ROWS
 from ckgen.tensors.specs import TensorSpec, dense_strides
 
 _MOST_BYTES = 2**48  # of a tensor with open rows: any address space, and far from overflow
@@ -44,14 +45,17 @@ def counting_axis(problem: Problem) -> int | None:
 
 def representative(problem: Problem) -> Problem:
     """What the heuristic judges in a problem's place, so that its order is the same over a class."""
-    axis = counting_axis(problem)
-    if axis is None or (count := problem.space.shape[axis]) <= FEW_ROWS:
-        return problem
-    judged = class_top(count)
-    if problem.batch_invariant:  # a larger count could need wider indices, and so another order of sums
-        judged -= class_width(count)
-    with suppress(InputError):
-        return problem if judged == count else Opening(problem, axis).at(judged)
+    space = problem.space
+    lengths = {}
+    if (axis := counting_axis(problem)) is not None:
+        lengths[axis] = class_top(space.shape[axis])
+    if problem.batch_invariant and space.reduced:  # every number of rows is then of one class
+        unsplit = range(space.split[0] if space.split else len(space.shape))
+        batch = [axis for axis in unsplit if axis not in (*space.reduced, *space.weights)]
+        lengths |= dict.fromkeys(batch, 1) | dict.fromkeys(batch[-1:], NOMINAL_ROWS)
+    for axis, length in lengths.items():
+        with suppress(InputError):
+            problem = problem if length == space.shape[axis] else Opening(problem, axis).at(length)
     return problem
 
 

@@ -14,7 +14,7 @@ from ckgen.runtime.source import Source
 SOFTMAX = "{op: softmax, kernel: sweep, dtypes: f32, params: {BlockSize: 128}}"
 ADD = "{op: add, kernel: map, dtypes: f32, params: {BlockSize: 64, ScalarPerVector: 1}}"
 WRONG = r"y\[[\d, ]+\] is \S+; it should be"
-TAIL = ("kernels/map.hip", r"(size = a\.kept\.size)")
+TAIL = ("kernels/map.hip", r"(size = a\.walk\.size)")
 
 
 def planted(folder, template, pattern, replacement, *entries, target="cpu-wave64"):

@@ -26,9 +26,8 @@ def registry_of(chosen):
 @pytest.mark.parametrize(("op", "kernel"), [(op, k) for op in SYNTHETIC for k in SYNTHETIC[op].all_kernels])
 def test_a_kernel_honours_every_hook(op, kernel):
     row = {"op": op, "dtype": "f16", "shape": [8, 8], "epilogue": "swish"} | VARIANTS.get(op, {})
-    registry = registry_of(
-        [i for i in shipped_registry(CPU).candidates(problem_of(row)) if i.kernel == kernel]
-    )
+    shipped = [i for i in shipped_registry(CPU).candidates(problem_of(row)) if i.kernel == kernel]
+    registry = registry_of(shipped or [ckgen.instance(op, kernel, "f16", epilogue="swish")])
     meetings = set()
     assert registry.instances()
     for instance in registry.instances():

@@ -118,7 +118,7 @@ def test_a_folded_grid(monkeypatch, full):
         for plan in folded:
             assert case.run(plan) is None, plan
             kernels.add(plan.instance.kernel)
-    assert kernels == {instance.kernel for instance in shipped_registry(CPU).instances()} - NEVER_FOLDED
+    assert kernels == {tile.kernel for tile in shipped_registry(CPU).pool.tiles} - NEVER_FOLDED
 
 
 @every_op

@@ -186,10 +186,16 @@ def test_batch_invariant_selection_ignores_the_number_of_rows(target):
     for op in set(OPS) - {"add", "permute", "batchnorm_infer"}:
         for length in 33, 768, 4099, 65536:
             problems = [matrix(op, (rows, length), "bf16") for rows in (1, 2, 100, 5000)]
-            assert len(chosen := {registry.select(problem).name for problem in problems}) == 1, (
-                length,
-                chosen,
-            )
+            chosen = {registry.select(problem).name for problem in problems}
+            assert len(chosen) == 1, (length, chosen)
+
+
+@pytest.mark.parametrize("op", ["layernorm", "softmax"])
+def test_batch_invariant_selection_ignores_every_axis_of_the_batch(op):
+    registry = Registry.from_yaml(target="sm_90", batch_invariant=True)
+    batches = (1, 1), (1, 700), (4, 1), (4, 9), (64, 4000)
+    problems = [ckgen.problem(op, ckgen.TensorSpec((*batch, 1024), "bf16")) for batch in batches]
+    assert len({registry.select(problem).name for problem in problems}) == 1
 
 
 def test_problems_are_recorded_once(tmp_path, monkeypatch):
