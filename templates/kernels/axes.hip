@@ -278,3 +278,13 @@ DEVICE void await_predecessor() {
     AWAIT_PREDECESSOR
 #endif
 }
+
+// The arguments, loaded where they are used. Hoisted out of a loop, they can overflow AMD's scalar registers.
+template <class Arguments>
+DEVICE const Arguments& loaded_here(const Arguments& a) {
+#ifdef FRESH_ARGUMENTS
+    return *(const Arguments*)FRESH_ARGUMENTS;
+#else
+    return a;
+#endif
+}

@@ -254,7 +254,7 @@ DEVICE void meet(const Arguments& a, const Seat& seat) {
     const auto conclude = [&](int row, const State& state, int member) {
         const Unfolded at(a, seat.strip.first_row + row);
         if (member > 0) return;
-        if (seat.finishes) result_of(a, row) = finish_row(a, at.row, state, seat.part == 0);
+        if (seat.finishes) result_of(a, row) = finish_row(loaded_here(a), at.row, state, seat.part == 0);
         else partials(a, at.row)[seat.part * fold(a) + at.line].state = state;
     };
     __syncthreads();

@@ -12,6 +12,14 @@
         body(*(const Arguments*)__builtin_amdgcn_kernarg_segment_ptr()); \
     }
 
+// The argument segment, at an address that the compiler takes for a new one.
+DEVICE const void* fresh_arguments() {
+    auto segment = __builtin_amdgcn_kernarg_segment_ptr();
+    asm volatile("" : "+s"(segment));
+    return (const void*)segment;
+}
+#define FRESH_ARGUMENTS fresh_arguments()
+
 struct Index3 {
     u32 x, y, z;
 };
