@@ -256,6 +256,12 @@ DEVICE void run(const Arguments& a) {
     }
 
     const Row result = Op::finish(state, row);
-    if (team.live && team.lane == 0 && team.part == 0) write_rows<1>(a, a.kept, share.base, &row);
+    if (team.live && team.lane == 0 && team.part == 0) {
+{% if operands | selectattr("updated") | list %}
+        row = read_row(a, a.kept, share.base, a.length);  // so that no register holds what is only updated
+        Op::finish(state, row);
+{% endif %}
+        write_rows<1>(a, a.kept, share.base, &row);
+    }
     if constexpr (Applies) apply_row(a, elements, row, result);
 }
