@@ -45,8 +45,6 @@ def refit(
     factors = fitting.fit(fitted)
     before, after = (fitting.regret(held_out, each) for each in (factors_in_use(), factors))
     write_named(out, fitting.encode(factors, table.device))
-    print(
-        f"on {len(held_out)} problems that were held out, the heuristic's choices take longer than the best:"
-    )
+    print(f"on {len(held_out)} held-out problems, the heuristic's choices take longer than the best by")
     print(f"  {before:.1%} with the factors in use, {after:.1%} with the new ones")
     print(f"to use them, set CKGEN_HEURISTIC to {out.absolute()}")

@@ -134,6 +134,8 @@ def _walk(
     is_periodic = Dense and not WeightsPerVector
     has_broken_vectors = terms[f"{group}.rank"] > 2 and terms[f"{group}.span"] % ScalarPerVector > 0
     shortest_run = min(terms[f"{name}.{group}.run"] or run for name in work.full)
+    has_pieces = not work.weights and shortest_run > 1
+    weight_loads = work.weights * ScalarPerVector * (1 if is_periodic else vectors)
     return Walk(
         accesses=vectors,
         width=ScalarPerVector,
@@ -141,16 +143,10 @@ def _walk(
         trips=1 + (vectors if not (Dense or WeightsPerVector) else 0) * (work.weights + crossing),
         traffic={
             "strided accesses": strided,
-            "short pieces": (not work.weights and shortest_run > 1)
-            * SECTOR_BYTES
-            / (shortest_run * work.size),
+            "short pieces": has_pieces * SECTOR_BYTES / (shortest_run * work.size),
         },
         instructions={
-            "weights by lane": 5
-            * work.weights
-            * ScalarPerVector
-            * (not WeightsPerVector)
-            * (1 if is_periodic else vectors),
+            "weights by lane": 5 * weight_loads * (not WeightsPerVector),
             "broken vectors": has_broken_vectors * 100 * MPerThread * min(1, 256 / terms[f"{group}.span"]),
             "wide indices": 10 * vectors * len(work.full) * (IndexBits > 32),
         },

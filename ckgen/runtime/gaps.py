@@ -6,6 +6,7 @@ import shlex
 import warnings
 from collections.abc import Sequence
 from functools import cached_property
+from math import inf
 
 from ckgen.builder.manifest import Build
 from ckgen.kernels import heuristic
@@ -35,14 +36,14 @@ class Gaps:
         return Candidates(self._held.target, shipped.instances, (*shipped.tiles, *self._build.manifest.tiles))
 
     def warn_if_slow(self, chosen: Instance, problem: Problem) -> None:
-        """Warns once for each tile that is lacking."""
+        """Warns once for each tile that is lacking. A choice with no cost model is left alone."""
         better = self._best_lacking(problem)
         if better is None or not problem.has_work:
             return
         judged = compared_on((chosen, better), problem)
         ratio = heuristic.cost(chosen, judged) / heuristic.cost(better, judged)
         token = object()  # of several threads, only the one whose token stays warns
-        if ratio > WORTH_A_WARNING and self._warned.setdefault(better.name, token) is token:
+        if WORTH_A_WARNING < ratio < inf and self._warned.setdefault(better.name, token) is token:
             warnings.warn(
                 f"the build runs {problem} on {chosen.name}, estimated {ratio:.2f} times slower than a tile"
                 f" that it lacks; {self.remedy(problem, better)}",

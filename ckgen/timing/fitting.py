@@ -52,9 +52,8 @@ def contests(registry: Registry, problems: Iterable[Timed]) -> list[Contest]:
 
 def split(problems: Sequence[Timed]) -> tuple[list[Timed], list[Timed]]:
     """Those to fit to, and those held out."""
-    return [timed for i, timed in enumerate(problems) if i % HELD_OUT_ONE_IN], list(
-        problems[::HELD_OUT_ONE_IN]
-    )
+    fitted = [timed for i, timed in enumerate(problems) if i % HELD_OUT_ONE_IN]
+    return fitted, list(problems[::HELD_OUT_ONE_IN])
 
 
 def regret(contests: Iterable[Contest], factors: Factors) -> float:
@@ -98,9 +97,8 @@ class _Table:
         estimate = heuristic.combined(*groups)
         logarithm = np.log(estimate)
 
-        odds = np.exp(
-            -_SHARPNESS * (logarithm - self._totals(logarithm) / self._totals(np.ones_like(logarithm)))
-        )
+        mean = self._totals(logarithm) / self._totals(np.ones_like(logarithm))
+        odds = np.exp(-_SHARPNESS * (logarithm - mean))
         chance = odds / self._totals(odds)
         by_regret = -_SHARPNESS * chance * (self.excess - self._totals(chance * self.excess))
         relevance = np.exp(-2 * self.excess)  # a far slower tile need only be known to be slow

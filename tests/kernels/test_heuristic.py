@@ -23,6 +23,8 @@ def test_large_workloads_move_in_vectors(target):
     for workload in read_workloads(WORKLOADS):
         for task in registry.plan(workload.problem).tasks if workload.set != "seed" else ():
             params = task.instance.params
+            if task.instance.kernel == "packed":  # it has no such parameter, and always copies 16 bytes
+                continue
             width = params.get("VectorSize") or params["InScalarPerVector"][0]
             assert width * task.instance.constants["bytes"] >= 8, (workload.label, task.instance.name)
 

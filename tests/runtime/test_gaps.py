@@ -85,7 +85,7 @@ def test_a_tile_of_the_files_own_sets():
 
 
 def test_a_refusal_of_a_problem_and_its_second_reduction():
-    problem = large("groupnorm_backward", shape=[16, 320, 64, 64], groups=32)
+    problem = large("layernorm_backward", shape=[2048, 32768])
     with pytest.raises(ckgen.UnsupportedProblem) as refusal:
         built("{op: add, kernel: map, dtypes: f16}").plan(problem)
     after = run(command_in(refusal.value))
@@ -94,7 +94,7 @@ def test_a_refusal_of_a_problem_and_its_second_reduction():
 
 
 def test_a_slow_second_reduction():
-    problem = large("groupnorm_backward", shape=[16, 320, 64, 64], groups=32)
+    problem = large("layernorm_backward", shape=[2048, 32768])
     second, first = names(shipped_registry(TARGET).plan(problem))
     slow = "weight_gradient_sweep_f16"
     registry = run(
