@@ -1,5 +1,6 @@
 """What an operator declares, and the table of operators."""
 
+import dataclasses
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -53,7 +54,8 @@ class Operand:
     like: str = ""  # an output that has this input's shape, when that is given
     field: str = ""  # its name in kernels and rules; its own name if empty
     kind: Literal["real", "index", ""] = ""  # an index is a place in the row; the default for dtype i64
-    domain: Domain | None = None  # any real if None, unless its name is in _DOMAINS_BY_NAME
+    # Any real if None, unless its name is in _DOMAINS_BY_NAME. A function's repr would spoil cache keys.
+    domain: Domain | None = dataclasses.field(default=None, repr=False)
     leads: bool = False  # the input whose dtype is the default for the others; by default x, else the first
 
     def __post_init__(self) -> None:

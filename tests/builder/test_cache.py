@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 
 from ckgen.builder import cache, codegen
@@ -24,6 +27,20 @@ def test_a_changed_template_or_compiler_is_a_miss(bench, monkeypatch):
     monkeypatch.setenv("CXX", f"{bench.compiler} -O1")
     cache.compiled(one)
     assert bench.compilations() == [1, 1, 1]
+
+
+FINGERPRINTS = """
+from ckgen import Registry
+from ckgen.builder.codegen import fingerprint
+
+for instance in Registry.from_yaml(target="sm_90").instances():
+    print(instance.name, fingerprint(instance))
+"""
+
+
+def test_every_process_has_the_same_key_for_an_instance():
+    first, second = (subprocess.check_output([sys.executable, "-c", FINGERPRINTS]) for _ in range(2))
+    assert first.splitlines() == second.splitlines() != []
 
 
 def test_a_warm_hit_imports_nothing_heavy(bench):
