@@ -1,13 +1,12 @@
-# The tiles that ckgen ships, and what a plain build holds.
-# docs/yaml.md has the format, and docs/kernels.md the parameters.
+# The tiles that ckgen ships, and what a plain build holds. See docs/yaml.md and docs/kernels.md.
 version: 2
 
-# A set serves every operator that its kernel can run, in any dtype, functor and epilogue.
+# A set serves every operator that its kernel can run.
 tiles:
   generic:  # any shape, strides and alignment
     - {kernel: sweep, params: {KThreadSliceSize: 2}}
     - {kernel: map}
-  unusual:  # odd strides, many axes, over 2^31 elements, or the same bits wherever a row lies
+  unusual:  # odd strides, many axes, over 2^31 elements, or batch invariance
     - {kernel: split, params: {KThreadSliceSize: 4, MaxSplits: 128 if writes_elements else 1024}}
     - {kernel: row, params: {BlockSize: 512, VectorSize: 1, VectorsPerThread: 8, Contiguous: 0, MaxSplits: 1024, IndexBits: 32}}
     - {kernel: row, params: {EdgeElements: 2, RunByRun: [0, 1], SumsWeights: RunByRun, MaxSplits: &many 131072}}
@@ -16,90 +15,85 @@ tiles:
 
   rows:
     - kernel: row
-      columns: &row [BlockSize, VectorSize, VectorsPerThread, EdgeElements, SharedKB, MaxSplits, IndexBits]
+      columns: &row [BlockSize, VectorsPerThread, EdgeElements, SharedKB, MaxSplits, IndexBits]
       rows:
-        - [1024, &whole 16 // bytes, 1, 0, 0, 1, 32]
-        - [1024, *whole, 2, 0,  0,     1, 32]
-        - [1024, *whole, 4, 0,  0,     1, 32]
-        - [ 256, *whole, 4, 0,  0, *many, 32]
-        - [ 256, *whole, 8, 0,  0, *many, 32]
-        - [ 256, *whole, 2, 0, 72, *many, 32]
-      where: &fits_registers held_bytes == bytes or VectorsPerThread * BlockSize <= 2048 and VectorsPerThread < 8
+        - [1024, 1, 0, 0, 1, 32]
+        - [1024, 2, 0, 0, 1, 32]
+        - [1024, 4, 0, 0, 1, 32]
+        - [256, 4, 0, 0, *many, 32]
+        - [256, 8, 0, 0, *many, 32]
+        - [256, 2, 0, 72, *many, 32]
+      where: &fits held_bytes == bytes or VectorsPerThread * BlockSize <= 2048 and VectorsPerThread < 8
     - kernel: band
       columns: &band [BlockSize, VectorSize, VectorsPerThread, EdgeElements, Prefetches, ClusterSize, MinBlocks, IndexBits]
       rows:
-        - [128, *whole, 2, 0, 0,  1, 5, 32]
-        - [128, *whole, 4, 0, 0,  1, 3, 32]
-        - [256, *whole, 3, 0, 0,  1, 2, 32]
-        - [512, *whole, 3, 0, 0,  1, 1, 32]
+        - [128, &whole 16 // bytes, 2, 0, 0, 1, 5, 32]
+        - [128, *whole, 4, 0, 0, 1, 3, 32]
+        - [256, *whole, 3, 0, 0, 1, 2, 32]
+        - [512, *whole, 3, 0, 0, 1, 1, 32]
         - [128, *whole, 3, 0, 1, 16, 3, 32]
         - [256, *whole, 2, 0, 1, 16, 2, 32]
   odd_rows:
     - kernel: row
       columns: *row
       rows:
-        - [ 256, *whole, 4, 4,  0,     1, 32]
-        - [1024, *whole, 4, 2,  0,     1, 32]
-        - [ 256, *whole, 4, 1,  0, *many, 32]
-        - [ 256, *whole, 8, 1,  0, *many, 32]
-        - [ 256, *whole, 2, 1, 72, *many, 32]
-      where: *fits_registers
+        - [256, 4, 4, 0, 1, 32]
+        - [1024, 4, 2, 0, 1, 32]
+        - [256, 4, 1, 0, *many, 32]
+        - [256, 8, 1, 0, *many, 32]
+        - [256, 2, 1, 72, *many, 32]
+      where: *fits
     - kernel: band
       columns: *band
       rows:
         - [128, *whole, 3, 1, 1, 16, 3, 32]
-        - [128,  &half 8 // bytes, 2, 1, 1,  1, 5, 32]
-        - [128,      1, 3, 0, 0,  1, 7, 32]
-        - [128,      2, 3, 1, 1,  1, 6, 32]
-        - [128,      1, 6, 0, 0,  1, 5, 32]
+        - [128, &half 8 // bytes, 2, 1, 1, 1, 5, 32]
+        - [128, 1, 3, 0, 0, 1, 7, 32]
+        - [128, 2, 3, 1, 1, 1, 6, 32]
+        - [128, 1, 6, 0, 0, 1, 5, 32]
   short_rows:
     kernel: packed
     columns: [BlockSize, ElementsPerThread, SharedKB, LineWeights, Gathers, IndexBits]
     rows: [[128, 96 // bytes, 0, 0, 0, 32], [256, 64, 16, 1, 0, 32], [256, 3, 16, 1, 0, 32], [256, 5, 16, 1, 0, 32], [128, 32, 8, 1, 1, 32]]
 
   channels_first:
-    - kernel: row
-      columns: &runs [BlockSize, VectorSize, VectorsPerThread, EdgeElements, SharedKB, MinBlocks, RunByRun, SumsWeights, MaxSplits, IndexBits]
-      rows:
-        - [256, *whole, 4, 0,   0, 4, 1, 1, *many, 32]
-        - [512, *whole, &most 8 * bytes // held_bytes, 0, 0, 2, 1, 1, *many, 32]
-        - [512, *whole, 2, 0, 110, 2, 1, 1, *many, 32]
+    kernel: row
+    columns: &runs [BlockSize, VectorSize, VectorsPerThread, EdgeElements, SharedKB, MinBlocks, RunByRun, SumsWeights, MaxSplits, IndexBits]
+    rows:
+      - [256, *whole, 4, 0, 0, 4, 1, 1, *many, 32]
+      - [512, *whole, &most 8 * bytes // held_bytes, 0, 0, 2, 1, 1, *many, 32]
   odd_channels_first:
     - kernel: row
       columns: *runs
       rows:
         - [256, *whole, *most, 1, 0, 3, 1, 1, *many, 32]
         - [256, *whole, 2, 2, 72, 3, 1, 1, *many, 32]
-        - [256,      2, 6, 1, 0, 0, 1, 1, 1, 32]
-    - kernel: row
-      params: {Contiguous: 0, WeightsPerVector: 2, IndexBits: 32}
-      where: weights and not weight_sums
+        - [256, 2, 6, 1, 0, 0, 1, 1, 1, 32]
+    - {kernel: row, params: {Contiguous: 0, WeightsPerVector: 2, IndexBits: 32}, where: weights and not weight_sums}
 
   columns:
     - kernel: column
       columns: [BlockSize, VectorSize, StripBytes, SharedKB, Rounds, ClusterSize, MinBlocks, SumsWeights, IndexBits]
       rows:
-        - [256,  *half, 128, 32, 1, 16, 3, 1, 32]
-        - [256,  *half, 128, 64, 1, 16, 3, 1, 32]
+        - [256, *half, 128, 32, 1, 16, 3, 1, 32]
+        - [256, *half, 128, 64, 1, 16, 3, 1, 32]
         - [128, *whole, 128, 44, 1, 16, 4, 1, 32]
-        - [256, *whole,  64, 96, 1, 16, 2, 1, 32]
-        - [256,  *half, 256, 40, 1 if writes_elements else 4, 1, 4, 1, 32]
+        - [256, *whole, 64, 96, 1, 16, 2, 1, 32]
+        - [256, *half, 256, 40, 1 if writes_elements else 4, 1, 4, 1, 32]
+      where: BlockSize > 128 or held_bytes == bytes
     - {kernel: row, params: {VectorsPerThread: 2, Contiguous: 0, WeightsPerVector: VectorSize, MaxSplits: 16, IndexBits: 32}, where: weights and bytes == 4}
   weighted_columns:  # the weights change down a strided axis
     kernel: column
     columns: [BlockSize, VectorSize, SharedKB, MinBlocks, WeightsPerVector, LineWeights, IndexBits]
-    rows: [[256, *half, 64, 3, 1, 1, 32], [128, *half, 32, 3, 1, 1, 32], [128, *whole, 44, 4, 1, 1, 32]]
+    rows: [[256, *half, 64, 3, 1, 1, 32], [128, *half, 32, 3, 1, 1, 32]]
     where: weights
   shallow_columns:
     kernel: column
     params: {BlockSize: 128, VectorSize: *half, WholeRows: 1, SharedKB: 34, WeightsPerVector: 1, LineWeights: 1, MinBlocks: 5, IndexBits: 32}
   odd_columns:
     - kernel: column
-      columns: [BlockSize, VectorSize, StripBytes, SharedKB, Rounds, MinBlocks, Relays, WeightsPerVector, LineWeights, IndexBits]
-      rows:
-        - [ 256, 1,  128,  44, 1, 4, 1, 1, 1, 32]
-        - [ 256, 1,  256,  44, 1, 4, 1, 1, 1, 32]
-        - [ 512, 1,  256, 100, 1, 2, 1, 1, 1, 32]
+      columns: [BlockSize, VectorSize, StripBytes, SharedKB, MinBlocks, Relays, WeightsPerVector, LineWeights, IndexBits]
+      rows: [[256, 1, 128, 44, 4, 1, 1, 1, 32], [256, 1, 256, 44, 4, 1, 1, 1, 32], [512, 1, 256, 100, 2, 1, 1, 1, 32]]
     - {kernel: column, params: {VectorSize: *half, Folds: 1, StripBytes: 256, SharedKB: 40, Rounds: [1, 4], MinBlocks: 4, IndexBits: 32}}
     - {kernel: column, params: {VectorSize: 1, Relays: 1, SharedKB: 64, SameWeights: 1, SumsWeights: 1, MinBlocks: 3, IndexBits: 32}, where: weights}
 
@@ -108,17 +102,16 @@ tiles:
     - {kernel: map, params: {WeightsPerVector: 2, Dense: 1, IndexBits: 32}}
     - {kernel: map, params: {ScalarPerVector: *whole, MPerThread: 64 // bytes, Dense: 1, IndexBits: 32}, where: weights}
   transposes:
-    - kernel: tile
-      columns: [MPerBlock, NPerBlock, MPerThread, NPerThread, InScalarPerVector, OutScalarPerVector, IndexBits]
-      rows: [[128 // bytes, 64, *whole, *whole, *whole, *whole, 32]]
-      where: not weights
-    - {kernel: box, params: {IndexBits: 32}}
+    kernel: tile
+    columns: [MPerBlock, NPerBlock, MPerThread, NPerThread, InScalarPerVector, OutScalarPerVector, IndexBits]
+    rows: [[128 // bytes, 64, *whole, *whole, *whole, *whole, 32]]
+    where: not weights
+  odd_transposes: {kernel: box, params: {IndexBits: 32}}
 
-# What to build. The functions need none of this: they compile any tile of the sets on first use.
+# What to build. The functions compile any tile of the sets on first use.
 instances:
-  - op: [layernorm, rmsnorm, groupnorm, softmax, log_softmax, batchnorm_train, batchnorm_infer, permute,
-         layernorm_backward, rmsnorm_backward, groupnorm_backward, batchnorm_backward, weight_gradient,
-         softmax_backward, log_softmax_backward,
+  - op: [layernorm, rmsnorm, groupnorm, softmax, log_softmax, batchnorm_train, batchnorm_infer, permute, weight_gradient,
+         layernorm_backward, rmsnorm_backward, groupnorm_backward, batchnorm_backward, softmax_backward, log_softmax_backward,
          add, subtract, multiply, scale, bilinear, add_relu, pass_through, relu, swish, gelu, sigmoid]
     dtypes: &all [f16, bf16, f32, f64]
     tiles: generic
@@ -126,17 +119,24 @@ instances:
   - {op: reduce, functor: [min, max, amax], dtypes: {x: f32, indices: i64}, tiles: generic}
   - {op: [layernorm, groupnorm], epilogue: [swish, relu, gelu], dtypes: f16, tiles: generic}
 
-  # Aligned contiguous rows.
+  # Aligned rows and images.
   - op: [layernorm, rmsnorm, softmax, log_softmax, layernorm_backward, rmsnorm_backward, softmax_backward, log_softmax_backward]
     dtypes: &halves [f16, bf16]
     tiles: rows
   - {op: [layernorm, rmsnorm], dtypes: [{x: f16, residual: f16}, {x: bf16, residual: bf16}], tiles: [generic, rows]}
-  - {op: reduce, functor: [sum, norm2], dtypes: *halves, tiles: [rows, short_rows]}
-  - {op: reduce, functor: max, dtypes: [{x: f16, indices: i64}, {x: bf16, indices: i64}], tiles: [generic, rows, short_rows]}
-  - {op: weight_gradient, dtypes: *halves, tiles: weighted_columns}
-
-  # Aligned images, in either layout.
+  - {op: reduce, functor: [sum, norm2], dtypes: *halves, tiles: [rows, short_rows], where: &wide not 0 < ElementsPerThread < 48}
+  - {op: reduce, functor: max, dtypes: [{x: f16, indices: i64}, {x: bf16, indices: i64}], tiles: [generic, rows, short_rows], where: *wide}
+  - {op: weight_gradient, dtypes: *halves, tiles: [weighted_columns, shallow_columns, short_rows], where: *wide}
   - {op: [groupnorm, groupnorm_backward], epilogue: [null, swish], dtypes: *halves, tiles: [generic, channels_first, columns]}
-  - {op: [batchnorm_train, batchnorm_backward], dtypes: *halves, tiles: [rows, channels_first, columns]}
+  - {op: [batchnorm_train, batchnorm_backward], dtypes: *halves, tiles: [rows, channels_first, columns, shallow_columns]}
   - {op: [add, multiply_fast_gelu, permute, batchnorm_infer], dtypes: [f16, bf16, f32], tiles: [generic, elements]}
-  - {op: [add, permute], dtypes: *halves, tiles: transposes}
+
+  # The rest of workloads.yaml.
+  - {op: [layernorm, softmax, log_softmax], dtypes: [f16, bf16, f32], tiles: [rows, odd_rows], where: VectorsPerThread == 8}
+  - {op: reduce, functor: norm2, dtypes: f32, tiles: rows}
+  - {op: softmax, dtypes: f32, tiles: [rows, shallow_columns]}
+  - {op: softmax, dtypes: f16, tiles: [columns, unusual], where: MinBlocks > 1 == DepthAxes or Contiguous}
+  - {op: reduce, functor: sum, dtypes: bf16, tiles: columns}
+  - {op: groupnorm, dtypes: f32, tiles: [columns, odd_columns], where: not LineWeights}
+  - {op: batchnorm_train, dtypes: f32, tiles: channels_first}
+  - {op: [add, permute], dtypes: f16, tiles: [transposes, odd_transposes]}

@@ -277,7 +277,9 @@ def _walk(
     parts: int,
     cluster: int,
     Relays: int = 0,
+    Folds: int = 0,
     WholeRows: int = 0,
+    LineWeights: int = 0,
     SumsWeights: int = 0,
     rounds: int = 1,
     fold: int = 1,
@@ -287,8 +289,13 @@ def _walk(
     line_bytes = terms[f"{work.lead}.depth.stride"] * work.size * fold
     sectors_cut = (strip_bytes != line_bytes) * SECTOR_BYTES / strip_bytes
     is_ragged = (strip_bytes | line_bytes) % SECTOR_BYTES > 0
-    has_spare_axes = DepthAxes > terms["depth.rank"] == 1
-    is_needlessly_narrow = (Relays > 0 or VectorSize == 1) and work.vector_bytes("line") >= 8
+    is_overkill = (
+        terms["depth.size"] == 1
+        or DepthAxes > terms["depth.rank"] == 1
+        or ((Relays > 0 or VectorSize == 1) and work.vector_bytes("line") >= 8)
+        or (Folds > 0 and fold == 1)
+        or (LineWeights > 0 and not Relays and terms["interleave"] > 1)
+    )
     lines = -(-chunk // layers)
     return Walk(
         accesses=lines,
@@ -297,7 +304,7 @@ def _walk(
         merges=0 if WholeRows else VectorSize + log2(layers * cluster),
         trips=rounds,
         reads_twice=parts * fold > cluster or rounds > 1,
-        is_overkill=terms["depth.size"] == 1 or has_spare_axes or is_needlessly_narrow,
+        is_overkill=is_overkill,
         traffic={
             "short pieces": sectors_cut / 4,
             "ragged pieces": sectors_cut * is_ragged / 4,

@@ -22,7 +22,7 @@ from ckgen.problems.problem import Problem
 
 FACTORS = Path(__file__).with_name("factors.json")
 VERSION = 1
-OVERKILL = 2  # so that a simpler tile, which a plain build holds, wins wherever it can run
+LAST_RESORT = 4  # for each drawback, so that a tile without it, which a plain build holds, wins if it can run
 OVERLAP = 2  # memory, instructions and waiting overlap: together they take this norm of their times
 _RESERVED_SHARED = 1024  # bytes that a block takes beyond what it asks for, where there are clusters
 _UNITS_IN_CLUSTER_REACH = 16
@@ -59,6 +59,15 @@ def _work(problem: Problem) -> Work:
     return problem.shared.get(Work) or problem.shared.setdefault(Work, Work.of(problem))
 
 
+def drawbacks(instance: Instance, problem: Problem, walk: Walk) -> int:
+    """Being made for a harder layout is one. Leaving the weight sums to a second reduction is another."""
+    return walk.is_overkill + _needs_second(instance, problem)
+
+
+def _needs_second(instance: Instance, problem: Problem) -> bool:
+    return _work(problem).sums_weights and not instance.recipe.sums_weights
+
+
 def terms(instance: Instance, problem: Problem, walk: Walk) -> Terms:
     """Each is a rough guess at its time, which its factor corrects."""
     work = _work(problem)
@@ -77,13 +86,13 @@ def terms(instance: Instance, problem: Problem, walk: Walk) -> Terms:
     reading = copy * work.read_bytes / moved
     rereads = walk.reads_twice and work.writes
     passes = 1 + rereads
-    needs_second = work.sums_weights and not instance.recipe.sums_weights
     instruction = on_each_unit * threads / scope["instructions_per_us"]  # one in every thread
     return Terms(
         memory={
             "traffic": copy,
             "a second read": reading * rereads,
             "idle compute units": copy * (on_each_unit * scope["compute_units"] / blocks - 1) / 4,
+            "few resident blocks": copy / resident / 10,
             "the last wave": copy / waves / 10,
             **{name: copy * share for name, share in walk.traffic.items()},
         },
@@ -104,7 +113,7 @@ def terms(instance: Instance, problem: Problem, walk: Walk) -> Terms:
             "one thread's arithmetic": walk.accesses * walk.width * work.steps / 400,
             "one thread's merges": walk.merges * work.state_size / 100,
             "a cluster": (cluster > 1) / 2,
-            "a second reduction": needs_second * (2 * reading + 4),
+            "a second reduction": _needs_second(instance, problem) * (2 * reading + 4),
         },
     )
 
@@ -125,7 +134,7 @@ def times(instance: Instance, problem: Problem, factors: Factors | None = None) 
     if walk is None:
         return None
     own = (factors or factors_in_use()).get(instance.kernel, {})
-    scale = OVERKILL if walk.is_overkill else 1
+    scale = LAST_RESORT ** drawbacks(instance, problem, walk)
     groups = terms(instance, problem, walk)
     return Terms(
         *({name: scale * own.get(name, 1) * time for name, time in group.items()} for group in groups)

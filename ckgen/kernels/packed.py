@@ -156,7 +156,8 @@ def _walk(
     conflicts = _bank_conflicts(length, lanes, chunk, across, pitch, work.size)
     # Other kernels move aligned rows in vectors, though for a reduction of very short ones that is slower.
     has_vectors = work.vector_bytes("reduced") == WIDEST_ACCESS and (work.writes or in_registers)
-    is_overkill = has_vectors or (Gathers > 0 and work.terms[f"{work.lead}.follows"])
+    has_long_lines = across >= 32 and work.vector_bytes("line") == WIDEST_ACCESS
+    is_overkill = has_vectors or has_long_lines or (Gathers > 0 and work.terms[f"{work.lead}.follows"])
     return Walk(
         accesses=each,
         width=1,

@@ -202,11 +202,18 @@ def _walk(
     run_lanes: int = 1,
     runs: int = 1,
     SumsWeights: int = 0,
+    WeightsPerVector: int = 0,
 ) -> Walk:
     has_whole_runs = work.terms["reduced.lengths"][0] * work.size % WIDEST_ACCESS == 0
     is_aligned = has_whole_runs and work.vector_bytes("reduced") == WIDEST_ACCESS
     takes_any_alignment = EdgeElements > 0 or VectorSize * work.size < WIDEST_ACCESS
     is_plain = work.terms["reduced.rank"] <= 1 and not work.weights
+    suits_columns = work.terms["depth.size"] > 1 and work.vector_bytes("line") == WIDEST_ACCESS
+    is_overkill = (
+        ((takes_any_alignment or WeightsPerVector == 2 < VectorSize) and is_aligned)
+        or (is_plain and not Contiguous)
+        or (VectorSize == 1 and suits_columns)
+    )
     vectors = -(-chunk // lanes)
     held = VectorsPerThread * work.inputs * max(1, VectorSize * work.size // 4)
     return Walk(
@@ -215,7 +222,7 @@ def _walk(
         registers=32 + held + 6 * work.weights + 4 * EdgeElements,
         merges=log2(lanes * parts),
         reads_twice=parts > cluster,
-        is_overkill=(takes_any_alignment and is_aligned) or (is_plain and not Contiguous),
+        is_overkill=is_overkill,
         traffic={"short pieces": SECTOR_BYTES / min(work.run_bytes("reduced"), lanes * WIDEST_ACCESS)},
         instructions={
             "staging": 20 * vectors * bool(SharedKB) * len(work.full),

@@ -10,7 +10,6 @@ from pathlib import Path
 from ckgen.catalog.workloads import problem_of, read_workloads
 from ckgen.errors import CkgenError, InputError
 from ckgen.kernels import heuristic
-from ckgen.kernels.costs import Walk
 from ckgen.kernels.instances import Instance
 from ckgen.paths import WORKLOADS
 from ckgen.problems.problem import Problem
@@ -73,12 +72,8 @@ def calibration_rows(count: int) -> list[Row]:
 
 def plausible(registry: Registry, problem: Problem) -> list[Instance]:
     """The supported instances that have a model, less those that are only ever a last resort."""
-
-    def drawbacks(instance: Instance, walk: Walk) -> int:
-        return walk.is_overkill + (problem.sums_weights and not instance.recipe.sums_weights)
-
     walks = {instance: heuristic.walk_of(instance, problem) for instance in registry.supported(problem)}
-    counts = {instance: drawbacks(instance, walk) for instance, walk in walks.items() if walk}
+    counts = {i: heuristic.drawbacks(i, problem, walk) for i, walk in walks.items() if walk}
     return [instance for instance, count in counts.items() if count == min(counts.values())]
 
 

@@ -46,24 +46,25 @@ def lacking(rows, target):
 
 def spread(rng, most):
     """From 1 to `most`, as often in each octave."""
-    return min(most, int((most + 1) ** rng.random()))
+    return int((most + 1) ** rng.random())
 
 
 def random_row(rng, model):
     """Aligned contiguous rows, or an aligned image, for the operator and variant of `model`."""
     row = {key: model[key] for key in VARIANT_KEYS if key in model} | {"dtype": rng.choice(["f16", "bf16"])}
     if "layout" in model:
-        height = spread(rng, 512)
-        shape = [32 * spread(rng, 64), height, 8 * spread(rng, height)]
+        channels, height = 32 * spread(rng, 64), spread(rng, 512)
+        shape = [channels, height, 8 * spread(rng, min(height, 128))]
         row["layout"] = rng.choice(["nchw", "nhwc"])
         row |= {"groups": rng.choice([1, 4, 8, 16, 32, 32])} if "groups" in model else {}
     else:
         shape = [8 * spread(rng, 4096)]
+        row |= {"dims": 1} if "dims" in model else {}
     most = min(MOST_ELEMENTS // prod(shape), 256 if "layout" in model else 2**20)
     return row | {"shape": [spread(rng, most), *shape]}
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", [*TARGETS, "gfx90a", "gfx1100", "gfx1201", "sm_80"])
 def test_the_workloads(target):
     assert lacking(ROWS, target) == {}
 
@@ -92,4 +93,4 @@ def test_the_path_of_a_file_changes_nothing(kind, tmp_path):
 
 
 def test_the_list_is_short_enough_to_build_in_minutes():
-    assert len(read_instances(INSTANCES).instances) < 900
+    assert len(read_instances(INSTANCES).instances) < 520
