@@ -129,14 +129,15 @@ instances:
   - {op: weight_gradient, dtypes: *halves, tiles: [weighted_columns, shallow_columns, short_rows], where: *wide}
   - {op: [groupnorm, groupnorm_backward], epilogue: [null, swish], dtypes: *halves, tiles: [generic, channels_first, columns]}
   - {op: [batchnorm_train, batchnorm_backward], dtypes: *halves, tiles: [rows, channels_first, columns, shallow_columns]}
-  - {op: [add, multiply_fast_gelu, permute, batchnorm_infer], dtypes: [f16, bf16, f32], tiles: [generic, elements]}
+  - {op: [add, multiply_fast_gelu, permute, batchnorm_infer], dtypes: *halves, tiles: [generic, elements]}
 
   # The rest of workloads.yaml.
-  - {op: [layernorm, softmax, log_softmax], dtypes: [f16, bf16, f32], tiles: [rows, odd_rows], where: VectorsPerThread == 8}
-  - {op: reduce, functor: norm2, dtypes: f32, tiles: rows}
+  - {op: layernorm, dtypes: [f16, f32], tiles: [rows, odd_rows], where: &u8 VectorsPerThread == 8}
+  - {op: [softmax, log_softmax], dtypes: [bf16, f32], tiles: odd_rows, where: *u8}
+  - {op: reduce, functor: norm2, dtypes: f32, tiles: rows, where: *u8}
   - {op: softmax, dtypes: f32, tiles: [rows, shallow_columns]}
   - {op: softmax, dtypes: f16, tiles: [columns, unusual], where: MinBlocks > 1 == DepthAxes or Contiguous}
   - {op: reduce, functor: sum, dtypes: bf16, tiles: columns}
   - {op: groupnorm, dtypes: f32, tiles: [columns, odd_columns], where: not LineWeights}
-  - {op: batchnorm_train, dtypes: f32, tiles: channels_first}
+  - {op: [batchnorm_train, batchnorm_infer], dtypes: f32, tiles: [channels_first, elements]}
   - {op: [add, permute], dtypes: f16, tiles: [transposes, odd_transposes]}

@@ -213,6 +213,7 @@ def _walk(
         ((takes_any_alignment or WeightsPerVector == 2 < VectorSize) and is_aligned)
         or (is_plain and not Contiguous)
         or (VectorSize == 1 and suits_columns)
+        or work.terms["reduced.size"] == 1
     )
     vectors = -(-chunk // lanes)
     held = VectorsPerThread * work.inputs * max(1, VectorSize * work.size // 4)
