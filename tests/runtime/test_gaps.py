@@ -114,7 +114,7 @@ def test_a_users_functor():
 
 
 def test_a_choice_that_is_nearly_as_good_is_quiet():
-    registry = built("{op: add, kernel: map, dtypes: f16}")
+    registry = built("{op: add, kernel: map, dtypes: f16, params: {BlockSize: 128, IndexBits: 32}}")
     with warnings.catch_warnings(record=True) as caught:
         assert registry.select(large("add")) != shipped_registry(TARGET).select(large("add"))
     assert caught == []

@@ -48,7 +48,7 @@ def test_refit_learns_another_card(tmp_path, monkeypatch):
     assert refit("--no-measure") == 0
 
     def staged_bytes():
-        problem = ckgen.problem("softmax", ckgen.TensorSpec((2048, 65536), "bf16"))
+        problem = ckgen.problem("softmax", ckgen.TensorSpec((2048, 151936), "f32"))
         return ckgen.Registry.from_yaml(target="sm_90").select(problem).params["SharedKB"] * 1024
 
     assert staged_bytes() > 0
@@ -63,7 +63,8 @@ def test_refit_measures(tmp_path, monkeypatch, capsys):
     Path("i.yaml").write_text("version: 1\ninstances: [{op: softmax, kernel: sweep, dtypes: [f32]}]")
     assert refit("--instances i.yaml --target cpu-wave64") == 0
     assert [timed.row for timed in Timings.read(Path("timings.json")).problems] == rows
-    assert heuristic.read_factors(tmp_path / "heuristic.json")["sweep"]["traffic"] > 1
+    factors = heuristic.read_factors(tmp_path / "heuristic.json")["sweep"]
+    assert max(factors.values()) > 10, "the CPU back end is far slower than a GPU"
     assert f"CKGEN_HEURISTIC to {tmp_path}" in capsys.readouterr().out
 
 
