@@ -3,12 +3,14 @@
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from math import gcd
 
 from ckgen.errors import InputError
 from ckgen.language.symbols import Number
 from ckgen.ops.operator import Operand
 from ckgen.problems.problem import Problem, _problem
 from ckgen.problems.terms import NOMINAL_ROWS
+from ckgen.tensors.dtypes import BYTES
 from ckgen.tensors.specs import TensorSpec, dense_strides
 
 _MOST_BYTES = 2**48  # of a tensor with open rows: any address space, and far from overflow
@@ -47,6 +49,7 @@ def representative(problem: Problem) -> Problem:
     """What the heuristic judges in a problem's place, so that its order is the same over a class."""
     space = problem.space
     lengths = {}
+    batch = []
     if (axis := counting_axis(problem)) is not None:
         lengths[axis] = class_top(space.shape[axis])
     if problem.batch_invariant and space.reduced:  # every number of rows is then of one class
@@ -56,7 +59,16 @@ def representative(problem: Problem) -> Problem:
     for axis, length in lengths.items():
         with suppress(InputError):
             problem = problem if length == space.shape[axis] else Opening(problem, axis).at(length)
-    return problem
+    return _from_any_row(problem, batch[-1]) if batch else problem
+
+
+def _from_any_row(problem: Problem, axis: int) -> Problem:
+    """No better aligned than a batch that starts at any place along this axis."""
+    tensors = {}
+    for name, spec in problem.tensors.items():
+        _, strides = problem.views[name]
+        tensors[name] = replace(spec, alignment=gcd(spec.alignment, strides[axis] * BYTES[spec.dtype]))
+    return replace(problem, tensors=tensors)
 
 
 @dataclass(frozen=True)

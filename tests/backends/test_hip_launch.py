@@ -40,6 +40,7 @@ def earlier_hip_python():
 def stand_in_environment(request, stand_in_rocm):
     """The environment of a process that finds two stand-in gfx942 devices, and no NVIDIA one."""
     environment = {**os.environ, "ROCM_PATH": str(stand_in_rocm), "CUDA_VISIBLE_DEVICES": ""}
+    environment.pop("PYTHONPATH", None)
     if request.param == EARLIER_RELEASE:
         environment["PYTHONPATH"] = str(earlier_hip_python())
     return environment

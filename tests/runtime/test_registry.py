@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+from math import gcd
 
 import numpy as np
 import pytest
@@ -61,7 +62,8 @@ def watch(event, arguments):
     opens = event == "open" and not isinstance(arguments[0], int)
     writes = opens and arguments[2] & (os.O_WRONLY | os.O_RDWR)
     if writes or event.startswith(("subprocess", "os.fork", "os.posix_spawn", "os.mkdir", "fcntl.")):
-        print(event, arguments)
+        if not str(arguments[0]).startswith(os.environ["TMPDIR"]):
+            print(event, arguments)
 
 sys.addaudithook(watch)
 registry = ckgen.Registry.load(sys.argv[1], "cpu-wave64")
@@ -71,9 +73,12 @@ print(ckgen.softmax(np.zeros(4, "f4")), "jinja2" in sys.modules)
 """
 
 
-def test_a_loaded_registry_writes_nothing_locks_nothing_and_starts_nothing(folder):
+def test_a_loaded_registry_writes_nothing_locks_nothing_and_starts_nothing(folder, tmp_path, monkeypatch):
+    """But for the temporary file through which the CPU back end loads code."""
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
     output = subprocess.check_output([sys.executable, "-B", "-c", WATCHED, folder], text=True)
     assert output == "[0.25 0.25 0.25 0.25] False\n"
+    assert list(tmp_path.iterdir()) == []
 
 
 @pytest.mark.parametrize("target", GPU_TARGETS)
@@ -186,6 +191,7 @@ def test_batch_invariant_selection_ignores_the_number_of_rows(target):
     for op in set(OPS) - {"add", "permute", "batchnorm_infer"}:
         for length in 33, 768, 4099, 65536:
             problems = [matrix(op, (rows, length), "bf16") for rows in (1, 2, 100, 5000)]
+            problems.append(matrix(op, (100, length), "bf16", alignment=gcd(16, 2 * length)))  # from row 1
             chosen = {registry.select(problem).name for problem in problems}
             assert len(chosen) == 1, (length, chosen)
 
