@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from ckgen.errors import InputError
 from ckgen.language.expressions import Node, check
@@ -123,6 +123,30 @@ def evaluate(text: str, names: Names, function: Evaluator | None = None) -> Any:
         raise InputError(f"{text!r} has no value: {error}") from None
 
 
+@lru_cache(maxsize=4096)
+def _names_read(text: str) -> tuple[str, ...]:
+    return _names_of(tree_of(text))
+
+
+def _names_of(tree: Node) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(node.name for node in tree.walk() if node.name))
+
+
+class _Rest(NamedTuple):
+    """What is left of an expression when some of its names are known."""
+
+    number: Any  # None unless it is constant
+    function: Evaluator  # equal rests share it
+    names: tuple[str, ...]
+
+
+@lru_cache(maxsize=16384, typed=True)  # most tiles agree on most of what an expression reads
+def _rest(text: str, *numbers: Any) -> _Rest:
+    known = dict(zip(_names_read(text), numbers, strict=True))
+    tree = _folded(tree_of(text), known.get)
+    return _Rest(tree.number if tree.kind == "number" else None, _shared_closure(tree), _names_of(tree))
+
+
 class Specialised:
     """Named values and conditions, with the constants worked in once, since each new shape evaluates them."""
 
@@ -130,23 +154,26 @@ class Specialised:
         self.constants = dict(constants)
         self.values: dict[str, tuple[str, Evaluator]] = {}
 
+        def rest_of(text: str) -> _Rest:
+            return _rest(text, *map(known, _names_read(text)))
+
         def known(name: str) -> Any:
             if name in values and name not in self.constants and name not in self.values:
                 self.values[name] = values[name], _compiled(values[name])
-                tree = _folded(tree_of(values[name]), known)
-                self.values[name] = values[name], _closure(tree)
-                if tree.kind == "number":
-                    self.constants[name] = tree.number
+                rest = rest_of(values[name])
+                self.values[name] = values[name], rest.function
+                if rest.number is not None:
+                    self.constants[name] = rest.number
             return self.constants.get(name)
 
         for name in values:
             known(name)
-        trees = {_folded(tree_of(text), known): text for text in conditions}
-        # Those that are not always true, each with whether it reads a value. Equal ones share their function.
+        rests = {rest_of(text): text for text in conditions}
+        # Those that are not always true, each with whether it reads a value.
         self.conditions = [
-            (text, _shared_closure(tree), any(node.name in values for node in tree.walk()))
-            for tree, text in trees.items()
-            if not (tree.kind == "number" and tree.number)
+            (text, rest.function, any(name in values for name in rest.names))
+            for rest, text in rests.items()
+            if not rest.number
         ]
 
 
