@@ -1,6 +1,6 @@
 """The generated-instance matrix, and what the GPU compilers make of the instances.
 
-Without --full, only cpu-wave64 and the seed file are whole; the rest is a fixed sample.
+Without --full, only the seed file is whole; the rest is a fixed sample.
 """
 
 from pathlib import Path
@@ -16,7 +16,7 @@ from ckgen.language.rules import evaluate
 from ckgen.runtime.source import Source
 
 SEED = Path(__file__).parents[1] / "data" / "seed-instances.yaml"
-SHARES = 4  # so that pytest-xdist can spread the longest test
+SHARES = 2  # so that pytest-xdist can spread the longest test
 
 
 def sample(instances, salt, each):
@@ -35,18 +35,26 @@ def assert_verified(source, instances):
     assert min(verdict.problems for verdict in verdicts) >= 4
 
 
+def covering(instances):
+    """A fixed choice that has every tile, and every operator on each of its kernels."""
+    shuffled = sample(instances, "covering", len(instances))
+    by_operator = {(instance.op, instance.kernel): instance for instance in shuffled}
+    by_tile = {instance.tile: instance for instance in (*shuffled, *by_operator.values())}
+    chosen = {*by_operator.values(), *by_tile.values()}
+    return [instance for instance in instances if instance in chosen]
+
+
 @pytest.mark.parametrize("share", range(SHARES))
-def test_every_instance_at_wave_64(share):
+def test_wave_64(share, full):
     source = Source(target="cpu-wave64")
     instances = source.open().instances()
-    size = -(-len(instances) // SHARES)
-    assert_verified(source, instances[share * size : (share + 1) * size])
+    assert_verified(source, (instances if full else covering(instances))[share::SHARES])
 
 
 def test_wave_32(full):
     source = Source(target="cpu-wave32")
     instances = source.open().instances()
-    assert_verified(source, instances if full else sample(instances, source.target, 3))
+    assert_verified(source, instances if full else sample(instances, source.target, 2))
 
 
 def test_seed_file(full):

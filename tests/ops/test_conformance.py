@@ -24,9 +24,12 @@ def registry_of(chosen):
 
 
 @pytest.mark.parametrize(("op", "kernel"), [(op, k) for op in SYNTHETIC for k in SYNTHETIC[op].all_kernels])
-def test_a_kernel_honours_every_hook(op, kernel):
+def test_a_kernel_honours_every_hook(op, kernel, full):
+    """Without --full, the operators take turns at the tiles of a kernel that has many."""
     row = {"op": op, "dtype": "f16", "shape": [8, 8], "epilogue": "swish"} | VARIANTS.get(op, {})
     shipped = [i for i in shipped_registry(CPU).candidates(problem_of(row)) if i.kernel == kernel]
+    if not full and len(shipped) > 6:
+        shipped = shipped[list(SYNTHETIC).index(op) % 2 :: 2]
     registry = registry_of(shipped or [ckgen.instance(op, kernel, "f16", epilogue="swish")])
     meetings = set()
     assert registry.instances()

@@ -1,4 +1,7 @@
-"""Every shipped tile leaves its rows open, in plans and in exported C, and launches as closed plans do."""
+"""Every shipped tile leaves its rows open, in plans and in exported C, and launches as closed plans do.
+
+Without --full, each operator takes a fixed sample of the tiles.
+"""
 
 from dataclasses import replace
 
@@ -48,7 +51,7 @@ def supported_counts(plan):
 
 
 @pytest.mark.parametrize("op", OPS)
-def test_open_plans(op, launches, planned, monkeypatch):  # noqa: F811
+def test_open_plans(op, launches, planned, monkeypatch, full):  # noqa: F811
     monkeypatch.setattr(resolve(CPU)[0], "allocate", lambda size, device: 1 << 62)  # for the workspace
     monkeypatch.setattr(resolve(CPU)[0], "free", lambda pointer, device: None)
 
@@ -59,7 +62,8 @@ def test_open_plans(op, launches, planned, monkeypatch):  # noqa: F811
         plan(**tensors, out=out)
         return launches.copy()
 
-    for instance in tiles_of(op, CPU):
+    tiles = tiles_of(op, CPU)
+    for instance in tiles if full else tiles[OPS.index(op) % 3 :: 3]:
         registry = Registry.from_instances([instance], CPU)
         registry.code = lambda instance: b""
         problems = openable_samples(instance)
