@@ -27,6 +27,7 @@ from ckgen.problems.problem import Problem, problem
 from ckgen.problems.references import reference
 from ckgen.runtime.calls import launch_count
 from ckgen.runtime.dispatch import call, use, warm
+from ckgen.runtime.formulas import formula
 from ckgen.runtime.plans import Plan
 from ckgen.runtime.registry import Registry
 from ckgen.tensors import DeviceArray, from_pointer, to_device
@@ -48,6 +49,7 @@ __all__ = [
     "batchnorm_train",
     "call",
     "elementwise",
+    "formula",
     "from_pointer",
     "functor",
     "groupnorm",

@@ -4,7 +4,7 @@
 # The numbers are from https://github.com/ROCm/composable_kernel at commit 8e22e1ae31, which is
 # copyright Advanced Micro Devices, Inc., under the MIT licence.
 #
-# Of CK's 310 entries (a tile with its types), 274 are here. The other 36 are permute-scale to f8.
+# All of CK's 310 entries (a tile with its types) are here. Its f8 is gfx942's, f8e4m3fnuz.
 version: 1
 targets: [gfx942]
 instances:
@@ -188,7 +188,7 @@ instances:
   - op: elementwise
     functor: scale
     kernel: tile
-    dtypes: [f16, f32]
+    dtypes: [f16, f32, {x: f32, y: f8e4m3fnuz}]
     columns: *tile
     rows:
       - [256,  64,  64, 4, 4, [1, 0], [4], [4]]

@@ -27,3 +27,19 @@ def pytest_configure(config):
 @pytest.fixture(scope="session")
 def full(request):
     return request.config.getoption("--full")
+
+
+@pytest.fixture
+def forget_definitions():
+    """The functors, formulas and operators that a test defines do not outlast it."""
+    from ckgen.ops.formulas import FORMULAS
+    from ckgen.ops.functors import DEFINED
+    from ckgen.ops.operator import OPERATORS
+    from ckgen.plugins import redefined
+
+    tables = [(table, dict(table)) for table in (FORMULAS, DEFINED, OPERATORS)]
+    yield
+    for table, before in tables:
+        table.clear()
+        table.update(before)
+    redefined()

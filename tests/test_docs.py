@@ -7,8 +7,6 @@ import pytest
 
 import ckgen
 from ckgen.ops.builtin_functors import BUILT_IN
-from ckgen.ops.functors import DEFINED
-from ckgen.plugins import redefined
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -26,19 +24,16 @@ def prose(page):
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
-def test_a_pages_code(page, tmp_path, monkeypatch):
+def test_a_pages_code(page, tmp_path, monkeypatch, forget_definitions):
     monkeypatch.chdir(tmp_path)
     for name in "examples", "instances.yaml", "workloads.yaml":
         (tmp_path / name).symlink_to(ROOT / name)
-    names, functors = {"__name__": "__main__"}, set(DEFINED)
+    names = {"__name__": "__main__"}
     try:
         for code in blocks(page, "python"):
             exec(compile(code, page, "exec"), names)
     finally:
         ckgen.use(None)
-        for name in set(DEFINED) - functors:
-            del DEFINED[name]
-        redefined()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -22,9 +22,20 @@ def run(path, monkeypatch, *arguments):
 
 
 @pytest.mark.parametrize(
-    "name", ["rmsnorm", "groupnorm", "softmax", "batchnorm", "elementwise", "reduce", "permute", "backward"]
+    "name",
+    [
+        "rmsnorm",
+        "groupnorm",
+        "softmax",
+        "batchnorm",
+        "elementwise",
+        "reduce",
+        "permute",
+        "backward",
+        "formulas",
+    ],
 )
-def test_an_operators_example(name, monkeypatch, capsys):
+def test_an_operators_example(name, monkeypatch, capsys, forget_definitions):
     run(f"examples/{name}.py", monkeypatch)
     assert capsys.readouterr().out == f"{name} is right\n"
 

@@ -8,12 +8,13 @@ from typing import Any
 
 from ckgen.backends import resolve
 from ckgen.backends.protocol import Target
+from ckgen.builder.formula_code import formula_code, inline
 from ckgen.errors import CkgenError
 from ckgen.kernels.instances import Instance
-from ckgen.language.formulas import to_cpp
+from ckgen.kernels.kernel import Signature
 from ckgen.language.rules import evaluate
-from ckgen.ops.operator import Operator
 from ckgen.paths import TEMPLATES
+from ckgen.tensors.dtypes import FLOATS, WIDE_INTEGERS
 
 
 @lru_cache(maxsize=32)
@@ -45,20 +46,28 @@ def _render(template: str, folders: tuple[Path, ...], subject: str, context: dic
         raise CkgenError(f"{subject}: a template failed: {error}") from None
 
 
-def _formulas(operator: Operator) -> dict[str, Any]:
-    """The functor and the epilogue as C++, and each scalar's name there. No name of the user's is used."""
+def _formulas(signature: Signature) -> dict[str, Any]:
+    """The program and the epilogue as C++, and each scalar's name there. No name of the user's is used."""
+    operator, epilogue = signature.operator, signature.operator.epilogue
     names = {name: name for name in operator.scalars}
-    context: dict[str, Any] = {"formulas": [], "epilogue": "x", "epilogue_slope": "1"}
-    if functor := operator.formula or operator.epilogue:
-        prefix = "" if operator.formula else "epilogue_"
-        names |= {prefix + name: f"parameter{index}" for index, (name, _) in enumerate(functor.params)}
-        variables = {name: f"e.{names[prefix + name]}" for name, _ in functor.params}
-        variables |= {name: f"e.in{i}" if operator.formula else "x" for i, name in enumerate(functor.inputs)}
-        code = [to_cpp(functor.tree(text), variables) for text in (*functor.exprs, functor.derivative or "1")]
-        context |= (
-            {"formulas": code[:-1]} if operator.formula else {"epilogue": code[0], "epilogue_slope": code[1]}
-        )
+    context: dict[str, Any] = {"epilogue": "x", "epilogue_slope": "1"}
+    if operator.program:
+        names = {name: f"parameter{index}" for index, name in enumerate(names)}
+        context["formula"] = formula_code(signature, names)
+    if epilogue:
+        own = {name: f"parameter{index}" for index, (name, _) in enumerate(epilogue.params)}
+        names |= {f"epilogue_{name}": field for name, field in own.items()}
+        variables = {epilogue.inputs[0]: "x"} | {name: f"e.{field}" for name, field in own.items()}
+        context["epilogue"] = inline(epilogue.program, variables)
+        context["epilogue_slope"] = inline(epilogue.slope, variables)
     return context | {"scalars": list(names.values())}
+
+
+def _integer_fields(signature: Signature) -> list[str]:
+    """The operands that an operator sees as i64. The compute type holds every value of a narrower integer."""
+    takes_integers = signature.operator.takes_integers
+    wide = (o for o in signature.operands if signature.dtypes[o.role] in WIDE_INTEGERS)
+    return [operand.field for operand in wide if takes_integers or operand.kind == "index"]
 
 
 def _inputs(instance: Instance) -> tuple[tuple[Path, ...], dict[str, Any]]:
@@ -82,7 +91,10 @@ def _inputs(instance: Instance) -> tuple[tuple[Path, ...], dict[str, Any]]:
         "directions": {field: evaluate(text, scope) for field, text in kernel.directions.items()},
         "constant": lambda text: int(evaluate(text, scope)),
         "target": resolve(instance.target or "cpu-wave64")[1],
-        **_formulas(signature.operator),
+        "floats": FLOATS,
+        "integers": _integer_fields(signature),
+        "stages": signature.operator.stages,
+        **_formulas(signature),
     }
 
 
@@ -125,5 +137,5 @@ def fingerprint(instance: Instance) -> str:
     folders, context = _inputs(instance)
     operator = context.pop("operator")
     del context["constant"]
-    parts = (context, operator.template, operator.applies, instance.recipe.values)
+    parts = (context, operator.template, operator.applies, operator.copies_if, instance.recipe.values)
     return sha256(f"{_shipped_digest()}{_digest(folders)}{parts}".encode()).hexdigest()

@@ -18,6 +18,7 @@ from ckgen.builder.workers import count_jobs
 from ckgen.errors import CkgenError, InputError
 from ckgen.kernels.instances import Instance
 from ckgen.kernels.tiles import Tile
+from ckgen.ops.formulas import FORMULAS
 from ckgen.ops.functors import DEFINED, Functor
 from ckgen.system.files import checksum
 
@@ -169,6 +170,8 @@ def _merged(earlier: Manifest, fresh: Manifest, partial: bool, adding: bool) -> 
     functors = {functor.name: functor for functor in earlier.functors if functor.name in used}
     functors |= {functor.name: functor for functor in fresh.functors}
     functors |= {name: DEFINED[name] for name in _functor_names(fresh.entries()) & DEFINED.keys()}
+    formulas = {formula.name: formula for formula in earlier.formulas}
+    formulas |= {entry.op: FORMULAS[entry.op] for entry in fresh.entries() if entry.op in FORMULAS}
     keeps_some = partial or adding or earlier.targets.keys() - fresh.targets.keys()
     kept = earlier if keeps_some else Manifest({}, {})
     return Manifest(
@@ -178,6 +181,7 @@ def _merged(earlier: Manifest, fresh: Manifest, partial: bool, adding: bool) -> 
         tuple(sorted({*fresh.plugins, *kept.plugins})),
         fresh.tiles or kept.tiles,
         fresh.instances_file or kept.instances_file,
+        tuple(formulas[name] for name in sorted(formulas.keys() & {entry.op for entry in everything})),
     )
 
 

@@ -13,7 +13,9 @@ from ckgen.errors import CkgenError, InputError
 from ckgen.kernels.instances import Instance, Value
 from ckgen.kernels.kernel import Recipe
 from ckgen.kernels.tiles import Tile
+from ckgen.ops.formulas import Formula, restore
 from ckgen.ops.functors import BUILT_IN, DEFINED, Functor, functor
+from ckgen.ops.operator import OPERATORS
 from ckgen.system.files import read_checked
 from ckgen.tensors.dtypes import BYTES
 
@@ -80,6 +82,7 @@ class Manifest:
     plugins: tuple[str, ...] = ()  # the folders' names, for people; they are never run from here
     tiles: tuple[Tile, ...] = ()  # of the user's own sets, whether built or not
     instances_file: str | None = None  # relative to the folder; only where it has operators or templates
+    formulas: tuple[Formula, ...] = ()
 
     def __post_init__(self) -> None:
         for entry in self.entries():
@@ -175,13 +178,16 @@ class Build:
 
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> "Build":
-        """Also defines the build's functors, except those whose names are taken."""
+        """Also defines the build's functors and formulas, except those whose names are taken."""
         folder = Path(os.path.realpath(path))
         if (manifest := read_manifest(folder)) is None:
             raise InputError(f"{path} is not a build: it has no {NAME}; `ckgen build` makes one")
         for f in manifest.functors:
             if f.name not in DEFINED and f.name not in BUILT_IN:
                 functor(f.name, f.inputs, f.exprs, dict(f.params), derivative=f.derivative)
+        for formula in manifest.formulas:
+            if formula.name not in OPERATORS:
+                restore(formula)
         return cls(folder, manifest)
 
     def instances(self, target: str) -> list[Instance]:

@@ -8,8 +8,17 @@ import yaml
 _BREAKS = "\n\x85\u2028\u2029"  # YAML's
 
 
+class _OneLineDumper(yaml.SafeDumper):
+    def choose_scalar_style(self) -> str:
+        """Only double quotes keep a text of several lines on one."""
+        style = super().choose_scalar_style()
+        return '"' if self.analysis and self.analysis.multiline else style
+
+
 def one_line(value: object) -> str:
-    return yaml.safe_dump(value, default_flow_style=True, sort_keys=False, width=10**9).strip()
+    return yaml.dump(
+        value, Dumper=_OneLineDumper, default_flow_style=True, sort_keys=False, width=10**9
+    ).strip()
 
 
 def with_value(source: str, key: str, value: str) -> str:

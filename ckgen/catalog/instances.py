@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from ckgen.backends import resolve
+from ckgen.catalog.definitions import KEYS, define_all
 from ckgen.catalog.entries import read_entries
-from ckgen.catalog.functors import define_functors
 from ckgen.catalog.reader import coercions as read
 from ckgen.catalog.reader.document import Document
 from ckgen.catalog.tile_sets import read_tile_sets
@@ -22,7 +22,7 @@ from ckgen.paths import INSTANCES
 from ckgen.plugins import load_folder
 
 VERSION = 2
-FILE_KEYS = ("version", "include", "targets", "functors", "operators", "templates", "tiles", "instances")
+FILE_KEYS = ("version", "include", "targets", *KEYS, "operators", "templates", "tiles", "instances")
 SHIPPED = ("shipped", "shipped_tiles")  # what `include` calls the shipped file, and its tile sets alone
 MAX_INCLUDE_DEPTH = 32
 
@@ -42,7 +42,7 @@ class Catalog:
 
 
 def read_instances(path: str | os.PathLike[str], op: str | None = None) -> Catalog:
-    """A file's instances, or only those of one operator. Defines its functors and loads its operators."""
+    """A file's instances, or only those of one operator. Defines what it defines, and loads its operators."""
     file = InstancesFile(path)
     wanted = None if op is None else split_name(op)[0]
     return Catalog(
@@ -50,7 +50,7 @@ def read_instances(path: str | os.PathLike[str], op: str | None = None) -> Catal
         file.targets,
         tuple(file.instances(wanted)),
         sum(part.expanded(wanted)[1] for part in file.listers),
-        tuple(defined for part in file.parts for defined in part.functors),
+        tuple(defined for part in file.parts for defined in part.defined if isinstance(defined, Functor)),
         tuple(dict.fromkeys(folder for part in file.parts for folder in part.plugins)),
         file.tiles,
         file.templates,
@@ -80,7 +80,7 @@ class InstancesFile:
         listers = (part for file, whole in includes if whole for part in file.listers)
         self.listers: list[InstancesFile] = [*dict.fromkeys(listers), self]  # the parts whose entries count
         self.plugins = document.each(top.get("operators"), self._plugin)
-        self.functors = define_functors(document, top.get("functors"))
+        self.defined = define_all(document, top)
         templates = document.each(top.get("templates"), self._folder)
         inherited = (folder for file in included for folder in file.templates)
         self.templates: tuple[Path, ...] = tuple(dict.fromkeys([*templates, *inherited]))
@@ -120,10 +120,12 @@ class InstancesFile:
         document = self._document
         with document.at(document.root):
             top = document.mapping(document.root, "the file", FILE_KEYS)
-            newer = [key for key in top if key in ("include", "tiles")]
+            newer = [key for key in top if key in ("include", "tiles", "formulas")]
             for key in newer if document.version < 2 else ():
                 document.error(key, f'"{key}" needs "version: 2"')
-            if top.get("instances") is None and not any(top[key] for key in newer):
+            if top.get("instances") is None and not (
+                top.get("include") or top.get("tiles") or top.get("formulas")
+            ):
                 raise InputError('the file needs "instances"')
             return top
         return {}
@@ -156,12 +158,13 @@ class InstancesFile:
         return [(opened[path.resolve()], whole) for path, whole in paths]
 
     def _check_names(self, top: Mapping[str, Any]) -> None:
-        """No two files may give one name to a tile set, or to different functors."""
+        """No two files may give one name to a tile set, or to different functors or formulas."""
         owners: dict[tuple[str, str], tuple[InstancesFile, object]] = {}
         for part in self.parts:
             sets = [("tile set", name, name, part) for name in part.own_sets]
-            functors = [("functor", f.name, top.get("functors"), f) for f in part.functors]
-            for kind, name, place, meaning in (*sets, *functors):
+            kinds = (("functor" if isinstance(each, Functor) else "formula", each) for each in part.defined)
+            defined = [(kind, each.name, top.get(f"{kind}s"), each) for kind, each in kinds]
+            for kind, name, place, meaning in (*sets, *defined):
                 owner, earlier = owners.setdefault((kind, name.lower()), (part, meaning))
                 if earlier != meaning:
                     cause = f'{kind} "{name}" is defined in both {owner.path} and {part.path}'

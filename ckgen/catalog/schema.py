@@ -2,12 +2,13 @@
 
 from typing import Any
 
+from ckgen.catalog.definitions import FORMULA_KEYS, FUNCTOR_KEYS
 from ckgen.catalog.entries import ENTRY_KEYS
-from ckgen.catalog.functors import FUNCTOR_KEYS
 from ckgen.catalog.grids import GRID_KEYS
 from ckgen.catalog.instances import FILE_KEYS, SHIPPED, VERSION
 from ckgen.catalog.tile_sets import parameters_of
 from ckgen.kernels.kernel import KERNELS, Parameter
+from ckgen.language.bodies import LEVELS, MAX_BODY
 from ckgen.language.expressions import MAX_LENGTH
 from ckgen.ops.builtin_functors import ALIASES, BUILT_IN, FOLDS
 from ckgen.ops.operator import OPERATORS
@@ -113,12 +114,24 @@ def schema() -> Schema:
         "functor": _some(_ref("functor")),
         "epilogue": _some({"anyOf": [_ref("functor"), {"type": "null"}]}),
     }
+    params = "Run-time numbers and their defaults.", {"type": "object", "additionalProperties": _NUMBER}
+    formula = _object(
+        FORMULA_KEYS,
+        ["inputs", "outputs", "body"],
+        inputs=("What each spans.", {"type": "object", "additionalProperties": {"enum": list(LEVELS)}}),
+        outputs=(
+            "Each one's dtype, or the input whose dtype it has.",
+            {"type": "object", "additionalProperties": _NAME},
+        ),
+        body=("Assignments, one on each line.", {"type": "string", "maxLength": MAX_BODY}),
+        params=params,
+    )
     functor = _object(
         FUNCTOR_KEYS,
         ["inputs", "expr"],
         inputs=("The names of its tensors.", _some(_NAME)),
         expr=("A formula for each output.", _some(_EXPRESSION)),
-        params=("Run-time numbers and their defaults.", {"type": "object", "additionalProperties": _NUMBER}),
+        params=params,
         derivative=("Lets a backward operator take it as its epilogue.", _EXPRESSION),
     )
     file = _object(
@@ -128,7 +141,11 @@ def schema() -> Schema:
         tiles=("Tile sets, by name.", {"type": "object", "additionalProperties": _some(_ref("tiles"))}),
         version=("The format's version.", {"type": "integer", "minimum": 1, "maximum": VERSION}),
         targets=("What to build for, such as gfx942, sm_90 or cpu-wave64.", _some(_TEXT)),
-        functors=("Elementwise formulas, by name.", {"type": "object", "additionalProperties": functor}),
+        functors=("Elementwise expressions, by name.", {"type": "object", "additionalProperties": functor}),
+        formulas=(
+            "Operators as a few lines of mathematics.",
+            {"type": "object", "additionalProperties": formula},
+        ),
         operators=("Folders of Python files that add operators and kernels.", _some(_TEXT)),
         templates=("Folders that are searched before the shipped templates.", _some(_TEXT)),
         instances=("The entries.", _some(_ref("entry"))),
@@ -140,8 +157,8 @@ def schema() -> Schema:
         **file,
         "allOf": [
             _unless(["operators"], instances=shipped, tiles={"additionalProperties": shipped}),
-            _unless(["operators", "functors"], instances=_some({"properties": names})),
+            _unless(["operators", "functors", "formulas"], instances=_some({"properties": names})),
         ],
-        "anyOf": [{"required": [key]} for key in ("instances", "include", "tiles")],
+        "anyOf": [{"required": [key]} for key in ("instances", "include", "tiles", "formulas")],
         "definitions": dict(sorted(definitions.items())),
     }

@@ -11,8 +11,15 @@ from typing import Any
 
 import yaml
 
+from ckgen.catalog.definitions import (
+    KEYS,
+    Definitions,
+    define_all,
+    definitions_of,
+    read_definitions,
+    users_in,
+)
 from ckgen.catalog.editing import one_line, with_item, with_value
-from ckgen.catalog.functors import Definition, define_functors, definitions_in, read_definitions
 from ckgen.catalog.reader import coercions as read
 from ckgen.catalog.reader.document import Document
 from ckgen.catalog.rewrite import rewrite
@@ -22,7 +29,7 @@ from ckgen.problems.problem import Problem
 
 __all__ = ["Workload", "problem_of", "read_workloads", "record", "row_of"]
 
-VERSION = 2  # it adds `functors`; a list with none is recorded as version 1
+VERSION = 2  # it adds `functors` and `formulas`; a list with neither is recorded as version 1
 _EMPTY = "# Problems recorded through CKGEN_RECORD.\nversion: 1\nworkloads:\n"
 
 
@@ -54,10 +61,10 @@ def _brief(value: Any, comma: str = ",") -> str:
 
 
 def read_workloads(path: str | os.PathLike[str]) -> list[Workload]:
-    """Also defines the list's functors."""
+    """Also defines the list's functors and formulas."""
     document = Document(path, VERSION)
-    functors, nodes = _contents(document)
-    define_functors(document, functors)
+    top, nodes = _contents(document)
+    define_all(document, top)
     workloads = []
     for node in nodes:
         with document.at(node):
@@ -67,18 +74,16 @@ def read_workloads(path: str | os.PathLike[str]) -> list[Workload]:
     return workloads
 
 
-def _contents(document: Document) -> tuple[Any, list[Any]]:
-    """The nodes of its functors and of its rows."""
+def _contents(document: Document) -> tuple[Mapping[str, Any], list[Any]]:
+    """Its top mapping, and the nodes of its rows."""
     with document.at(document.root):
-        top = document.mapping(document.root, "a workload list", ("version", "functors", "workloads"))
+        top = document.mapping(document.root, "a workload list", ("version", *KEYS, "workloads"))
         if "workloads" not in top:
             raise InputError('a workload list needs "workloads"')
-        if "functors" in top and document.version < 2:
-            document.error(top["functors"], '"functors" needs "version: 2"')
-        return top.get("functors"), [] if top["workloads"] is None else read.items(
-            top["workloads"], "workloads"
-        )
-    return None, []
+        for key in top.keys() & KEYS if document.version < 2 else ():
+            document.error(top[key], f'"{key}" needs "version: 2"')
+        return top, [] if top["workloads"] is None else read.items(top["workloads"], "workloads")
+    return {}, []
 
 
 def record(problem: Problem, path: str | os.PathLike[str], open_rows: bool = False) -> None:
@@ -87,21 +92,22 @@ def record(problem: Problem, path: str | os.PathLike[str], open_rows: bool = Fal
         row = row_of(problem) | ({"open_rows": True} if open_rows else {})
         problem_of(Document("its row", source=one_line(row)).root)  # a NaN, for one, would spoil the list
         empty = Document(path, source=_EMPTY)
-        rewrite(path, lambda document: _extended(document or empty, row, definitions_in(problem)), VERSION)
+        needed = definitions_of(users_in(problem))
+        rewrite(path, lambda document: _extended(document or empty, row, needed), VERSION)
     except (CkgenError, yaml.YAMLError) as error:
         warnings.warn(f"ckgen did not record {problem}: {error}", RuntimeWarning, stacklevel=2)
 
 
-def _extended(document: Document, row: Mapping[str, Any], needed: Mapping[str, Definition]) -> str | None:
-    """The list's text with a row and the functors that it needs. None if it has them all."""
-    functors, rows = _plain_contents(document)
+def _extended(document: Document, row: Mapping[str, Any], needed: Definitions) -> str | None:
+    """The list's text with a row and the definitions that it needs. None if it has them all."""
+    definitions, rows = _plain_contents(document)
     text = document.source
-    for name, definition in needed.items():
-        if name not in functors:
-            functors[name] = definition
-            text = with_item(text, "functors", one_line({name: definition})[1:-1], bullet="")
+    for (key, name), definition in needed.items():
+        if (key, name) not in definitions:
+            definitions[key, name] = definition
+            text = with_item(text, key, one_line({name: definition})[1:-1], bullet="")
             text = with_value(text, "version", str(VERSION))
-        elif functors[name] != definition:
+        elif definitions[key, name] != definition:
             raise InputError(f"{document.path} has another definition of {name}")
     identity = _identity(json.dumps(row))
     is_new = not any(_has_identity(old, identity) for old in rows)
@@ -109,18 +115,22 @@ def _extended(document: Document, row: Mapping[str, Any], needed: Mapping[str, D
         text = with_item(text, "workloads", one_line(row))
     if text == document.source:
         return None
-    functors_after, rows_after = _plain_contents(Document(document.path, VERSION, source=text))
-    if functors_after != functors or len(rows_after) != len(rows) + is_new:
-        raise InputError(f'{document.path}: write its "workloads" and "functors" plainly, with no aliases')
+    definitions_after, rows_after = _plain_contents(Document(document.path, VERSION, source=text))
+    if definitions_after != definitions or len(rows_after) != len(rows) + is_new:
+        raise InputError(
+            f'{document.path}: write its "workloads" and its definitions plainly, with no aliases'
+        )
     return text
 
 
-def _plain_contents(document: Document) -> tuple[dict[str, Definition], list[Any]]:
-    """Its functors, which are not defined, and its rows."""
-    node, rows = _contents(document)
-    functors = {name.lower(): definition for name, definition in read_definitions(document, node).items()}
+def _plain_contents(document: Document) -> tuple[Definitions, list[Any]]:
+    """Its definitions, which are not defined, and its rows."""
+    top, rows = _contents(document)
+    definitions = {
+        (key, name.lower()): given for (key, name), given in read_definitions(document, top).items()
+    }
     document.finish()
-    return functors, rows
+    return definitions, rows
 
 
 def _has_identity(row: Any, identity: Mapping[str, Any]) -> bool:

@@ -1,14 +1,15 @@
 """Inputs that suit an operator, and on which a wrong kernel shows."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
-from ckgen.language.formulas import to_numpy as compute
 from ckgen.ops.operator import Domain, Operand
+from ckgen.ops.space import USUAL_ENTRIES
 from ckgen.problems.problem import Problem
-from ckgen.problems.references import values_of
-from ckgen.tensors.dtypes import numpy_dtype
+from ckgen.problems.references import evaluator_of, values_of
+from ckgen.tensors.dtypes import INTEGERS, stored
 from ckgen.tensors.overlap import overlaps_itself
 from ckgen.tensors.specs import TensorSpec
 
@@ -26,16 +27,21 @@ def make_arrays(problem: Problem, seed: int = 0, change: Change | None = None) -
     for operand in problem.operands:
         if not operand.output or (operand.prior and problem.scalars[operand.prior]):
             spec = problem.tensors[operand.name]
-            values = np.asarray(_values(problem, operand, generator, change)).astype(numpy_dtype(spec.dtype))
+            values = stored(np.asarray(_values(problem, operand, generator, change)), spec.dtype)
             arrays[operand.name] = _as_stored(values, spec) if overlaps_itself(spec) else values
     return arrays
 
 
 def domain_of(problem: Problem, operand: Operand) -> Domain | None:
-    if problem.operator.formula:
-        return _functors_interval(problem)
+    dtype = problem.tensors[operand.name].dtype
     if operand.kind == "index" and not operand.domain:
-        return 0, values_of(problem, {}).count - 0.5  # a store drops the fraction
+        return 0, values_of(problem, {}).count - 1
+    if dtype == "bool":
+        return lambda t, v: 1.0 * (t > 0)
+    if dtype in INTEGERS and not operand.domain:
+        return -2.0, USUAL_ENTRIES + 1.0  # as a table's index, some are out of range
+    if problem.operator.program:
+        return _finite_interval(problem)
     return operand.domain
 
 
@@ -72,15 +78,19 @@ def _add_waves(values: np.ndarray) -> None:
         values += wave.reshape(-1, *[1] * (values.ndim - axis - 1))
 
 
-def _functors_interval(problem: Problem) -> tuple[float, float]:
-    """The first range of inputs on which the functor is finite."""
-    functor = problem.operator.formula
-    assert functor
-    with np.errstate(all="ignore"):
-        for low, high in _INTERVALS:
-            names = {**problem.scalars, **dict.fromkeys(functor.inputs, np.linspace(low, high, 17))}
-            if all(np.isfinite(compute(functor.tree(text), names)).all() for text in functor.exprs):
-                return low, high
+def _finite_interval(problem: Problem) -> Domain | None:
+    """The first range on which a program is finite. A formula that takes any real gets hard data too."""
+    operator = problem.operator
+    assert operator.program
+    evaluator = replace(evaluator_of(problem), lengths=(17,), axes=(0,))
+    for interval in _INTERVALS:
+        row = np.linspace(*interval, 17)
+        inputs = {o.name: row[-1:] if o.spans == "kept" else row for o in operator.inputs}
+        inputs |= {o.name: np.tile(row, (USUAL_ENTRIES, 1)) for o in operator.inputs if o.table}
+        with np.errstate(all="ignore"):
+            results = evaluator.results(operator.program, {**problem.scalars, **inputs})
+        if all(np.isfinite(result).all() for result in results):
+            return interval if operator.formula or interval != _INTERVALS[0] else None
     return _INTERVALS[0]
 
 

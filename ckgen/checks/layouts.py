@@ -7,6 +7,7 @@ from typing import Any
 from ckgen.kernels.instances import Instance
 from ckgen.ops.operator import Operand, Operator
 from ckgen.ops.roles import unusual_dtypes
+from ckgen.ops.space import USUAL_ENTRIES
 from ckgen.tensors.dtypes import BYTES
 from ckgen.tensors.specs import dense_strides
 
@@ -36,10 +37,10 @@ def layouts(operator: Operator) -> list[Layout]:
         named = {key: value for key, value in (("dims", axes), ("channel_dims", kept)) if key in keywords}
         return {"shape": list(shape), **{key: list(value) for key, value in named.items()}}
 
-    weights = [o.name for o in operator.inputs if o.spans == "weights"]
+    weights = [o for o in operator.inputs if o.spans == "weights"]
 
     def shaped(*shape: int) -> Row:
-        return {"operands": dict.fromkeys(weights, {"shape": list(shape)})}
+        return {"operands": {o.name: {"shape": [USUAL_ENTRIES] * o.table + list(shape)} for o in weights}}
 
     # Weights that keep their value along the fastest axis: a group's statistics, and a channel's weights.
     steady: list[Layout] = [
@@ -64,7 +65,7 @@ def _pointwise(operator: Operator) -> list[Layout]:
 
     def row(*shape: int, channels: int = -1, turned: Sequence[Operand] = ()) -> Row:
         rank = len(shape)
-        named = {"channel_dims": channels, "order": list(range(rank))}
+        named = {"channel_dims": channels, "dims": channels, "order": list(range(rank))}
         across = {"strides": list(dense_strides(shape, (*range(rank - 2), rank - 1, rank - 2)))}
         usual = {"strides": list(dense_strides(shape))}
         full = [o for o in operator.operands if o.spans == "all"] if turned else []

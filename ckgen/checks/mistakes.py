@@ -51,7 +51,7 @@ class _HardCase(Case):
         step = _ROUNDINGS * float(np.finfo(numpy_dtype(self.problem.dtypes["compute"])).eps)
         moved = {
             name: array
-            if array.dtype.kind == "i"
+            if array.dtype.kind in "iub"
             else array * generator.uniform(1 - step, 1 + step, array.shape)
             for name, array in self.arrays.items()
         }

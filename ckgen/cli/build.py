@@ -45,6 +45,9 @@ def build(
     functors: Annotated[
         str | None, Option(metavar="YAML", help="Defines functors, as that key of a file does.")
     ] = None,
+    formulas: Annotated[
+        str | None, Option(metavar="YAML", help="Defines formulas, as that key of a file does.")
+    ] = None,
     tuning: o.TuningFlag = None,
     batch_invariant: o.BatchInvariantFlag = False,
     jobs: o.JobsFlag = None,
@@ -59,7 +62,8 @@ def build(
     held = _held(out) if instance else []  # first, since a name may use one of the build's functors
     path = file or instances or INSTANCES
     catalog = read_instances(path)
-    _define(functors)
+    _define("functors", functors)
+    _define("formulas", formulas)
     names = [name.strip() for names in target or () for name in names.split(",")]
     targets = dict.fromkeys(resolve(n)[1].name for n in names or catalog.targets or [default_build_target()])
     note(f"using {o.Source(instances=file or instances)} for {', '.join(targets)}")
@@ -90,7 +94,7 @@ def build(
 
 
 def _held(out: Path) -> list[Instance]:
-    """What the folder has already. Opening it defines its functors."""
+    """What the folder has already. Opening it defines its functors and formulas."""
     from ckgen.builder.manifest import Build
 
     with suppress(InputError):  # there is no build yet, or building will say what is wrong with it
@@ -99,13 +103,13 @@ def _held(out: Path) -> list[Instance]:
     return []
 
 
-def _define(functors: str | None) -> None:
-    from ckgen.catalog.functors import define_functors
+def _define(key: str, text: str | None) -> None:
+    from ckgen.catalog.definitions import define_all
     from ckgen.catalog.reader.document import Document
 
-    if functors:
-        document = Document("--functors", source=functors)
-        define_functors(document, document.root)
+    if text:
+        document = Document(f"--{key}", source=text)
+        define_all(document, {key: document.root})
         document.finish()
 
 

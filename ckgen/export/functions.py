@@ -138,7 +138,7 @@ def function_of(workload: Workload, registry: Registry, open_rows: bool, pattern
             special[rows] = list(_special(problem_of(with_rows(workload, rows)), chosen, registry))
         except CkgenError:
             special[rows] = None
-    prefix = "param_" if problem.operator.formula else ""  # a functor's names may be C's keywords
+    prefix = "param_" if problem.operator.program else ""  # a user's names may be C's keywords
     return CFunction(
         name_of(workload, open_rows),
         list(_tensors(problem)),

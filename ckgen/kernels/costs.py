@@ -34,6 +34,10 @@ class Work:
         weights = sum(operand.spans == "weights" and not operand.output for operand in present)
         has_index = any(operand.kind == "index" for operand in present)
         operator = problem.operator
+        program = operator.program if operator.program and operator.program.states else None
+        state_size = (
+            sum(f.values + 2 * f.has_index for f, _ in program.states) if program else operator.state_size
+        )
         return cls(
             terms=terms,
             full=full,
@@ -41,7 +45,7 @@ class Work:
             read_bytes=sum(full[name] for name in inputs),
             inputs=len(inputs),
             weights=weights,
-            state_size=operator.state_size + 2 * has_index,
+            state_size=state_size + 2 * has_index,
             steps=len(full) + operator.applies + 2 * (has_index + bool(operator.epilogue)),
             sums_weights=problem.sums_weights,
         )

@@ -15,7 +15,7 @@ from ckgen.language.expressions import names_in
 from ckgen.language.rules import Specialised, evaluate
 from ckgen.ops import find_operator
 from ckgen.ops.operator import Operator
-from ckgen.ops.roles import complete_dtypes, unusual_dtypes
+from ckgen.ops.roles import complete_dtypes, integer_inputs, unusual_dtypes
 from ckgen.plugins import on_redefinition
 from ckgen.problems.problem import Problem
 from ckgen.tensors.dtypes import BYTES
@@ -56,7 +56,7 @@ class Instance:
     dtypes: Mapping[str, str] = field(repr=False, hash=False)  # x's comes first
     params: Mapping[str, Value] = field(repr=False, hash=False)
     recipe: Recipe = field(repr=False, compare=False)
-    formulas: str = field(repr=False)  # a digest of the definitions of its functor and epilogue
+    formulas: str = field(repr=False)  # a digest of the definitions of its formula, functor and epilogue
     target: str | None = None
     templates: tuple[Path, ...] = field(default=(), repr=False)  # searched before the shipped ones
 
@@ -97,8 +97,8 @@ class Instance:
         for role, dtype in problem.needed_dtypes.items():
             if self.dtypes[role] != dtype:
                 return f"needs {role} to be {self.dtypes[role]}; it is {dtype}"
-        if self.formulas != _digest(problem.operator):
-            return f"was made from another definition of {self.epilogue or self.functor}"
+        if self.formulas != definition_digest(problem.operator):
+            return f"was made from another definition of {self.epilogue or self.functor or self.op}"
         return None
 
     def supports(self, problem: Problem) -> bool:
@@ -151,10 +151,14 @@ class Instance:
         return replace(new, target=self.target, templates=self.templates)
 
 
-def _digest(operator: Operator) -> str:
-    used = [
+def definition_digest(operator: Operator) -> str:
+    """Tells apart the definitions that a functor's or a formula's name may have."""
+    used: list[object] = [
         (f.inputs, f.exprs, f.derivative, *dict(f.params)) for f in (operator.formula, operator.epilogue) if f
     ]
+    if operator.program and not operator.formula:
+        operands = [(o.name, o.spans, o.table) for o in operator.operands]
+        used += [operator.program.text, operands, *operator.scalars]
     return sha256(repr(used).encode()).hexdigest()[:12] if used else ""
 
 
@@ -170,11 +174,16 @@ def kernel_for(
     state = operator.state_size * BYTES[roles["compute"]]
     if any(operand.kind == "index" for operand in operands):  # the state carries an index too
         state = -(-state // 8) * 8 + 8
+    if operator.program:
+        state = operator.program.state_bytes(integer_inputs(operator, roles), BYTES[roles["compute"]])
     signature = Signature(operator, roles, operands, sizes, state)
     described = KERNELS[kernel](signature)
     names = tuple(operand.name for operand in operands)
+    given = dict(described.recipe.arguments)
+    for table in (operand.field for operand in operands if operand.table):
+        given |= {f"{table}_entries": f"{table}.shape[0]", f"{table}_pitch": f"{table}.strides[0]"}
     # The long arrays of axes go last, so that what every thread reads first shares few cache lines.
-    arguments = dict(sorted(described.recipe.arguments.items(), key=lambda item: item[1].endswith(".axes")))
+    arguments = dict(sorted(given.items(), key=lambda item: item[1].endswith(".axes")))
     recipe = replace(described.recipe, arguments=arguments, pointers=names, scalars=tuple(operator.scalars))
     return signature, replace(described, recipe=recipe)
 
@@ -274,12 +283,12 @@ def instance_of(
     recipe = described.recipe
     if evaluate(described.sums_weights_if, names):
         recipe = replace(recipe, sums_weights=True)
-    return Instance("_".join(parts), *identity, recipe, _digest(operator))
+    return Instance("_".join(parts), *identity, recipe, definition_digest(operator))
 
 
 def role_labels(operator: Operator) -> dict[str, str]:
-    """What stands for each role in an instance's name. A functor's own names for its inputs never do."""
-    labels = {o.role: o.field if operator.formula else o.role for o in operator.operands}
+    """What stands for each role in an instance's name. A user's names in a functor or formula never do."""
+    labels = {o.role: o.field if operator.program else o.role for o in operator.operands}
     return labels | {"compute": "compute"}
 
 

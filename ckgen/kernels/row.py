@@ -136,6 +136,14 @@ def _rules(signature: Signature, weight_rules: list[Rule]) -> tuple[Rule, ...]:
             " {edge_capacity * MaxSplits} of them edges; it has {length} and {edges}",
         ),
     ]
+    if signature.operator.stages > 1:
+        longest = "{capacity * largest_cluster * VectorSize}"
+        rules.append(
+            Rule(
+                "parts == cluster",
+                f"holds {longest} elements through dependent reductions; a row has {{length}}",
+            )
+        )
     for operand in signature.summed:
         count = f"{operand.field}.count"
         rules.append(
@@ -150,6 +158,7 @@ def _rules(signature: Signature, weight_rules: list[Rule]) -> tuple[Rule, ...]:
 
 def _values(signature: Signature, summing: str) -> dict[str, str]:
     state = signature.state_bytes
+    stages = signature.operator.stages
     applies = int(signature.operator.applies)
     return {
         **share_values(signature, staged="SharedKB"),
@@ -157,7 +166,7 @@ def _values(signature: Signature, summing: str) -> dict[str, str]:
         "flat": "Contiguous",
         "vector_bytes": f"VectorSize * {signature.held_bytes}",
         "item_bytes": f"{summing} * summed * real_bytes",
-        "scratch": f"16 + 48 * {state}",
+        "scratch": f"{16 * stages} + {48 * stages} * {state}",
         "edge_capacity": "BlockSize * EdgeElements",
         "room": "min(SharedKB * 1024, shared_per_block - scratch - 64 - edge_capacity * item_bytes)",
         "capacity": "where(SharedKB, room // (vector_bytes + item_bytes), BlockSize * VectorsPerThread)",

@@ -97,6 +97,11 @@ def _kernel(signature: Signature, split: bool) -> Kernel:
                     cell[axis].append(f"where({other}, 1, {width})")
                 if operand.spans != "weights" and direction in (str(axis), vectors[0].name):
                     rules += vector_rules(signature, operand, group, width, other)
+    limits = [SHARED_FITS]
+    if any(operand.table for operand in signature.operands):
+        limits.append(
+            Rule("cell_m == 1", "moves {cell_m} rows in a vector, and each takes its own entry of a table")
+        )
     for group, width in (("kept", "cell_m"), ("reduced", "cell_k")):
         length = (
             f"needs the {group} axes to hold a multiple of {{{width}}} elements; they hold {{{group}.size}}"
@@ -136,7 +141,7 @@ def _kernel(signature: Signature, split: bool) -> Kernel:
             arguments={"kept": "kept.axes", "reduced": "reduced.axes"}
             | {name: name for name in ("row_tiles", "tiles", "chunk", "parts")},
             rules=tuple(rules),
-            limits=(SHARED_FITS,),
+            limits=tuple(limits),
             values=values,
             workspace=f"kept.size * parts * {state}" if split else "0",
         ),

@@ -34,8 +34,12 @@ class Node:
             yield from operand.walk()
 
 
-def _error(text: str, column: int, cause: object) -> InputError:
-    return InputError(f"column {column} of {text!r}: {cause}")
+class ExpressionError(InputError):
+    def __init__(self, text: str, column: int, cause: object) -> None:
+        super().__init__(text, column, str(cause))
+
+    def __str__(self) -> str:
+        return "column {1} of {0!r}: {2}".format(*self.args)
 
 
 @lru_cache(maxsize=4096)
@@ -46,12 +50,12 @@ def parse(text: str) -> Node:
     indent = len(line) - len(line.lstrip())
     for column, character in enumerate(line, 1):
         if not (character.isascii() and (character.isalnum() or character in " _.,()[]+-*/%<>=!")):
-            raise _error(text, column, f"unexpected {character!r}")
+            raise ExpressionError(text, column, f"unexpected {character!r}")
 
     def convert(node: ast.AST, depth: int) -> Node:
         column = indent + getattr(node, "col_offset", 0) + 1
         if depth > MAX_DEPTH:
-            raise _error(text, column, f"nested more than {MAX_DEPTH} deep")
+            raise ExpressionError(text, column, f"nested more than {MAX_DEPTH} deep")
 
         def apply(kind: str, *operands: ast.AST) -> Node:
             return Node(kind, column, tuple(convert(operand, depth + 1) for operand in operands))
@@ -83,14 +87,16 @@ def parse(text: str) -> Node:
                 return apply("item", owner, index)
             case ast.Call(func=ast.Name(id=name), args=arguments, keywords=[]) if name not in _KINDS:
                 return apply(name, *arguments)
-        raise _error(text, column, "only numbers, names, arithmetic, comparisons and calls are allowed")
+        raise ExpressionError(
+            text, column, "only numbers, names, arithmetic, comparisons and calls are allowed"
+        )
 
     try:
         return convert(ast.parse(line.strip(), mode="eval").body, 0)
     except SyntaxError as error:
-        raise _error(text, indent + (error.offset or len(line.strip())), error.msg) from None
+        raise ExpressionError(text, indent + (error.offset or len(line.strip())), error.msg) from None
     except (RecursionError, MemoryError):
-        raise _error(text, 1, f"nested more than {MAX_DEPTH} deep") from None
+        raise ExpressionError(text, 1, f"nested more than {MAX_DEPTH} deep") from None
 
 
 _KINDS = ("number", "name", "item", "negate")
@@ -105,11 +111,13 @@ def check(text: str, names: Collection[str] | None, functions: Mapping[str, int]
     for node in parse(text).walk():
         if node.kind == "name":
             if names is not None and node.name not in names:
-                raise _error(text, node.column, unknown("name", node.name, names))
+                raise ExpressionError(text, node.column, unknown("name", node.name, names))
         elif node.kind != "number":
             if node.kind not in functions:
                 known = (name for name in functions if name.isidentifier() and name not in _KINDS)
-                raise _error(text, node.column, unknown("function", node.kind, known))
+                raise ExpressionError(text, node.column, unknown("function", node.kind, known))
             if len(node.operands) != functions[node.kind]:
-                raise _error(text, node.column, f"{node.kind} takes {functions[node.kind]} argument(s)")
+                raise ExpressionError(
+                    text, node.column, f"{node.kind} takes {functions[node.kind]} argument(s)"
+                )
     return parse(text)

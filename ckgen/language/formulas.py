@@ -1,14 +1,12 @@
-"""Expressions over reals: one tree gives a functor's HIP code and its NumPy reference."""
+"""The functions of reals that functors and formulas have, each in C++ and in NumPy."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ckgen.language.expressions import Node
-
-_TESTS: dict[str, Callable[..., Any]] = {
+TESTS: dict[str, Callable[..., Any]] = {
     "<": np.less,
     "<=": np.less_equal,
     ">": np.greater,
@@ -19,7 +17,7 @@ _TESTS: dict[str, Callable[..., Any]] = {
     "or": np.logical_or,
     "not": np.logical_not,
 }
-_LIBRARY = "abs sqrt exp expm1 log log1p floor ceil sin cos tan sinh cosh tanh"
+_LIBRARY = "abs sqrt exp expm1 log log1p floor ceil rint sin cos tan sinh cosh tanh"
 
 # For each function: its form in C++, and in NumPy.
 FUNCTIONS: dict[str, tuple[str, Callable[..., Any]]] = {
@@ -29,8 +27,8 @@ FUNCTIONS: dict[str, tuple[str, Callable[..., Any]]] = {
     "/": ("({} / {})", np.divide),
     "negate": ("(-{})", np.negative),
     **dict.fromkeys(("**", "pow"), ("math::pow({}, {})", np.power)),
-    **{name: (f"Real({{}} {name} {{}})", test) for name, test in _TESTS.items()},
-    "not": ("Real(not {})", np.logical_not),
+    **{name: (f"({{}} {name} {{}})", test) for name, test in TESTS.items()},
+    "not": ("(not {})", np.logical_not),
     "where": ("({} ? {} : {})", np.where),
     "min": ("minimum({}, {})", np.minimum),
     "max": ("maximum({}, {})", np.maximum),
@@ -47,22 +45,6 @@ FUNCTIONS: dict[str, tuple[str, Callable[..., Any]]] = {
 ARITIES = {name: form.count("{}") for name, (form, _) in FUNCTIONS.items()}
 CONSTANTS = {"pi": math.pi, "inf": math.inf}
 
-
-def to_cpp(node: Node, names: Mapping[str, str]) -> str:
-    """C++ of type `Real`. `names` gives each variable's C++, so no text of the user's reaches the source."""
-    if node.kind == "name" and node.name in names:
-        return names[node.name]
-    if not node.operands:
-        number = float(CONSTANTS.get(node.name, node.number))
-        return "infinity<Real>()" if math.isinf(number) else f"Real({number!r})"
-    return FUNCTIONS[node.kind][0].format(*(to_cpp(operand, names) for operand in node.operands))
-
-
-def to_numpy(node: Node, values: Mapping[str, Any]) -> np.ndarray:
-    if node.kind == "name" and node.name in values:
-        result = values[node.name]
-    elif not node.operands:
-        result = CONSTANTS.get(node.name, node.number)
-    else:
-        result = FUNCTIONS[node.kind][1](*(to_numpy(operand, values) for operand in node.operands))
-    return np.asarray(result, np.float64)
+# These round nothing. With + - and *, they give an integer of integers.
+EXACT = {*TESTS, "negate", "where", "min", "max", "clamp", "abs", "floor", "ceil", "rint"}
+INTEGER_FORMS = {"abs": "greater({0}, -{0})", **dict.fromkeys(("floor", "ceil", "rint"), "{}")}

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from ckgen.errors import InputError
-from ckgen.language.formulas import to_numpy
+from ckgen.ops.formulas import operator_of
 from ckgen.ops.functors import Functor, find_functor
 from ckgen.ops.operator import Operand, Operator, register_operator
-from ckgen.ops.space import Space, order_of
+from ckgen.ops.space import Space, broadcast_shape, order_of
 from ckgen.tensors.specs import TensorSpec
 
 
@@ -22,17 +22,7 @@ def elementwise_operator(functor: Functor) -> Operator:
     outputs = [first, *(f"out.{index}" for index in range(1, len(functor.exprs)))]
 
     def space(*inputs: Any, **params: float) -> Space:
-        rank = max(len(x.shape) for x in inputs)
-        columns = zip(*((1,) * (rank - len(x.shape)) + x.shape for x in inputs), strict=True)
-        lengths = [set(column) - {1} for column in columns]
-        if any(len(distinct) > 1 for distinct in lengths):
-            shapes = ", ".join(f"{name} {x.shape}" for name, x in zip(functor.inputs, inputs, strict=True))
-            raise InputError(f"the shapes of {shapes} do not broadcast")
-        return Space(tuple(max(distinct, default=1) for distinct in lengths), broadcast=True)
-
-    def reference(v: Any) -> dict[str, Any]:
-        results = (to_numpy(functor.tree(text), vars(v)) for text in functor.exprs)
-        return dict(zip(outputs, results, strict=True))
+        return Space(broadcast_shape(dict(zip(functor.inputs, inputs, strict=True))), broadcast=True)
 
     space.__signature__ = Signature(  # type: ignore[attr-defined]
         [Parameter(name, Parameter.POSITIONAL_OR_KEYWORD) for name in functor.inputs]
@@ -42,8 +32,8 @@ def elementwise_operator(functor: Functor) -> Operator:
         *(Operand(name, field=f"in{index}", leads=True) for index, name in enumerate(functor.inputs)),
         *(Operand(name, output=True, role=first, field=f"out{index}") for index, name in enumerate(outputs)),
     )
-    operator = Operator("elementwise", "ops/elementwise.hip", operands, space, reference, ("map", "tile"))
-    return replace(operator, functor=functor.name, formula=functor, backward=False)
+    operator = operator_of("elementwise", functor.program, operands, space, ("map", "tile"))
+    return replace(operator, functor=functor.name, formula=functor, magnitudes=None)
 
 
 def _permute(x: TensorSpec, order: Any) -> Space:
@@ -63,5 +53,7 @@ register_operator(
         _permute,
         lambda v: {"y": v.scale * v.x},
         kernels=("map", "tile"),
+        takes_integers=True,
+        copies_if="e.scale == 1",
     )
 )

@@ -1,14 +1,16 @@
 """Functors: elementwise formulas, built in or the user's."""
 
 import keyword
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Real
 
 from ckgen.errors import InputError, unknown
 from ckgen.language.expressions import Node, check
 from ckgen.language.formulas import ARITIES, CONSTANTS
 from ckgen.language.names import check_name
+from ckgen.language.programs import Level, Program, Writer
 from ckgen.ops.builtin_functors import ALIASES, BUILT_IN, DERIVATIVES, FOLDS
 from ckgen.plugins import load_entry_points, redefined
 
@@ -27,6 +29,26 @@ class Functor:
     def tree(self, text: str) -> Node:
         return check(text, [*self.inputs, *dict(self.params), *CONSTANTS], ARITIES)
 
+    @cached_property
+    def program(self) -> Program:
+        return self._program(self.exprs)
+
+    @cached_property
+    def slope(self) -> Program:
+        """The derivative's program; 1 if it has none."""
+        return self._program([self.derivative or "1"])
+
+    def write(self, writer: Writer, argument: int) -> int:
+        """Adds the steps of a one-input functor, with its default parameters, to another program."""
+        names = {name: writer.number(value) for name, value in self.params}
+        return writer.expression(self.tree(self.exprs[0]), names | {self.inputs[0]: argument})
+
+    def _program(self, texts: Sequence[str]) -> Program:
+        writer = Writer()
+        names = {name: writer.add("input", atom=name, level=Level.ELEMENT) for name in self.inputs}
+        names |= {name: writer.add("parameter", atom=name) for name, _ in self.params}
+        return writer.program([writer.expression(self.tree(text), names) for text in texts])
+
 
 DEFINED: dict[str, Functor] = {}  # the user's
 
@@ -44,15 +66,9 @@ def functor(
     `expr` is a formula over `inputs` and `params`, or a list of them for several outputs.
     """
     name = check_name("the functor's name", name).lower()
-    if not isinstance(params or {}, Mapping) or not all(isinstance(v, Real) for v in (params or {}).values()):
-        raise InputError(f"the params of {name} must map names to numbers; they are {params!r}")
-    defaults = tuple((key, float(value)) for key, value in (params or {}).items())
+    defaults = checked_params(name, params)
     new = Functor(name, _texts("inputs", inputs), _texts("expr", expr), defaults, derivative)
-    variables = [*new.inputs, *dict(defaults)]
-    for variable in variables:
-        check_name("the name", variable)
-        if variables.count(variable) > 1 or variable in _RESERVED or keyword.iskeyword(variable):
-            raise InputError(f'{name} cannot use the name "{variable}": it is taken')
+    check_variables(name, [*new.inputs, *dict(defaults)])
     if len(new.inputs) + len(new.exprs) > MAX_TENSORS or len(defaults) > MAX_TENSORS:
         raise InputError(f"a functor may have {MAX_TENSORS} inputs and outputs, and as many parameters")
     for text in (*new.exprs, *(_texts("derivative", derivative) if derivative else ())):
@@ -63,6 +79,19 @@ def functor(
     if old != new:
         redefined()
     return new
+
+
+def checked_params(name: str, params: Mapping[str, float] | None) -> tuple[tuple[str, float], ...]:
+    if not isinstance(params or {}, Mapping) or not all(isinstance(v, Real) for v in (params or {}).values()):
+        raise InputError(f"the params of {name} must map names to numbers; they are {params!r}")
+    return tuple((key, float(value)) for key, value in (params or {}).items())
+
+
+def check_variables(name: str, variables: Sequence[str], taken: Collection[str] = ()) -> None:
+    for variable in variables:
+        check_name("the name", variable)
+        if variables.count(variable) > 1 or variable in (*_RESERVED, *taken) or keyword.iskeyword(variable):
+            raise InputError(f'{name} cannot use the name "{variable}": it is taken')
 
 
 def _texts(what: str, value: object) -> tuple[str, ...]:

@@ -12,6 +12,7 @@ from typing import Any, Literal
 
 from ckgen.errors import InputError, unknown
 from ckgen.language.names import check_name
+from ckgen.language.programs import Program
 from ckgen.ops.functors import Functor, find_functor
 from ckgen.plugins import redefined
 
@@ -57,6 +58,7 @@ class Operand:
     # Any real if None, unless its name is in _DOMAINS_BY_NAME. A function's repr would spoil cache keys.
     domain: Domain | None = dataclasses.field(default=None, repr=False)
     leads: bool = False  # the input whose dtype is the default for the others; by default x, else the first
+    table: bool = False  # a formula's weight with one more axis in front, of which each row takes one entry
 
     def __post_init__(self) -> None:
         for what, allowed in ("spans", ("all", "kept", "weights")), ("kind", ("real", "index", "")):
@@ -110,6 +112,11 @@ class Operator:
     epilogue: Functor | None = None
     weight_sums: str | None = None  # the operator that gives its outputs over the weights, in a second task
     backward: bool | None = None  # whether it gives gradients; by default, whether its first input is dy
+    takes_integers: bool = False  # inputs may be integers, and the template sees i32 and i64 operands as i64
+    copies_if: str = ""  # C++ over the Element `e`: when its one output is its one input, bit for bit
+    program: Program | None = (
+        None  # the steps of a functor or a formula, which give its template and reference
+    )
 
     def __post_init__(self) -> None:
         if self.backward is None:
@@ -121,6 +128,11 @@ class Operator:
         summing = ("band",) if "row" in self.kernels and self.summed else ()
         staging = ("box",) if "tile" in self.kernels else ()
         return tuple(dict.fromkeys((*self.kernels, *summing, *staging, *OFFERED_KERNELS.get(self.name, ()))))
+
+    @property
+    def stages(self) -> int:
+        """How many times a kernel must reduce a row, one after another."""
+        return max(1, self.program.stages) if self.program else 1
 
     @cached_property
     def summed(self) -> tuple[Operand, ...]:

@@ -5,18 +5,34 @@ from typing import Any
 
 from ckgen.errors import InputError, unknown
 from ckgen.ops.operator import Operator
-from ckgen.tensors.dtypes import BYTES, FLOATS, dtype_name, promote
+from ckgen.tensors.dtypes import BYTES, DTYPES, INTEGERS, REALS, WIDE_INTEGERS, dtype_name, promote
+
+
+def integer_inputs(operator: Operator, dtypes: Mapping[str, str]) -> list[str]:
+    return [operand.name for operand in operator.inputs if dtypes.get(operand.role) in INTEGERS]
 
 
 def default_dtype(operator: Operator, role: str, earlier: Mapping[str, str]) -> str:
     lead = earlier[operator.lead.role]
     operand = next((operand for operand in operator.operands if operand.role == role), None)
-    if operator.formula and (operand is None or operand.output):
+    if operator.program and (operand is None or operand.output):
         lead = promote(earlier[operand.role] for operand in operator.inputs)
+        integers = operator.program.integers(integer_inputs(operator, earlier))
+        if operand and lead in INTEGERS and not integers.issuperset(operator.program.outputs):
+            lead = "f32"
     default = operand.default if operand else "wide"
     if default == "wide":
-        return promote((lead, "f32"))
+        return "f64" if lead in (*WIDE_INTEGERS, "f64") else "f32"
     return default if default in BYTES else earlier.get(default, lead)
+
+
+def _allowed(operator: Operator, role: str) -> tuple[str, ...]:
+    operands = [operand for operand in operator.operands if operand.role == role]
+    if role == "compute":
+        return "f32", "f64"
+    if any(operand.kind == "index" for operand in operands):
+        return ("i64",)
+    return tuple(DTYPES) if operator.takes_integers or all(o.output for o in operands) else REALS
 
 
 def complete_dtypes(operator: Operator, given: Any) -> dict[str, str]:
@@ -36,11 +52,11 @@ def complete_dtypes(operator: Operator, given: Any) -> dict[str, str]:
     for role in roles:
         if role in named or role not in variants:
             default = default_dtype(operator, role, dtypes)
-            indices = any(o.role == role and o.kind == "index" for o in operator.operands)
-            allowed = ("f32", "f64") if role == "compute" else ("i64",) if indices else FLOATS
+            allowed = _allowed(operator, role)
             dtypes[role] = named.get(role, default)
             if dtypes[role] not in allowed:
-                raise InputError(f"the dtype of {role} must be {' or '.join(allowed)}; it is {dtypes[role]}")
+                choices = " or ".join(filter(None, (", ".join(allowed[:-1]), allowed[-1])))
+                raise InputError(f"the dtype of {role} must be {choices}; it is {dtypes[role]}")
     return dtypes
 
 

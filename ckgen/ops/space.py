@@ -3,9 +3,9 @@
 import operator
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from ckgen.errors import InputError
 from ckgen.ops.operator import Operand
 from ckgen.tensors.specs import TensorSpec
 
+USUAL_ENTRIES = 16  # of a table whose shape a workload row does not give
 Placement = tuple[tuple[int, ...], ...]  # for each axis of a tensor, the axes of the space that it covers
 
 
@@ -41,6 +42,16 @@ def axes_of(name: str, axes: Any, x: TensorSpec) -> tuple[int, ...]:
     return tuple(sorted(set(order_of(name, tuple(axes) if isinstance(axes, set | frozenset) else axes, x))))
 
 
+def broadcast_shape(tensors: Mapping[str, TensorSpec]) -> tuple[int, ...]:
+    rank = max(len(x.shape) for x in tensors.values())
+    columns = zip(*((1,) * (rank - len(x.shape)) + x.shape for x in tensors.values()), strict=True)
+    lengths = [set(column) - {1} for column in columns]
+    if any(len(distinct) > 1 for distinct in lengths):
+        shapes = ", ".join(f"{name} {x.shape}" for name, x in tensors.items())
+        raise InputError(f"the shapes of {shapes} do not broadcast")
+    return tuple(max(distinct, default=1) for distinct in lengths)
+
+
 @dataclass(frozen=True)
 class Space:
     """`shape` is that of a full-size tensor. Axes are numbered after `split` has cut one of them in two."""
@@ -50,7 +61,7 @@ class Space:
     weights: tuple[int, ...] = ()
     split: tuple[int, int] | None = None  # an axis, and the number of groups that it is cut into
     keepdims: bool = False  # outputs for each row keep the reduced axes, at length 1
-    broadcast: bool = False  # inputs broadcast as in NumPy
+    broadcast: bool | Literal["all"] = False  # inputs broadcast as in NumPy, or only those that span "all"
     dense: bool = False  # outputs are row-major, whatever the input's order
     axes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # of operands that span others
     any_order: bool = False  # no step reads an element's index, so a row may be walked in memory order
@@ -87,12 +98,20 @@ class Space:
         )
 
     def shape_of(self, operand: Operand) -> tuple[int, ...]:
-        return self._shape(self._placement(operand, self.keepdims and operand.output))
+        shape = self._shape(self._placement(operand, self.keepdims and operand.output))
+        return (USUAL_ENTRIES, *shape) if operand.table else shape
 
     def view(self, operand: Operand, spec: TensorSpec) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """The tensor's lengths and strides along the space's axes: 1 and 0 where it does not vary."""
         placement = self._placement(operand, False)
-        if self.broadcast:
+        if operand.table:
+            if not spec.shape or not spec.shape[0]:
+                raise InputError(
+                    f"the table {operand.name} needs an entry along axis 0; its shape is {spec.shape}"
+                )
+            entry = replace(spec, shape=spec.shape[1:], strides=spec.strides[1:])
+            return self.view(replace(operand, name=f"each entry of {operand.name}", table=False), entry)
+        if self.broadcast and (self.broadcast != "all" or operand.spans == "all"):
             placement = placement[len(placement) - len(spec.shape) :]
         elif spec.shape != (expected := self._shape(placement)):
             placement = self._placement(operand, True)

@@ -1,37 +1,32 @@
 """The float64 NumPy result of a call, and what an operator's own functions are given."""
 
-from collections.abc import Callable, Mapping
-from math import prod
+from collections.abc import Mapping
 from types import ModuleType, SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ckgen.errors import InputError
-from ckgen.language.formulas import to_numpy as compute
-from ckgen.ops.functors import Functor
+from ckgen.language.evaluation import NUMPY, Arithmetic, Evaluator, Types
+from ckgen.language.programs import Program
+from ckgen.language.reductions import Array
 from ckgen.ops.operator import Operand
 from ckgen.problems.problem import Problem, bind, given_outputs, problem
 from ckgen.tensors import to_numpy
 from ckgen.tensors.arguments import naming
-from ckgen.tensors.dtypes import numpy_dtype
+from ckgen.tensors.dtypes import DTYPES, stored
 from ckgen.tensors.specs import TensorSpec
 
-Array = Any  # NumPy's or PyTorch's
 
+def evaluator_of(problem: Problem, arithmetic: Arithmetic = NUMPY) -> Evaluator:
+    dtypes = {name: spec.dtype for name, spec in problem.tensors.items()}
+    dtypes["compute"] = problem.dtypes["compute"]
 
-class Arithmetic(NamedTuple):
-    """An array library: its module, and a function that makes a formula of a functor a function of arrays."""
+    def rounded(values: Array, name: str, xp: ModuleType) -> Array:
+        return xp.asarray(stored(values, dtypes[name], xp), dtype=values.dtype)
 
-    xp: ModuleType
-    formula: Callable[[Functor, str, Mapping[str, float]], Callable[[Array], Array]]
-
-
-def _numpy_formula(functor: Functor, text: str, params: Mapping[str, float]) -> Callable[[Array], Array]:
-    return lambda t: compute(functor.tree(text), {functor.inputs[0]: t, **params})
-
-
-NUMPY = Arithmetic(np, _numpy_formula)
+    largest = {name: float(DTYPES[dtype].largest) for name, dtype in dtypes.items()}
+    return Evaluator(arithmetic, problem.space.lengths, problem.space.reduced, Types(largest, rounded))
 
 
 def _placement(problem: Problem, operand: Operand) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -41,8 +36,10 @@ def _placement(problem: Problem, operand: Operand) -> tuple[tuple[int, ...], tup
 
 
 def into_space(problem: Problem, operand: Operand, array: Array, xp: ModuleType = np) -> Array:
-    """A tensor's values, viewed along the axes of the space."""
+    """A tensor's values, viewed along the axes of the space. A table keeps its first axis."""
     lengths, order = _placement(problem, operand)
+    if operand.table:
+        return array.reshape(len(array), *lengths)
     return xp.moveaxis(array.reshape([lengths[axis] for axis in order]), tuple(range(len(order))), order)
 
 
@@ -58,22 +55,25 @@ def values_of(
 ) -> SimpleNamespace:
     """The object that `reference`, `magnitudes` and `domain` are given. Operands hide its other names."""
     xp, epilogue = arithmetic.xp, problem.operator.epilogue
+    evaluator = evaluator_of(problem, arithmetic)
 
-    def through(text: str | None, t: Array) -> Array:
-        assert epilogue and text
+    def through(program: Program, t: Array) -> Array:
+        assert epilogue
         params = {name: problem.scalars[f"epilogue_{name}"] for name, _ in epilogue.params}
-        return arithmetic.formula(epilogue, text, params)(t)
+        return evaluator.results(program, {epilogue.inputs[0]: t, **params})[0]
 
     values: dict[str, Any] = {
         "xp": xp,
         "given": set(problem.tensors),
         "axes": problem.space.reduced,
         "weight_axes": problem.weight_axes,
-        "count": prod(problem.space.lengths[axis] for axis in problem.space.reduced),
+        "count": evaluator.count,
         "functor": problem.functor,
-        "epilogue": lambda t: through(epilogue.exprs[0], t) if epilogue else t,
-        "slope": lambda t: through(epilogue.derivative, t) if epilogue else 1.0,
-        "stored": lambda name, t: t.astype(numpy_dtype(problem.tensors[name].dtype)).astype("f8"),
+        "epilogue": lambda t: through(epilogue.program, t) if epilogue else t,
+        "slope": lambda t: through(epilogue.slope, t) if epilogue else 1.0,
+        "stored": lambda name, t: stored(t, problem.tensors[name].dtype).astype("f8"),
+        "_evaluator": evaluator,  # no operand can hide these two
+        "_tolerance": DTYPES[problem.dtypes["compute"]].tolerance,
         **{operand.name: operand.fill for operand in problem.operator.inputs},
         **problem.scalars,
     }

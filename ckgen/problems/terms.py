@@ -184,6 +184,7 @@ class Terms(dict[str, Any]):
             return 0, 16  # an absent operand suits every vector
         run = 1
         others = [axis.strides[index] for axis in self.kept + self.reduced]
+        others += spec.strides[:1] if self.operands[index].table else ()
         for axis in group[:2]:
             if axis.strides[index] != run:
                 break

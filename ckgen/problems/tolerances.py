@@ -6,9 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ckgen.language.evaluation import NUMPY, Arithmetic
+from ckgen.language.reductions import Array
+from ckgen.ops.operator import Operand
 from ckgen.problems.problem import Problem
-from ckgen.problems.references import NUMPY, Arithmetic, Array, out_of_space, values_of
-from ckgen.tensors.dtypes import DTYPES
+from ckgen.problems.references import out_of_space, values_of
+from ckgen.tensors.dtypes import DTYPES, FLOATS, INTEGERS, saturated
 
 
 class Bound(NamedTuple):
@@ -26,23 +29,35 @@ def bounds_of(
     problem: Problem, arrays: Mapping[str, Array], right: Mapping[str, Array], arithmetic: Arithmetic = NUMPY
 ) -> dict[str, Bound]:
     """For each written tensor: rtol times its reference, plus atol times the operator's magnitude for it."""
-    xp, magnitudes = arithmetic.xp, problem.operator.magnitudes
+    magnitudes = problem.operator.magnitudes
     scales = magnitudes(values_of(problem, arrays, arithmetic)) if magnitudes else {}
-    bounds = {}
-    for operand in problem.operands:
-        if not operand.written:
-            continue
-        name, dtype = operand.name, DTYPES[problem.tensors[operand.name].dtype]
-        # An f64 result that is computed in f32 is held to f32's tolerance, and an integer is exact.
-        tolerance = dtype.tolerance and max(dtype.tolerance, DTYPES[problem.dtypes["compute"]].tolerance)
-        allowed = finite(abs(right[name]), xp) * tolerance
-        if name in scales:
-            absolute = (finite(scales[name], xp) * tolerance).clip(dtype.smallest)
-            allowed += out_of_space(problem, operand, absolute, xp)
-        else:
-            allowed += tolerance
-        bounds[name] = Bound(right[name], allowed)
-    return bounds
+    written = (operand for operand in problem.operands if operand.written)
+    return {o.name: _bound(problem, o, right[o.name], scales.get(o.name), arithmetic) for o in written}
+
+
+def _bound(
+    problem: Problem, operand: Operand, right: Array, scale: Array | None, arithmetic: Arithmetic
+) -> Bound:
+    xp = arithmetic.xp
+    name = problem.tensors[operand.name].dtype
+    dtype = DTYPES[name]
+    if operand.kind == "index":
+        return Bound(right, right * 0)
+    # A result is never held to less than the compute type's tolerance.
+    tolerance = max(dtype.tolerance, DTYPES[problem.dtypes["compute"]].tolerance)
+    right = saturated(right, name, xp)
+    size = finite(abs(right), xp)
+    absolute: Array = tolerance
+    if scale is not None:
+        least = dtype.smallest if name in FLOATS else 0
+        shaped = out_of_space(problem, operand, xp.asarray(scale, **arithmetic.placement), xp)
+        absolute = (finite(shaped, xp) * tolerance).clip(least)
+    if name in INTEGERS:
+        return Bound(right, 0.5 + absolute + size * tolerance * (scale is None))
+    if name in FLOATS:
+        return Bound(right, size * tolerance + absolute)
+    step = (2 ** xp.floor(xp.log2(size)) * dtype.epsilon).clip(dtype.smallest)  # between two codes
+    return Bound(right, step / 2 + size * tolerance + absolute)
 
 
 @np.errstate(all="ignore")
@@ -54,15 +69,18 @@ def first_outside(
         stored = results.get(name)
         if stored is None or stored.shape != right.shape:
             return f"{name} should have shape {right.shape}; it is {getattr(stored, 'shape', 'missing')}"
-        wrong = ~(abs(xp.asarray(stored, dtype=right.dtype) - right) <= allowed)
+        wide = xp.asarray(stored, dtype=right.dtype)
+        wrong = ~(abs(wide - right) <= allowed)
         if wrong.any():  # NaN must meet NaN, and an infinity its like or a value that rounds to it
-            same = xp.isinf(stored) & (stored == xp.asarray(right, dtype=stored.dtype))
-            wrong &= ~(same | (xp.isnan(stored) & xp.isnan(right)) | xp.isinf(allowed))
+            rounded = xp.asarray(xp.asarray(right, dtype=stored.dtype), dtype=right.dtype)
+            wrong &= ~(
+                (xp.isinf(wide) & (wide == rounded)) | (xp.isnan(wide) & xp.isnan(right)) | xp.isinf(allowed)
+            )
         if wrong.any():
             first = int(xp.asarray(wrong, dtype=xp.uint8).argmax())
             index = tuple(map(int, np.unravel_index(first, tuple(wrong.shape))))
             return (
-                f"{name}{list(index)} is {float(stored[index]):.9g};"
+                f"{name}{list(index)} is {float(wide[index]):.9g};"
                 f" it should be {float(right[index]):.9g} within {float(allowed[index]):.2g}"
                 f" ({int(wrong.sum())} of {np.prod(wrong.shape, dtype=int)} elements are wrong)"
             )

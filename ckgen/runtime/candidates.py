@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from ckgen.errors import InputError
-from ckgen.kernels.instances import Instance
+from ckgen.kernels.instances import Instance, definition_digest
 from ckgen.kernels.names import parse_name
 from ckgen.kernels.tiles import Tile
 from ckgen.ops import find_operator, split_name
@@ -80,7 +80,7 @@ class Candidates:
     def matching(self, problem: Problem) -> list[Instance]:
         """Those that compute what the problem asks, whatever its shapes."""
         operator = problem.operator
-        variant = (problem.op, problem.functor, operator.formula, operator.epilogue)
+        variant = (problem.op, problem.functor, definition_digest(operator))
         key = (variant, *problem.dtypes.items(), *problem.needed_dtypes)
         if key not in self._by_variant:
             dtypes = {operator.lead.role: problem.dtypes[operator.lead.role]} | problem.needed_dtypes

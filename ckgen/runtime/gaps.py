@@ -11,7 +11,6 @@ from math import inf
 from ckgen.builder.manifest import Build
 from ckgen.kernels import heuristic
 from ckgen.kernels.instances import Instance
-from ckgen.ops.functors import DEFINED
 from ckgen.paths import INSTANCES
 from ckgen.problems.problem import Problem
 from ckgen.runtime.candidates import Candidates
@@ -71,15 +70,21 @@ class Gaps:
         return next(iter(ranked(lacking, problem)), None)
 
     def _command(self, problem: Problem, names: Sequence[str]) -> list[str]:
-        from ckgen.catalog.functors import definitions_in
+        from ckgen.catalog.definitions import KEYS, definitions_of, users_in
 
         words = ["ckgen", "build", *filter(None, [self._instances_file()])]
         for name in names:
             words += ["--instance", name]
         words += ["--out", str(self._build.path), "--target", self._held.target]
-        functors = definitions_in(problem)
-        if any(DEFINED[name] not in self._build.manifest.functors for name in functors):
-            words += ["--functors", json.dumps(functors)]
+        manifest = self._build.manifest
+        used = users_in(problem)
+        is_held = {*manifest.functors, *manifest.formulas}.issuperset(
+            used[-1:]
+        )  # a formula holds its functors
+        definitions = {} if is_held else definitions_of(used)
+        for key in KEYS:
+            if own := {name: definition for (kind, name), definition in definitions.items() if kind == key}:
+                words += [f"--{key}", json.dumps(own)]
         return words
 
     def _instances_file(self) -> str | None:

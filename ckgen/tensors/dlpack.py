@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ckgen.errors import InputError
-from ckgen.tensors.dtypes import BYTES
+from ckgen.tensors.dtypes import BYTES, DTYPES
 from ckgen.tensors.library import CPU, CUDA, ROCM, Place, byte_strides
 from ckgen.tensors.specs import TensorSpec, dense_strides
 
-TYPE_CODES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex", 6: "bool"}
-BFLOAT = 4
+TYPE_CODES = {0: "int", 1: "uint", 2: "float", 5: "complex"}  # to name the types that ckgen lacks
+TYPE_NAMES = {(dtype.dlpack_code, 8 * dtype.bytes): dtype.long_name for dtype in DTYPES.values()}
 SAME_MEMORY = {3: CPU, 11: CPU, 13: CUDA}  # pinned by CUDA, pinned by ROCm, managed by CUDA
 READ_ONLY, COPIED = 1, 2
 
@@ -118,7 +118,8 @@ def _read(capsule: object) -> Borrowed:
     if flags & COPIED:
         raise InputError("its __dlpack__ gave a copy, not its own memory")
     kind = TYPE_CODES.get(tensor.code)
-    dtype = f"{kind}{tensor.bits}" if kind else f"of DLPack code {tensor.code}"
+    foreign = f"{kind}{tensor.bits}" if kind else f"of {tensor.bits} bits and DLPack code {tensor.code}"
+    dtype = TYPE_NAMES.get((tensor.code, tensor.bits), foreign)
     shape = tuple(tensor.shape[: tensor.ndim])
     return Borrowed(
         dtype=dtype if tensor.lanes == 1 else f"{dtype}x{tensor.lanes}",
@@ -142,7 +143,7 @@ def export(owner: Any, pointer: int, spec: TensorSpec, place: Place, versioned: 
         "data": (pointer, False),
         "shape": spec.shape,
         "strides": byte_strides(spec),
-        "typestr": f"={'i' if spec.dtype == 'i64' else 'f'}{BYTES[spec.dtype]}",
+        "typestr": f"=u{BYTES[spec.dtype]}",
     }
     carrier: Any = np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner))
     if versioned and np.lib.NumpyVersion(np.__version__) >= "2.1.0":
@@ -151,8 +152,7 @@ def export(owner: Any, pointer: int, spec: TensorSpec, place: Place, versioned: 
         capsule = carrier.__dlpack__()
     tensor, _ = _open(capsule)
     tensor.device_type, tensor.device_id = place
-    if spec.dtype == "bf16":
-        tensor.code = BFLOAT
+    tensor.code = DTYPES[spec.dtype].dlpack_code
     return capsule
 
 

@@ -83,5 +83,5 @@ class ForeignTensors(DeviceArrays):
 
 def _spec(borrowed: dlpack.Borrowed) -> TensorSpec:
     if borrowed.dtype not in LONG_NAMES.values():
-        raise InputError(f"dtype {borrowed.dtype} is not supported; use one of f16, bf16, f32, f64")
+        raise InputError(f"dtype {borrowed.dtype} is not supported; use one of {', '.join(LONG_NAMES)}")
     return spec_at(borrowed.pointer, borrowed.shape, borrowed.dtype, borrowed.strides)

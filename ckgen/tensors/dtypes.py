@@ -1,7 +1,9 @@
-"""Element types. A dtype is its short name: f16, bf16, f32, f64, and i64 for indices."""
+"""Element types. A dtype is its short name, such as f16, f8e4m3 or i32."""
 
 from collections.abc import Iterable
 from contextlib import suppress
+from sys import float_info
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,20 +14,36 @@ from ckgen.errors import InputError, unknown
 class Dtype(NamedTuple):
     bytes: int
     long_name: str  # as NumPy and PyTorch spell it
-    tolerance: float  # rtol and atol against the reference; 0 for an integer
-    smallest: float  # the least positive value, which no absolute tolerance goes below; 0 for an integer
+    dlpack_code: int
+    largest: float
+    smallest: float = 1.0  # the least positive value
+    epsilon: float = 0.0  # the step from 1 to the next value; 0 for an integer
+    tolerance: float = 0.0  # rtol and atol against the reference; 0 for a type that saturates
     aliases: tuple[str, ...] = ()
 
 
 DTYPES = {
-    "f16": Dtype(2, "float16", 1e-3, 2.0**-24, ("fp16", "half")),
-    "bf16": Dtype(2, "bfloat16", 8e-3, 2.0**-133),
-    "f32": Dtype(4, "float32", 1e-5, 2.0**-149, ("fp32", "float", "single")),
-    "f64": Dtype(8, "float64", 1e-12, 2.0**-1074, ("fp64", "double")),
-    "i64": Dtype(8, "int64", 0.0, 0.0),
+    "f16": Dtype(2, "float16", 2, 65504.0, 2.0**-24, 2.0**-10, 1e-3, ("fp16", "half")),
+    "bf16": Dtype(2, "bfloat16", 4, 255 * 2.0**120, 2.0**-133, 2.0**-7, 8e-3),
+    "f32": Dtype(
+        4, "float32", 2, 2.0**128 - 2.0**104, 2.0**-149, 2.0**-23, 1e-5, ("fp32", "float", "single")
+    ),
+    "f64": Dtype(8, "float64", 2, float_info.max, 2.0**-1074, 2.0**-52, 1e-12, ("fp64", "double")),
+    "f8e4m3": Dtype(1, "float8_e4m3fn", 10, 448.0, 2.0**-9, 2.0**-3),
+    "f8e4m3fnuz": Dtype(1, "float8_e4m3fnuz", 11, 240.0, 2.0**-10, 2.0**-3),
+    "f8e5m2": Dtype(1, "float8_e5m2", 12, 57344.0, 2.0**-16, 2.0**-2),
+    "f8e5m2fnuz": Dtype(1, "float8_e5m2fnuz", 13, 57344.0, 2.0**-17, 2.0**-2),
+    "i8": Dtype(1, "int8", 0, 127),
+    "u8": Dtype(1, "uint8", 1, 255),
+    "i32": Dtype(4, "int32", 0, 2**31 - 1),
+    "i64": Dtype(8, "int64", 0, 2**63 - 1),
+    "bool": Dtype(1, "bool", 6, 1),
 }
 BYTES = {name: dtype.bytes for name, dtype in DTYPES.items()}
-FLOATS = tuple(name for name, dtype in DTYPES.items() if dtype.tolerance)
+FLOATS = tuple(name for name, dtype in DTYPES.items() if dtype.tolerance)  # of 16 bits or more
+INTEGERS = tuple(name for name, dtype in DTYPES.items() if not dtype.epsilon)
+REALS = tuple(name for name in DTYPES if name not in INTEGERS)
+WIDE_INTEGERS = ("i32", "i64")  # f32 does not hold all their values
 LONG_NAMES = {name: dtype.long_name for name, dtype in DTYPES.items()}
 SPELLINGS = {
     **{name: name for name in DTYPES},
@@ -45,23 +63,45 @@ def dtype_name(dtype: Any) -> str:
     if name := SPELLINGS.get(text.strip().lower().removeprefix("torch.")):
         return name
     raise (
-        unknown("dtype", text, FLOATS)
+        unknown("dtype", text, DTYPES)
         if isinstance(dtype, str)
-        else InputError(f"dtype {text} is not supported; use one of {', '.join(FLOATS)}")
+        else InputError(f"dtype {text} is not supported; use one of {', '.join(DTYPES)}")
     )
 
 
 def numpy_dtype(name: str) -> np.dtype[Any]:
-    if name == "bf16":
-        import ml_dtypes
+    if hasattr(np, LONG_NAMES[name]) or name == "bool":
+        return np.dtype(LONG_NAMES[name])
+    import ml_dtypes
 
-        return np.dtype(ml_dtypes.bfloat16)
-    return np.dtype(LONG_NAMES[name])
+    return np.dtype(getattr(ml_dtypes, LONG_NAMES[name]))
+
+
+def saturated(values: Any, name: str, xp: ModuleType = np) -> Any:
+    """Reals, NumPy's or PyTorch's, as a store to this type limits them before it rounds."""
+    largest = float(DTYPES[name].largest)
+    if name in FLOATS:
+        return values
+    if name in REALS:
+        return values.clip(-largest, largest)
+    if name == "bool":
+        return xp.asarray(values != 0, dtype=values.dtype)
+    return xp.nan_to_num(values).clip(0 if name == "u8" else -largest - 1, largest)
+
+
+def stored(values: Any, name: str, xp: ModuleType = np) -> Any:
+    """Reals as a kernel would store them, in an array of this type."""
+    limited = saturated(values, name, xp)
+    kind = numpy_dtype(name) if xp is np else getattr(xp, LONG_NAMES[name])
+    return xp.asarray(limited.round() if name in INTEGERS else limited, dtype=kind)
 
 
 def promote(names: Iterable[str]) -> str:
-    """PyTorch's promotion of float types: the widest, and f32 for f16 with bf16."""
-    distinct = set(names)
+    """As in PyTorch: any real type before an integer, and then the least type that holds them all."""
+    given = set(names)
+    distinct = given & set(FLOATS) or given & set(REALS) or given - {"bool"} or given
     if len(distinct) == 1:
         return distinct.pop()
+    if distinct <= set(INTEGERS):
+        return "i64" if "i64" in distinct else "i32"
     return "f64" if "f64" in distinct else "f32"

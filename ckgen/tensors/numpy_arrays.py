@@ -1,4 +1,4 @@
-"""NumPy's arrays, with bf16 through ml_dtypes."""
+"""NumPy's arrays, with bf16 and fp8 through ml_dtypes."""
 
 from collections.abc import Hashable
 from math import prod

@@ -16,7 +16,7 @@ from torch.autograd import forward_ad
 from torch.autograd.graph import increment_version
 
 from ckgen.errors import InputError
-from ckgen.tensors.dtypes import LONG_NAMES, numpy_dtype
+from ckgen.tensors.dtypes import LONG_NAMES, dtype_name, numpy_dtype
 from ckgen.tensors.library import (
     CUDA,
     HOST,
@@ -177,8 +177,9 @@ class TorchTensors(Library):
         if tensor.is_cuda:
             torch.cuda.synchronize(tensor.device)
         host = tensor.detach().resolve_neg().to("cpu", copy=True)
-        if host.dtype == torch.bfloat16:
-            return host.view(torch.int16).numpy().view(numpy_dtype("bf16"))
+        if host.is_floating_point() and host.itemsize <= 2:  # PyTorch does not know ml_dtypes' types
+            bits = host.view(torch.int16 if host.itemsize == 2 else torch.int8)
+            return bits.numpy().view(numpy_dtype(dtype_name(host.dtype)))
         return host.numpy()
 
     def current_stream(self, place: Place) -> Callable[[], int]:

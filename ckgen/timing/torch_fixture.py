@@ -12,10 +12,11 @@ from ckgen.ops.operator import Operand
 from ckgen.problems.references import values_of
 from ckgen.problems.tolerances import Bound, bounds_of, first_outside
 from ckgen.tensors import to_numpy
-from ckgen.tensors.dtypes import BYTES
+from ckgen.tensors.dtypes import BYTES, stored
 from ckgen.timing.fixture import Fixture, slot_of
 from ckgen.timing.peers.forms import Tensors, torch_dtype
-from ckgen.timing.peers.reference import TORCH, form_of
+from ckgen.timing.peers.functors import arithmetic
+from ckgen.timing.peers.reference import form_of
 
 _PART = 1 << 24  # elements that are drawn at a time
 
@@ -41,7 +42,7 @@ class TorchFixture(Fixture):
         size, start = (count // BYTES[spec.dtype] for count in slot_of(spec))
         pool = torch.empty(self.count * size, dtype=torch_dtype(spec.dtype), device=self.device)
         for part in pool.split(_PART) if operand in self.read else ():
-            part.copy_(self._values(operand, len(part)))
+            part.copy_(stored(self._values(operand, len(part)), spec.dtype, torch))
         return [pool.as_strided(spec.shape, spec.strides, start + i * size) for i in range(self.count)]
 
     def _values(self, operand: Operand, count: int) -> Any:
@@ -54,7 +55,7 @@ class TorchFixture(Fixture):
         if domain is None:
             return values
         if form_of(self.problem):
-            return domain(values, values_of(self.problem, {}, TORCH))
+            return domain(values, values_of(self.problem, {}, arithmetic(self.device)))
         return torch.asarray(
             domain(values.cpu().numpy(), values_of(self.problem, {}))
         )  # a user's takes NumPy
@@ -81,15 +82,15 @@ class TorchFixture(Fixture):
     @cached_property
     def expected(self) -> dict[str, Bound] | None:
         """PyTorch's float64 value of each result, and the error allowed; None if it has no such operator."""
-        form = form_of(self.problem)
+        form = form_of(self.problem, self.device)
         if form is None:
             return None
         given = {o.name: self.sets[0][o.name] for o in self.read} | self._before
         inputs = {name: tensor.to(torch.float64, copy=True) for name, tensor in given.items()}
-        values = form.run(form.prepare(inputs))
+        values = (form.unrounded or form.run)(form.prepare(inputs))
         specs = self.problem.tensors
         right = {o.name: values[o.name].double().reshape(specs[o.name].shape) for o in self.written}
-        return bounds_of(self.problem, inputs, right, TORCH)
+        return bounds_of(self.problem, inputs, right, arithmetic(self.device))
 
     def wrong(self) -> str | None:
         return first_outside(self.expected, self.sets[0], torch) if self.expected else super().wrong()

@@ -30,14 +30,29 @@ constexpr int StateBytes = {{ state_bytes }};
 // All that the operator sees of one element, or of one row.
 struct Element {
 {% for o in operands %}
-    {{ "i64" if o.kind == "index" else "Real" }} {{ o.field }};
+    {{ "i64" if o.field in integers else "Real" }} {{ o.field }};
 {% endfor %}
 {% for scalar in scalars %}
     Real {{ scalar }};
 {% endfor %}
     Real count;   // of the row's elements
     Index index;  // of this one among them
+{% for o in operands if o.table %}
+    i64 {{ o.field }}_entries;
+{% endfor %}
+{% if stages > 1 %}
+    int stage;
+{% for member in formula.kept %}
+    {{ member }};
+{% endfor %}
+{% endif %}
 };
+
+// Where reductions depend on earlier ones, a kernel reduces and finishes a row once for each stage.
+// The row's Element carries the results from one to the next.
+constexpr int ReductionStages = {{ stages }};
+DEVICE int stage_of(const Element& row) { return {{ "row.stage" if stages > 1 else 0 }}; }
+DEVICE void start_stage(Element& row, int stage) { {{ "row.stage = stage; " if stages > 1 }}}
 
 DEVICE Real epilogue(const Element& e, Real x) { return {{ epilogue }}; }
 DEVICE Real epilogue_slope(const Element& e, Real x) { return {{ epilogue_slope }}; }
@@ -48,7 +63,7 @@ struct Steps {
     struct Row { Real unused; };
     static constexpr bool AnchorsAll = false;  // else a kernel may show `anchor` only one element of a state
     static DEVICE void load(Element&) {}
-    template <class S> static DEVICE void anchor(S&, const Element&) {}
+    template <class S, class E> static DEVICE void anchor(S&, const E&) {}
     template <class S> static DEVICE void count(S&, int) {}
     template <class R> static DEVICE void apply(Element&, const R&) {}
 };
@@ -153,13 +168,24 @@ DEVICE Element read_row(const Arguments& a, const Axes& axes, const Place& place
 {% for o in by_row if o.prior or not o.output %}
     Packet<{{ dtypes[o.role] }}, 1> value_{{ o.field }};
     {{ read(o, "value_" ~ o.field) }}
-    row.{{ o.field }} = unpack<Real>(value_{{ o.field }}, 0);
+    row.{{ o.field }} = unpack<decltype(row.{{ o.field }})>(value_{{ o.field }}, 0);
 {% endfor %}
 {% for scalar in scalars %}
     row.{{ scalar }} = a.{{ scalar }};
 {% endfor %}
+{% for o in operands if o.table %}
+    row.{{ o.field }}_entries = a.{{ o.field }}_entries;
+{% endfor %}
     row.count = Real(count);
     return row;
+}
+
+// A row's place, moved to the entry that the row takes of each table. It reads memory.
+DEVICE Place in_tables(const Arguments& a, const Axes& axes, Place place, i64 count) {
+{% if operands | selectattr("table") | list %}
+    Op::look_up(a, read_row(a, axes, place, count), place);
+{% endif %}
+    return place;
 }
 
 // Writes the results of N neighbouring rows.
@@ -179,7 +205,7 @@ DEVICE void write_rows(const Arguments& a, const Axes& axes, const Place& place,
 template <int N>
 DEVICE Element element(const Piece<N>& piece, int lane, Element e, Index index) {
 {% for o in by_element if o.prior or not o.output %}
-    e.{{ o.field }} = unpack<Real>(piece.{{ o.field }}, lane);
+    e.{{ o.field }} = unpack<decltype(e.{{ o.field }})>(piece.{{ o.field }}, lane);
 {% endfor %}
     e.index += index;
     Op::load(e);
@@ -211,8 +237,13 @@ DEVICE void add(State* states, const Piece<N>& piece, const Element* rows, Index
 template <int Rows, int N, class Cursor>
 DEVICE void apply(const Arguments& a, const Cursor& cursor, const Piece<N>& piece, const Element* rows,
                   const Row* results, Index index = 0, Real (*sums)[N] = nullptr) {
+{% if operator.copies_if and dtypes[streamed[0].role] == dtypes[outputs[0].role] not in floats %}
+    if (const Element& e = rows[0]; {{ operator.copies_if }}) {  // a conversion would saturate, or change a NaN
+        return cursor.template write<tensor_{{ outputs[0].field }}>(a.{{ outputs[0].field }}, piece.{{ streamed[0].field }});
+    }
+{% endif %}
 {% for o in outputs %}
-    Real values_{{ o.field }}[N];
+    decltype(Element::{{ o.field }}) values_{{ o.field }}[N];
 {% endfor %}
     #pragma unroll
     for (int lane = 0; lane < N; ++lane) {

@@ -59,16 +59,20 @@ struct Stretch {
     }
 };
 
-// These two take a row's stretch through the reduction and `apply`. conclude(state) merges and finishes the row.
+// These two take a row's stretch through the reductions and `apply`. conclude(state) merges and finishes a stage.
 template <class Conclude>
 DEVICE void take_in_loops(const Arguments& a, const Stretch& own, const Element& row, Conclude conclude) {
-    State state;
     const int anchored = Op::AnchorsAll ? own.end : lesser(own.begin + 1, own.end);
-    #pragma unroll 4
-    for (int k = own.begin; k < anchored; ++k) anchor<1>(&state, own.read(k), &row, k);
-    #pragma unroll 4
-    for (int k = own.begin; k < own.end; ++k) add<1, false>(&state, own.read(k), &row, k);
-    const Row result = conclude(state);
+    Row result;
+    #pragma unroll
+    for (int stage = 0; stage < ReductionStages; ++stage) {
+        State state;
+        #pragma unroll 4
+        for (int k = own.begin; k < anchored; ++k) anchor<1>(&state, own.read(k), &row, k);
+        #pragma unroll 4
+        for (int k = own.begin; k < own.end; ++k) add<1, false>(&state, own.read(k), &row, k);
+        result = conclude(state);
+    }
 
     const auto read = [&](Piece<1>& piece, int k) {
         piece = own.read(k);
@@ -89,13 +93,17 @@ DEVICE void take_in_registers(const Arguments& a, const Stretch& own, const Elem
             if (own.begin + i < own.end) visit(pieces[i], own.begin + i, i == 0);
         }
     };
-    State state;
-    for_each([&](Piece<1>& piece, int k, bool first) {
-        piece = own.read(k);
-        if (Op::AnchorsAll || first) anchor<1>(&state, piece, &row, k);
-    });
-    for_each([&](const Piece<1>& piece, int k, bool) { add<1, false>(&state, piece, &row, k); });
-    const Row result = conclude(state);
+    Row result;
+    #pragma unroll
+    for (int stage = 0; stage < ReductionStages; ++stage) {
+        State state;
+        for_each([&](Piece<1>& piece, int k, bool first) {
+            if (stage == 0) piece = own.read(k);
+            if (Op::AnchorsAll || first) anchor<1>(&state, piece, &row, k);
+        });
+        for_each([&](const Piece<1>& piece, int k, bool) { add<1, false>(&state, piece, &row, k); });
+        result = conclude(state);
+    }
 
     if constexpr (!TablesWeights) for_each([&](Piece<1>& piece, int k, bool) { read_weights(piece, a, own.at(k)); });
     if (blends(a)) for_each([&](Piece<1>& piece, int k, bool) { read_prior(piece, a, own.at(k)); });
@@ -138,7 +146,8 @@ DEVICE void run(const Arguments& a) {
         const auto conclude = [&](State state) {
             Op::count(state, greater(own.end - begin, 0));
             const Row result = Op::finish(merge_lanes<Op>(state, a.lanes), row);
-            if (live && lane == 0) write_rows<1>(a, a.kept, base, &row);
+            if (stage_of(row) < ReductionStages - 1) start_stage(row, stage_of(row) + 1);
+            else if (live && lane == 0) write_rows<1>(a, a.kept, base, &row);
             return result;
         };
         if constexpr (LongestStretch < 16) take_in_registers(a, own, row, conclude);

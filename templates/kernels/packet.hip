@@ -1,17 +1,7 @@
-// Element types, and packets: a few elements kept in registers exactly as memory holds them.
+// Packets: a few elements kept in registers exactly as memory holds them.
 
-struct f16 { u16 bits; };
-struct bf16 { u16 bits; };
-using f32 = float;
-using f64 = double;
+{% include "kernels/dtypes.hip" %}
 
-template <class A, class B> constexpr bool same_type = false;
-template <class A> constexpr bool same_type<A, A> = true;
-
-template <class T> DEVICE constexpr T lesser(T a, T b) { return b < a ? b : a; }
-template <class T> DEVICE constexpr T greater(T a, T b) { return b > a ? b : a; }
-
-template <class Real> DEVICE Real infinity() { return bit_cast<float>(0x7f800000u); }
 template <class Real> DEVICE Real sigmoid(Real x) { return math::rcp(1 + math::exp(-x)); }
 // Unlike math::min and math::max, these pass a NaN on.
 template <class Real> DEVICE Real minimum(Real a, Real b) { return a < b || a != a ? a : b; }
@@ -23,17 +13,44 @@ struct Packet {
     u32 word[Words];
 };
 
+// A packet's bits from a lane on, up to the end of that lane's word.
+template <class T, int N>
+DEVICE u32 bits_from(const Packet<T, N>& packet, int lane) {
+    constexpr int InWord = 4 / sizeof(T);
+    return packet.word[lane / InWord] >> (lane % InWord * 8 * int(sizeof(T)));
+}
+
+// Sets the Bytes bytes from a lane on, which lie in one word.
+template <int Bytes, class T, int N>
+DEVICE void set_bits(Packet<T, N>& packet, int lane, u32 bits) {
+    constexpr int InWord = 4 / sizeof(T);
+    const int shift = lane % InWord * 8 * int(sizeof(T));
+    const u32 mask = ((1u << 8 * Bytes) - 1) << shift;
+    u32& word = packet.word[lane / InWord];
+    word = N == 1 ? bits : (word & ~mask) | (bits << shift & mask);
+}
+
 template <class Value, class T, int N>
 DEVICE Value unpack(const Packet<T, N>& packet, int lane) {
     if constexpr (same_type<T, f16>) {
-        return half_to_float(u16(packet.word[lane / 2] >> (lane % 2 * 16)));
+        return half_to_float(u16(bits_from(packet, lane)));
     } else if constexpr (same_type<T, bf16>) {
         return bit_cast<float>(lane % 2 ? packet.word[lane / 2] & 0xffff0000u : packet.word[lane / 2] << 16);
+    } else if constexpr (is_float8<T>) {
+        return float8_to_float<T>(packet.word[lane / 4], lane % 4);
+    } else if constexpr (sizeof(T) == 1) {
+        return T(u8(bits_from(packet, lane)));
     } else if constexpr (sizeof(T) == 4) {
         return bit_cast<T>(packet.word[lane]);
     } else {
         return bit_cast<T>(u64(packet.word[2 * lane + 1]) << 32 | packet.word[2 * lane]);
     }
+}
+
+template <class T, class Value>
+DEVICE u32 pack_bytes(Value low, Value high) {
+    if constexpr (is_float8<T>) return pack_float8s<T>(low, high);
+    else return u8(converted<T>(low)) | u8(converted<T>(high)) << 8;
 }
 
 template <class T, int N, class Value>
@@ -45,10 +62,13 @@ DEVICE Packet<T, N> pack(const Value* values) {
             packet.word[i] = pack_halves(values[2 * i], values[2 * i + (N > 1)]);
         } else if constexpr (same_type<T, bf16>) {
             packet.word[i] = pack_bfloats(values[2 * i], values[2 * i + (N > 1)]);
+        } else if constexpr (sizeof(T) == 1) {
+            packet.word[i] = pack_bytes<T>(values[4 * i], values[4 * i + (N > 1)]);
+            if constexpr (N > 2) packet.word[i] |= pack_bytes<T>(values[4 * i + 2], values[4 * i + 3]) << 16;
         } else if constexpr (sizeof(T) == 4) {
-            packet.word[i] = bit_cast<u32>(T(values[i]));
+            packet.word[i] = bit_cast<u32>(converted<T>(values[i]));
         } else {
-            packet.word[i] = u32(bit_cast<u64>(T(values[i / 2])) >> (i % 2 * 32));
+            packet.word[i] = u32(bit_cast<u64>(converted<T>(values[i / 2])) >> (i % 2 * 32));
         }
     }
     return packet;
@@ -61,10 +81,8 @@ DEVICE Real as_stored(Real value) { return unpack<Real>(pack<T, 1>(&value), 0); 
 // Copies Count lanes, whose positions are multiples of Count.
 template <int Count, class T, int N, int M>
 DEVICE void copy_lanes(Packet<T, N>& to, int to_lane, const Packet<T, M>& from, int from_lane) {
-    if constexpr (sizeof(T) * Count == 2) {
-        const u32 bits = from.word[from_lane / 2] >> (from_lane % 2 * 16);
-        u32& word = to.word[to_lane / 2];
-        word = N == 1 ? bits : to_lane % 2 ? (word & 0xffffu) | bits << 16 : (word & 0xffff0000u) | (bits & 0xffffu);
+    if constexpr (sizeof(T) * Count < 4) {
+        set_bits<sizeof(T) * Count>(to, to_lane, bits_from(from, from_lane));
     } else {
         #pragma unroll
         for (int i = 0; i < Packet<T, Count>::Words; ++i) {
@@ -73,14 +91,15 @@ DEVICE void copy_lanes(Packet<T, N>& to, int to_lane, const Packet<T, M>& from, 
     }
 }
 
-// Drops the first lane and puts `last` at the end, which lets a rolled loop fill or empty a packet.
+// Drops the first lane and puts `last` at the end of the last word, which lets a rolled loop empty a packet.
 template <class T, int N>
 DEVICE void shift_in(Packet<T, N>& packet, const Packet<T, 1>& last) {
     constexpr int Step = Packet<T, 1>::Words;
     #pragma unroll
     for (int i = 0; i < packet.Words; ++i) {
         const u32 next = i + Step < packet.Words ? packet.word[i + Step] : last.word[i % Step];
-        packet.word[i] = sizeof(T) == 2 ? packet.word[i] >> 16 | next << 16 : next;
+        if constexpr (sizeof(T) >= 4) packet.word[i] = next;
+        else packet.word[i] = packet.word[i] >> 8 * sizeof(T) | next << (32 - 8 * sizeof(T));
     }
 }
 
@@ -134,8 +153,12 @@ DEVICE Packet<T, N> load(const T* address) {
     constexpr int Step = access_bytes<T, Width> / 4;
     Packet<T, N> packet = {};
     if constexpr (Step == 0) {
+        constexpr int InWord = 4 / sizeof(T);
         #pragma unroll
-        for (int lane = 0; lane < N; ++lane) packet.word[lane / 2] |= u32(address[lane].bits) << (lane % 2 * 16);
+        for (int lane = 0; lane < N; lane += Width) {
+            const u32 bits = *(const Narrow<sizeof(T) * Width>*)(address + lane);
+            packet.word[lane / InWord] |= bits << (lane % InWord * 8 * int(sizeof(T)));
+        }
     } else {
         #pragma unroll
         for (int i = 0; i < packet.Words; i += Step) {
@@ -150,7 +173,9 @@ DEVICE void store(T* address, const Packet<T, N>& packet) {
     constexpr int Step = access_bytes<T, Width> / 4;
     if constexpr (Step == 0) {
         #pragma unroll
-        for (int lane = 0; lane < N; ++lane) address[lane].bits = u16(packet.word[lane / 2] >> (lane % 2 * 16));
+        for (int lane = 0; lane < N; lane += Width) {
+            *(Narrow<sizeof(T) * Width>*)(address + lane) = bits_from(packet, lane);
+        }
     } else {
         #pragma unroll
         for (int i = 0; i < packet.Words; i += Step) {
@@ -236,21 +261,22 @@ DEVICE void fill(Window<T, N>& window, double value) {
 // N neighbouring elements at any address. Nothing outside them is read.
 template <int N, class T>
 DEVICE Packet<T, N> load_unaligned(const T* address) {
-    if constexpr (sizeof(T) > 2 || N < 4) return load<N, 1>(address);
+    if constexpr (sizeof(T) != 2 || N < 4) return load<N, 1>(address);
     else return load_unshifted<N>(address).packet();
 }
 
 // A packet in shared memory.
 template <class T, int N>
 struct alignas(access_bytes<T, N>) Held {
-    u16 halves[sizeof(T) * N / 2];
+    using Part = Narrow<sizeof(T) * N>;
+    Part parts[sizeof(T) * N / sizeof(Part)];
 
     DEVICE Packet<T, N> get() const {
-        if constexpr (sizeof(T) * N == 2) return {halves[0]};
+        if constexpr (sizeof(T) * N < 4) return {parts[0]};
         else return bit_cast<Packet<T, N>>(Held(*this));
     }
     DEVICE void set(const Packet<T, N>& packet) {
-        if constexpr (sizeof(T) * N == 2) halves[0] = u16(packet.word[0]);
+        if constexpr (sizeof(T) * N < 4) parts[0] = packet.word[0];
         else *this = bit_cast<Held>(packet);
     }
     // Complete after stage_wait().

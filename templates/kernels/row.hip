@@ -13,13 +13,14 @@
 {% endif %}
 
 enum Step { Reduce, MergeParts, Resume, AddSegments, AddCopies };
+constexpr int LastStage = ReductionStages - 1;
 constexpr bool Prefetches = U <= 2 && !SharedKB;  // whether there are registers for the weights during the reduction
 
 // Shared memory starts with this; the staged vectors and their weight sums follow.
 struct Scratch {
-    u64 mailbox;
-    alignas(16) State by_wave[32];
-    State by_block[16];
+    u64 mailbox[ReductionStages];
+    alignas(16) State by_wave[ReductionStages][32];
+    State by_block[ReductionStages][16];
 };
 static_assert(sizeof(Scratch) <= {{ constant("scratch") }}, "the recipe's scratch is too small");
 
@@ -124,11 +125,23 @@ struct Elements {
 };
 
 // Gives every thread of a cluster the merge of its blocks' states.
-DEVICE State meet_in_cluster(const Team& team, Scratch& scratch, const State& state) {
-    cluster_wait();  // every peer has started
-    if (team.lane < team.parts) send_state(&scratch.mailbox, scratch.by_block + team.part, team.lane, state);
-    mailbox_wait(&scratch.mailbox, team.parts * sizeof(State));
-    return merge_shared<Op>(scratch.by_block, team.parts);
+DEVICE State meet_in_cluster(const Team& team, Scratch& scratch, int stage, const State& state) {
+    if (stage == 0) cluster_wait();  // every peer has started
+    State* by_block = scratch.by_block[stage];
+    if (team.lane < team.parts) send_state(scratch.mailbox + stage, by_block + team.part, team.lane, state);
+    mailbox_wait(scratch.mailbox + stage, team.parts * sizeof(State));
+    return merge_shared<Op>(by_block, team.parts);
+}
+
+// Takes a row, which must fit a cluster, through all the stages before the last.
+DEVICE void reduce_early_stages(const Team& team, Scratch& scratch, Elements& elements, Element& row) {
+    #pragma unroll
+    for (int stage = 0; stage < LastStage; ++stage) {
+        State state = merge_threads<Op>(elements.reduce(row), team.lanes, team.index * team.lanes, scratch.by_wave[stage]);
+        if (team.clustered) state = meet_in_cluster(team, scratch, stage, state);
+        Op::finish(state, row);
+        start_stage(row, stage + 1);
+    }
 }
 
 // A block merges the states that a row's parts left in the workspace, and leaves the merge in place of the first.
@@ -137,7 +150,7 @@ DEVICE void merge_parts(const Arguments& a) {
     State* partials = (State*)a.workspace + block_index() * a.parts;
     await_predecessor();
     State state = merge_partials<Op, 4>(partials, a.parts, threadIdx.x, a.lanes);
-    state = merge_threads<Op>(state, a.lanes, 0, ((Scratch*)shared_memory())->by_wave);
+    state = merge_threads<Op>(state, a.lanes, 0, ((Scratch*)shared_memory())->by_wave[0]);
     if (threadIdx.x > 0) return;
     if constexpr (Applies) {
         *partials = state;
@@ -232,24 +245,26 @@ DEVICE void run(const Arguments& a) {
     if (Index(block_index()) >= a.blocks) return;
     const Team team = place_team(a);
     Scratch& scratch = *(Scratch*)shared_memory();
-    if (team.clustered) mailbox_open(&scratch.mailbox);
+    if (team.clustered) mailbox_open(scratch.mailbox, ReductionStages);
 
     Share share(a, locate(a.kept, team.live ? team.row : 0), team.part);
     if (!team.live) share.clear();
     Elements elements = {a, team, share, {shared_memory() + {{ constant("scratch") }}, int(a.chunk)}};
     // The step before writes no input, so a second read need not wait for it either.
     if (!team.resumed) await_predecessor();
+    share.base = in_tables(a, a.kept, share.base, a.length);
     elements.load();
     if (team.resumed) await_predecessor();
     Element row = read_row(a, a.kept, share.base, a.length);
     if constexpr (SharedKB) stage_wait();
+    reduce_early_stages(team, scratch, elements, row);
 
     State* partials = (State*)a.workspace + i64(team.row) * team.parts;
     const int saved = a.merges_first ? 1 : team.parts;
     State state = team.resumed ? merge_partials<Op>(partials, saved, team.lane, team.lanes) : elements.reduce(row);
-    state = merge_threads<Op>(state, team.lanes, team.index * team.lanes, scratch.by_wave);
+    state = merge_threads<Op>(state, team.lanes, team.index * team.lanes, scratch.by_wave[LastStage]);
     if (team.clustered) {
-        state = meet_in_cluster(team, scratch, state);
+        state = meet_in_cluster(team, scratch, LastStage, state);
     } else if (team.parts > 1 && !team.resumed) {
         if (team.lane == 0) partials[team.part] = state;
         return;

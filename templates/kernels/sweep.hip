@@ -48,7 +48,8 @@ DEVICE void run(const Arguments& a) {
     Element rows[MThreadSliceSize];
     #pragma unroll
     for (int i = 0; i < CellsM; ++i) {
-        row_places[i] = locate(a.kept, i * CellM < live_rows ? first_row + i * CellM : 0);
+        const Place base = locate(a.kept, i * CellM < live_rows ? first_row + i * CellM : 0);
+        row_places[i] = in_tables(a, a.kept, base, length);
         #pragma unroll
         for (int m = 0; m < CellM; ++m) {
             rows[i * CellM + m] = read_row(a, a.kept, step_along(a.kept, m, row_places[i]), length);
@@ -75,47 +76,54 @@ DEVICE void run(const Arguments& a) {
         read_early(piece, a, cell);
     };
 
-    // Tiles are merged in runs, and then the runs, or a long row's sum would lose its small terms.
-    constexpr int Run = 512;
-    State states[MThreadSliceSize];
-    #pragma unroll 1
-    for (Index from = first_tile; from < end_tile && !resumed; from += Run) {
-        State run[MThreadSliceSize];
-        #pragma unroll 1
-        for (Index tile = from; tile < lesser(from + Run, end_tile); ++tile) {
-            State fresh[MThreadSliceSize];
-            for_cells(tile, read);
-            for_cells(tile, [&](auto& piece, int m, Index k, const auto&) {
-                anchor<CellM>(fresh + m, piece, rows + m, k);
-            });
-            for_cells(tile, [&](auto& piece, int m, Index k, const auto&) {
-                add<CellM>(fresh + m, piece, rows + m, k);
-            });
-            #pragma unroll
-            for (int m = 0; m < MThreadSliceSize; ++m) run[m] = Op::merge(run[m], fresh[m]);
-        }
-        #pragma unroll
-        for (int m = 0; m < MThreadSliceSize; ++m) states[m] = Op::merge(states[m], run[m]);
-    }
-
-    // One row at a time; the states rotate, so that the loop stays rolled and they stay in registers.
-    #pragma unroll 1
-    for (int m = 0; (Split || KThreadClusterSize > 1) && m < MThreadSliceSize; ++m) {
-        State* partials = (State*)a.workspace + (first_row + m) * a.parts;
-        State state = states[0];
-        if (resumed) state = merge_partials<Op>(partials, m < live_rows ? a.parts : 0, thread_k, KThreadClusterSize);
-        if (m > 0 && (!AlongK || KThreadClusterSize > WaveSize)) __syncthreads();
-        state = merge_row(state, thread_m, thread_k);
-        if (Split && !resumed && thread_k == 0 && m < live_rows) partials[part] = state;
-        #pragma unroll
-        for (int i = 1; i < MThreadSliceSize; ++i) states[i - 1] = states[i];
-        states[MThreadSliceSize - 1] = state;
-    }
-    if (Split && !resumed) return;
-
     Row results[MThreadSliceSize];
     #pragma unroll
-    for (int m = 0; m < MThreadSliceSize; ++m) results[m] = Op::finish(states[m], rows[m]);
+    for (int stage = 0; stage < ReductionStages; ++stage) {
+        if (stage > 0) __syncthreads();  // the merge before has done with shared memory
+        #pragma unroll
+        for (int m = 0; m < MThreadSliceSize; ++m) start_stage(rows[m], stage);
+
+        // Tiles are merged in runs, and then the runs, or a long row's sum would lose its small terms.
+        constexpr int Run = 512;
+        State states[MThreadSliceSize];
+        #pragma unroll 1
+        for (Index from = first_tile; from < end_tile && !resumed; from += Run) {
+            State run[MThreadSliceSize];
+            #pragma unroll 1
+            for (Index tile = from; tile < lesser(from + Run, end_tile); ++tile) {
+                State fresh[MThreadSliceSize];
+                for_cells(tile, read);
+                for_cells(tile, [&](auto& piece, int m, Index k, const auto&) {
+                    anchor<CellM>(fresh + m, piece, rows + m, k);
+                });
+                for_cells(tile, [&](auto& piece, int m, Index k, const auto&) {
+                    add<CellM>(fresh + m, piece, rows + m, k);
+                });
+                #pragma unroll
+                for (int m = 0; m < MThreadSliceSize; ++m) run[m] = Op::merge(run[m], fresh[m]);
+            }
+            #pragma unroll
+            for (int m = 0; m < MThreadSliceSize; ++m) states[m] = Op::merge(states[m], run[m]);
+        }
+
+        // One row at a time; the states rotate, so that the loop stays rolled and they stay in registers.
+        #pragma unroll 1
+        for (int m = 0; (Split || KThreadClusterSize > 1) && m < MThreadSliceSize; ++m) {
+            State* partials = (State*)a.workspace + (first_row + m) * a.parts;
+            State state = states[0];
+            if (resumed) state = merge_partials<Op>(partials, m < live_rows ? a.parts : 0, thread_k, KThreadClusterSize);
+            if (m > 0 && (!AlongK || KThreadClusterSize > WaveSize)) __syncthreads();
+            state = merge_row(state, thread_m, thread_k);
+            if (Split && !resumed && thread_k == 0 && m < live_rows) partials[part] = state;
+            #pragma unroll
+            for (int i = 1; i < MThreadSliceSize; ++i) states[i - 1] = states[i];
+            states[MThreadSliceSize - 1] = state;
+        }
+        if (Split && !resumed) return;
+
+        #pragma unroll
+        for (int m = 0; m < MThreadSliceSize; ++m) results[m] = Op::finish(states[m], rows[m]);
+    }
     #pragma unroll
     for (int m = 0; m < MThreadSliceSize; m += RowsPerStore) {
         if (thread_k != 0 || part != 0 || m >= live_rows) continue;

@@ -9,9 +9,11 @@ struct Exponentials : Steps {
     struct Row { Real max, factor; };
     static constexpr bool AnchorsAll = true;
 
-    static DEVICE void anchor(State& state, const Element& e) { state.max = math::max(state.max, e.x); }
+    template <class E>
+    static DEVICE void anchor(State& state, const E& e) { state.max = math::max(state.max, e.x); }
 
-    static DEVICE void add(State& state, const Element& e) { state.sum += math::exp(e.x - state.max); }
+    template <class E>
+    static DEVICE void add(State& state, const E& e) { state.sum += math::exp(e.x - state.max); }
 
     static DEVICE State merge(const State& a, const State& b) {
         const Real lower = math::exp(-math::abs(a.max - b.max));

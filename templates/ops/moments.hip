@@ -10,11 +10,13 @@ struct Moments : Steps {
         Real squares = 0;  // of x - pivot
     };
 
-    static DEVICE void anchor(State& state, const Element& e) { state.pivot = e.x; }
+    template <class E>
+    static DEVICE void anchor(State& state, const E& e) { state.pivot = e.x; }
 
     static DEVICE void count(State& state, int added) { state.count += added; }
 
-    static DEVICE void add(State& state, const Element& e) {
+    template <class E>
+    static DEVICE void add(State& state, const E& e) {
         const Real distance = e.x - state.pivot;
         state.sum += distance;
         state.squares += distance * distance;
@@ -34,13 +36,21 @@ struct Moments : Steps {
         return {count, pivot, a_sum + b_sum, squares};
     }
 
+    // The mean less the pivot.
+    static DEVICE Real offset_of(const State& state, Real count) { return state.sum * math::rcp(count); }
+
+    static DEVICE Real variance_of(const State& state, Real count) {
+        const Real offset = offset_of(state, count);
+        return maximum(state.squares * math::rcp(count) - offset * offset, Real(0));
+    }
+
     // (x - pivot) * scale + shift is the normalized value.
     struct Row { Real pivot, scale, shift; };
 
-    static DEVICE Row normalize(const State& state, Element& row, Real& variance) {
-        const Real share = math::rcp(row.count);
-        const Real offset = state.sum * share;
-        variance = maximum(state.squares * share - offset * offset, Real(0));
+    template <class E>
+    static DEVICE Row normalize(const State& state, E& row, Real& variance) {
+        const Real offset = offset_of(state, row.count);
+        variance = variance_of(state, row.count);
         row.mean = state.pivot + offset;
         row.inv_std = inverse_root(variance + row.eps);
         return {state.pivot, row.inv_std, -offset * row.inv_std};

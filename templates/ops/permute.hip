@@ -1,3 +1,7 @@
 struct Op : Steps {
-    static DEVICE void apply(Element& e, const Row&) { e.y = e.scale * e.x; }
+    static DEVICE void apply(Element& e, const Row&) {
+        using Result = decltype(e.y);
+        const bool is_exact = !is_real<decltype(e.x)> && e.scale == 1;
+        e.y = is_exact ? converted<Result>(e.x) : converted<Result>(e.scale * e.x);
+    }
 };

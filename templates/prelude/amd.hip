@@ -65,6 +65,26 @@ namespace hardware {
 DEVICE float exp2(float x) { return __builtin_amdgcn_exp2f(x); }
 DEVICE float rcp(float x) { return __builtin_amdgcn_rcpf(x); }
 DEVICE float rsqrt(float x) { return __builtin_amdgcn_rsqf(x); }
+{% if target.name.startswith(("gfx94", "gfx95", "gfx12")) %}
+
+// The same instructions give the FNUZ forms on gfx942, and the OCP forms on later chips.
+#define HARDWARE_FLOAT8_IS_FNUZ {{ target.name.startswith("gfx94") | lower }}
+
+template <int Mantissa>
+DEVICE float float8_to_float(u32 word, int byte) {
+    if constexpr (Mantissa == 3) return __builtin_amdgcn_cvt_f32_fp8(word >> 8 * byte, 0);
+    else return __builtin_amdgcn_cvt_f32_bf8(word >> 8 * byte, 0);
+}
+
+// The conversion does not saturate, and a median would lose a NaN.
+template <int Mantissa>
+DEVICE u32 pack_float8s(float low, float high, float largest) {
+    low = low != low ? low : __builtin_amdgcn_fmed3f(low, -largest, largest);
+    high = high != high ? high : __builtin_amdgcn_fmed3f(high, -largest, largest);
+    if constexpr (Mantissa == 3) return __builtin_amdgcn_cvt_pk_fp8_f32(low, high, 0, false);
+    else return __builtin_amdgcn_cvt_pk_bf8_f32(low, high, 0, false);
+}
+{% endif %}
 }  // namespace hardware
 
 // ROCm's device library, which hiprtc links.
@@ -78,7 +98,8 @@ DEVICE float rsqrt(float x) { return __builtin_amdgcn_rsqf(x); }
     __device__ double LIBRARY_F64(function)(double, double);
 extern "C" {
 BINARY(fmin) BINARY(fmax) BINARY(pow)
-UNARY(fabs) UNARY(floor) UNARY(ceil) UNARY(sqrt) UNARY(exp) UNARY(expm1) UNARY(log) UNARY(log1p) UNARY(erf)
+UNARY(fabs) UNARY(floor) UNARY(ceil) UNARY(rint) UNARY(sqrt)
+UNARY(exp) UNARY(expm1) UNARY(log) UNARY(log1p) UNARY(erf)
 UNARY(sin) UNARY(cos) UNARY(tan) UNARY(asin) UNARY(acos) UNARY(atan)
 UNARY(sinh) UNARY(cosh) UNARY(tanh) UNARY(asinh) UNARY(acosh) UNARY(atanh)
 }
@@ -126,8 +147,8 @@ DEVICE void store_words(void* global, const u32* words) {
 
 template <int Bytes>
 DEVICE void stage(void* shared, const void* global) {
-    if constexpr (Bytes == 2) {
-        typedef u16 __attribute__((may_alias)) Value;
+    if constexpr (Bytes < 4) {
+        typedef Narrow<Bytes> __attribute__((may_alias)) Value;
         *(Value*)shared = *(const Value __attribute__((address_space(1)))*)global;
     } else {
         using Access = WordAccess<Bytes / 4>;

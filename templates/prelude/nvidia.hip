@@ -149,6 +149,28 @@ DEVICE float rsqrt(float x) {
     asm("rsqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
     return x;
 }
+
+#if __CUDA_ARCH__ >= 890
+#define HARDWARE_FLOAT8_IS_FNUZ false
+
+// The instruction converts a pair, so neighbouring bytes share one.
+template <int Mantissa>
+DEVICE float float8_to_float(u32 word, int byte) {
+    const u16 pair = word >> (byte / 2 * 16);
+    u32 halves;
+    if constexpr (Mantissa == 3) asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(pair));
+    else asm("cvt.rn.f16x2.e5m2x2 %0, %1;" : "=r"(halves) : "h"(pair));
+    return half_to_float(halves >> (byte % 2 * 16));
+}
+
+template <int Mantissa>
+DEVICE u32 pack_float8s(float low, float high, float) {
+    u16 pair;
+    if constexpr (Mantissa == 3) asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+    else asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+    return pair;
+}
+#endif
 }  // namespace hardware
 
 #define LIBRARY_F32(function) ::function##f
@@ -200,14 +222,14 @@ DEVICE void store_words(void* address, const u32* words) {
 
 template <int Bytes>
 struct alignas(Bytes) Staged {
-    u16 halves[Bytes / 2];
+    Narrow<Bytes> parts[(Bytes + 1) / 2];
 };
 
-// Only a 16-byte copy can bypass L1 (.cg), and there is no 2-byte one.
+// Only a 16-byte copy can bypass L1 (.cg), and there is none under 4 bytes.
 template <int Bytes>
 DEVICE void stage(void* shared, const void* global) {
     const u32 offset = __cvta_generic_to_shared(shared);
-    if constexpr (__CUDA_ARCH__ < 800 || Bytes == 2) {
+    if constexpr (__CUDA_ARCH__ < 800 || Bytes < 4) {
         __builtin_assume(__isGlobal(global));
         *(Staged<Bytes>*)shared = *(const Staged<Bytes>*)global;
     } else if constexpr (Bytes == 16) {

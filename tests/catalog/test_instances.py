@@ -268,7 +268,7 @@ def test_composable_kernels_tables():
         ("groupnorm", "swish", "split"): {"f16": 19},
         ("softmax", None, "sweep"): {"f16": 12, "f32": 12},
         ("batchnorm_infer", None, "tile"): {"f16": 14, "bf16": 14, "f32": 14, "f64": 9},
-        ("elementwise", "scale", "tile"): {"f16": 36, "f32": 36},
+        ("elementwise", "scale", "tile"): {"f16": 36, "f32": 36 + 36},
         ("elementwise", "pass_through", "tile"): {"f16": 6, "f32": 6},
     }
     assert counts == {(*key, dtype): count for key, sets in expected.items() for dtype, count in sets.items()}

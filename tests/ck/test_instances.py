@@ -14,7 +14,7 @@ FILE = Path(__file__).parent.parent.parent / "examples/composable_kernel.yaml"
 def chosen(target, full):
     """Without --full, one of each operator on each kernel."""
     instances = Registry.from_yaml(FILE, target).instances()
-    assert len(instances) == 350  # none is left out for the target
+    assert len(instances) == 386  # none is left out for the target
     shuffled = sorted(instances, key=lambda instance: crc32(f"{instance.name} {target}".encode()))
     return (
         instances if full else list({(i.op, i.kernel, i.functor, i.epilogue): i for i in shuffled}.values())

@@ -1,10 +1,13 @@
 import numpy as np
 import pytest
 
+from ckgen.builder.formula_code import inline
 from ckgen.errors import InputError
-from ckgen.language import formulas, rules
+from ckgen.language import rules
+from ckgen.language.evaluation import Evaluator
 from ckgen.language.expressions import check, names_in, parse
 from ckgen.language.rules import Rule, evaluate
+from ckgen.ops.functors import Functor
 
 NAMES = {"a": 7, "b": 2, "list": (4, 5), "x.run": 3}
 
@@ -83,8 +86,9 @@ def test_a_failed_rule_explains_itself():
 
 
 def test_cpp_holds_none_of_the_users_text():
-    cpp = formulas.to_cpp(parse("-asm / 2 if asm > 0x10 else max(asm, -inf)"), {"asm": "in0"})
-    assert cpp == "(Real(in0 > Real(16.0)) ? ((-in0) / Real(2.0)) : maximum(in0, (-infinity<Real>())))"
+    functor = Functor("f", ("asm",), ("asm / 2 if asm > 0x10 else inf",))
+    cpp = inline(functor.program, {"asm": "in0"})
+    assert cpp == "Real((Real((in0 > Real(16.0))) ? Real((in0 / Real(2.0))) : infinity<Real>()))"
 
 
 def test_formulas_compute_in_reals():
@@ -94,4 +98,5 @@ def test_formulas_compute_in_reals():
         "1 / 2 + 2 ** -1 * x": [0, 1.5, np.nan],
         "clamp(x, 0, 1) * pi": [0, np.pi, np.nan],
     }.items():
-        np.testing.assert_array_equal(formulas.to_numpy(parse(text), {"x": x}), expected)
+        (result,) = Evaluator().results(Functor("f", ("x",), (text,)).program, {"x": x})
+        np.testing.assert_array_equal(result, expected)

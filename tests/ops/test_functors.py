@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 import ckgen
 from ckgen.errors import InputError
-from ckgen.language.formulas import to_numpy
+from ckgen.language.evaluation import Evaluator
 from ckgen.ops.builtin_functors import BUILT_IN, DERIVATIVES
 from ckgen.ops.functors import DEFINED, find_functor
 
@@ -70,10 +70,11 @@ TORCH = {
 }
 
 
-def computed(functor, text, inputs):
+def computed(functor, program, inputs):
     params = {name: PARAMS[name] for name, _ in functor.params}
     with np.errstate(all="ignore"):
-        return to_numpy(functor.tree(text), dict(zip(functor.inputs, inputs, strict=True)) | params), params
+        names = dict(zip(functor.inputs, inputs, strict=True)) | params
+        return Evaluator().results(program, names)[0], params
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
@@ -81,7 +82,7 @@ def test_against_pytorch(name):
     functor = find_functor(name)
     values = [*FINITE, math.nan, *([math.inf, -math.inf] if len(functor.inputs) == 1 else [])]
     inputs = np.array(list(itertools.product(values, repeat=len(functor.inputs)))).T.copy()
-    result, params = computed(functor, functor.exprs[0], inputs)
+    result, params = computed(functor, functor.program, inputs)
     expected = TORCH[name](*torch.from_numpy(inputs), **params)
     np.testing.assert_allclose(result, expected, rtol=1e-12, atol=1e-12)
 
@@ -90,7 +91,7 @@ def test_against_pytorch(name):
 def test_derivatives_against_autograd(name):
     x = torch.tensor([*FINITE, math.nan], dtype=torch.float64, requires_grad=True)
     functor = find_functor(name)
-    result, params = computed(functor, functor.derivative, [x.detach().numpy()])
+    result, params = computed(functor, functor.slope, [x.detach().numpy()])
     TORCH[name](x, **params).sum().backward()
     np.testing.assert_allclose(result, x.grad, rtol=1e-12, atol=1e-12)
 
@@ -102,7 +103,7 @@ def test_names():
         "unary_abs",
     ]
     folded = find_functor("max", 4)
-    assert computed(folded, folded.exprs[0], [1, 5, 7, 2])[0] == 7
+    assert computed(folded, folded.program, [1.0, 5.0, 7.0, 2.0])[0] == 7
     with pytest.raises(InputError, match='did you mean "swish"'):
         find_functor("swsh")
 

@@ -149,7 +149,7 @@ class NoCapsule:
         (lambda: [1.0], "expected a tensor.*list"),
         (lambda: np.float32(1), "expected a tensor"),
         (lambda: TensorSpec((4,), "f32"), "expected a tensor"),
-        (lambda: np.zeros(4, "i4"), "int32 is not supported"),
+        (lambda: np.zeros(4, "i2"), "int16 is not supported"),
         (lambda: np.zeros(4, object), "object is not supported"),
         (lambda: np.zeros(4, np.dtype("f4").newbyteorder()), "byte order"),
         (lambda: np.zeros(4, "f4,u1")["f0"], "strides"),

@@ -17,7 +17,7 @@ from ckgen.timing.peers.forms import (
     to_the_end,
     widened,
 )
-from ckgen.timing.peers.functors import formula
+from ckgen.timing.peers.functors import function
 
 aten = torch.ops.aten
 
@@ -32,7 +32,7 @@ def _softmax_backward(problem: Problem) -> Form | None:
 def _gradient_terms(problem: Problem) -> Callable[[Tensors], tuple[Any, Any]]:
     """From tensors in the space: the normalized input, and the gradient before the epilogue."""
     epilogue = problem.operator.epilogue
-    slope = formula(epilogue, str(epilogue.derivative), epilogue_params(problem)) if epilogue else None
+    slope = function(epilogue.slope, epilogue.inputs, epilogue_params(problem)) if epilogue else None
 
     def terms(s: Tensors) -> tuple[Any, Any]:
         normal = (s["x"] - s["mean"] if "mean" in s else s["x"]) * s["inv_std"]

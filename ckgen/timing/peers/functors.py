@@ -1,14 +1,15 @@
-"""Functors in PyTorch: its own function where it has one, else the formula step by step."""
+"""Functors and formulas in PyTorch: its own function where it has one, else the program step by step."""
 
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 
-from ckgen.language.expressions import Node
-from ckgen.language.formulas import to_numpy
+from ckgen.language.evaluation import Arithmetic, Evaluator
+from ckgen.language.formulas import FUNCTIONS
+from ckgen.language.programs import Program
 from ckgen.ops.functors import Functor
 
 TensorFunction = Callable[..., Any]
@@ -35,38 +36,59 @@ _OWN: dict[str, TensorFunction] = {  # with their default parameters
     "add_fast_gelu": lambda a, b: F.gelu(a + b, approximate="tanh"),
     "multiply_fast_gelu": lambda a, b: F.gelu(a * b, approximate="tanh"),
 }
-_STEPS: dict[str, TensorFunction] = {  # those that torch does not know by the formula's name
-    **{"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv},
+
+
+def _test(test: TensorFunction) -> TensorFunction:
+    """It gives 1 or 0 in its operands' type, since PyTorch cannot subtract booleans."""
+    return lambda *given: test(*given).to(next(t.dtype for t in given if not isinstance(t, float)))
+
+
+def _where(test: Any, a: Any, b: Any) -> Any:
+    both_numbers = isinstance(a, float) and isinstance(b, float)
+    return torch.where(test != 0, torch.full_like(test, a) if both_numbers else a, b)
+
+
+_min = _bound(torch.minimum, "max")
+_max = _bound(torch.maximum, "min")
+_TESTS: dict[str, TensorFunction] = {
     **{"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge},
-    **{"==": operator.eq, "!=": operator.ne, "**": operator.pow, "negate": operator.neg},
+    **{"==": operator.eq, "!=": operator.ne},
     "and": lambda a, b: (a != 0) & (b != 0),
     "or": lambda a, b: (a != 0) | (b != 0),
     "not": lambda a: a == 0,
-    "where": lambda test, a, b: torch.where(test != 0, a, b),
-    "min": _bound(torch.minimum, "max"),
-    "max": _bound(torch.maximum, "min"),
 }
+_STEPS: dict[str, TensorFunction] = {  # those that torch does not know by the formula's name
+    **{"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv},
+    **{"**": operator.pow, "negate": operator.neg, "rint": torch.round},
+    **{"where": _where, "min": _min, "max": _max},
+    **{kind: _test(test) for kind, test in _TESTS.items()},
+    "clamp": lambda x, low, high: _min(max(x, low) if type(x) is type(low) is float else _max(x, low), high),
+}
+_FUNCTIONS = {kind: _STEPS.get(kind) or getattr(torch, kind) for kind in FUNCTIONS}
 
 
-def formula(functor: Functor, text: str, params: Mapping[str, float]) -> TensorFunction:
-    """One of a functor's expressions, as a function of its inputs."""
+def arithmetic(device: Any = None, dtype: Any = torch.float64) -> Arithmetic:
+    return Arithmetic(torch, _FUNCTIONS, {"device": device, "dtype": dtype})
 
-    def convert(node: Node) -> TensorFunction:
-        if not any(part.name in functor.inputs for part in node.walk()):
-            number = float(to_numpy(node, params))
-            return lambda *inputs: number
-        if not node.operands:
-            index = functor.inputs.index(node.name)
-            return lambda *inputs: inputs[index]
-        step = _STEPS.get(node.kind) or getattr(torch, node.kind)
-        parts = [convert(operand) for operand in node.operands]
-        return lambda *inputs: step(*[part(*inputs) for part in parts])
 
-    return convert(functor.tree(text))
+def function(
+    program: Program, inputs: Sequence[str], params: Mapping[str, float], output: int = 0
+) -> TensorFunction:
+    """One output of a functor's program, as a function of its inputs. It holds PyTorch's operations alone."""
+    evaluator = Evaluator(arithmetic())
+
+    def run(tensors: Any) -> Any:
+        named = {name: tensors[index] for index, name in enumerate(inputs)}
+        return evaluator.results(program, {**params, **named})[output]
+
+    graph = torch.fx.symbolic_trace(run)
+    graph.graph.eliminate_dead_code()
+    graph.recompile()
+    return lambda *tensors: graph(tensors)
 
 
 def functions(functor: Functor, params: Mapping[str, float]) -> list[TensorFunction]:
     """A function of the inputs for each output."""
     if functor.name in _OWN and params == dict(functor.params):
         return [_OWN[functor.name]]
-    return [formula(functor, text, params) for text in functor.exprs]
+    return [function(functor.program, functor.inputs, params, output) for output in range(len(functor.exprs))]

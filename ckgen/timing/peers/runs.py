@@ -1,5 +1,6 @@
 """Times what a user would run in ckgen's place, on the same tensors."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -7,8 +8,8 @@ from math import isfinite
 from typing import Any
 
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 
-from ckgen.problems.problem import Problem
 from ckgen.problems.tolerances import Bound
 from ckgen.timing.peers.forms import Form, Tensors
 from ckgen.timing.peers.libraries import liger_form, quack_form
@@ -19,15 +20,31 @@ from ckgen.timing.torch_fixture import TorchFixture
 LARGEST_ERROR = 0.03  # peers round between their steps, so this only tells right from wrong
 
 
-def _compiled_form(problem: Problem) -> Form | None:
+def _compiled_form(fixture: TorchFixture) -> Form | None:
     """With `fullgraph`, a graph break or the recompile limit is an error, never a silent return to eager."""
-    if not (form := form_of(problem)):
+    if not (form := form_of(fixture.problem, fixture.device)):
         return None
     torch.compiler.reset()  # the forms of one operator share their code, and with it that limit
-    return replace(form, run=torch.compile(form.run, fullgraph=True, dynamic=False))
+    run = _unrolled(form, _inputs(form, fixture)[0]) if form.unrounded else form.run
+    return replace(form, run=torch.compile(run, fullgraph=True, dynamic=False))
 
 
-_FORMS = {"eager": form_of, "compile": _compiled_form, "liger": liger_form, "quack": quack_form}
+def _unrolled(form: Form, example: Tensors) -> Callable[[Tensors], Tensors]:
+    """A formula's PyTorch operations alone: torch.compile cannot follow the code that walks its steps."""
+    names = list(example)
+    outputs = list(form.run(example))
+    graph = make_fx(lambda *tensors: (*form.run(dict(zip(names, tensors, strict=True))).values(),))(
+        *example.values()
+    )
+    return lambda tensors: dict(zip(outputs, graph(*[tensors[name] for name in names]), strict=True))
+
+
+_FORMS: dict[str, Callable[[TorchFixture], Form | None]] = {
+    "eager": lambda fixture: form_of(fixture.problem, fixture.device),
+    "compile": _compiled_form,
+    "liger": lambda fixture: liger_form(fixture.problem),
+    "quack": lambda fixture: quack_form(fixture.problem),
+}
 
 
 def _inputs(form: Form, fixture: TorchFixture) -> list[Tensors]:
@@ -37,7 +54,7 @@ def _inputs(form: Form, fixture: TorchFixture) -> list[Tensors]:
 @torch.no_grad()
 def run_once(peer: str, fixture: TorchFixture) -> None:
     """Makes a peer compile what `time_peer` will need."""
-    if form := _FORMS[peer](fixture.problem):
+    if form := _FORMS[peer](fixture):
         form.run(_inputs(form, fixture)[0])
 
 
@@ -45,7 +62,7 @@ def run_once(peer: str, fixture: TorchFixture) -> None:
 def time_peer(peer: str, fixture: TorchFixture) -> dict[str, Any]:
     """`status`, and `time_us`, `score` and `error` or else a `reason`. It raises nothing."""
     try:
-        if not (form := _FORMS[peer](fixture.problem)) or fixture.expected is None:
+        if not (form := _FORMS[peer](fixture)) or fixture.expected is None:
             return {"status": "refused", "reason": "it has no such operator"}
         fixture.reset()
         inputs = _inputs(form, fixture)
@@ -67,10 +84,11 @@ def _release_graphs() -> None:
 
 
 def _error(results: Tensors, expected: dict[str, Bound]) -> float:
-    """The largest |result - reference| / |reference|, over the reference's finite elements."""
+    """The largest |what exceeds the tolerance| / |reference|, over the reference's finite elements."""
     errors = []
     for name in results.keys() & expected.keys():
-        value = expected[name].right
-        difference = (results[name].reshape(value.shape) - value).masked_fill_(~value.isfinite(), 0)
+        value, allowed = expected[name]
+        difference = (results[name].reshape(value.shape).double() - value).abs_().sub_(allowed).clamp_(min=0)
+        difference.masked_fill_(~value.isfinite(), 0)
         errors.append(difference.norm() / value.nan_to_num(0, 0, 0).norm().clamp(min=1e-300))
     return float(torch.stack(errors).max())

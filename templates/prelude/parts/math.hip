@@ -8,7 +8,7 @@
 
 namespace math {
 BINARY(min, fmin) BINARY(max, fmax) BINARY(pow, pow)
-UNARY(abs, fabs) UNARY(floor, floor) UNARY(ceil, ceil) UNARY(sqrt, sqrt)
+UNARY(abs, fabs) UNARY(floor, floor) UNARY(ceil, ceil) UNARY(rint, rint) UNARY(sqrt, sqrt)
 UNARY(expm1, expm1) UNARY(log, log) UNARY(log1p, log1p) UNARY(erf, erf)
 UNARY(sin, sin) UNARY(cos, cos) UNARY(tan, tan)
 UNARY(asin, asin) UNARY(acos, acos) UNARY(atan, atan)

@@ -1,0 +1,87 @@
+"""The keys `functors` and `formulas`, which instances.yaml and workload lists share."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ckgen.catalog.reader import coercions as read
+from ckgen.catalog.reader.document import Document
+from ckgen.ops.formulas import FORMULAS, Formula, define
+from ckgen.ops.functors import DEFINED, Functor, functor
+from ckgen.problems.problem import Problem
+
+KEYS = ("functors", "formulas")  # in the order in which they are defined, since a formula may call a functor
+FUNCTOR_KEYS = ("inputs", "expr", "params", "derivative")
+FORMULA_KEYS = ("inputs", "outputs", "body", "params")
+
+Definition = dict[str, Any]  # as a file gives it
+Definitions = dict[tuple[str, str], Definition]  # by key and name
+
+
+def define_all(document: Document, top: Mapping[str, Any]) -> tuple[Functor | Formula, ...]:
+    """Defines what a file's top mapping holds."""
+    defined: list[Functor | Formula] = []
+    for (key, name), given in read_definitions(document, top).items():
+        with document.at(name):
+            defined.append(functor(str(name), **given) if key == "functors" else define(str(name), **given))
+    return tuple(defined)
+
+
+def read_definitions(document: Document, top: Mapping[str, Any]) -> Definitions:
+    """Spelt as `definitions_of` spells them. Nothing is defined."""
+    definitions = {}
+    for key, reader in zip(KEYS, (_read_functor, _read_formula), strict=True):
+        with document.at(value := top.get(key)):
+            for name, body in document.mapping({} if value is None else value, key).items():
+                with document.at(name):
+                    definitions[key, name] = reader(document, name, body)
+    return definitions
+
+
+def _read_functor(document: Document, name: str, body: Any) -> Definition:
+    table = document.mapping(body, f"functor {name}", FUNCTOR_KEYS, required=["inputs", "expr"])
+    inputs = [read.name(item, "an input") for item in read.items(table["inputs"], "inputs")]
+    exprs = [read.text(item, "expr") for item in read.items(table["expr"], "expr")]
+    slope = read.text(table["derivative"], "derivative") if table.get("derivative") else None
+    return _without_empty(inputs=inputs, expr=exprs, params=_params(table), derivative=slope)
+
+
+def _read_formula(document: Document, name: str, body: Any) -> Definition:
+    table = document.mapping(body, f"formula {name}", FORMULA_KEYS, required=FORMULA_KEYS[:3])
+    inputs, outputs = (
+        {str(operand): read.name(value, operand) for operand, value in read.mapping(table[key], key).items()}
+        for key in ("inputs", "outputs")
+    )
+    return _without_empty(
+        inputs=inputs, outputs=outputs, body=str(read.text(table["body"], "body")), params=_params(table)
+    )
+
+
+def _params(table: Mapping[str, Any]) -> dict[str, float]:
+    given = read.mapping(table.get("params") or {}, "params")
+    return {str(key): read.number(number, key) for key, number in given.items()}
+
+
+def _without_empty(**fields: Any) -> Definition:
+    return {key: value for key, value in fields.items() if value or key not in ("params", "derivative")}
+
+
+def users_in(problem: Problem) -> list[Functor | Formula]:
+    """The user's functors and formula that a problem computes."""
+    if formula := FORMULAS.get(problem.op):
+        return [*formula.functors, formula]
+    return [f for f in (problem.operator.formula, problem.operator.epilogue) if f and f.name in DEFINED]
+
+
+def definitions_of(used: Sequence[Functor | Formula]) -> Definitions:
+    definitions = {}
+    for each in used:
+        params = dict(each.params)
+        if isinstance(each, Functor):
+            texts = {"inputs": list(each.inputs), "expr": list(each.exprs)}
+            definitions["functors", each.name] = _without_empty(
+                **texts, params=params, derivative=each.derivative
+            )
+        else:
+            operands = {"inputs": dict(each.inputs), "outputs": dict(each.outputs)}
+            definitions["formulas", each.name] = _without_empty(**operands, body=each.body, params=params)
+    return definitions

@@ -1,0 +1,149 @@
+"""The closed library of reductions. templates/ops/reductions.hip has their states."""
+
+from collections.abc import Callable
+from math import inf, nan
+from types import ModuleType
+from typing import Any, NamedTuple
+
+Array = Any  # NumPy's or PyTorch's
+
+
+class Family(NamedTuple):
+    """A mergeable state. Reductions of one family share it where they have the same argument."""
+
+    cpp: str  # {T} is the argument's type
+    values: int  # of that type
+    has_index: bool = False
+    takes_integers: bool = True
+
+
+class Reduction(NamedTuple):
+    """Its functions take the array library and the values `v`, whose last axis they reduce and keep."""
+
+    family: Family
+    cpp: str  # its result, from the {state}
+    fold: Callable[[ModuleType, Array], Array]
+    empty: float  # its result for no elements
+    # How far off the result may be, if `v` is off by `error` and a sum by `share` of its terms' magnitudes.
+    error: Callable[[ModuleType, Array, Array, float], Array]
+
+
+def _sum(v: Array) -> Array:
+    return v.sum(-1)[..., None]
+
+
+def _mean(v: Array) -> Array:
+    return _sum(v) / v.shape[-1]
+
+
+def _max(xp: ModuleType, v: Array) -> Array:
+    return xp.amax(v, -1)[..., None]
+
+
+def _argmax(xp: ModuleType, v: Array) -> Array:
+    return xp.asarray(v.argmax(-1)[..., None], dtype=v.dtype)
+
+
+def _peak(xp: ModuleType, v: Array) -> Array:
+    """Finite for a row of -inf, whose exponentials are then 0."""
+    return _max(xp, v).clip(xp.finfo(v.dtype).min)
+
+
+def _centred(v: Array) -> Array:
+    shifted = v - _mean(v)
+    return shifted - _mean(shifted)
+
+
+def _product_error(xp: ModuleType, v: Array, error: Array, share: float) -> Array:
+    relative = _sum(xp.nan_to_num(error / abs(v))) + share * v.shape[-1] ** 0.5
+    return abs(v.prod(-1)[..., None]) * relative
+
+
+def _extreme_error(xp: ModuleType, v: Array, error: Array, share: float) -> Array:
+    return _max(xp, error)
+
+
+def _argmax_error(xp: ModuleType, v: Array, error: Array, share: float) -> Array:
+    """Any place will do where rounding can change the winner."""
+    rivals = v + error >= _max(xp, v - error)
+    is_open = (_sum(rivals) > 1) & (_sum(rivals * error) > 0)
+    return xp.asarray(is_open, dtype=v.dtype) * v.shape[-1]
+
+
+def _total_error(xp: ModuleType, v: Array, error: Array, share: float) -> Array:
+    below = _peak(xp, v) - v
+    return _sum(xp.nan_to_num(xp.exp(-below) * (error + share * (1 + below))))
+
+
+def _offset_error(xp: ModuleType, v: Array, error: Array, share: float) -> Array:
+    return _mean(error + share * abs(_centred(v)))
+
+
+def _variance_error(xp: ModuleType, v: Array, error: Array, share: float) -> Array:
+    distance = abs(_centred(v))
+    return _mean(error * (2 * distance + error) + share * distance * distance)
+
+
+def _no_error(xp: ModuleType, v: Array, error: Array, share: float) -> Array:
+    """For a shift, which may be anything as long as its family's other results go with it."""
+    return xp.zeros_like(v[..., :1])
+
+
+_EXPONENTIALS = Family("Exponentials", 2, takes_integers=False)
+_MOMENTS = Family("Moments", 4, takes_integers=False)
+
+# A name that starts with _ is for the stable forms alone.
+REDUCTIONS = {
+    "sum": Reduction(
+        Family("Sum<{T}>", 1),
+        "{state}.value",
+        lambda xp, v: _sum(v),
+        0.0,
+        lambda xp, v, error, share: _sum(error + share * abs(v)),
+    ),
+    "prod": Reduction(
+        Family("Product<{T}>", 1), "{state}.value", lambda xp, v: v.prod(-1)[..., None], 1.0, _product_error
+    ),
+    "_max": Reduction(Family("Extreme<{T}, true>", 1), "{state}.value", _max, -inf, _extreme_error),
+    "_min": Reduction(
+        Family("Extreme<{T}, false>", 1), "{state}.value", lambda xp, v: -_max(xp, -v), inf, _extreme_error
+    ),
+    "argmax": Reduction(
+        Family("FirstExtreme<{T}, true>", 1, True), "{state}.index", _argmax, nan, _argmax_error
+    ),
+    "argmin": Reduction(
+        Family("FirstExtreme<{T}, false>", 1, True),
+        "{state}.index",
+        lambda xp, v: _argmax(xp, -v),
+        nan,
+        lambda xp, v, error, share: _argmax_error(xp, -v, error, share),
+    ),
+    "_peak": Reduction(_EXPONENTIALS, "{state}.max", _peak, 0.0, _no_error),
+    "_total": Reduction(
+        _EXPONENTIALS, "{state}.sum", lambda xp, v: _sum(xp.exp(v - _peak(xp, v))), 0.0, _total_error
+    ),
+    "_pivot": Reduction(_MOMENTS, "{state}.pivot", lambda xp, v: _mean(v), nan, _no_error),
+    "_offset": Reduction(
+        _MOMENTS,
+        "Moments::offset_of({state}, e.count)",
+        lambda xp, v: _mean(v - _mean(v)),
+        nan,
+        _offset_error,
+    ),
+    "_variance": Reduction(
+        _MOMENTS,
+        "Moments::variance_of({state}, e.count)",
+        lambda xp, v: _mean(_centred(v) ** 2),
+        nan,
+        _variance_error,
+    ),
+}
+
+# The forms that are written in terms of those: their parameters and their text.
+STABLE_FORMS = {
+    "mean": (("v",), "sum(v) / count"),
+    "logsumexp": (("v",), "where(_max(v) == inf, inf, _peak(v) + log(_total(v)))"),
+    "softmax": (("v",), "exp(v - _peak(v)) / _total(v)"),
+    "log_softmax": (("v",), "v - _peak(v) - log(_total(v))"),
+    "standardize": (("v", "eps"), "(v - _pivot(v) - _offset(v)) * rsqrt(_variance(v) + eps)"),
+}

@@ -1,0 +1,76 @@
+{# A functor or a formula. builder/formula_code.py gives its steps; no name in them is the user's. #}
+{% macro statements(lines) %}
+{% for line in lines %}
+        {{ line }}
+{% endfor %}
+{% endmacro %}
+{% if formula.states %}
+{% include "ops/reductions.hip" %}
+
+{% endif %}
+struct Op : Steps {
+{% if formula.states %}
+    struct State {
+{% for state in formula.states %}
+        {{ state.family }}::State {{ state.name }};
+{% endfor %}
+    };
+    static constexpr bool AnchorsAll = false{% for state in formula.states %} || {{ state.family }}::AnchorsAll{% endfor %};
+{% if formula.kept and formula.stages | length == 1 %}
+
+    struct Row {
+{% for member in formula.kept %}
+        {{ member }};
+{% endfor %}
+    };
+{% endif %}
+{% for hook in ("anchor", "add") %}
+
+    static DEVICE void {{ hook }}(State& state, const Element& e) {
+{% for stage in formula.stages %}
+        if (stage_of(e) == {{ loop.index0 }}) {
+{{ statements(stage.terms) | indent(first=true) | trim("\n") }}
+{% for state in stage.states %}
+            {{ state.family }}::{{ hook }}(state.{{ state.name }}, {{ state.term }});
+{% endfor %}
+        }
+{% endfor %}
+    }
+{% endfor %}
+
+    static DEVICE void count(State& state, int added) {
+{% for state in formula.states %}
+        {{ state.family }}::count(state.{{ state.name }}, added);
+{% endfor %}
+    }
+
+    static DEVICE State merge(const State& a, const State& b) {
+        return {
+{% for state in formula.states %}
+            {{ state.family }}::merge(a.{{ state.name }}, b.{{ state.name }}),
+{% endfor %}
+        };
+    }
+{% else %}
+    static DEVICE void add(State&, const Element&) {}
+    static DEVICE State merge(const State& a, const State&) { return a; }
+{% endif %}
+
+    static DEVICE Row finish(const State& state, Element& e) {
+        Row row = {};
+{% for stage in formula.stages %}
+        if (stage_of(e) == {{ loop.index0 }}) {
+{{ statements(stage.finish) | indent(first=true) | trim("\n") }}
+        }
+{% endfor %}
+        return row;
+    }
+{% if formula.look_up %}
+
+    static DEVICE void look_up(const Arguments& a, const Element& e, Place& place) {
+{{ statements(formula.look_up) }}    }
+{% endif %}
+
+    static DEVICE void apply(Element& e, const Row& row) {
+{{ statements(formula.apply) }}    }
+};

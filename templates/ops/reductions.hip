@@ -1,0 +1,56 @@
+{% include "ops/exponentials.hip" %}
+
+{% include "ops/moments.hip" %}
+
+// The states that a formula's reductions have. Each follows the contract of an operator's, but is shown a Term.
+template <class T>
+struct Term {
+    T x;
+    Index index;
+};
+
+template <class T>
+struct Sum : Steps {
+    struct State { T value = 0; };
+    static DEVICE void add(State& state, const Term<T>& term) { state.value += term.x; }
+    static DEVICE State merge(const State& a, const State& b) { return {a.value + b.value}; }
+};
+
+template <class T>
+struct Product : Steps {
+    struct State { T value = 1; };
+    static DEVICE void add(State& state, const Term<T>& term) { state.value *= term.x; }
+    static DEVICE State merge(const State& a, const State& b) { return {a.value * b.value}; }
+};
+
+// A NaN wins.
+template <class T, bool Largest>
+struct Extreme : Steps {
+    static DEVICE T weakest() {
+        if constexpr (is_real<T>) return Largest ? -infinity<T>() : infinity<T>();
+        else return Largest ? -0x7fffffffffffffff - 1 : 0x7fffffffffffffff;
+    }
+
+    struct State { T value = weakest(); };
+    static DEVICE T fold(T a, T b) { return Largest ? maximum(a, b) : minimum(a, b); }
+    static DEVICE void add(State& state, const Term<T>& term) { state.value = fold(state.value, term.x); }
+    static DEVICE State merge(const State& a, const State& b) { return {fold(a.value, b.value)}; }
+};
+
+// Of the elements that hold the extreme, the earliest.
+template <class T, bool Largest>
+struct FirstExtreme : Steps {
+    struct State {
+        T value = Extreme<T, Largest>::weakest();
+        Index index = sizeof(Index) == 4 ? 0x7fffffff : 0x7fffffffffffffff;
+    };
+
+    static DEVICE State merge(const State& a, const State& b) {
+        const T value = Extreme<T, Largest>::fold(a.value, b.value);
+        const bool a_holds = a.value == value || a.value != a.value;
+        const bool b_holds = b.value == value || b.value != b.value;
+        return {value, a_holds && (!b_holds || a.index < b.index) ? a.index : b.index};
+    }
+
+    static DEVICE void add(State& state, const Term<T>& term) { state = merge(state, {term.x, term.index}); }
+};
