@@ -18,7 +18,7 @@ from ckgen.builder.workers import count_jobs
 from ckgen.errors import CkgenError, InputError
 from ckgen.kernels.instances import Instance
 from ckgen.kernels.tiles import Tile
-from ckgen.ops.formulas import FORMULAS
+from ckgen.ops.formulas import formula_named
 from ckgen.ops.functors import DEFINED, Functor
 from ckgen.system.files import checksum
 
@@ -171,7 +171,7 @@ def _merged(earlier: Manifest, fresh: Manifest, partial: bool, adding: bool) -> 
     functors |= {functor.name: functor for functor in fresh.functors}
     functors |= {name: DEFINED[name] for name in _functor_names(fresh.entries()) & DEFINED.keys()}
     formulas = {formula.name: formula for formula in earlier.formulas}
-    formulas |= {entry.op: FORMULAS[entry.op] for entry in fresh.entries() if entry.op in FORMULAS}
+    formulas |= {new.name: new for new in map(formula_named, {entry.op for entry in fresh.entries()}) if new}
     keeps_some = partial or adding or earlier.targets.keys() - fresh.targets.keys()
     kept = earlier if keeps_some else Manifest({}, {})
     return Manifest(

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ckgen.kernels.kernel import Signature
 from ckgen.language.formulas import FUNCTIONS, INTEGER_FORMS
-from ckgen.language.programs import Level, Program, State, Step, state_of
+from ckgen.language.programs import Level, Program, State, state_of
 from ckgen.language.reductions import REDUCTIONS
 from ckgen.ops.roles import integer_inputs
 from ckgen.tensors.dtypes import DTYPES
@@ -41,13 +41,14 @@ def _real(number: float) -> str:
 
 def inline(program: Program, names: Mapping[str, str]) -> str:
     """A functor of reals as one expression. `names` gives each input's and parameter's C++."""
-
-    def text(step: Step) -> str:
-        if not step.operands:
-            return _real(float(step.atom)) if step.kind == "number" else names[step.atom]
-        return f"Real({FUNCTIONS[step.kind][0].format(*(text(program.steps[i]) for i in step.operands))})"
-
-    return text(program.steps[program.outputs[0]])
+    statements = []
+    for index, step in enumerate(program.steps):
+        if step.operands:
+            text = FUNCTIONS[step.kind][0].format(*(f"v{operand}" for operand in step.operands))
+        else:
+            text = _real(float(step.atom)) if step.kind == "number" else names[step.atom]
+        statements.append(f"const Real v{index} = {text};")
+    return f"[&] {{ {' '.join(statements)} return v{program.outputs[0]}; }}()"
 
 
 def formula_code(signature: Signature, scalars: Mapping[str, str]) -> FormulaCode:
@@ -149,9 +150,9 @@ class _Printer:
             case "index" | "count":
                 return f"e.{step.kind}"
             case "largest":
-                return _real(float(DTYPES[self.signature.dtypes[step.atom]].largest))
+                return _real(float(DTYPES[self.signature.dtypes.get(step.atom, step.atom)].largest))
             case "rounded":
-                return f"as_stored<tensor_{self.fields[step.atom]}::Type>({operands[0]})"
+                return f"as_stored<{self.signature.dtypes.get(step.atom, step.atom)}>({operands[0]})"
             case "item":
                 outside = "0" if is_integer else "not_a_number<Real>()"
                 return f"{self._is_inside(step.atom, step.operands[1])} ? {operands[0]} : {outside}"

@@ -5,7 +5,7 @@ from typing import Any
 
 from ckgen.catalog.reader import coercions as read
 from ckgen.catalog.reader.document import Document
-from ckgen.ops.formulas import FORMULAS, Formula, define
+from ckgen.ops.formulas import Formula, define, formula_named
 from ckgen.ops.functors import DEFINED, Functor, functor
 from ckgen.problems.problem import Problem
 
@@ -67,7 +67,7 @@ def _without_empty(**fields: Any) -> Definition:
 
 def users_in(problem: Problem) -> list[Functor | Formula]:
     """The user's functors and formula that a problem computes."""
-    if formula := FORMULAS.get(problem.op):
+    if formula := formula_named(problem.op):
         return [*formula.functors, formula]
     return [f for f in (problem.operator.formula, problem.operator.epilogue) if f and f.name in DEFINED]
 

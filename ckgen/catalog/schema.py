@@ -132,7 +132,7 @@ def schema() -> Schema:
         inputs=("The names of its tensors.", _some(_NAME)),
         expr=("A formula for each output.", _some(_EXPRESSION)),
         params=params,
-        derivative=("Lets a backward operator take it as its epilogue.", _EXPRESSION),
+        derivative=("What a backward operator uses in place of the derived one.", _EXPRESSION),
     )
     file = _object(
         FILE_KEYS,

@@ -1,4 +1,4 @@
-"""Reads a formula's body, which is a list of assignments. Each mistake gives its line and column."""
+"""Reads and writes a formula's body, which is a list of assignments. A mistake gives its line and column."""
 
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -6,13 +6,13 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from ckgen.errors import InputError, unknown
 from ckgen.language.expressions import MAX_LENGTH, ExpressionError, Node, parse
 from ckgen.language.formulas import ARITIES, CONSTANTS
-from ckgen.language.programs import Level, Program, Writer
-from ckgen.language.reductions import STABLE_FORMS
+from ckgen.language.programs import Level, Program, Step, Writer
+from ckgen.language.reductions import REDUCTIONS, STABLE_FORMS
 
-MAX_BODY = 8000  # characters
+MAX_BODY = 30_000  # characters
 MAX_STEPS = 1000
-MAX_STAGES = 8
-MAX_KEPT = 16  # a formula's states, or the values that it keeps for each row
+MAX_STAGES = 16
+MAX_KEPT = 48  # a formula's states, or the values that it keeps for each row
 
 LEVELS = {"all": Level.ELEMENT, "weights": Level.ELEMENT, "kept": Level.ROW, "table": Level.ELEMENT}
 _OVER_THE_ROW = {
@@ -44,9 +44,9 @@ class _Mistake(Exception):
 
 
 class _Reader(Writer):
-    def __init__(self, inputs: Mapping[str, str], operands: Collection[str], functors: FunctorFinder) -> None:
+    def __init__(self, inputs: Mapping[str, str], typed: Collection[str], functors: FunctorFinder) -> None:
         super().__init__()
-        self.operands = operands
+        self.typed = typed
         self.functors = functors
         self.names = {name: self.number(value) for name, value in CONSTANTS.items()}
         self.names["count"] = self.add("count")
@@ -82,6 +82,8 @@ class _Reader(Writer):
                 return self.add("rounded", self.read(value), atom=self._operand(operand))
             case kind, [value] if kind in _OVER_THE_ROW:
                 return self.add(_OVER_THE_ROW[kind], self.read(value))
+            case kind, [value] if kind in REDUCTIONS:  # the text of a gradient has the stable forms' parts
+                return self.add(kind, self.read(value))
             case kind, operands if len(operands) == _ARITIES.get(kind):
                 return self.apply(kind, *map(self.read, operands))
             case kind, [value] if kind not in _ARITIES and (functor := self.functors(kind)):
@@ -108,15 +110,13 @@ class _Reader(Writer):
             return self.names[name]
         if name in self.tables:
             raise InputError(f"{name} is a table; write {name}[i], where i is an integer for each row")
-        if name in self.operands:
-            raise InputError(f"{name} is read before it is assigned")
+        if name in self.typed:
+            raise InputError(f"{name} has no value here; an output is read only after it is assigned")
         raise unknown("name", name, self.names)
 
     def _operand(self, node: Node) -> str:
-        if node.name not in self.operands:
-            raise _Mistake(
-                node.column, f"this must name an operand, for its dtype: {', '.join(self.operands)}"
-            )
+        if node.name not in self.typed:
+            raise _Mistake(node.column, f"this must name an operand or a dtype: {', '.join(self.typed)}")
         return node.name
 
     def _item(self, table: str, entry: int) -> int:
@@ -153,12 +153,13 @@ def read_body(
     inputs: Mapping[str, str],
     params: Collection[str],
     outputs: Sequence[str],
+    dtypes: Collection[str],
     functors: FunctorFinder,
 ) -> Program:
     """`inputs` gives each one's kind, a key of LEVELS."""
     if len(body) > MAX_BODY:
         raise InputError(f"a body may have {MAX_BODY} characters; this one has {len(body)}")
-    reader = _Reader(inputs, [*inputs, *outputs], functors)
+    reader = _Reader(inputs, [*inputs, *outputs, *dtypes], functors)
     reader.names |= {name: reader.add("parameter", atom=name) for name in params}
     assigned = set()
     for offset, statement in _statements(re.sub("#.*", lambda comment: " " * len(comment[0]), body)):
@@ -183,3 +184,35 @@ def read_body(
     if max(len(program.states), len(program.kept)) > MAX_KEPT:
         raise InputError(f"a formula may have {MAX_KEPT} reductions, and keep as many values for each row")
     return program
+
+
+def write_body(program: Program, outputs: Sequence[str]) -> str:
+    """A body that gives this program again. Its own names start with _, as no operand's can."""
+    steps = enumerate(program.steps)
+    lines = [
+        f"_{i} = {_written(step)}"
+        for i, step in steps
+        if step.kind != "input" or step.atom not in program.tables
+    ]
+    lines += [f"{name} = _{index}" for name, index in zip(outputs, program.outputs, strict=True)]
+    return "\n".join(lines)
+
+
+def _written(step: Step) -> str:
+    operands = [f"_{operand}" for operand in step.operands]
+    match step.kind:
+        case "number" | "input" | "parameter":
+            return step.atom
+        case "index" | "count":
+            return step.kind
+        case "item":
+            return f"{step.atom}[{operands[1]}]"
+        case "rounded" | "largest":
+            return f"{step.kind}({', '.join([*operands, step.atom])})"
+        case "negate":
+            return f"-{operands[0]}"
+        case "not":
+            return f"not {operands[0]}"
+        case kind if kind.isidentifier() and kind not in ("and", "or"):
+            return f"{kind}({', '.join(operands)})"
+    return f" {step.kind} ".join(operands)

@@ -33,7 +33,7 @@ NUMPY = Arithmetic(np, {kind: _in_float64(f) for kind, (_, f) in FUNCTIONS.items
 
 @dataclass(frozen=True)
 class Types:
-    """What a program may ask of its operands' dtypes, by an operand's name or "compute"."""
+    """What a program may ask of types, by a dtype's or an operand's name, or "compute"."""
 
     largest: Mapping[str, float]
     rounded: Callable[[Array, str, ModuleType], Array]

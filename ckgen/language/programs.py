@@ -23,7 +23,7 @@ class Step(NamedTuple):
     # A function, a reduction, or one of: number, input, parameter, index, count, largest, rounded, item.
     kind: str
     operands: tuple[int, ...] = ()  # earlier steps
-    atom: str = ""  # a number's text, or the name of the operand or parameter that it is about
+    atom: str = ""  # a number's text, or the operand, parameter or dtype that it is about
     level: Level = Level.CONSTANT
     stage: int = 0  # how many reductions must finish, one after another, before it has a value
 
@@ -119,9 +119,9 @@ def state_of(reduction: Step) -> State:
 class Writer:
     """Adds the steps of checked expressions to a program."""
 
-    def __init__(self) -> None:
-        self.steps: list[Step] = []
-        self._places: dict[Step, int] = {}
+    def __init__(self, steps: Iterable[Step] = ()) -> None:
+        self.steps = list(steps)
+        self._places = {step: index for index, step in enumerate(self.steps)}
 
     def add(self, kind: str, *operands: int, atom: str = "", level: Level = Level.CONSTANT) -> int:
         level = max([level, *(self.steps[operand].level for operand in operands)])
@@ -138,10 +138,17 @@ class Writer:
     def number(self, value: float) -> int:
         return self.add("number", atom=repr(value))
 
+    def spread(self, value: int) -> int:
+        """The same value for each element."""
+        if self.steps[value].level == Level.ELEMENT:
+            return value
+        return self.add("where", self.number(1), value, self.add("index", level=Level.ELEMENT))
+
     def apply(self, kind: str, *operands: int) -> int:
         if kind in STABLE_FORMS:
             parameters, text = STABLE_FORMS[kind]
             names = dict(zip(parameters, operands, strict=True))
+            names["v"] = self.spread(names["v"])
             return self.expression(parse(text), names | {"count": self.add("count")})
         if kind == "/" and [self.steps[operand].level for operand in operands] == [Level.ELEMENT, Level.ROW]:
             return self.add("*", operands[0], self.add("/", self.number(1), operands[1]))

@@ -65,20 +65,21 @@ def restore(old: Formula) -> None:
     _register(old, program)
 
 
+def formula_named(name: str) -> Formula | None:
+    """None too if a hand-written operator has taken the name since."""
+    return FORMULAS.get(name) if name in OPERATORS and OPERATORS[name].program else None
+
+
 def _register(formula: Formula, program: Program) -> Formula:
-    if FORMULAS.get(formula.name) != formula or not _is_formula(formula.name):
+    if formula_named(formula.name) != formula:
         register_operator(_operator(formula, program))
         FORMULAS[formula.name] = formula
     return FORMULAS[formula.name]
 
 
-def _is_formula(name: str) -> bool:
-    return name in FORMULAS and name in OPERATORS and OPERATORS[name].program is not None
-
-
 def _checked(name: str, *definition: Any) -> tuple[Formula, Program]:
     name = check_name("the formula's name", name).lower()
-    if not _is_formula(name) and (name in OPERATORS or _functor(name, DEFINED)):
+    if not formula_named(name) and (name in OPERATORS or _functor(name, DEFINED)):
         raise InputError(f'"{name}" is the name of an operator or a functor; choose another')
     try:
         return _read(name, *definition)
@@ -118,7 +119,7 @@ def _read(
             called[functor.name] = functor
         return functor.write
 
-    program = read_body(body, inputs, dict(defaults), list(outputs), find)
+    program = read_body(body, inputs, dict(defaults), list(outputs), DTYPES, find)
     return Formula(name, tuple(inputs.items()), types, body, defaults, tuple(called.values())), program
 
 

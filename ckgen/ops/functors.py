@@ -9,6 +9,7 @@ from numbers import Real
 from ckgen.errors import InputError, unknown
 from ckgen.language.expressions import Node, check
 from ckgen.language.formulas import ARITIES, CONSTANTS
+from ckgen.language.gradients import gradients
 from ckgen.language.names import check_name
 from ckgen.language.programs import Level, Program, Writer
 from ckgen.ops.builtin_functors import ALIASES, BUILT_IN, DERIVATIVES, FOLDS
@@ -24,7 +25,7 @@ class Functor:
     inputs: tuple[str, ...]
     exprs: tuple[str, ...]  # one for each output
     params: tuple[tuple[str, float], ...] = ()
-    derivative: str | None = None  # of a one-input functor; lets a backward operator take it as epilogue
+    derivative: str | None = None  # of a one-input functor, in place of the derived one
 
     def tree(self, text: str) -> Node:
         return check(text, [*self.inputs, *dict(self.params), *CONSTANTS], ARITIES)
@@ -35,8 +36,12 @@ class Functor:
 
     @cached_property
     def slope(self) -> Program:
-        """The derivative's program; 1 if it has none."""
-        return self._program([self.derivative or "1"])
+        """The derivative of a one-input functor: as it is given, or else as derived."""
+        if self.derivative:
+            return self._program([self.derivative])
+        writer = Writer(self.program.steps)
+        argument = writer.add("input", atom=self.inputs[0], level=Level.ELEMENT)
+        return writer.program(gradients(writer, [(self.program.outputs[0], writer.number(1))], [argument]))
 
     def write(self, writer: Writer, argument: int) -> int:
         """Adds the steps of a one-input functor, with its default parameters, to another program."""

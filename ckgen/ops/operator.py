@@ -177,8 +177,6 @@ class Operator:
             raise InputError(f"{self.name} takes no epilogue")
         if len(epilogue.inputs) != 1 or len(epilogue.exprs) != 1:
             raise InputError(f"an epilogue has one input and one output; {epilogue.name} does not")
-        if self.backward and not epilogue.derivative:
-            raise InputError(f"{self.name} needs its epilogue's derivative, and {epilogue.name} has none")
         return replace(self, epilogue=epilogue)
 
     def outputs_for(self, arguments: Mapping[str, Any]) -> tuple[Operand, ...]:

@@ -19,7 +19,7 @@ from ckgen.tensors.specs import TensorSpec
 
 
 def evaluator_of(problem: Problem, arithmetic: Arithmetic = NUMPY) -> Evaluator:
-    dtypes = {name: spec.dtype for name, spec in problem.tensors.items()}
+    dtypes = {name: name for name in DTYPES} | {name: spec.dtype for name, spec in problem.tensors.items()}
     dtypes["compute"] = problem.dtypes["compute"]
 
     def rounded(values: Array, name: str, xp: ModuleType) -> Array:

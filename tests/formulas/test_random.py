@@ -28,8 +28,8 @@ STEPS = {  # each is finite wherever its arguments are
 OVER_THE_ROW = {
     "mean({})": lambda a: a.mean(-1, True),
     "sum({}) / 16": lambda a: a.sum(-1, True) / 16,
-    "max({})": lambda a: a.amax(-1, True),
-    "min({})": lambda a: a.amin(-1, True),
+    "max({})": lambda a: a.max(-1, True).values,
+    "min({})": lambda a: a.min(-1, True).values,
     "logsumexp({})": lambda a: a.logsumexp(-1, True),
     "softmax({})": lambda a: a.softmax(-1),
     "log_softmax({})": lambda a: a.log_softmax(-1),
@@ -62,16 +62,34 @@ def test_against_pytorch(part, full):
         shapes = {"k": (rows, 1), "w": (1, length), "z": (rows, length), "x": (rows, length)}
         arrays = {name: numbers.standard_normal(shape).astype(dtype) for name, shape in shapes.items()}
         values = {name: torch.from_numpy(array.astype("f8")) for name, array in arrays.items()}
+        leaves = [tensor.requires_grad_() for tensor in values.values()]
         body = drawn(random, values, length)
         kinds = {"k": "kept", "w": "weights", "z": "all", "x": "all"}
         function = ckgen.formula("drawn", kinds, {"v2": "x", "v5": "x"}, body)
 
         dims = random.choice([0, 1])
-        arrays = {name: array if dims else array.T.copy() for name, array in arrays.items()}
+        turned = np.asarray if dims else np.transpose
+        arrays = {name: turned(array).copy() for name, array in arrays.items()}
         case = Case(ckgen.problem("drawn", **arrays, dims=dims), arrays)
         for name, ours in expected(case.problem, arrays).items():
-            theirs = values[name].numpy() if dims else values[name].numpy().T
+            theirs = turned(values[name].detach().numpy())
             shaped = ours if ours.ndim == 2 else np.expand_dims(ours, dims)
+            assert shaped.shape[dims] == theirs.shape[dims], f"seed {seed}, {name}:\n{body}"
             assert np.allclose(shaped, theirs, rtol=1e-9, atol=1e-9), f"seed {seed}, {name}:\n{body}"
         fault = case.first_wrong(by_name(case.problem, function(**arrays, dims=dims)))
         assert fault is None, f"seed {seed}: {fault}\n{body}"
+
+        # In f64, where no rounding moves a value across a corner.
+        wide = [array.astype("f8") for array in arrays.values()]
+        seeds = [numbers.standard_normal(case.problem.tensors[name].shape) for name in ("v2", "v5")]
+        shaped = (turned(each if each.ndim == 2 else np.expand_dims(each, dims)) for each in seeds)
+        loss = sum(
+            (values[name] * torch.from_numpy(each)).sum()
+            for name, each in zip(("v2", "v5"), shaped, strict=True)
+        )
+        theirs = torch.autograd.grad(loss, leaves, materialize_grads=True)
+        for ours, right in zip(function.backward(seeds, *wide, dims=dims), theirs, strict=True):
+            assert ours.shape == turned(right.numpy()).shape
+            assert np.allclose(ours, turned(right.numpy()), rtol=1e-8, atol=1e-8), (
+                f"seed {seed}, a gradient:\n{body}"
+            )

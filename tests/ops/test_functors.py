@@ -87,13 +87,17 @@ def test_against_pytorch(name):
     np.testing.assert_allclose(result, expected, rtol=1e-12, atol=1e-12)
 
 
-@pytest.mark.parametrize("name", DERIVATIVES)
+@pytest.mark.parametrize("name", [name for name in BUILT_IN if len(find_functor(name).inputs) == 1])
 def test_derivatives_against_autograd(name):
-    x = torch.tensor([*FINITE, math.nan], dtype=torch.float64, requires_grad=True)
+    """Those that are given must agree at 0 and NaN too. The derived ones may differ at a corner."""
+    values = [*FINITE, math.nan] if name in DERIVATIVES else [-2.6, -0.7, -0.2, 0.3, 0.8, 1.4, 3.1]
+    x = torch.tensor(values, dtype=torch.float64, requires_grad=True)
     functor = find_functor(name)
     result, params = computed(functor, functor.slope, [x.detach().numpy()])
     TORCH[name](x, **params).sum().backward()
-    np.testing.assert_allclose(result, x.grad, rtol=1e-12, atol=1e-12)
+    is_defined = name in DERIVATIVES or TORCH[name](x, **params).isfinite().numpy()
+    ours = np.broadcast_to(result, x.shape)[is_defined]
+    np.testing.assert_allclose(ours, x.grad.numpy()[is_defined], rtol=1e-12, atol=1e-12)
 
 
 def test_names():
