@@ -59,7 +59,8 @@ def _formulas(signature: Signature) -> dict[str, Any]:
         names |= {f"epilogue_{name}": field for name, field in own.items()}
         variables = {epilogue.inputs[0]: "x"} | {name: f"e.{field}" for name, field in own.items()}
         context["epilogue"] = inline(epilogue.program, variables)
-        context["epilogue_slope"] = inline(epilogue.slope, variables)
+        if operator.backward or epilogue.derivative:
+            context["epilogue_slope"] = inline(epilogue.slope, variables)
     return context | {"scalars": list(names.values())}
 
 

@@ -41,14 +41,13 @@ def _real(number: float) -> str:
 
 def inline(program: Program, names: Mapping[str, str]) -> str:
     """A functor of reals as one expression. `names` gives each input's and parameter's C++."""
-    statements = []
-    for index, step in enumerate(program.steps):
+    texts: list[str] = []
+    for step in program.steps:
         if step.operands:
-            text = FUNCTIONS[step.kind][0].format(*(f"v{operand}" for operand in step.operands))
+            texts.append(f"Real({FUNCTIONS[step.kind][0].format(*(texts[i] for i in step.operands))})")
         else:
-            text = _real(float(step.atom)) if step.kind == "number" else names[step.atom]
-        statements.append(f"const Real v{index} = {text};")
-    return f"[&] {{ {' '.join(statements)} return v{program.outputs[0]}; }}()"
+            texts.append(_real(float(step.atom)) if step.kind == "number" else names[step.atom])
+    return texts[program.outputs[0]]
 
 
 def formula_code(signature: Signature, scalars: Mapping[str, str]) -> FormulaCode:

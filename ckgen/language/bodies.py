@@ -33,6 +33,12 @@ _CURES = {
     "amax": "write max(abs(v))",
     "var": "write mean((v - mean(v)) ** 2), or standardize(v, eps)",
 }
+_HABITS = {  # what Python and NumPy would take, as patterns, each with its cure
+    r"\^": "write ** for a power",
+    r"[&|~]": "write and, or and not",
+    r"\b(axis|dims?|keepdims?) *=(?!=)": "`dims` names the row, in the call",
+    r"\.[a-z]\w*\(": "write f(v) for v.f() or np.f(v)",
+}
 _ASSIGNMENT = re.compile(r"\s*([A-Za-z_][A-Za-z0-9_]*)\s*=(?!=)")
 
 # Given a functor's name, this gives the function that applies it to a step; None if the name is unknown.
@@ -175,6 +181,9 @@ def read_body(
             reader.names[target[1]] = reader.read(parse(text))
         except (ExpressionError, _Mistake) as error:
             column, cause = error.args[-2:]
+            cause = f"{cause}" + "".join(
+                f"; {cure}" for habit, cure in _HABITS.items() if re.search(habit, text)
+            )
             raise _located(body, offset + target.end() + min(max(column - 1, 0), len(text)), cause) from None
         assigned.add(target[1])
     for name in outputs:

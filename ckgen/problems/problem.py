@@ -19,7 +19,7 @@ from ckgen.problems.terms import MAX_RANK, Terms
 from ckgen.problems.weight_sums import weight_sums_call
 from ckgen.tensors import spec_of
 from ckgen.tensors.arguments import naming
-from ckgen.tensors.dtypes import dtype_name
+from ckgen.tensors.dtypes import category, dtype_name
 from ckgen.tensors.overlap import overlaps_itself
 from ckgen.tensors.specs import TensorSpec, dense_strides
 
@@ -268,9 +268,10 @@ def _dtypes(
     for o in (*operator.inputs, *outputs):
         if (spec := tensors.get(o.name)) and named.setdefault(o.role, spec.dtype) != spec.dtype:
             raise InputError(f"{o.label} must have dtype {named[o.role]}; it has {spec.dtype}")
-    if operator.formula:  # as in PyTorch, an input with no axes does not widen the result
+    if operator.formula:  # as in PyTorch, an input with no axes widens only the result's category
         ranked = {o.role: named[o.role] for o in operator.inputs if tensors[o.name].shape}
-        if 0 < len(ranked) < len(operator.inputs):
+        highest = max(category(named[o.role]) for o in operator.inputs)
+        if len(ranked) < len(operator.inputs) and highest in map(category, ranked.values()):
             stand_in = next(iter(ranked.values()))
             like = complete_dtypes(operator, {o.role: stand_in for o in operator.inputs} | ranked)
             named.setdefault(outputs[0].role, like[outputs[0].role])

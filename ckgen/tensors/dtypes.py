@@ -96,6 +96,11 @@ def stored(values: Any, name: str, xp: ModuleType = np) -> Any:
     return xp.asarray(limited.round() if name in INTEGERS else limited, dtype=kind)
 
 
+def category(name: str) -> int:
+    """In a promotion, a real type comes before an integer, and an integer before bool."""
+    return (name != "bool") + (name in REALS)
+
+
 def promote(names: Iterable[str]) -> str:
     """As in PyTorch: any real type before an integer, and then the least type that holds them all."""
     given = set(names)

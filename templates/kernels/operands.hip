@@ -182,7 +182,7 @@ DEVICE Element read_row(const Arguments& a, const Axes& axes, const Place& place
 
 // A row's place, moved to the entry that the row takes of each table. It reads memory.
 DEVICE Place in_tables(const Arguments& a, const Axes& axes, Place place, i64 count) {
-{% if operands | selectattr("table") | list %}
+{% if formula is defined and formula.look_up %}
     Op::look_up(a, read_row(a, axes, place, count), place);
 {% endif %}
     return place;

@@ -149,3 +149,11 @@ def test_each_function_keeps_its_own_definition():
     second = ckgen.formula("same", {"x": "all"}, {"y": "x"}, "y = twist(x)")
     x = np.zeros(1, "f4")
     assert [function(x).item() for function in (first, second, first)] == [1, 2, 1]
+
+
+def test_an_input_may_go_unused():
+    inputs = {"x": "all", "z": "all", "w": "weights", "k": "kept", "t": "table"}
+    x = RANDOM.standard_normal((2, 3))
+    np.testing.assert_array_equal(
+        ckgen.formula("idle", inputs, {"y": "x"}, "y = x")(x, x, x[0], x[:, 0], x), x
+    )

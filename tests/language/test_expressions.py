@@ -88,7 +88,7 @@ def test_a_failed_rule_explains_itself():
 def test_cpp_holds_none_of_the_users_text():
     functor = Functor("f", ("asm",), ("asm / 2 if asm > 0x10 else inf",))
     cpp = inline(functor.program, {"asm": "in0"})
-    assert "= in0;" in cpp and "= Real(16.0);" in cpp and "asm" not in cpp and "0x" not in cpp
+    assert cpp == "Real((Real((in0 > Real(16.0))) ? Real((in0 / Real(2.0))) : infinity<Real>()))"
 
 
 def test_formulas_compute_in_reals():

@@ -80,6 +80,8 @@ def test_integer_functors_are_exact_and_promote_as_in_pytorch():
     assert ckgen.elementwise("add", big, small).tolist() == [2**62 + 2**24 + 2, -4]
     assert ckgen.elementwise("multiply", small, small).tolist() == [2**31 - 1, 9]
     assert ckgen.permute(big, (0,), out_dtype="i32").tolist() == [2**31 - 1, -7]
+    assert ckgen.elementwise("add", small[1:], np.array(0.5, "f4")).tolist() == [3.5]
+    assert ckgen.elementwise("add", small, np.array(1)).dtype == small.dtype
     for functor, dtypes, result in [
         ("add", ("i8", "u8"), "i32"),
         ("add", ("bool", "i8"), "i8"),
