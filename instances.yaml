@@ -6,6 +6,7 @@ tiles:
   generic:  # any shape, strides and alignment
     - {kernel: sweep, params: {KThreadSliceSize: 2}}
     - {kernel: map}
+    - {kernel: choice}
   unusual:  # odd strides, many axes, over 2^31 elements, or batch invariance
     - {kernel: split, params: {KThreadSliceSize: 4, MaxSplits: 128 if writes_elements else 1024}}
     - {kernel: row, params: {BlockSize: 512, VectorSize: 1, VectorsPerThread: 8, Contiguous: 0, MaxSplits: 1024, IndexBits: 32}}
@@ -23,7 +24,8 @@ tiles:
         - [256, 4, 0, 0, *many, 32]
         - [256, 8, 0, 0, *many, 32]
         - [256, 2, 0, 72, *many, 32]
-      where: &fits held_bytes == bytes or VectorsPerThread * BlockSize <= 2048 and VectorsPerThread < 8
+      where: &fits reduces and (held_bytes == bytes or VectorsPerThread * BlockSize <= 2048 and VectorsPerThread < 8)
+    - {kernel: row, params: {VectorsPerThread: [1, 2, 4], MaxSplits: *many, ClusterSize: 1, IndexBits: 32}, where: not reduces}
     - kernel: band
       columns: &band [BlockSize, VectorSize, VectorsPerThread, EdgeElements, Prefetches, ClusterSize, MinBlocks, IndexBits]
       rows:
@@ -43,6 +45,7 @@ tiles:
         - [256, 8, 1, 0, *many, 32]
         - [256, 2, 1, 72, *many, 32]
       where: *fits
+    - {kernel: row, params: {VectorsPerThread: 2, EdgeElements: 1, MaxSplits: *many, ClusterSize: 1, IndexBits: 32}, where: not reduces}
     - kernel: band
       columns: *band
       rows:
@@ -107,6 +110,7 @@ tiles:
     rows: [[128 // bytes, 64, *whole, *whole, *whole, *whole, 32]]
     where: not weights
   odd_transposes: {kernel: box, params: {IndexBits: 32}}
+  choices: {kernel: choice, params: {ElementsPerThread: [4, 8, 16], IndexBits: 32}}
 
 # What to build. The functions compile any tile of the sets on first use.
 instances:

@@ -21,6 +21,11 @@ from ckgen.functions import (
     softmax,
     softmax_backward,
 )
+from ckgen.fused.cross_entropy import cross_entropy
+from ckgen.fused.gated import gated
+from ckgen.fused.quantize import quantize
+from ckgen.fused.rotary import rotary
+from ckgen.fused.topk_softmax import topk_softmax, topk_softmax_backward
 from ckgen.kernels.instances import Instance, instance
 from ckgen.ops.functors import functor
 from ckgen.problems.problem import Problem, problem
@@ -28,6 +33,7 @@ from ckgen.problems.references import reference
 from ckgen.runtime.calls import launch_count
 from ckgen.runtime.dispatch import call, use, warm
 from ckgen.runtime.formulas import formula
+from ckgen.runtime.gradients import backward
 from ckgen.runtime.plans import Plan
 from ckgen.runtime.registry import Registry
 from ckgen.tensors import DeviceArray, from_pointer, to_device
@@ -48,6 +54,13 @@ __all__ = [
     "batchnorm_infer",
     "batchnorm_train",
     "call",
+    "backward",
+    "cross_entropy",
+    "gated",
+    "quantize",
+    "rotary",
+    "topk_softmax",
+    "topk_softmax_backward",
     "elementwise",
     "formula",
     "from_pointer",

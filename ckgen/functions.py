@@ -4,18 +4,23 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import ckgen.fused.norms
+import ckgen.fused.softmax  # noqa: F401
+from ckgen.ops.families import family_of
 from ckgen.ops.operator import give_signature
 from ckgen.problems.problem import OPTIONS
-from ckgen.runtime.dispatch import dispatch
+from ckgen.runtime.dispatch import call, dispatch
 
 Axes = int | tuple[int, ...]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def _signature_of_operator(function: _Function) -> _Function:
-    """Gives the operator of the same name this function's parameters, less the shared options."""
+    """Gives the operator of the same name this function's parameters, less the shared and the fused options."""
+    family = family_of(function.__name__)
+    others = (*OPTIONS, *(family.extras if family else ()))
     parameters = inspect.signature(function).parameters.values()
-    give_signature(function.__name__, [p for p in parameters if p.name not in OPTIONS])
+    give_signature(function.__name__, [p for p in parameters if p.name not in others])
     return function
 
 
@@ -28,7 +33,9 @@ def layernorm(
     dims: Axes = -1,
     eps: float = 1e-5,
     residual: Any = None,
+    gamma_offset: float = 0.0,
     epilogue: Any = None,
+    quantize: Any = None,
     save_stats: bool = False,
     out: Any = None,
     out_dtype: Any = None,
@@ -37,6 +44,8 @@ def layernorm(
     stream: Any = None,
 ) -> Any:
     """Normalizes x (plus `residual`) over `dims`. Gives y, then the sum, mean and inv_std if asked for."""
+    if quantize is not None or type(gamma_offset) is not float or gamma_offset:
+        return call("layernorm", **locals())
     names = ("dims", "save_stats", "out_dtype", "compute_dtype", "stats_dtype")
     settings = (dims, save_stats, out_dtype, compute_dtype, stats_dtype)
     return dispatch("layernorm", (x, gamma, beta, residual), names, settings, (eps,), epilogue, out, stream)
@@ -50,7 +59,9 @@ def rmsnorm(
     dims: Axes = -1,
     eps: float = 1e-6,
     residual: Any = None,
+    gamma_offset: float = 0.0,
     epilogue: Any = None,
+    quantize: Any = None,
     save_stats: bool = False,
     out: Any = None,
     out_dtype: Any = None,
@@ -59,6 +70,8 @@ def rmsnorm(
     stream: Any = None,
 ) -> Any:
     """Divides x (plus `residual`) by its root mean square. Gives y, then the sum and inv_std if asked for."""
+    if quantize is not None or type(gamma_offset) is not float or gamma_offset:
+        return call("rmsnorm", **locals())
     names = ("dims", "save_stats", "out_dtype", "compute_dtype", "stats_dtype")
     settings = (dims, save_stats, out_dtype, compute_dtype, stats_dtype)
     return dispatch("rmsnorm", (x, gamma, residual), names, settings, (eps,), epilogue, out, stream)
@@ -150,6 +163,9 @@ def softmax(
     x: Any,
     dims: Axes = -1,
     *,
+    scale: float = 1.0,
+    mask: Any = None,
+    causal: bool = False,
     alpha: float = 1.0,
     beta: float = 0.0,
     out: Any = None,
@@ -157,7 +173,9 @@ def softmax(
     compute_dtype: Any = None,
     stream: Any = None,
 ) -> Any:
-    """out = alpha * softmax(x) + beta * out. With beta = 0, out is never read."""
+    """out = alpha * softmax(scale * x + mask) + beta * out. With beta = 0, out is never read."""
+    if mask is not None or causal is not False or type(scale) is not float or scale != 1:
+        return call("softmax", **locals())
     names = ("dims", "out_dtype", "compute_dtype")
     settings = (dims, out_dtype, compute_dtype)
     return dispatch("softmax", (x,), names, settings, (alpha, beta), None, out, stream)
@@ -194,7 +212,7 @@ def reduce(
     compute_dtype: Any = None,
     stream: Any = None,
 ) -> Any:
-    """sum, mean, prod, min, max, amax, norm1 or norm2 over `dims`; with `indices`, also the first index."""
+    """sum, mean, prod, min, max, amax, norm1, norm2 or logsumexp over `dims`. `indices` adds the first index."""
     names = ("name", "dims", "keepdims", "indices", "out_dtype", "compute_dtype")
     settings = (name, dims, keepdims, indices, out_dtype, compute_dtype)
     return dispatch("reduce", (x,), names, settings, (alpha, beta), None, out, stream)

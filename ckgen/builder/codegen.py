@@ -54,21 +54,22 @@ def _formulas(signature: Signature) -> dict[str, Any]:
     if operator.program:
         names = {name: f"parameter{index}" for index, name in enumerate(names)}
         context["formula"] = formula_code(signature, names)
-    if epilogue:
+    elif epilogue:
         own = {name: f"parameter{index}" for index, (name, _) in enumerate(epilogue.params)}
         names |= {f"epilogue_{name}": field for name, field in own.items()}
         variables = {epilogue.inputs[0]: "x"} | {name: f"e.{field}" for name, field in own.items()}
         context["epilogue"] = inline(epilogue.program, variables)
         if operator.backward or epilogue.derivative:
             context["epilogue_slope"] = inline(epilogue.slope, variables)
-    return context | {"scalars": list(names.values())}
+    return context | {"scalars": list(names.values()), "scalar_names": names}
 
 
 def _integer_fields(signature: Signature) -> list[str]:
     """The operands that an operator sees as i64. The compute type holds every value of a narrower integer."""
     takes_integers = signature.operator.takes_integers
     wide = (o for o in signature.operands if signature.dtypes[o.role] in WIDE_INTEGERS)
-    return [operand.field for operand in wide if takes_integers or operand.kind == "index"]
+    counters = [operand.field for operand in signature.operands if operand.counts is not None]
+    return [operand.field for operand in wide if takes_integers or operand.kind == "index"] + counters
 
 
 def _inputs(instance: Instance) -> tuple[tuple[Path, ...], dict[str, Any]]:
@@ -95,6 +96,8 @@ def _inputs(instance: Instance) -> tuple[tuple[Path, ...], dict[str, Any]]:
         "floats": FLOATS,
         "integers": _integer_fields(signature),
         "stages": signature.operator.stages,
+        "group": signature.operator.group,
+        "reduces": signature.operator.reduces,
         **_formulas(signature),
     }
 
@@ -138,5 +141,12 @@ def fingerprint(instance: Instance) -> str:
     folders, context = _inputs(instance)
     operator = context.pop("operator")
     del context["constant"]
-    parts = (context, operator.template, operator.applies, operator.copies_if, instance.recipe.values)
+    parts = (
+        context,
+        operator.functor,
+        operator.template,
+        operator.applies,
+        operator.copies_if,
+        instance.recipe.values,
+    )
     return sha256(f"{_shipped_digest()}{_digest(folders)}{parts}".encode()).hexdigest()

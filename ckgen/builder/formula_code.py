@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
-from math import isinf
+from math import isinf, isnan
 from typing import NamedTuple
 
 from ckgen.kernels.kernel import Signature
@@ -32,10 +32,14 @@ class FormulaCode(NamedTuple):
     stages: list[StageCode]
     kept: list[str]  # declarations
     look_up: list[str]
+    peaks: int  # how many maxima over groups it has
+    peak_terms: list[str]
     apply: list[str]
 
 
 def _real(number: float) -> str:
+    if isnan(number):
+        return "not_a_number<Real>()"
     return f"{'-' * (number < 0)}infinity<Real>()" if isinf(number) else f"Real({number!r})"
 
 
@@ -55,7 +59,7 @@ def formula_code(signature: Signature, scalars: Mapping[str, str]) -> FormulaCod
     program = signature.operator.program
     assert program
     integers = program.integers(integer_inputs(signature.operator, signature.dtypes))
-    fields = {operand.name: operand.field for operand in signature.operands}
+    fields = {o.key if o.counts is None else str(o.counts): o.field for o in signature.operands}
     return _Printer(program, signature, integers, {**fields, **scalars}).code()
 
 
@@ -70,11 +74,14 @@ class _Printer:
         program = self.program
         stages = [self._stage(stage) for stage in range(1, max(1, program.stages) + 1)]
         stores = self._stores(Level.ELEMENT, range(program.stages + 1))
+        terms = [program.steps[peak].operands[0] for peak in program.peaks]
         return FormulaCode(
             [self._state(state) for state in program.states],
             stages,
             [f"{self._type(index)} v{index}" for index in program.kept],
             self._look_up(),
+            len(terms),
+            [*self._statements(terms, program.kept), *(f"terms[{n}] = v{i};" for n, i in enumerate(terms))],
             [*self._statements(stores.values(), program.kept), *stores],
         )
 
@@ -98,10 +105,14 @@ class _Printer:
     def _stores(self, level: Level, stages: Collection[int]) -> dict[str, int]:
         """The statements that set outputs, and the step that each reads."""
         stores = {}
-        for operand, index in zip(self.signature.operator.outputs, self.program.outputs, strict=True):
-            if (operand.spans == "all") == (level == Level.ELEMENT) and self.program.steps[
-                index
-            ].stage in stages:
+        outputs = (operand for operand in self.signature.operands if operand.output)
+        for operand, index in zip(outputs, self.program.outputs, strict=True):
+            step = self.program.steps[index]
+            is_applied = operand.spans == "all" or operand.listed
+            if step.kind == "rounded" and step.atom == operand.name and step.operands[0] not in self.integers:
+                is_kept = is_applied and index in self.program.kept
+                index = index if is_kept else step.operands[0]  # the store itself rounds
+            if is_applied == (level == Level.ELEMENT) and step.stage in stages:
                 stores[f"e.{operand.field} = converted<decltype(e.{operand.field})>(v{index});"] = index
         return stores
 
@@ -128,6 +139,7 @@ class _Printer:
     def _statements(self, results: Iterable[int], held: Collection[int]) -> list[str]:
         """They define these results. The `held` values are read, and reductions come from their states."""
         reductions = [index for index, step in enumerate(self.program.steps) if step.kind in REDUCTIONS]
+        reductions += self.program.peaks
         lines = []
         for index in self.program.needed(results, {*held, *reductions}):
             text = f"{self._holder}.v{index}" if index in held else self._expression(index)
@@ -144,14 +156,22 @@ class _Printer:
         match step.kind:
             case "number":
                 return _real(float(step.atom))
-            case "input" | "parameter":
+            case "input" | "parameter" | "index_along":
                 return f"e.{self.fields[step.atom]}"
             case "index" | "count":
                 return f"e.{step.kind}"
+            case "count_along":
+                return f"e.{self.fields[step.atom]}_length"
+            case "group_max":
+                return f"e.peaks[{self.program.peaks.index(index)}]"
+            case "_placed":
+                return "placed<Real>(e.{}, e.{}, e.index)".format(*map(self.fields.get, step.atom.split()))
             case "largest":
-                return _real(float(DTYPES[self.signature.dtypes.get(step.atom, step.atom)].largest))
+                return _real(float(DTYPES[self._dtype(step.atom)].largest))
             case "rounded":
-                return f"as_stored<{self.signature.dtypes.get(step.atom, step.atom)}>({operands[0]})"
+                return f"as_stored<{self._dtype(step.atom)}>({operands[0]})"
+            case "<" | "<=" | ">" | ">=" | "==" | "!=" if is_integer and self._is_index(step.operands[0]):
+                return f"e.index {step.kind} converted<Index>({operands[1]})"  # in 32 bits where it can be
             case "item":
                 outside = "0" if is_integer else "not_a_number<Real>()"
                 return f"{self._is_inside(step.atom, step.operands[1])} ? {operands[0]} : {outside}"
@@ -161,6 +181,14 @@ class _Printer:
                 return REDUCTIONS[kind].cpp.format(state=f"state.{self._state(state_of(step)).name}")
         form = INTEGER_FORMS.get(step.kind) if is_integer else None
         return (form or FUNCTIONS[step.kind][0]).format(*operands)
+
+    def _dtype(self, name: str) -> str:
+        """That of an operand, or a dtype's own name."""
+        roles = {operand.name: operand.role for operand in self.signature.operands}
+        return self.signature.dtypes.get(roles.get(name, name), name)
+
+    def _is_index(self, index: int) -> bool:
+        return self.program.steps[index].kind == "index"
 
     def _operand(self, index: int, as_integer: bool) -> str:
         step = self.program.steps[index]

@@ -1,5 +1,6 @@
 """A JSON Schema of instances.yaml, for editors. `ckgen schema` prints it, and `ckgen init` writes it."""
 
+import re
 from typing import Any
 
 from ckgen.catalog.definitions import FORMULA_KEYS, FUNCTOR_KEYS
@@ -11,6 +12,7 @@ from ckgen.kernels.kernel import KERNELS, Parameter
 from ckgen.language.bodies import LEVELS, MAX_BODY
 from ckgen.language.expressions import MAX_LENGTH
 from ckgen.ops.builtin_functors import ALIASES, BUILT_IN, FOLDS
+from ckgen.ops.families import Family, family_of
 from ckgen.ops.operator import OPERATORS
 from ckgen.tensors.dtypes import SPELLINGS
 
@@ -69,6 +71,12 @@ def _unless(keys: list[str], **properties: Schema) -> Schema:
     return {"if": {"anyOf": [_INCLUDES_A_FILE, *adding]}, "else": {"properties": properties}}
 
 
+def _words(family: Family) -> str:
+    """JSON Schema's patterns have no named groups, and a word lacks its first underscore."""
+    unnamed = re.sub(r"\?P<\w+>", "", family.pattern)
+    return f"^{unnamed.replace('_', '(^|_)')}$"
+
+
 def schema() -> Schema:
     """Describes the clean spelling of a file, with the operators and kernels that are registered now."""
     definitions: Schema = {
@@ -79,6 +87,10 @@ def schema() -> Schema:
             "anyOf": [
                 {"enum": sorted({*BUILT_IN, *ALIASES, *(f for o in OPERATORS.values() for f in o.functors)})},
                 {"type": "string", "pattern": f"^({'|'.join(FOLDS)})_of_[0-9]+$"},
+                *(
+                    {"type": "string", "pattern": _words(family)}
+                    for family in filter(None, map(family_of, OPERATORS))
+                ),
             ]
         },
     }

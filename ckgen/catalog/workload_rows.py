@@ -1,23 +1,21 @@
 """Turns a workload row into a problem, and back."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import asdict
 from inspect import Parameter
-from numbers import Integral, Real
 from typing import Any
 
 from ckgen.catalog.reader import coercions as read
-from ckgen.catalog.reader.document import Document
 from ckgen.catalog.reader.nodes import located
+from ckgen.catalog.row_values import is_usual, keyword, lowered, scalar, structure
 from ckgen.errors import InputError
 from ckgen.ops import find_operator, split_name
+from ckgen.ops.families import family_of
 from ckgen.ops.operator import OPERATORS, Operand, Operator
 from ckgen.ops.roles import complete_dtypes, default_dtype
-from ckgen.problems.problem import Problem, problem
+from ckgen.problems.problem import DTYPE_OPTIONS, Problem, option_roles, problem
 from ckgen.tensors.specs import WIDEST_ACCESS, TensorSpec, dense_strides
 
-DTYPE_KEYS = ("out_dtype", "stats_dtype", "compute_dtype")
 LAYOUTS = {
     **dict.fromkeys(("channels_first", "ncw", "ncl", "ncdhw"), "nchw"),
     **dict.fromkeys(("channels_last", "channels-last", "nwc", "nlc", "ndhwc"), "nhwc"),
@@ -42,26 +40,8 @@ _SHARED: dict[str, Callable[[Any, str], Any]] = {  # the keys of every operator'
     "layout": lambda value, what: read.name(value, what, ("nchw", "nhwc"), aliases=LAYOUTS),
     "other": _other,
     "open_rows": read.boolean,
-    **dict.fromkeys(DTYPE_KEYS, read.dtype),
+    **dict.fromkeys(DTYPE_OPTIONS, read.dtype),
 }
-
-
-def _scalar(value: Any, what: str) -> float:
-    return float(value) if isinstance(value, float) else read.number(value, what)
-
-
-def _keyword(value: Any, what: str) -> Any:
-    """A keyword of no known type as plain data. Text is read as what it looks like."""
-    if isinstance(value, str):
-        for coerce in (read.integer, _TENSOR["strides"], read.number, read.boolean):
-            with suppress(InputError):
-                return coerce(value, what)
-        return str(value)
-    if isinstance(value, Sequence | set | frozenset):
-        return [_keyword(item, what) for item in value]
-    if isinstance(value, Real) and not isinstance(value, bool):
-        return int(value) if isinstance(value, Integral) else float(value)
-    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def _keywords(operator: Operator) -> dict[str, Parameter]:
@@ -69,15 +49,6 @@ def _keywords(operator: Operator) -> dict[str, Parameter]:
     taken = {*(operand.name for operand in operator.inputs), *operator.scalars, "epilogue"}
     taken |= {"name"} if operator.functors else set()
     return {key: parameter for key, parameter in operator.signature.parameters.items() if key not in taken}
-
-
-def _structure(value: Any, what: str) -> Any:
-    """A mapping or a list, which a command line gives as YAML text."""
-    if not isinstance(value, str) or not value.lstrip().startswith(("{", "[")):
-        return value
-    document = Document(what, source=value)
-    document.finish()
-    return document.root
 
 
 def _operator(table: Mapping[str, Any]) -> tuple[Operator, dict[str, Any]]:
@@ -89,31 +60,39 @@ def _operator(table: Mapping[str, Any]) -> tuple[Operator, dict[str, Any]]:
         op, implied = split_name(read.text(head["op"], "op").strip())
     row: dict[str, Any] = {"op": implied or op}
     key = "name" if "name" in head and "functor" not in head else "functor"
-    named = head.get(key) if not implied and (OPERATORS[op].functors or OPERATORS[op].formula) else None
+    base = OPERATORS[op]
+    has_variants = base.functors or base.program or family_of(op)
+    named = head.get(key) if has_variants and not implied else None
     with located(named):
         operator = find_operator(op, implied or named and read.name(named, key))
     if named:
         row[key] = operator.functor
     if "epilogue" in head:
-        given = _structure(head["epilogue"], "epilogue")
+        given = structure(head["epilogue"], "epilogue")
         pairs = list(given.items()) if isinstance(given, Mapping) else [read.items(given, "epilogue")]
         if len(pairs) != 1 or len(pairs[0]) not in (1, 2):
             raise InputError("epilogue must be a name or [name, {parameter: value}]")
         name, params = [*list(pairs[0]), None][:2]
         with located(name):
-            operator = operator.with_epilogue(read.name(name, "epilogue"))
+            operator = _with_epilogue(operator, read.name(name, "epilogue"))
         known = dict(operator.epilogue.params) if operator.epilogue else {}
         row["epilogue"] = operator.epilogue.name if operator.epilogue else "pass_through"
         for key, value in read.mapping(
             params or {}, "the epilogue's parameters", known, kind="parameter"
         ).items():
-            row[f"epilogue_{key}"] = _scalar(value, key)
+            row[f"epilogue_{key}"] = scalar(value, key)
     return operator, row
+
+
+def _with_epilogue(operator: Operator, name: str) -> Operator:
+    if operator.formula:
+        return operator.with_epilogue(name)
+    return find_operator(operator.name, operator.functor, name)
 
 
 def _operands(operator: Operator, value: Any) -> dict[str, Any]:
     names = [operand.name for operand in operator.operands]
-    table = read.mapping(_structure(value, "operands"), "operands", names, kind="operand")
+    table = read.mapping(structure(value, "operands"), "operands", names, kind="operand")
     operands: dict[str, Any] = dict.fromkeys(map(str, table))
     for name, given in table.items():
         if given is not None:
@@ -122,13 +101,17 @@ def _operands(operator: Operator, value: Any) -> dict[str, Any]:
     return operands
 
 
-def _typed(given: Any) -> tuple[Operator, dict[str, Any]]:
-    operator, row = _operator(read.mapping(given, "a workload"))
+def _typed(given: Mapping[str, Any]) -> tuple[Operator, dict[str, Any]]:
+    operator, row = _operator(given)
     keywords = _keywords(operator)
     coercions = {
-        **{key: read.boolean if isinstance(p.default, bool) else _keyword for key, p in keywords.items()},
-        **{operand.name: read.boolean for operand in operator.inputs if operand.fill is not None},
-        **dict.fromkeys(operator.scalars, _scalar),
+        **{key: read.boolean if isinstance(p.default, bool) else keyword for key, p in keywords.items()},
+        **{
+            operand.name: read.boolean
+            for operand in operator.inputs
+            if operand.fill is not None or operator.program
+        },
+        **dict.fromkeys(operator.scalars, scalar),
         **_SHARED,
         "operands": lambda value, what: _operands(operator, value),
     }
@@ -142,7 +125,10 @@ def _typed(given: Any) -> tuple[Operator, dict[str, Any]]:
 
 def typed_row(row: Any) -> dict[str, Any]:
     """A row as plain data: keys in their proper spelling, and text read as numbers, lists and booleans."""
-    return _typed(row)[1]
+    table = read.mapping(row, "a workload")
+    variant, options = lowered(table)
+    implied = variant.keys() - table.keys() - set(map(str.lower, table))
+    return {key: value for key, value in _typed(variant)[1].items() if key not in implied} | options
 
 
 def _strides(operand: Operand, shape: Sequence[int], row: Mapping[str, Any]) -> tuple[int, ...]:
@@ -161,11 +147,6 @@ def _transposed(shape: Sequence[int]) -> list[int]:
 def _second(operator: Operator) -> Operand | None:
     """The input that `other` describes."""
     return next((o for o in operator.inputs if o.spans == "all" and o != operator.lead), None)
-
-
-def _usual(operand: Operand) -> bool:
-    """Whether an input is present in a row that does not mention it."""
-    return operand.fill is None or not (operand.variant or operand.updated)
 
 
 def _arguments(operator: Operator, row: Mapping[str, Any]) -> dict[str, Any]:
@@ -187,7 +168,7 @@ def _inputs(operator: Operator, row: Mapping[str, Any]) -> dict[str, TensorSpec]
         if o.name in said and said[o.name] is None:
             if o.fill is None:
                 raise InputError(f"{o.name} is not optional, so it cannot be null")
-        elif o.fill is None or o.name in said or o.name in shorthand or row.get(o.name, _usual(o)):
+        elif o.fill is None or o.name in said or o.name in shorthand or row.get(o.name, is_usual(o)):
             present[o] = shorthand.get(o.name, {}) | said.get(o.name, {})
     lead = present[operator.lead]
     dtypes = complete_dtypes(operator, lead["dtype"])
@@ -201,17 +182,24 @@ def _inputs(operator: Operator, row: Mapping[str, Any]) -> dict[str, TensorSpec]
 
     if operator.formula:
         return {o.name: spec(o, row["shape"]) for o in present}
-    stand_ins = {o.name: spec(o if "shape" in fields else operator.lead, ()) for o, fields in present.items()}
+    shaped = {operand: "shape" in fields for operand, fields in present.items()}
+    stand_ins = {
+        o.name: spec(o if shaped[o] else operator.lead, ())
+        for o in present
+        if shaped[o] or not operator.program
+    }
     space = operator.space(**stand_ins, **_arguments(operator, row))
     return {o.name: spec(o, space.shape_of(o)) for o in present}
 
 
 def problem_of(row: Mapping[str, Any]) -> Problem:
     """The problem of a row, whose values may be text. docs/yaml.md lists the keys."""
-    operator, row = _typed(row)
+    operator, row = _typed(lowered(read.mapping(row, "a workload"))[0])
     inputs = _inputs(operator, row)
     scalars = {key: row[key] for key in operator.scalars if key in row}
-    kwargs = _arguments(operator, row) | {key: row[key] for key in DTYPE_KEYS if key in row}
+    kwargs = _arguments(operator, row) | {key: row[key] for key in DTYPE_OPTIONS if key in row}
+    if operator.functor and not operator.functors and not operator.formula:
+        kwargs["functor"] = operator.functor
     if operator.epilogue:
         names = (name for name, _ in operator.epilogue.params if f"epilogue_{name}" in scalars)
         kwargs["epilogue"] = operator.epilogue.name, {name: scalars.pop(f"epilogue_{name}") for name in names}
@@ -242,11 +230,11 @@ def row_of(problem: Problem) -> dict[str, Any]:
     if operator.formula and problem.functor not in OPERATORS:
         row["op"] = problem.functor
     elif problem.functor:
-        row["functor" if operator.formula else "name"] = problem.functor
+        row["name" if operator.functors else "functor"] = problem.functor
     row |= {"dtype": lead.dtype, "shape": list(lead.shape)}
     for key, value in problem.keywords.items():
         switch = isinstance(operator.signature.parameters[key].default, bool)
-        row[key] = bool(value) if switch else _keyword(value, key)
+        row[key] = bool(value) if switch else keyword(value, key)
     if (
         dense_strides(lead.shape)
         != lead.strides
@@ -256,7 +244,7 @@ def row_of(problem: Problem) -> dict[str, Any]:
     row |= _differences(lead, lead.shape, lead.dtype, _strides(operator.lead, lead.shape, row))
     row |= {"epilogue": problem.epilogue} if problem.epilogue else {}
     row |= {key: value for key, value in problem.scalars.items() if value != operator.scalars[key]}
-    row |= {o.name: o.name in tensors for o in operator.inputs if _usual(o) != (o.name in tensors)}
+    row |= {o.name: o.name in tensors for o in operator.inputs if is_usual(o) != (o.name in tensors)}
     row["operands"] = operands = _unusual_inputs(problem, row)
     if operator.formula and (second := _second(operator)) and (fields := operands.get(second.name)):
         if fields.keys() == {"shape"}:
@@ -265,7 +253,7 @@ def row_of(problem: Problem) -> dict[str, Any]:
             row["other"] = "transposed"
             del operands[second.name]
     guess = problem_of(row)
-    for key, role in zip(DTYPE_KEYS, (operator.outputs[0].role, "stats", "compute"), strict=True):
+    for key, role in option_roles(operator).items():
         if guess.dtypes.get(role) != problem.dtypes.get(role):
             row[key] = problem.dtypes[role]
             guess = problem_of(row)

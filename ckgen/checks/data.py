@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ckgen.ops.formulas import formula_named
 from ckgen.ops.operator import Domain, Operand
 from ckgen.ops.space import USUAL_ENTRIES
 from ckgen.problems.problem import Problem
@@ -34,15 +35,16 @@ def make_arrays(problem: Problem, seed: int = 0, change: Change | None = None) -
 
 def domain_of(problem: Problem, operand: Operand) -> Domain | None:
     dtype = problem.tensors[operand.name].dtype
-    if operand.kind == "index" and not operand.domain:
+    is_users = formula_named(problem.op) or problem.operator.formula
+    if operand.domain and not is_users:
+        return operand.domain
+    if operand.kind == "index":
         return 0, values_of(problem, {}).count - 1
     if dtype == "bool":
         return lambda t, v: 1.0 * (t > 0)
-    if dtype in INTEGERS and not operand.domain:
+    if dtype in INTEGERS:
         return -2.0, USUAL_ENTRIES + 1.0  # as a table's index, some are out of range
-    if problem.operator.program:
-        return _finite_interval(problem)
-    return operand.domain
+    return _finite_interval(problem) if is_users else None
 
 
 def _values(
@@ -82,11 +84,13 @@ def _finite_interval(problem: Problem) -> Domain | None:
     """The first range on which a program is finite. A formula that takes any real gets hard data too."""
     operator = problem.operator
     assert operator.program
-    evaluator = replace(evaluator_of(problem), lengths=(17,), axes=(0,))
+    evaluator = replace(evaluator_of(problem), lengths=(17,), axes=(0,), cut=17)
     for interval in _INTERVALS:
         row = np.linspace(*interval, 17)
-        inputs = {o.name: row[-1:] if o.spans == "kept" else row for o in operator.inputs}
-        inputs |= {o.name: np.tile(row, (USUAL_ENTRIES, 1)) for o in operator.inputs if o.table}
+        inputs = {
+            o.name: row[-1:] if o.spans == "kept" else np.tile(row, len(o.pieces)) for o in operator.inputs
+        }
+        inputs |= {o.name: np.tile(inputs[o.name], (USUAL_ENTRIES, 1)) for o in operator.inputs if o.table}
         with np.errstate(all="ignore"):
             results = evaluator.results(operator.program, {**problem.scalars, **inputs})
         if all(np.isfinite(result).all() for result in results):

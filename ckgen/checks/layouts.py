@@ -1,6 +1,7 @@
 """Workload rows for an instance: so many rows of such a length, laid out in memory in several ways."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from math import inf
 from typing import Any
 
@@ -17,6 +18,16 @@ Layout = Callable[[int, int], Row]  # from the number of rows and their length
 
 def layouts(operator: Operator) -> list[Layout]:
     """The first two have rows along and across memory; the others have more axes."""
+    if operator.lead.parts:
+        return [partial(_doubled, layout) for layout in _layouts(operator)]
+    return _layouts(operator)
+
+
+def _doubled(layout: Layout, rows: int, length: int) -> Row:
+    return layout(rows, 2 * length)
+
+
+def _layouts(operator: Operator) -> list[Layout]:
     keywords = operator.signature.parameters
     if "groups" in keywords:
         return [
@@ -90,7 +101,7 @@ def _pointwise(operator: Operator) -> list[Layout]:
 def _unusual_scalars(operator: Operator) -> dict[str, float]:
     """Values that differ from their defaults and from each other, and so show in a result. Even eps does."""
     return {
-        name: (1.5 + index / 8) * (default if 0.01 <= abs(default) < inf else 0.25)
+        name: (1.5 + index / 8) * (64 if default == inf else default if 0.01 <= abs(default) < inf else 0.25)
         for index, (name, default) in enumerate(operator.scalars.items())
     }
 

@@ -13,6 +13,8 @@ from ckgen.errors import CkgenError, InputError
 from ckgen.export.printing import Printer
 from ckgen.kernels.instances import Instance
 from ckgen.language.symbols import Count, Symbol
+from ckgen.ops.families import family_of
+from ckgen.ops.formulas import formula_named
 from ckgen.problems.openings import Opening, first_axis
 from ckgen.problems.problem import Problem
 from ckgen.runtime.registry import Registry
@@ -69,6 +71,8 @@ def name_of(workload: Workload, open_rows: bool) -> str:
     ignored = {"set", "open_rows", *workload.problem.scalars}
     given = with_rows(workload, "n") if open_rows else workload.row
     row = {key: value for key, value in given.items() if key not in ignored}
+    if family_of(workload.problem.op) and workload.problem.functor and "name" not in row:
+        row["functor"] = workload.problem.functor  # a scalar, which the name ignores, may have chosen it
     head = [key for key in ("op", "functor", "name", "dtype", "shape") if key in row]
     parts = [_brief(row[key]) for key in head]
     for key, value in sorted(row.items()):
@@ -138,7 +142,8 @@ def function_of(workload: Workload, registry: Registry, open_rows: bool, pattern
             special[rows] = list(_special(problem_of(with_rows(workload, rows)), chosen, registry))
         except CkgenError:
             special[rows] = None
-    prefix = "param_" if problem.operator.program else ""  # a user's names may be C's keywords
+    is_users = problem.operator.formula or formula_named(problem.op)
+    prefix = "param_" if is_users else ""  # a user's names may be C's keywords
     return CFunction(
         name_of(workload, open_rows),
         list(_tensors(problem)),

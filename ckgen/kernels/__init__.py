@@ -1,3 +1,3 @@
 """The kernels. Importing a module of this package registers those that it holds."""
 
-from ckgen.kernels import band, box, column, map, packed, row, sweep, tile  # noqa: F401
+from ckgen.kernels import band, box, choice, column, map, packed, row, sweep, tile  # noqa: F401

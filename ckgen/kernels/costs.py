@@ -24,6 +24,7 @@ class Work:
     state_size: int
     steps: int  # a rough count of the operator's steps for each element
     sums_weights: bool
+    reduces: bool
 
     @classmethod
     def of(cls, problem: Problem) -> "Work":
@@ -48,6 +49,7 @@ class Work:
             state_size=state_size + 2 * has_index,
             steps=len(full) + operator.applies + 2 * (has_index + bool(operator.epilogue)),
             sums_weights=problem.sums_weights,
+            reduces=operator.reduces,
         )
 
     @property

@@ -14,7 +14,8 @@ from ckgen.kernels.kernel import KERNELS, Kernel, Parameter, Recipe, Signature
 from ckgen.language.expressions import names_in
 from ckgen.language.rules import Specialised, evaluate
 from ckgen.ops import find_operator
-from ckgen.ops.operator import Operator
+from ckgen.ops.formulas import formula_named
+from ckgen.ops.operator import Operand, Operator
 from ckgen.ops.roles import complete_dtypes, integer_inputs, unusual_dtypes
 from ckgen.plugins import on_redefinition
 from ckgen.problems.problem import Problem
@@ -156,8 +157,8 @@ def definition_digest(operator: Operator) -> str:
     used: list[object] = [
         (f.inputs, f.exprs, f.derivative, *dict(f.params)) for f in (operator.formula, operator.epilogue) if f
     ]
-    if operator.program and not operator.formula:
-        operands = [(o.name, o.spans, o.table) for o in operator.operands]
+    if operator.program and formula_named(operator.name):
+        operands = [(o.key, o.spans, o.table) for o in operator.pieces]
         used += [operator.program.text, operands, *operator.scalars]
     return sha256(repr(used).encode()).hexdigest()[:12] if used else ""
 
@@ -180,8 +181,10 @@ def kernel_for(
     described = KERNELS[kernel](signature)
     names = tuple(operand.name for operand in operands)
     given = dict(described.recipe.arguments)
-    for table in (operand.field for operand in operands if operand.table):
-        given |= {f"{table}_entries": f"{table}.shape[0]", f"{table}_pitch": f"{table}.strides[0]"}
+    for operand in operands:
+        given |= {
+            f"{operand.field}_{name}": f"{operand.field}.{term}" for name, term in _placing(operand).items()
+        }
     # The long arrays of axes go last, so that what every thread reads first shares few cache lines.
     arguments = dict(sorted(given.items(), key=lambda item: item[1].endswith(".axes")))
     recipe = replace(described.recipe, arguments=arguments, pointers=names, scalars=tuple(operator.scalars))
@@ -189,6 +192,19 @@ def kernel_for(
 
 
 on_redefinition.append(kernel_for.cache_clear)
+
+
+def _placing(operand: Operand) -> dict[str, str]:
+    """The arguments that any kernel needs to find an operand's values, each with its term."""
+    terms = {}
+    if operand.table or operand.listed:
+        axis = 0 if operand.table else -1
+        terms |= {"entries": f"shape[{axis}]", "pitch": f"strides[{axis}]"}
+    if operand.part:
+        terms["start"] = "start"
+    if operand.may_be_short or operand.counts is not None:
+        terms["length"] = "length"
+    return terms
 
 
 def definitions_of(operator: Operator, kernel: str, dtypes: Any) -> tuple[Signature, Kernel]:

@@ -47,6 +47,12 @@ _WEIGHT_CONSTRAINTS = (
     ),
     Rule("WeightsPerVector == 1 or not RunByRun", "RunByRun needs WeightsPerVector to be 1"),
 )
+_PLAIN_VECTORS = (
+    Rule(
+        "not (EdgeElements or RunByRun) and (Contiguous or VectorSize == 1)",
+        "pairs, short parts and groups need Contiguous or VectorSize 1, and no EdgeElements or RunByRun",
+    ),
+)
 
 
 @register_kernel("row")
@@ -62,7 +68,12 @@ def row(signature: Signature) -> Kernel:
     constraints += _WEIGHT_CONSTRAINTS if weight else ()
     summing = "SumsWeights" if signature.summed else "0"
     constraints.append(Rule(f"RunByRun or not {summing}", "SumsWeights needs RunByRun"))
-    applies = int(signature.operator.applies)
+    operator = signature.operator
+    if operator.needs_plain_vectors:
+        constraints += _PLAIN_VECTORS
+    if operator.needs_plain_vectors and operator.has_parts:
+        constraints.append(Rule("not SharedKB", "SharedKB cannot stage these parts of rows"))
+    resumes = int(operator.applies and operator.reduces)
     arguments = (
         f"{SHARE_ARGUMENTS} rows_per_block cluster blocks neighbours neighbours_reciprocal merges_first"
     )
@@ -91,12 +102,13 @@ def row(signature: Signature) -> Kernel:
             steps=(
                 Step("blocks", "threads", "shared", "cluster"),
                 Step("kept.size", "threads", "shared", when="merges_first"),
-                Step("blocks", "threads", "shared", when=f"{applies} and parts > cluster"),
+                Step("blocks", "threads", "shared", when=f"{resumes} and parts > cluster"),
                 *(SUM_STEPS if signature.summed else ()),
             ),
             arguments={"kept": "kept.axes", "reduced": "reduced.axes", **passed(arguments)},
             rules=_rules(signature, weight_rules),
-            values=_values(signature, summing),
+            limits=_limits(operator.group),
+            values=_values(signature, summing) | ({} if operator.reduces else _APART),
             workspace="workspace_bytes",
         ),
         widths={operand.field: "VectorSize" for operand in signature.operands if operand.spans != "kept"},
@@ -104,6 +116,18 @@ def row(signature: Signature) -> Kernel:
         block_takes=("rows_per_block", "capacity * VectorSize"),
         index_arguments=True,
     )
+
+
+def _limits(group: int) -> tuple[Rule, ...]:
+    rule = Rule(
+        f"group_lanes * VectorSize == {group} and pow2_up(group_lanes) == group_lanes <= wave_size",
+        f"needs a group to be a power of two from {{VectorSize}} to {{VectorSize * wave_size}}; it is {group}",
+    )
+    return (rule,) if group else ()
+
+
+# With nothing to reduce, the parts of a row never meet.
+_APART = {"parts": "needed", "cluster": "1", "merges_first": "0", "neighbours": "parts", "states_bytes": "0"}
 
 
 def _rules(signature: Signature, weight_rules: list[Rule]) -> tuple[Rule, ...]:
@@ -136,6 +160,14 @@ def _rules(signature: Signature, weight_rules: list[Rule]) -> tuple[Rule, ...]:
             " {edge_capacity * MaxSplits} of them edges; it has {length} and {edges}",
         ),
     ]
+    for operand in (operand for operand in signature.operands if operand.may_be_short):
+        length = f"{operand.field}.length"
+        rules.append(
+            Rule(
+                f"{length} % VectorSize == 0",
+                f"needs {operand.key} divisible by {{VectorSize}}; it has {{{length}}}",
+            )
+        )
     if signature.operator.stages > 1:
         longest = "{capacity * largest_cluster * VectorSize}"
         rules.append(
@@ -160,6 +192,9 @@ def _values(signature: Signature, summing: str) -> dict[str, str]:
     state = signature.state_bytes
     stages = signature.operator.stages
     applies = int(signature.operator.applies)
+    staged = "room // (vector_bytes + item_bytes)"
+    if signature.operator.group:
+        staged += " // group_lanes * group_lanes"
     return {
         **share_values(signature, staged="SharedKB"),
         "by_run": "RunByRun",
@@ -169,7 +204,7 @@ def _values(signature: Signature, summing: str) -> dict[str, str]:
         "scratch": f"{16 * stages} + {48 * stages} * {state}",
         "edge_capacity": "BlockSize * EdgeElements",
         "room": "min(SharedKB * 1024, shared_per_block - scratch - 64 - edge_capacity * item_bytes)",
-        "capacity": "where(SharedKB, room // (vector_bytes + item_bytes), BlockSize * VectorsPerThread)",
+        "capacity": f"where(SharedKB, {staged}, BlockSize * VectorsPerThread)",
         "needed": "max(max(1, cdiv(vectors, capacity)), cdiv(edges, max(1, edge_capacity)))",
         "largest_cluster": "min(min(ClusterSize, cluster_size), MaxSplits)",
         # Few rows are spread over more blocks than they need, to fill the device.
@@ -230,8 +265,8 @@ def _walk(
         accesses=vectors,
         width=VectorSize,
         registers=32 + held + 6 * work.weights + 4 * EdgeElements,
-        merges=log2(lanes * parts),
-        reads_twice=parts > cluster,
+        merges=log2(lanes * parts) * work.reduces,
+        reads_twice=work.reduces and parts > cluster,
         is_overkill=is_overkill,
         traffic={"short pieces": SECTOR_BYTES / min(work.run_bytes("reduced"), lanes * WIDEST_ACCESS)},
         instructions={

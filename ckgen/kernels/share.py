@@ -15,7 +15,7 @@ def share_values(signature: Signature, staged: str = "0") -> dict[str, str]:
     """The kernel adds `by_run`, `flat` and `parts`."""
     aligned = signature.steady
     size = signature.bytes[aligned.field]
-    return {
+    values = {
         "aligned_operand": str(signature.operands.index(aligned)),
         "skew": f"{aligned.field}.alignment % 16 // {size}",
         # A staged row has threads for many edges. Its vectors start on a cache line, and leave a margin
@@ -39,3 +39,8 @@ def share_values(signature: Signature, staged: str = "0") -> dict[str, str]:
         " cdiv(wanted, wave_size) * wave_size))",
         "lanes_reciprocal": "cdiv(2 ** 32, lanes)",
     }
+    if group := signature.operator.group:  # a group lies in neighbouring lanes of one wave
+        values["group_lanes"] = f"cdiv({group}, VectorSize)"
+        values["chunk"] = "cdiv(vectors, parts * group_lanes) * group_lanes"
+        values["wanted"] = f"max(group_lanes, {values['wanted']})"
+    return values

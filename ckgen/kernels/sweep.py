@@ -42,7 +42,7 @@ def _vectors(signature: Signature) -> tuple[list[Parameter], dict[str, str], dic
             continue
         title, direction = operand.field.title().replace("_", ""), dim
         if operand.spans == "kept":
-            if not operand.output:
+            if not operand.output or operand.listed:
                 continue
             new, direction = Parameter("SaveMeanInvStdDstVectorSize", "sv", "1", most=16), "0"
         elif operand.spans == "weights":
@@ -102,6 +102,8 @@ def _kernel(signature: Signature, split: bool) -> Kernel:
         limits.append(
             Rule("cell_m == 1", "moves {cell_m} rows in a vector, and each takes its own entry of a table")
         )
+    if signature.operator.needs_plain_vectors:
+        limits.append(Rule("cell_m * cell_k == 1", "moves vectors, which it cannot with pairs or groups"))
     for group, width in (("kept", "cell_m"), ("reduced", "cell_k")):
         length = (
             f"needs the {group} axes to hold a multiple of {{{width}}} elements; they hold {{{group}.size}}"
@@ -112,7 +114,7 @@ def _kernel(signature: Signature, split: bool) -> Kernel:
         "cell_k": reduce("max({}, {})".format, dict.fromkeys(cell[1])),
         "along_k": vectors[0].name,
         "rows_per_store": next(
-            (widths[o.field] for o in signature.operands if o.spans == "kept" and o.output), "1"
+            (widths[o.field] for o in signature.operands if o.spans == "kept" and o.field in widths), "1"
         ),
         "row_tiles": "cdiv(kept.size, MThreadClusterSize * MThreadSliceSize)",
         "tiles": "max(1, cdiv(reduced.size, KThreadClusterSize * KThreadSliceSize))",

@@ -27,6 +27,7 @@ CLASS_TERMS: dict[str, Callable[[Signature], int]] = {
     "weights": lambda signature: len(signature.weights),
     "weight_sums": lambda signature: len(signature.summed),
     "writes_elements": lambda signature: int(signature.operator.applies),
+    "reduces": lambda signature: int(signature.operator.reduces),
     "has_epilogue": lambda signature: int(signature.operator.epilogue is not None),
 }
 

@@ -1,17 +1,20 @@
-"""Reads and writes a formula's body, which is a list of assignments. A mistake gives its line and column."""
+"""Reads a formula's body, which is a list of assignments. A mistake gives its line and column."""
 
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from ckgen.errors import InputError, unknown
 from ckgen.language.expressions import MAX_LENGTH, ExpressionError, Node, parse
 from ckgen.language.formulas import ARITIES, CONSTANTS
-from ckgen.language.programs import Level, Program, Step, Writer
+from ckgen.language.parts import HALVES, ORDER, PAIRS, split_key
+from ckgen.language.programs import Level, Program, Writer
 from ckgen.language.reductions import REDUCTIONS, STABLE_FORMS
 
 MAX_BODY = 30_000  # characters
 MAX_STEPS = 1000
 MAX_STAGES = 16
+MAX_GROUP = 2**24
 MAX_KEPT = 48  # a formula's states, or the values that it keeps for each row
 
 LEVELS = {"all": Level.ELEMENT, "weights": Level.ELEMENT, "kept": Level.ROW, "table": Level.ELEMENT}
@@ -39,10 +42,15 @@ _HABITS = {  # what Python and NumPy would take, as patterns, each with its cure
     r"\b(axis|dims?|keepdims?) *=(?!=)": "`dims` names the row, in the call",
     r"\.[a-z]\w*\(": "write f(v) for v.f() or np.f(v)",
 }
-_ASSIGNMENT = re.compile(r"\s*([A-Za-z_][A-Za-z0-9_]*)\s*=(?!=)")
+_ASSIGNMENT = re.compile(r"\s*([A-Za-z_]\w*(?:\.\w+)?)\s*=(?!=)", re.ASCII)
 
 # Given a functor's name, this gives the function that applies it to a step; None if the name is unknown.
 FunctorFinder = Callable[[str], Callable[[Writer, int], int] | None]
+
+
+class Body(NamedTuple):
+    program: Program
+    parts: Mapping[str, tuple[str, ...]]  # of the operands that it cuts; each part of an output is a result
 
 
 class _Mistake(Exception):
@@ -50,22 +58,26 @@ class _Mistake(Exception):
 
 
 class _Reader(Writer):
-    def __init__(self, inputs: Mapping[str, str], typed: Collection[str], functors: FunctorFinder) -> None:
+    def __init__(
+        self, inputs: Mapping[str, str], typed: Collection[str], functors: FunctorFinder, is_shipped: bool
+    ) -> None:
         super().__init__()
+        self.inputs = inputs
+        self.is_shipped = is_shipped
+        self.parts: dict[str, set[str]] = {}  # those of each operand that have been met; "" is the whole
         self.typed = typed
         self.functors = functors
         self.names = {name: self.number(value) for name, value in CONSTANTS.items()}
         self.names["count"] = self.add("count")
         self.names["index"] = self.add("index", level=Level.ELEMENT)
-        self.names |= {
-            name: self.add("input", atom=name, level=LEVELS[kind]) for name, kind in inputs.items()
-        }
-        self.tables = {name: self.names.pop(name) for name, kind in inputs.items() if kind == "table"}
+        self.names = {name: step for name, step in self.names.items() if name not in inputs}
         self.entries: dict[str, int] = {}
 
     def read(self, node: Node) -> int:
         try:
+            before = len(self.steps)
             step = self._read(node)
+            self._check_groups(before)
         except InputError as error:
             raise _Mistake(node.column, error) from None
         if len(self.steps) > MAX_STEPS:
@@ -73,6 +85,14 @@ class _Reader(Writer):
         if self.steps[step].stage > MAX_STAGES:
             raise _Mistake(node.column, f"at most {MAX_STAGES} reductions may each depend on the one before")
         return step
+
+    def _check_groups(self, start: int) -> None:
+        folded = [s.operands[0] for s in self.steps[start:] if s.kind in (*REDUCTIONS, "group_max")]
+        if folded and (program := Program(tuple(self.steps), ())).peaks:
+            if set(program.peaks) & set(program.needed(folded)):
+                raise InputError("neither a reduction nor a group_max can depend on a group_max")
+            if len(program.atoms("group_max")) > 1:
+                raise InputError(f"every group_max must have the same size, and one has {program.group}")
 
     def _read(self, node: Node) -> int:
         match node.kind, node.operands:
@@ -88,8 +108,16 @@ class _Reader(Writer):
                 return self.add("rounded", self.read(value), atom=self._operand(operand))
             case kind, [value] if kind in _OVER_THE_ROW:
                 return self.add(_OVER_THE_ROW[kind], self.read(value))
-            case kind, [value] if kind in REDUCTIONS:  # the text of a gradient has the stable forms' parts
+            case "index_along", [axis]:
+                return self.add(node.kind, atom=self._whole(axis, -8, 7), level=Level.ROW)
+            case "count_along", [axis]:
+                return self.add(node.kind, atom=self._whole(axis, -8, 7))
+            case "group_max", [value, size]:
+                return self.add(node.kind, self.read(value), atom=self._whole(size, 1, MAX_GROUP))
+            case kind, [value] if kind in REDUCTIONS and self.is_shipped:
                 return self.add(kind, self.read(value))
+            case "_placed", [values, places] if self.is_shipped:
+                return self.add(node.kind, atom=f"{values.name} {places.name}", level=Level.ELEMENT)
             case kind, operands if len(operands) == _ARITIES.get(kind):
                 return self.apply(kind, *map(self.read, operands))
             case kind, [value] if kind not in _ARITIES and (functor := self.functors(kind)):
@@ -97,7 +125,8 @@ class _Reader(Writer):
         raise self._misuse(node.kind)
 
     def _misuse(self, kind: str) -> InputError:
-        counts = dict.fromkeys([*_OVER_THE_ROW, "largest"], 1) | _ARITIES | {"rounded": 2}
+        counts = dict.fromkeys([*_OVER_THE_ROW, "largest", "index_along", "count_along"], 1)
+        counts |= _ARITIES | {"rounded": 2, "group_max": 2}
         if kind in ("max", "min"):
             return InputError(f"{kind} takes 1 argument, over the row, or 2, for each element")
         if kind in counts or self.functors(kind):
@@ -111,14 +140,45 @@ class _Reader(Writer):
             "function", kind, (name for name in counts if name.isidentifier() and name != "negate")
         )
 
-    def _value(self, name: str) -> int:
-        if name in self.names:
-            return self.names[name]
-        if name in self.tables:
-            raise InputError(f"{name} is a table; write {name}[i], where i is an integer for each row")
+    def _whole(self, node: Node, least: int, most: int) -> str:
+        step = self.steps[self.read(node)]
+        if not step.is_whole_number or not least <= int(step.atom) <= most:
+            raise _Mistake(node.column, f"this must be a whole number from {least} to {most}")
+        return step.atom
+
+    def _value(self, key: str) -> int:
+        name = split_key(key)[0]
+        if key in self.names:
+            return self.names[key]
+        if self.inputs.get(name) == "table":
+            raise InputError(f"{name} is a table; write {key}[i], where i is an integer for each row")
+        if name in self.inputs:
+            return self._input(key)
         if name in self.typed:
-            raise InputError(f"{name} has no value here; an output is read only after it is assigned")
-        raise unknown("name", name, self.names)
+            raise InputError(f"{key} has no value here; an output is read only after it is assigned")
+        raise unknown("name", key, [*self.names, *self.inputs])
+
+    def _input(self, key: str) -> int:
+        name, part = split_key(key)
+        if part and self.inputs[name] == "kept":
+            raise InputError(f"{name} has one value for each row, and so no parts")
+        self.meet(key)
+        return self.add("input", atom=key, level=LEVELS[self.inputs[name]])
+
+    def meet(self, key: str) -> None:
+        name, part = split_key(key)
+        if part and part not in (ORDER if self.is_shipped else (*HALVES, *PAIRS)):
+            raise unknown(f"part of {name}", part, (*HALVES, *PAIRS))
+        met = self.parts.setdefault(name, set())
+        met.add(part)
+        if sum(bool(met.intersection(way)) for way in ([""], HALVES, PAIRS)) > 1:
+            raise InputError(f"{name} is used whole, in halves or in pairs, but not in two of these ways")
+
+    def parts_of(self, name: str) -> tuple[str, ...]:
+        """A part brings its other half with it."""
+        met = self.parts.get(name, set())
+        met = met.union(*(both for both in (HALVES, PAIRS) if met.intersection(both)))
+        return tuple(part for part in ORDER if part in met)
 
     def _operand(self, node: Node) -> str:
         if node.name not in self.typed:
@@ -126,13 +186,13 @@ class _Reader(Writer):
         return node.name
 
     def _item(self, table: str, entry: int) -> int:
-        if table not in self.tables:
+        if self.inputs.get(split_key(table)[0]) != "table":
             raise InputError(f'only an input that is a "table" takes an index, and {table} is none')
-        if self.steps[entry].level == Level.ELEMENT or self.steps[entry].stage:
+        if self.steps[entry].level > Level.ROW or self.steps[entry].stage:
             raise InputError(f'the index of {table} must follow from "kept" inputs and parameters alone')
         if self.entries.setdefault(table, entry) != entry:
             raise InputError(f"{table} has another index already; pass it twice, under two names")
-        return self.add("item", self.tables[table], entry, atom=table)
+        return self.add("item", self._input(table), entry, atom=table)
 
 
 def _statements(text: str) -> Iterator[tuple[int, str]]:
@@ -161,11 +221,12 @@ def read_body(
     outputs: Sequence[str],
     dtypes: Collection[str],
     functors: FunctorFinder,
-) -> Program:
-    """`inputs` gives each one's kind, a key of LEVELS."""
+    is_shipped: bool = False,
+) -> Body:
+    """`inputs` gives each one's kind, a key of LEVELS. A shipped body may use the private functions."""
     if len(body) > MAX_BODY:
         raise InputError(f"a body may have {MAX_BODY} characters; this one has {len(body)}")
-    reader = _Reader(inputs, [*inputs, *outputs, *dtypes], functors)
+    reader = _Reader(inputs, [*inputs, *outputs, *dtypes], functors, is_shipped)
     reader.names |= {name: reader.add("parameter", atom=name) for name in params}
     assigned = set()
     for offset, statement in _statements(re.sub("#.*", lambda comment: " " * len(comment[0]), body)):
@@ -178,6 +239,10 @@ def read_body(
         if len(text) > MAX_LENGTH:
             raise _located(body, start, f"a line may have {MAX_LENGTH} characters; give names to its parts")
         try:
+            _check_target(reader, target[1], outputs)
+        except InputError as error:
+            raise _located(body, start, error) from None
+        try:
             reader.names[target[1]] = reader.read(parse(text))
         except (ExpressionError, _Mistake) as error:
             column, cause = error.args[-2:]
@@ -186,42 +251,24 @@ def read_body(
             )
             raise _located(body, offset + target.end() + min(max(column - 1, 0), len(text)), cause) from None
         assigned.add(target[1])
-    for name in outputs:
-        if name not in assigned:
-            raise InputError(f"the body never assigns the output {name}")
-    program = reader.program(reader.names[name] for name in outputs)
+    parts = {name: cut for name in reader.parts if (cut := reader.parts_of(name))}
+    keys = [f"{name}.{part}".rstrip(".") for name in outputs for part in parts.get(name, [""])]
+    for key in keys:
+        if key not in assigned:
+            raise InputError(f"the body never assigns the output {key}")
+    results = [reader.spread(reader.names[key]) if "." in key else reader.names[key] for key in keys]
+    return Body(within_limits(reader.program(results)), parts)
+
+
+def _check_target(reader: _Reader, key: str, outputs: Collection[str]) -> None:
+    name, part = split_key(key)
+    if name in outputs:
+        reader.meet(key)
+    elif part:
+        raise InputError(f"only an output is assigned in parts, and {name} is none")
+
+
+def within_limits(program: Program) -> Program:
     if max(len(program.states), len(program.kept)) > MAX_KEPT:
         raise InputError(f"a formula may have {MAX_KEPT} reductions, and keep as many values for each row")
     return program
-
-
-def write_body(program: Program, outputs: Sequence[str]) -> str:
-    """A body that gives this program again. Its own names start with _, as no operand's can."""
-    steps = enumerate(program.steps)
-    lines = [
-        f"_{i} = {_written(step)}"
-        for i, step in steps
-        if step.kind != "input" or step.atom not in program.tables
-    ]
-    lines += [f"{name} = _{index}" for name, index in zip(outputs, program.outputs, strict=True)]
-    return "\n".join(lines)
-
-
-def _written(step: Step) -> str:
-    operands = [f"_{operand}" for operand in step.operands]
-    match step.kind:
-        case "number" | "input" | "parameter":
-            return step.atom
-        case "index" | "count":
-            return step.kind
-        case "item":
-            return f"{step.atom}[{operands[1]}]"
-        case "rounded" | "largest":
-            return f"{step.kind}({', '.join([*operands, step.atom])})"
-        case "negate":
-            return f"-{operands[0]}"
-        case "not":
-            return f"not {operands[0]}"
-        case kind if kind.isidentifier() and kind not in ("and", "or"):
-            return f"{kind}({', '.join(operands)})"
-    return f" {step.kind} ".join(operands)

@@ -1,6 +1,6 @@
 """Runs a program on arrays, NumPy's or PyTorch's, and bounds what rounding may do to its results."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
 from types import ModuleType
@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ckgen.language.formulas import EXACT, FUNCTIONS
-from ckgen.language.programs import Program, Step
+from ckgen.language.parts import REST, places_of, split_key
+from ckgen.language.programs import Level, Program, Step
 from ckgen.language.reductions import REDUCTIONS, Array
 
 Value = Array | float  # a constant stays a float, as it would in a user's PyTorch code
@@ -47,6 +48,8 @@ class Evaluator:
     lengths: tuple[int, ...] = ()
     axes: tuple[int, ...] = ()  # those of a row
     types: Types | None = None  # a functor needs none of these three
+    cut: int = 0  # the length of a half, where rows have parts
+    rest: int = 0
 
     @property
     def count(self) -> int:
@@ -55,6 +58,16 @@ class Evaluator:
     def results(self, program: Program, names: Mapping[str, Value]) -> list[Value]:
         values = self._values(program, names)
         return [values[index] for index in program.outputs]
+
+    def assembled(self, program: Program, keys: Sequence[str], results: Sequence[Value]) -> dict[str, Value]:
+        """Results or errors by output: parts are joined, and a group's value is there once."""
+        parts: dict[str, dict[str, Value]] = {}
+        for key, index, result in zip(keys, program.outputs, results, strict=True):
+            name, part = split_key(key)
+            is_grouped = program.steps[index].level == Level.GROUP
+            value = self._whole_rows(result)[..., :: program.group] if is_grouped else result
+            parts.setdefault(name, {})[part] = value
+        return {name: own[""] if "" in own else self._joined(own) for name, own in parts.items()}
 
     def errors(self, program: Program, names: Mapping[str, Value], tolerance: float) -> list[Value]:
         """How far from `results` a kernel's may lie. Each step passes errors on, and adds its own."""
@@ -67,6 +80,8 @@ class Evaluator:
                 terms = self._rows(operands[0])
                 of_rows = REDUCTIONS[step.kind].error
                 error = self._kept(of_rows(self.arithmetic.xp, terms, self._rows(slack[0]), tolerance))
+            elif step.kind == "group_max":
+                error = self._group_max(slack[0], program.group)
             elif step.kind in FUNCTIONS or step.kind == "rounded":
                 error = self._pointwise_error(step, operands, slack, value, tolerance / _ROUNDINGS)
             else:
@@ -101,7 +116,8 @@ class Evaluator:
 
     def _value(self, step: Step, operands: list[Value], names: Mapping[str, Value]) -> Value:
         if step.kind in ("input", "parameter"):
-            return names[step.atom]
+            name, part = split_key(step.atom)
+            return self._part(names[name], part) if part else names[name]
         if step.kind == "number":
             return float(step.atom)
         if step.kind == "count":
@@ -110,7 +126,17 @@ class Evaluator:
             assert self.types
             return self.types.largest[step.atom]
         if step.kind == "index":
-            return self._index()
+            return self._index(self.axes)
+        if step.kind == "index_along":
+            return self._index([int(step.atom) % len(self.lengths)])
+        if step.kind == "count_along":
+            whole = (*self.lengths[:-1], 2 * self.cut + self.rest or self.lengths[-1])
+            return float(whole[int(step.atom) % len(whole)])
+        if step.kind == "group_max":
+            return self._group_max(operands[0], int(step.atom))
+        if step.kind == "_placed":
+            values, places = (self.filled(names[name])[..., None] for name in step.atom.split())
+            return self.arithmetic.xp.where(places == self._index(self.axes)[..., None, :], values, 0).sum(-2)
         if step.kind == "item":
             return self._item(*operands)
         if step.kind in REDUCTIONS:
@@ -145,9 +171,40 @@ class Evaluator:
             return value
         return self.arithmetic.xp.full((1,) * len(self.lengths), value, **self.arithmetic.placement)
 
-    def _index(self) -> Array:
-        shape = [length if axis in self.axes else 1 for axis, length in enumerate(self.lengths)]
-        return self.arithmetic.xp.arange(self.count, **self.arithmetic.placement).reshape(shape)
+    def _index(self, axes: Sequence[int]) -> Array:
+        shape = [length if axis in axes else 1 for axis, length in enumerate(self.lengths)]
+        return self.arithmetic.xp.arange(prod(shape), **self.arithmetic.placement).reshape(shape)
+
+    def _whole_rows(self, value: Value) -> Array:
+        return self.arithmetic.xp.broadcast_to(self.filled(value), self.lengths)
+
+    def _padded(self, array: Array, length: int, value: float) -> Array:
+        xp = self.arithmetic.xp
+        if array.shape[-1] == length:
+            return array
+        padding = xp.full((*array.shape[:-1], length - array.shape[-1]), value, **self.arithmetic.placement)
+        return xp.concatenate([array, padding], -1)
+
+    def _part(self, array: Array, part: str) -> Array:
+        return self._padded(array[..., places_of(part, self.cut)], self.lengths[-1], 0.0)
+
+    def _joined(self, parts: Mapping[str, Value]) -> Array:
+        xp = self.arithmetic.xp
+        both = [self._whole_rows(value)[..., : self.cut] for part, value in parts.items() if part != REST]
+        joined = xp.stack(both, -1 if "even" in parts else -2).reshape(*self.lengths[:-1], 2 * self.cut)
+        if REST not in parts:
+            return joined
+        return xp.concatenate([joined, self._whole_rows(parts[REST])[..., : self.rest]], -1)
+
+    def _group_max(self, value: Value, size: int) -> Array:
+        """For each element, that of its group."""
+        xp = self.arithmetic.xp
+        *kept, length = self.lengths
+        size = max(1, min(size, length))
+        groups = -(-length // size)
+        grouped = self._padded(self._whole_rows(value), groups * size, -xp.inf).reshape(*kept, groups, size)
+        peaks = xp.broadcast_to(xp.amax(grouped, -1)[..., None], grouped.shape)
+        return peaks.reshape(*kept, groups * size)[..., :length]
 
     def _item(self, table: Array, entry: Value) -> Array:
         xp = self.arithmetic.xp

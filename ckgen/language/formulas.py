@@ -43,7 +43,7 @@ FUNCTIONS: dict[str, tuple[str, Callable[..., Any]]] = {
     },
 }
 ARITIES = {name: form.count("{}") for name, (form, _) in FUNCTIONS.items()}
-CONSTANTS = {"pi": math.pi, "inf": math.inf}
+CONSTANTS = {"pi": math.pi, "inf": math.inf, "nan": math.nan}
 
 # These round nothing. With + - and *, they give an integer of integers.
 EXACT = {*TESTS, "negate", "where", "min", "max", "clamp", "abs", "floor", "ceil", "rint"}

@@ -16,14 +16,16 @@ class Level(IntEnum):
 
     CONSTANT = 0
     ROW = 1
-    ELEMENT = 2
+    GROUP = 2  # of neighbouring elements
+    ELEMENT = 3
 
 
 class Step(NamedTuple):
-    # A function, a reduction, or one of: number, input, parameter, index, count, largest, rounded, item.
+    # A function, a reduction, or one of: number, input, parameter, index, count, index_along, count_along,
+    # largest, rounded, item, group_max, _placed.
     kind: str
     operands: tuple[int, ...] = ()  # earlier steps
-    atom: str = ""  # a number's text, or the operand, parameter or dtype that it is about
+    atom: str = ""  # a number's text, or the operand, parameter, dtype or axis that it is about
     level: Level = Level.CONSTANT
     stage: int = 0  # how many reductions must finish, one after another, before it has a value
 
@@ -68,13 +70,26 @@ class Program:
         return {step.atom: step.operands[1] for step in self.steps if step.kind == "item"}
 
     @cached_property
+    def peaks(self) -> list[int]:
+        """The maxima over groups. They follow all reductions, and so are no stage."""
+        return [index for index, step in enumerate(self.steps) if step.kind == "group_max"]
+
+    @property
+    def group(self) -> int:
+        """How many elements each of those covers; 0 if there is none."""
+        return int(self.steps[self.peaks[0]].atom) if self.peaks else 0
+
+    def atoms(self, *kinds: str) -> list[str]:
+        return list(dict.fromkeys(step.atom for step in self.steps if step.kind in kinds))
+
+    @cached_property
     def kept(self) -> list[int]:
         """The values of a row that follow from a reduction, and that an element or a later stage reads."""
         read = {
             operand
             for step in self.steps
             for operand in step.operands
-            if step.level == Level.ELEMENT or step.stage > self.steps[operand].stage
+            if step.level > Level.ROW or step.stage > self.steps[operand].stage
         }
         return sorted(i for i in read if self.steps[i].level == Level.ROW and self.steps[i].stage)
 
@@ -94,7 +109,7 @@ class Program:
             variables = [operand for operand in operands if not self.steps[operand].is_whole_number]
             is_closed = step.kind in (*EXACT, "+", "-", "*", "item", "sum", "prod", "_max", "_min")
             if (
-                step.kind in ("index", "argmax", "argmin")
+                step.kind in ("index", "index_along", "count_along", "argmax", "argmin")
                 or (step.kind == "input" and step.atom in integer_inputs)
                 or (is_closed and variables and found.issuperset(variables))
             ):
@@ -129,6 +144,8 @@ class Writer:
         if kind in REDUCTIONS:
             level = Level.ROW
             stage += 1
+        elif kind == "group_max":
+            level = Level.GROUP
         step = Step(kind, operands, atom, level, stage)
         if step not in self._places:
             self._places[step] = len(self.steps)
@@ -150,7 +167,8 @@ class Writer:
             names = dict(zip(parameters, operands, strict=True))
             names["v"] = self.spread(names["v"])
             return self.expression(parse(text), names | {"count": self.add("count")})
-        if kind == "/" and [self.steps[operand].level for operand in operands] == [Level.ELEMENT, Level.ROW]:
+        levels = [self.steps[operand].level for operand in operands]
+        if kind == "/" and Level.CONSTANT < levels[1] < levels[0] == Level.ELEMENT:
             return self.add("*", operands[0], self.add("/", self.number(1), operands[1]))
         return self.add(kind, *operands)
 

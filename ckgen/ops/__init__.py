@@ -1,18 +1,24 @@
 """The operators. Importing a module of this package registers those that it holds."""
 
 from dataclasses import replace
+from functools import lru_cache
 
 from ckgen.errors import InputError, unknown
 from ckgen.ops import normalization, normalization_backward, reduce, softmax  # noqa: F401
 from ckgen.ops.elementwise import elementwise_operator
-from ckgen.ops.functors import DEFINED, find_functor
+from ckgen.ops.families import family_of, variant_of
+from ckgen.ops.formulas import formula_named
+from ckgen.ops.functors import DEFINED, Functor, find_functor
+from ckgen.ops.gradients import GRADIENT_WORD, gradient_operator
 from ckgen.ops.operator import OPERATORS, Operator
-from ckgen.plugins import load_entry_points
+from ckgen.plugins import load_entry_points, on_redefinition
 
 
-def split_name(name: object) -> tuple[str, str | None]:
+def split_name(name: object, functor: object = None) -> tuple[str, str | None]:
     """An operator's name, and the functor's where `name` is a functor that stands for `elementwise`."""
     key = str(name).lower()
+    if key in DEFINED and functor is None and (family := family_of(key)) and family.usual:
+        return "elementwise", key  # a program may have given a functor this name before ckgen had it
     if key in OPERATORS:
         return key, None
     try:
@@ -25,15 +31,35 @@ def split_name(name: object) -> tuple[str, str | None]:
 
 
 def find_operator(name: object, functor: object = None, epilogue: object = None) -> Operator:
-    """An operator, made specific to a functor and an epilogue."""
-    key, implied = split_name(name)
+    """An operator, made specific to a functor or a variant, and to an epilogue."""
+    key, implied = split_name(name, functor)
     operator, functor = OPERATORS[key], implied or functor
+    family = family_of(key)
+    word = family and family.usual if functor is None else str(functor).lower()
+    if word and (family or formula_named(key)) and GRADIENT_WORD.fullmatch(word):
+        return _gradient(key, word, None if epilogue is None else find_functor(epilogue))
+    if family and word and (family.has(word) or not operator.functors):
+        plain = variant_of(family, word, None)
+        return plain if epilogue is None else variant_of(family, word, plain.with_epilogue(epilogue).epilogue)
     if (functor is None) == bool(operator.functors or operator.formula):
         raise InputError(f"{key} {'needs a' if functor is None else 'takes no'} functor")
     if operator.formula:
         operator = elementwise_operator(find_functor(functor))
     elif operator.functors:
-        if str(functor).lower() not in operator.functors:
-            raise unknown(f"name for {key}", functor, operator.functors)
-        operator = replace(operator, functor=str(functor).lower())
+        if word not in operator.functors:
+            raise unknown(
+                f"name for {key}", functor, (*operator.functors, *(["logsumexp"] if family else []))
+            )
+        operator = replace(operator, functor=word)
     return operator if epilogue is None else operator.with_epilogue(epilogue)
+
+
+@lru_cache(maxsize=256)
+def _gradient(name: str, word: str, epilogue: Functor | None) -> Operator:
+    found = GRADIENT_WORD.fullmatch(word)
+    assert found
+    forward = find_operator(name, found["forward"], epilogue and epilogue.name)
+    return gradient_operator(forward, found["given"], found["wanted"])
+
+
+on_redefinition.append(_gradient.cache_clear)

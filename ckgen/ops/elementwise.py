@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ckgen.errors import InputError
-from ckgen.ops.formulas import operator_of
+from ckgen.ops.derived import operator_of
 from ckgen.ops.functors import Functor, find_functor
 from ckgen.ops.operator import Operand, Operator, register_operator
 from ckgen.ops.space import Space, broadcast_shape, order_of
@@ -32,7 +32,7 @@ def elementwise_operator(functor: Functor) -> Operator:
         *(Operand(name, field=f"in{index}", leads=True) for index, name in enumerate(functor.inputs)),
         *(Operand(name, output=True, role=first, field=f"out{index}") for index, name in enumerate(outputs)),
     )
-    operator = operator_of("elementwise", functor.program, operands, space, ("map", "tile"))
+    operator = operator_of("elementwise", functor.program, operands, space, has_rows=False)
     return replace(operator, functor=functor.name, formula=functor, magnitudes=None)
 
 

@@ -3,21 +3,21 @@
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from inspect import Parameter, Signature
 from typing import Any
 
 from ckgen.errors import InputError, unknown
-from ckgen.language.bodies import LEVELS, read_body
+from ckgen.language.bodies import LEVELS, Body, read_body
 from ckgen.language.names import check_name
-from ckgen.language.programs import Level, Program, Writer
+from ckgen.language.programs import Level, Writer
+from ckgen.ops.derived import needs_rows, operator_of, space_of, with_parts, with_signature
 from ckgen.ops.functors import DEFINED, MAX_TENSORS, Functor, check_variables, checked_params, find_functor
 from ckgen.ops.operator import OPERATORS, Operand, Operator, register_operator
-from ckgen.ops.space import Space, axes_of, broadcast_shape
+from ckgen.ops.space import Space
 from ckgen.tensors.dtypes import DTYPES, SPELLINGS, dtype_name
 from ckgen.tensors.specs import TensorSpec
 
 Pairs = tuple[tuple[str, str], ...]
-_TAKEN = ("dims", "index", "count", "epilogue", "name", "stats", "stats_dtype", *DTYPES)
+_TAKEN = ("dims", "index", "count", "epilogue", "name", "stats", "stats_dtype", "scale_dtype", *DTYPES)
 _ROW_KEYS = (
     "op",
     "set",
@@ -61,8 +61,8 @@ def define(
 def restore(old: Formula) -> None:
     """Defines a formula again, with the functors that it had."""
     functors = {functor.name: functor for functor in old.functors}
-    _, program = _checked(old.name, dict(old.inputs), dict(old.outputs), old.body, dict(old.params), functors)
-    _register(old, program)
+    _, body = _checked(old.name, dict(old.inputs), dict(old.outputs), old.body, dict(old.params), functors)
+    _register(old, body)
 
 
 def formula_named(name: str) -> Formula | None:
@@ -70,14 +70,14 @@ def formula_named(name: str) -> Formula | None:
     return FORMULAS.get(name) if name in OPERATORS and OPERATORS[name].program else None
 
 
-def _register(formula: Formula, program: Program) -> Formula:
+def _register(formula: Formula, body: Body) -> Formula:
     if formula_named(formula.name) != formula:
-        register_operator(_operator(formula, program))
+        register_operator(_operator(formula, body))
         FORMULAS[formula.name] = formula
     return FORMULAS[formula.name]
 
 
-def _checked(name: str, *definition: Any) -> tuple[Formula, Program]:
+def _checked(name: str, *definition: Any) -> tuple[Formula, Body]:
     name = check_name("the formula's name", name).lower()
     if not formula_named(name) and (name in OPERATORS or _functor(name, DEFINED)):
         raise InputError(f'"{name}" is the name of an operator or a functor; choose another')
@@ -102,7 +102,7 @@ def _read(
     body: str,
     params: Mapping[str, float] | None,
     defined: Mapping[str, Functor],
-) -> tuple[Formula, Program]:
+) -> tuple[Formula, Body]:
     defaults = checked_params("it", params)
     _check_operands(inputs, outputs, dict(defaults))
     if not isinstance(body, str):
@@ -119,8 +119,8 @@ def _read(
             called[functor.name] = functor
         return functor.write
 
-    program = read_body(body, inputs, dict(defaults), list(outputs), DTYPES, find)
-    return Formula(name, tuple(inputs.items()), types, body, defaults, tuple(called.values())), program
+    read = read_body(body, inputs, dict(defaults), list(outputs), DTYPES, find)
+    return Formula(name, tuple(inputs.items()), types, body, defaults, tuple(called.values())), read
 
 
 def _check_operands(
@@ -149,80 +149,29 @@ def _output_type(name: str, given: Any, inputs: Mapping[str, str]) -> str:
     return dtype_name(given)
 
 
-def _operator(formula: Formula, program: Program) -> Operator:
-    inputs = dict(formula.inputs)
-    arguments = (state.argument for state in program.states)
-    early = {program.steps[index].atom for index in program.needed(arguments)}
-    operands = [
-        _input(name, spans, f"in{i}", name in early) for i, (name, spans) in enumerate(formula.inputs)
+def _operator(formula: Formula, body: Body) -> Operator:
+    program = body.program
+    inputs = [_input(name, spans, f"in{index}") for index, (name, spans) in enumerate(formula.inputs)]
+    outputs = [
+        Operand(name, output=True, default=dtype, field=f"out{index}", kind="real")
+        for index, (name, dtype) in enumerate(formula.outputs)
     ]
-    for index, ((name, dtype), step) in enumerate(zip(formula.outputs, program.outputs, strict=True)):
-        is_full = program.steps[step].level == Level.ELEMENT
+    operands = with_parts(inputs, body)
+    results = iter(program.outputs)
+    for output in with_parts(outputs, body):
+        level = max(program.steps[next(results)].level for _ in output.pieces)
         operands.append(
-            Operand(name, "all" if is_full else "kept", True, default=dtype, field=f"out{index}", kind="real")
+            output if level == Level.ELEMENT else replace(output, spans="kept", listed=level == Level.GROUP)
         )
-    has_rows = (
-        any(o.spans == "kept" or o.table for o in operands)
-        or program.stages > 0
-        or program.uses("index", "count")
-    )
-    has_places = program.uses("argmax", "argmin")
 
     def space(dims: Any = -1, **tensors: TensorSpec) -> Space:
-        shape = broadcast_shape({name: tensors[name] for name in inputs if inputs[name] == "all"})
-        if not has_rows and "weights" not in inputs.values():
-            return Space(shape, broadcast=True)
-        axes = axes_of("dims", dims, TensorSpec(shape, "f32"))
-        if has_places and any(shape[axis] == 0 for axis in axes):
-            raise InputError(f"a row of no elements has no extreme: the shape is {shape} and dims are {axes}")
-        any_order = not has_places and not program.uses("index")
-        return Space(shape, axes if has_rows else (), axes, broadcast="all", any_order=any_order)
+        return space_of(program, operands, tensors, dims)
 
-    space.__signature__ = Signature(  # type: ignore[attr-defined]
-        [
-            *(Parameter(name, Parameter.POSITIONAL_OR_KEYWORD) for name in inputs),
-            Parameter("dims", Parameter.KEYWORD_ONLY, default=-1),
-            *(Parameter(name, Parameter.KEYWORD_ONLY, default=value) for name, value in formula.params),
-        ]
-    )
-    kernels = _row_kernels(program, "table" in inputs.values()) if has_rows else ("map", "tile")
-    return operator_of(formula.name, program, tuple(operands), space, kernels)
+    signed = with_signature(space, inputs, {"dims": -1, **dict(formula.params)})
+    return operator_of(formula.name, program, operands, signed, needs_rows(program, operands))
 
 
-def _input(name: str, spans: str, field: str, is_early: bool) -> Operand:
+def _input(name: str, spans: str, field: str) -> Operand:
     if spans in ("all", "kept"):
         return Operand(name, "all" if spans == "all" else "kept", field=field, leads=spans == "all")
-    return Operand(name, "weights", field=field, early=is_early, table=spans == "table")
-
-
-def _row_kernels(program: Program, has_tables: bool) -> tuple[str, ...]:
-    """A later stage needs the whole row in one launch, and a table needs each row's weights read apart."""
-    is_able = {
-        "row": True,
-        "packed": not has_tables,
-        "column": not has_tables and program.stages <= 1,
-        "sweep": True,
-        "split": program.stages <= 1,
-    }
-    return tuple(kernel for kernel in is_able if is_able[kernel])
-
-
-def operator_of(
-    name: str,
-    program: Program,
-    operands: tuple[Operand, ...],
-    space: Callable[..., Space],
-    kernels: tuple[str, ...],
-) -> Operator:
-    """The template, the reference and the tolerance all follow from the program."""
-    outputs = [operand.name for operand in operands if operand.output]
-
-    def reference(v: Any) -> dict[str, Any]:
-        return dict(zip(outputs, v._evaluator.results(program, vars(v)), strict=True))
-
-    def magnitudes(v: Any) -> dict[str, Any]:
-        errors = v._evaluator.errors(program, vars(v), v._tolerance)
-        return {name: error / v._tolerance for name, error in zip(outputs, errors, strict=True)}
-
-    operator = Operator(name, "ops/formula.hip", operands, space, reference, kernels, magnitudes=magnitudes)
-    return replace(operator, backward=False, takes_integers=True, program=program)
+    return Operand(name, "weights", field=field, table=spans == "table")

@@ -43,9 +43,12 @@ class Functor:
         argument = writer.add("input", atom=self.inputs[0], level=Level.ELEMENT)
         return writer.program(gradients(writer, [(self.program.outputs[0], writer.number(1))], [argument]))
 
-    def write(self, writer: Writer, argument: int) -> int:
-        """Adds the steps of a one-input functor, with its default parameters, to another program."""
-        names = {name: writer.number(value) for name, value in self.params}
+    def write(self, writer: Writer, argument: int, as_epilogue: bool = False) -> int:
+        """Adds a one-input functor to another program. Only an epilogue's parameters can be changed."""
+        names = {
+            name: writer.add("parameter", atom=f"epilogue_{name}") if as_epilogue else writer.number(value)
+            for name, value in self.params
+        }
         return writer.expression(self.tree(self.exprs[0]), names | {self.inputs[0]: argument})
 
     def _program(self, texts: Sequence[str]) -> Program:

@@ -12,6 +12,7 @@ from typing import Any, Literal
 
 from ckgen.errors import InputError, unknown
 from ckgen.language.names import check_name
+from ckgen.language.parts import LEADING, PAIRS, REST
 from ckgen.language.programs import Program
 from ckgen.ops.functors import Functor, find_functor
 from ckgen.plugins import redefined
@@ -59,6 +60,12 @@ class Operand:
     domain: Domain | None = dataclasses.field(default=None, repr=False)
     leads: bool = False  # the input whose dtype is the default for the others; by default x, else the first
     table: bool = False  # a formula's weight with one more axis in front, of which each row takes one entry
+    listed: bool = False  # it spans the kept axes, and has one more axis at the end: of groups, or of choices
+    accepts: tuple[str, ...] = ()  # the only dtypes that it may have
+    parts: tuple[str, ...] = ()  # into which a formula cuts its rows
+    # Kernels see two more kinds of operand: each part of one that has parts, and an index with no memory.
+    part: str = ""
+    counts: int | None = None  # the axis whose index it is
 
     def __post_init__(self) -> None:
         for what, allowed in ("spans", ("all", "kept", "weights")), ("kind", ("real", "index", "")):
@@ -74,6 +81,25 @@ class Operand:
     def label(self) -> str:
         """How an error names it."""
         return f"out ({self.name})" if self.output else self.name
+
+    @property
+    def key(self) -> str:
+        """How a formula names it."""
+        return f"{self.name}.{self.part}" if self.part else self.name
+
+    @property
+    def pieces(self) -> tuple["Operand", ...]:
+        """What a kernel sees of it."""
+        return tuple(replace(self, part=part, field=f"{self.field}_{part}") for part in self.parts) or (self,)
+
+    @property
+    def is_paired(self) -> bool:
+        return self.part in PAIRS
+
+    @property
+    def may_be_short(self) -> bool:
+        """Whether its parts may end before the row does."""
+        return REST in self.parts or LEADING in self.parts
 
     @property
     def written(self) -> bool:
@@ -134,6 +160,39 @@ class Operator:
         """How many times a kernel must reduce a row, one after another."""
         return max(1, self.program.stages) if self.program else 1
 
+    @property
+    def reduces(self) -> bool:
+        """Whether the threads of a row have states to merge."""
+        return bool(self.program.states) if self.program else True
+
+    @property
+    def group(self) -> int:
+        """How many neighbouring elements share a maximum; 0 if none do."""
+        return self.program.group if self.program else 0
+
+    @cached_property
+    def has_parts(self) -> bool:
+        return any(operand.parts for operand in self.operands)
+
+    @cached_property
+    def needs_plain_vectors(self) -> bool:
+        """Whether pairs, short parts or groups tie its vectors to their places in a row."""
+        return self.group > 0 or any(piece.is_paired or piece.may_be_short for piece in self.pieces)
+
+    @cached_property
+    def pieces(self) -> tuple[Operand, ...]:
+        """Its operands as kernels see them."""
+        axes = map(int, self.program.atoms("index_along", "count_along") if self.program else ())
+        counters = (
+            Operand(f"axis{axis}".replace("-", "_"), "kept", role="compute", counts=axis) for axis in axes
+        )
+        return (*(piece for operand in self.operands for piece in operand.pieces), *counters)
+
+    @cached_property
+    def result_keys(self) -> list[str]:
+        """What its program's results are, in order."""
+        return [piece.key for piece in self.pieces if piece.output]
+
     @cached_property
     def summed(self) -> tuple[Operand, ...]:
         """The outputs that span the weights, and so are sums over the rows."""
@@ -166,8 +225,8 @@ class Operator:
 
     @cached_property
     def applies(self) -> bool:
-        """Whether it writes a value for each element."""
-        return any(operand.spans == "all" for operand in self.outputs)
+        """Whether it writes a value for each element, or for each group of them."""
+        return self.group > 0 or any(operand.spans == "all" for operand in self.outputs)
 
     def with_epilogue(self, name: object) -> "Operator":
         epilogue = find_functor(name)
@@ -188,7 +247,7 @@ class Operator:
 
     def kernel_operands(self, dtypes: Mapping[str, str]) -> tuple[Operand, ...]:
         """Those that an instance with these dtypes has."""
-        return tuple(operand for operand in self.operands if operand.role in dtypes)
+        return tuple(operand for operand in self.pieces if operand.role in dtypes)
 
 
 OPERATORS: dict[str, Operator] = {}

@@ -9,14 +9,14 @@ from ckgen.tensors.dtypes import BYTES, DTYPES, INTEGERS, REALS, WIDE_INTEGERS, 
 
 
 def integer_inputs(operator: Operator, dtypes: Mapping[str, str]) -> list[str]:
-    return [operand.name for operand in operator.inputs if dtypes.get(operand.role) in INTEGERS]
+    return [piece.key for piece in operator.pieces if not piece.output and dtypes.get(piece.role) in INTEGERS]
 
 
 def default_dtype(operator: Operator, role: str, earlier: Mapping[str, str]) -> str:
     lead = earlier[operator.lead.role]
     operand = next((operand for operand in operator.operands if operand.role == role), None)
     if operator.program and (operand is None or operand.output):
-        lead = promote(earlier[operand.role] for operand in operator.inputs)
+        lead = promote(earlier[operand.role] for operand in operator.inputs if operand.role in earlier)
         integers = operator.program.integers(integer_inputs(operator, earlier))
         if operand and lead in INTEGERS and not integers.issuperset(operator.program.outputs):
             lead = "f32"
@@ -30,6 +30,8 @@ def _allowed(operator: Operator, role: str) -> tuple[str, ...]:
     operands = [operand for operand in operator.operands if operand.role == role]
     if role == "compute":
         return "f32", "f64"
+    if operands[0].accepts:
+        return operands[0].accepts
     if any(operand.kind == "index" for operand in operands):
         return ("i64",)
     return tuple(DTYPES) if operator.takes_integers or all(o.output for o in operands) else REALS

@@ -10,6 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ckgen.errors import InputError
+from ckgen.language.parts import LEADING, REST
 from ckgen.ops.operator import Operand
 from ckgen.tensors.specs import TensorSpec
 
@@ -65,6 +66,11 @@ class Space:
     dense: bool = False  # outputs are row-major, whatever the input's order
     axes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # of operands that span others
     any_order: bool = False  # no step reads an element's index, so a row may be walked in memory order
+    # Where rows have parts, the last axis is as long as the longest: a half, or the rest.
+    cut: int = 0
+    rest: int = 0
+    listed: int = 0  # the length of a listed operand's last axis
+    entries: int = USUAL_ENTRIES
 
     @cached_property
     def lengths(self) -> tuple[int, ...]:
@@ -99,7 +105,31 @@ class Space:
 
     def shape_of(self, operand: Operand) -> tuple[int, ...]:
         shape = self._shape(self._placement(operand, self.keepdims and operand.output))
-        return (USUAL_ENTRIES, *shape) if operand.table else shape
+        if operand.parts or operand.listed:
+            shape = (*(shape if operand.listed else shape[:-1]), self._width(operand))
+        return (self.entries, *shape) if operand.table else shape
+
+    def _width(self, operand: Operand) -> int:
+        """The length of the last axis of an operand that has parts, or is listed."""
+        if operand.listed:
+            return self.listed
+        return self.cut if LEADING in operand.parts else 2 * self.cut + self.rest * (REST in operand.parts)
+
+    def count_along(self, axis: int) -> int:
+        """An axis's length, before its rows are cut."""
+        return (*self.lengths[:-1], 2 * self.cut + self.rest or self.lengths[-1])[axis]
+
+    def _inner_view(self, operand: Operand, spec: TensorSpec) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """That of the start of each of a tensor's rows, or of the first in each of its lists."""
+        if spec.shape[-1:] != (self._width(operand),):
+            raise InputError(f"{operand.name} must have shape {self.shape_of(operand)}; it has {spec.shape}")
+        shape, strides = spec.shape[:-1], spec.strides[:-1]
+        if operand.parts:
+            shape += self.lengths[-1:]
+            strides += spec.strides[-1:]
+        return self.view(
+            replace(operand, parts=(), listed=False), replace(spec, shape=shape, strides=strides)
+        )
 
     def view(self, operand: Operand, spec: TensorSpec) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """The tensor's lengths and strides along the space's axes: 1 and 0 where it does not vary."""
@@ -111,7 +141,15 @@ class Space:
                 )
             entry = replace(spec, shape=spec.shape[1:], strides=spec.strides[1:])
             return self.view(replace(operand, name=f"each entry of {operand.name}", table=False), entry)
-        if self.broadcast and (self.broadcast != "all" or operand.spans == "all"):
+        if operand.parts or operand.listed:
+            return self._inner_view(operand, spec)
+        if self.broadcast and (
+            self.broadcast != "all" or operand.spans == "all" or operand.name in self.axes
+        ):
+            widest = self._shape(placement)
+            pairs = zip(reversed(spec.shape), reversed(widest), strict=False)
+            if len(spec.shape) > len(widest) or any(own != most and own != 1 for own, most in pairs):
+                raise InputError(f"{operand.name} must broadcast to {widest}; it has shape {spec.shape}")
             placement = placement[len(placement) - len(spec.shape) :]
         elif spec.shape != (expected := self._shape(placement)):
             placement = self._placement(operand, True)

@@ -39,7 +39,10 @@ def counting_axis(problem: Problem) -> int | None:
     space = problem.space
     if not space.shape or (problem.batch_invariant and not space.kept):
         return None
-    if len(space.shape) > 2 and space.shape[0] == 1 and not (space.axes or space.split):
+    if len(space.shape) == 1 and (space.cut or space.listed):
+        return None
+    is_rearranged = space.split or problem.operator.lead.name in space.axes
+    if len(space.shape) > 2 and space.shape[0] == 1 and not is_rearranged:
         alike = all((0 in axes) == (1 in axes) for axes in (space.reduced, space.weights))
         return 1 if alike else 0
     return first_axis(problem)

@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from math import inf
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ckgen.errors import InputError, UnsupportedProblem, unknown
 from ckgen.ops import find_operator, split_name
+from ckgen.ops.families import family_of
 from ckgen.ops.functors import find_functor
 from ckgen.ops.operator import OPERATORS, Operand, Operator
 from ckgen.ops.roles import complete_dtypes
@@ -23,7 +24,7 @@ from ckgen.tensors.dtypes import category, dtype_name
 from ckgen.tensors.overlap import overlaps_itself
 from ckgen.tensors.specs import TensorSpec, dense_strides
 
-DTYPE_OPTIONS = ("out_dtype", "compute_dtype", "stats_dtype")
+DTYPE_OPTIONS = ("out_dtype", "compute_dtype", "stats_dtype", "scale_dtype")
 OPTIONS = ("out", *DTYPE_OPTIONS, "stream")
 _F32_LIMIT = 2.0**128 - 2.0**103  # from here on, a number rounds to infinity
 
@@ -67,8 +68,18 @@ class Problem:
     @cached_property
     def terms(self) -> Terms:
         operands = self.operator.kernel_operands(self.dtypes)
-        strides = {name: view[1] for name, view in self.views.items()}
+        strides = {operand.field: self._strides(operand) for operand in operands}
         return Terms(self.space, operands, self.tensors, strides, self.batch_invariant)
+
+    def _strides(self, piece: Operand) -> tuple[int, ...]:
+        """Along the axes of the space."""
+        rank = len(self.space.lengths)
+        if piece.counts is not None:
+            return tuple(int(piece.counts in (axis, axis - rank)) for axis in range(rank))
+        if piece.name not in self.views:
+            return (0,) * rank
+        strides = self.views[piece.name][1]
+        return (*strides[:-1], 2 * strides[-1]) if piece.is_paired else strides
 
     @cached_property
     def shared(self) -> dict[Any, Any]:
@@ -143,17 +154,17 @@ def check_scalars(known: Mapping[str, float], given: Mapping[str, Any]) -> dict[
     for name, value in given.items():
         if name not in known:
             raise unknown("parameter", name, known)
-        scalars[name] = value if type(value) is float else _number(name, value)
+        scalars[name] = value if type(value) is float else number(name, value)
     return scalars
 
 
-def _number(name: str, value: Any) -> float:
+def number(name: str, value: Any) -> float:
     """A real number, or a tensor with no axes that holds one."""
-    number = value.item() if getattr(value, "ndim", None) == 0 else value
-    if not isinstance(number, Real):
+    plain = value.item() if getattr(value, "ndim", None) == 0 else value
+    if not isinstance(plain, Real):
         raise InputError(f"{name} must be a number; it is {value!r:.80}")
     try:
-        return float(number)
+        return float(plain)
     except OverflowError:
         raise InputError(f"{name} is too large for a float") from None
 
@@ -164,9 +175,22 @@ def check_range(scalars: Mapping[str, float], compute: str) -> None:
             raise InputError(f'{name} ({value}) is too large for f32; pass compute_dtype="f64"') from None
 
 
-def bind(op: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[Operator, dict[str, Any]]:
-    """The operator that a call names, and the arguments that it was given, by name."""
-    name, functor = split_name(op)
+class Bound(NamedTuple):
+    operator: Operator
+    arguments: dict[str, Any]  # the operator's own that were given, by name
+    options: dict[str, Any]  # those of OPTIONS
+
+
+def bind(op: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Bound:
+    """Finds the operator that a call names, or the variant that its arguments ask for."""
+    name, functor = split_name(op, kwargs.get("functor"))
+    family = family_of(name)
+    if family and "functor" not in kwargs:
+        if family.is_plain(kwargs):
+            kwargs = {key: value for key, value in kwargs.items() if key not in family.extras}
+        else:
+            args, kwargs = (), family.lowered(args, kwargs)
+    options = {key: value for key, value in kwargs.items() if key in OPTIONS}
     base, kwargs = OPERATORS[name], {key: value for key, value in kwargs.items() if key not in OPTIONS}
     if base.formula:
         if functor is None:
@@ -175,6 +199,8 @@ def bind(op: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[Ope
         if len(args) + sum(key in formula.inputs for key in kwargs) != len(formula.inputs):
             raise InputError(f"{formula.name} takes {len(formula.inputs)} input(s); it was given {len(args)}")
         functor = formula.name
+    elif "functor" in kwargs and (family or base.program):
+        functor = kwargs.pop("functor")
     elif base.functors:
         functor = args[0] if args else kwargs.get("name")
     operator = find_operator(
@@ -182,20 +208,21 @@ def bind(op: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[Ope
     )
     for key in kwargs:
         if key not in operator.signature.parameters and key != "epilogue":
-            raise unknown(f"argument of {functor or name}", key, [*operator.signature.parameters, *OPTIONS])
+            known = [*operator.signature.parameters, *(family.options if family else ()), *OPTIONS]
+            raise unknown(f"argument of {name if family else functor or name}", key, known)
     try:
-        return operator, operator.signature.bind(*args, **kwargs).arguments
+        return Bound(operator, operator.signature.bind(*args, **kwargs).arguments, options)
     except TypeError as error:
         raise InputError(f"{name}: {error}") from None
 
 
 def problem(op: str, /, *args: Any, **kwargs: Any) -> Problem:
     """Describes a call of `ckgen.<op>`. A TensorSpec may stand in for any tensor."""
-    operator, arguments = bind(op, args, kwargs)
+    operator, arguments, options = bind(op, args, kwargs)
     scalars = {name: arguments.pop(name) for name in operator.scalars if name in arguments}
     if not operator.formula:
         scalars |= split_epilogue(arguments.pop("epilogue", None))[1]
-    result = _problem(operator, arguments, scalars, kwargs)
+    result = _problem(operator, arguments, scalars, options)
     if (rank := len(result.space.shape)) > MAX_RANK:
         raise InputError(f"{operator.lead.name} may have {MAX_RANK} axes; it has {rank}")
     return result
@@ -252,6 +279,11 @@ def _problem(
     return Problem(operator, space, tensors, dtypes, scalars, keywords, batch_invariant)
 
 
+def option_roles(operator: Operator) -> dict[str, str]:
+    """The role whose dtype each of DTYPE_OPTIONS sets."""
+    return dict(zip(DTYPE_OPTIONS, (operator.outputs[0].role, "compute", "stats", "scale"), strict=True))
+
+
 def _dtypes(
     operator: Operator,
     outputs: tuple[Operand, ...],
@@ -259,9 +291,8 @@ def _dtypes(
     options: Mapping[str, Any],
 ) -> dict[str, str]:
     """Every role's dtype, from the tensors that are given and the dtype options."""
-    asked = {operator.outputs[0].role: "out_dtype", "compute": "compute_dtype", "stats": "stats_dtype"}
     named = {o.role: o.default for o in outputs if o.kind == "index"}
-    for role, key in asked.items():
+    for key, role in option_roles(operator).items():
         if options.get(key) is not None:
             with naming(key):
                 named[role] = dtype_name(options[key])

@@ -26,12 +26,16 @@ def evaluator_of(problem: Problem, arithmetic: Arithmetic = NUMPY) -> Evaluator:
         return xp.asarray(stored(values, dtypes[name], xp), dtype=values.dtype)
 
     largest = {name: float(DTYPES[dtype].largest) for name, dtype in dtypes.items()}
-    return Evaluator(arithmetic, problem.space.lengths, problem.space.reduced, Types(largest, rounded))
+    space = problem.space
+    return Evaluator(arithmetic, space.lengths, space.reduced, Types(largest, rounded), space.cut, space.rest)
 
 
 def _placement(problem: Problem, operand: Operand) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """A tensor's lengths along the axes of the space, and those axes in the tensor's own order."""
-    lengths, strides = problem.space.view(operand, TensorSpec(problem.tensors[operand.name].shape, "f64"))
+    shape = problem.tensors[operand.name].shape
+    lengths, strides = problem.space.view(operand, TensorSpec(shape, "f64"))
+    if operand.parts or operand.listed:  # its own last axis takes the row's place
+        return (*lengths[:-1], shape[-1]), tuple(range(len(lengths)))
     return lengths, tuple(sorted(range(len(lengths)), key=lambda axis: -strides[axis]))
 
 
@@ -68,6 +72,7 @@ def values_of(
         "axes": problem.space.reduced,
         "weight_axes": problem.weight_axes,
         "count": evaluator.count,
+        "entries": problem.space.listed or problem.space.entries,
         "functor": problem.functor,
         "epilogue": lambda t: through(epilogue.program, t) if epilogue else t,
         "slope": lambda t: through(epilogue.slope, t) if epilogue else 1.0,
@@ -75,6 +80,7 @@ def values_of(
         "_evaluator": evaluator,  # no operand can hide these two
         "_tolerance": DTYPES[problem.dtypes["compute"]].tolerance,
         **{operand.name: operand.fill for operand in problem.operator.inputs},
+        **{operand.name: 0.0 for operand in problem.outputs if operand.prior and problem.operator.program},
         **problem.scalars,
     }
     for operand in problem.operands:
@@ -111,7 +117,7 @@ def _result(problem: Problem, operand: Operand, result: Array | None) -> np.ndar
 def reference(op: str, /, *args: Any, **kwargs: Any) -> Any:
     """What `ckgen.<op>` returns for these arguments, as float64 NumPy arrays. No argument is written."""
     described = problem(op, *args, **kwargs)
-    tensors = bind(op, args, kwargs)[1]
+    tensors = bind(op, args, kwargs).arguments
     out = zip(described.outputs, given_outputs(kwargs.get("out"), described.outputs), strict=True)
     tensors = {o.name: tensors[o.name] for o in described.operands if not o.output}
     tensors |= {operand.name: tensor for operand, tensor in out if operand.prior and tensor is not None}

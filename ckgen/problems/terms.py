@@ -7,6 +7,7 @@ from math import inf, prod
 from typing import Any, NamedTuple
 
 from ckgen.errors import InputError
+from ckgen.language.parts import REST, places_of
 from ckgen.language.symbols import apply, gcd, largest, same
 from ckgen.ops.operator import Operand
 from ckgen.ops.space import Space
@@ -65,12 +66,13 @@ class Terms(dict[str, Any]):
         strides: Mapping[str, tuple[int, ...]],
         batch_invariant: bool,
     ) -> None:
+        self.space = space
         self.operands = operands
         self.specs = [tensors.get(operand.name) for operand in operands]
         self.ids = {operand.field: index for index, operand in enumerate(operands)}
         no_rows = any(space.lengths[axis] == 0 for axis in space.kept)  # nothing will be launched
         axes = {
-            axis: Axis(length, tuple(strides[o.name][axis] if o.name in strides else 0 for o in operands))
+            axis: Axis(length, tuple(strides[operand.field][axis] for operand in operands))
             for axis, length in reversed(list(enumerate(space.lengths)))
             if length != 1 and (length or not no_rows)
         }
@@ -134,6 +136,13 @@ class Terms(dict[str, Any]):
                 return spec.size if (spec := self.specs[self.ids[field]]) else 0
             case [field, "alignment"]:
                 return spec.alignment if (spec := self.specs[self.ids[field]]) else 16
+            case [field, "start"]:  # where a part lies in its tensor
+                return self._start(self.ids[field])
+            case [field, "length"]:  # of a part, or of the axis that an index counts
+                operand = self.operands[self.ids[field]]
+                if operand.counts is not None:
+                    return self.space.count_along(operand.counts)
+                return self.space.rest if operand.part == REST else self.space.cut
             case [field, "follows"]:
                 return self._follows(self.ids[field])
             case [group, "lengths"]:
@@ -168,6 +177,10 @@ class Terms(dict[str, Any]):
                 return run if what == "run" else align
         raise KeyError(name)
 
+    def _start(self, index: int) -> int:
+        spec, part = self.specs[index], self.operands[index].part
+        return places_of(part, self.space.cut).start * spec.strides[-1] if spec and part else 0
+
     def _follows(self, index: int) -> bool:
         """Whether an operand is absent, or else dense and in the lead's order."""
         step = 1
@@ -182,12 +195,15 @@ class Terms(dict[str, Any]):
         spec = self.specs[index]
         if spec is None:
             return 0, 16  # an absent operand suits every vector
+        operand = self.operands[index]
         run = 1
+        step = 2 if operand.is_paired else 1  # a vector of pairs holds both of their parts
         others = [axis.strides[index] for axis in self.kept + self.reduced]
-        others += spec.strides[:1] if self.operands[index].table else ()
+        others += spec.strides[:1] if operand.table else ()
+        others += [] if operand.is_paired else [self._start(index)]
         for axis in group[:2]:
-            if axis.strides[index] != run:
+            if axis.strides[index] != step * run:
                 break
-            del others[next(i for i, stride in enumerate(others) if same(stride, run))]
+            del others[next(i for i, stride in enumerate(others) if same(stride, step * run))]
             run *= axis.length
         return run, gcd(spec.alignment, *(stride * BYTES[spec.dtype] for stride in others))

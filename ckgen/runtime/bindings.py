@@ -126,6 +126,7 @@ def _same_view(problem: Problem, a: Operand, b: Operand) -> bool:
     return (
         not b.written
         and a.spans == b.spans == "all"
+        and a.parts == b.parts
         and len(sizes) == 1
         and problem.views[a.name] == problem.views[b.name]
     )

@@ -111,9 +111,9 @@ def _problem(
     outs: tuple[Any, ...],
 ) -> Problem:
     settings = dict(zip(names, values, strict=True))
-    if "functor" in settings:
+    if op == "elementwise":
         return problem(op, settings.pop("functor"), *tensors, **settings, out=outs)
-    inputs = find_operator(op, settings.get("name")).inputs
+    inputs = find_operator(op, settings.get("functor", settings.get("name"))).inputs
     named = {operand.name: tensor for operand, tensor in zip(inputs, tensors, strict=True)}
     named |= {} if epilogue is None else {"epilogue": epilogue}
     return problem(op, **named, **settings, out=outs)
@@ -150,15 +150,15 @@ def warm(
 
 def call(op: str, /, *args: Any, **kwargs: Any) -> Any:
     """Runs any operator by name, a user's included, with the arguments of its function."""
-    operator, arguments = bind(op, args, kwargs)
+    operator, arguments, options = bind(op, args, kwargs)
     tensors = tuple(arguments.pop(operand.name, None) for operand in operator.inputs)
     own = [name for name in operator.scalars if name in operator.signature.parameters]
     scalars = tuple(arguments.pop(name, operator.scalars[name]) for name in own)
     epilogue = arguments.pop("epilogue", None)
-    settings = arguments | {key: kwargs[key] for key in DTYPE_OPTIONS if key in kwargs}
-    if operator.formula:
+    settings = arguments | {key: options[key] for key in DTYPE_OPTIONS if key in options}
+    if operator.functor and not operator.functors:
         settings["functor"] = operator.functor
     names, values = tuple(settings), (*settings.values(),)
     return dispatch(
-        operator.name, tensors, names, values, scalars, epilogue, kwargs.get("out"), kwargs.get("stream")
+        operator.name, tensors, names, values, scalars, epilogue, options.get("out"), options.get("stream")
     )

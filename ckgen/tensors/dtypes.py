@@ -33,6 +33,7 @@ DTYPES = {
     "f8e4m3fnuz": Dtype(1, "float8_e4m3fnuz", 11, 240.0, 2.0**-10, 2.0**-3),
     "f8e5m2": Dtype(1, "float8_e5m2", 12, 57344.0, 2.0**-16, 2.0**-2),
     "f8e5m2fnuz": Dtype(1, "float8_e5m2fnuz", 13, 57344.0, 2.0**-17, 2.0**-2),
+    "e8m0": Dtype(1, "float8_e8m0fnu", 14, 2.0**127, 2.0**-127, 1.0, aliases=("ue8m0",)),
     "i8": Dtype(1, "int8", 0, 127),
     "u8": Dtype(1, "uint8", 1, 255),
     "i32": Dtype(4, "int32", 0, 2**31 - 1),
@@ -82,6 +83,8 @@ def saturated(values: Any, name: str, xp: ModuleType = np) -> Any:
     largest = float(DTYPES[name].largest)
     if name in FLOATS:
         return values
+    if name == "e8m0":  # it alone rounds up
+        return 2 ** xp.ceil(xp.log2(values.clip(DTYPES[name].smallest, largest)))
     if name in REALS:
         return values.clip(-largest, largest)
     if name == "bool":

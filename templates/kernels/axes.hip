@@ -167,6 +167,8 @@ struct AlongOf {
     const AxesOf<Operands>& axes;
     PlaceOf<Index, Operands> place;
 
+    DEVICE Index along() const { return place.inner; }
+
     template <class O>
     DEVICE typename Storage<O, N>::Type read(const typename O::Type* tensor) const {
         const auto* first = tensor + place.offset[O::Id];
@@ -201,6 +203,8 @@ struct CellOf {
     int m_left;    // how many of the M and of the K lie inside the tensor
     int k_left;
     u32 along_k;   // a bit for each operand whose direction is left to run time
+
+    DEVICE Index along() const { return k_place.inner; }
 
     template <class O, bool AlongK>
     DEVICE Packet<typename O::Type, M * K> read_along(const typename O::Type* tensor) const {

@@ -18,6 +18,8 @@ using f8e4m3 = Float8<3, false>;
 using f8e5m2 = Float8<2, false>;
 using f8e4m3fnuz = Float8<3, true>;
 using f8e5m2fnuz = Float8<2, true>;
+// A power of two: 2^(bits - 127), or NaN if all bits are set.
+struct e8m0 { u8 bits; };
 
 template <class A, class B> constexpr bool same_type = false;
 template <class A> constexpr bool same_type<A, A> = true;
@@ -71,6 +73,14 @@ DEVICE u32 pack_float8s(float low, float high) {
     }
 #endif
     return round_to_float8<T>(low) | round_to_float8<T>(high) << 8;
+}
+
+DEVICE float e8m0_to_float(u32 code) { return bit_cast<float>(code << 23 | u32(code == 0 || code == 255) << 22); }
+
+// Rounds up, so that nothing overflows after a division by it, and saturates.
+DEVICE u32 round_to_e8m0(float value) {
+    const u32 code = lesser((bit_cast<u32>(value) + 0x7fffff) >> 23, 254u);
+    return value != value ? 255 : value > e8m0_to_float(0) ? code : 0;
 }
 
 // A real or an i64 as a T that C++ knows. An integer is rounded to nearest even and saturates, and NaN gives 0.

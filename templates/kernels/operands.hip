@@ -1,20 +1,36 @@
 {# Joins an operator to a kernel: everything that names an operand is here, so that no kernel has to. #}
-{% set by_row = operands | selectattr("spans", "eq", "kept") | list %}
+{% set kept = operands | selectattr("spans", "eq", "kept") | list %}
+{% set counters = kept | rejectattr("counts", "none") | list %}
+{% set listed = kept | selectattr("listed") | list %}
+{% set by_row = kept | reject("in", counters + listed) | list %}
 {% set summed = operands | selectattr("spans", "eq", "weights") | selectattr("output") | list %}
-{% set by_element = operands | reject("in", by_row + summed) | list %}
+{% set by_element = operands | reject("in", kept + summed) | list %}
 {% set inputs = by_element | rejectattr("output") | list %}
 {% set outputs = by_element | selectattr("output") | list %}
 {% set streamed = inputs | selectattr("spans", "eq", "all") | list %}
 {% set weights = inputs | selectattr("spans", "eq", "weights") | list %}
+{% macro pointer(o) %}a.{{ o.field }}{{ " + a." ~ o.field ~ "_start" if o.part }}{% endmacro %}
+{% macro if_inside(o) %}{{ "if (cursor.along() < a." ~ o.field ~ "_length) " if o.may_be_short }}{% endmacro %}
 {% macro read(o, target) %}
-{% set statement = target ~ " = cursor.template read<tensor_" ~ o.field ~ ">(a." ~ o.field ~ ");" %}
-{% if o.prior or o.optional %}
+{% if o.is_paired %}
+{% set statement = target ~ " = read_paired<tensor_" ~ o.field ~ ", " ~ (o.part == "odd") | int ~ ">(cursor, " ~ pointer(o) ~ ");" %}
+{% else %}
+{% set statement = target ~ " = cursor.template read<tensor_" ~ o.field ~ ">(" ~ pointer(o) ~ ");" %}
+{% endif %}
+{% if o.may_be_short %}
+fill({{ target }}, 0);
+    {{ if_inside(o) }}{{ statement }}
+{%- elif o.prior or o.optional %}
 fill({{ target }}, {{ o.fill or 0 }});
-    if ({{ "a." ~ o.field if o.optional else "true" }} && {{ "a." ~ o.prior ~ " != 0" if o.prior else "true" }}) {{ statement }}
+    if ({{ "a." ~ o.field if o.optional else "true" }} && {{ "a." ~ scalar_names[o.prior] ~ " != 0" if o.prior else "true" }}) {{ statement }}
 {%- else %}
 {{ statement }}
 {%- endif %}
 {% endmacro %}
+{% if operator.has_parts or listed %}
+{% include "kernels/parts.hip" %}
+
+{% endif %}
 using Place = PlaceOf<Index, Operands>;
 template <int N, Spacing Known = Aligned>
 using Along = AlongOf<N, Known, Index, Operands>;
@@ -22,15 +38,23 @@ template <int M, int K>
 using Cell = CellOf<M, K, Index, Operands>;
 
 constexpr bool Applies = {{ operator.applies | lower }};  // whether there is a result for each element
+constexpr bool Reduces = {{ reduces | lower }};  // whether a row has a state
 constexpr int Summed = {{ summed | length }};  // outputs that are sums over the rows
 // Whether a thread meets the same weights again and again, so that it pays to combine them with a row's values.
 constexpr bool WeightsRecur = {{ params.get("SameWeights", params.get("WeightsPerVector") == 1) | int }};
 constexpr int StateBytes = {{ state_bytes }};
 
+// How far an operand's offset moves from one element of a contiguous row to the next.
+DEVICE constexpr int spacing_of(int id) { return 1{% for o in operands if o.is_paired %} + (id == tensor_{{ o.field }}::Id){% endfor %}; }
+
 // All that the operator sees of one element, or of one row.
 struct Element {
 {% for o in operands %}
+{% if o.listed and not o.output %}
+    Listed<{{ dtypes[o.role] }}> {{ o.field }};
+{% else %}
     {{ "i64" if o.field in integers else "Real" }} {{ o.field }};
+{% endif %}
 {% endfor %}
 {% for scalar in scalars %}
     Real {{ scalar }};
@@ -40,6 +64,12 @@ struct Element {
 {% for o in operands if o.table %}
     i64 {{ o.field }}_entries;
 {% endfor %}
+{% for o in counters %}
+    i64 {{ o.field }}_length;
+{% endfor %}
+{% if group %}
+    Real peaks[{{ formula.peaks }}];  // the maxima over its group
+{% endif %}
 {% if stages > 1 %}
     int stage;
 {% for member in formula.kept %}
@@ -147,7 +177,7 @@ struct Staging {
     template <class Cursor>
     DEVICE void hold(int slot, const Arguments& a, const Cursor& cursor) const {
 {% for o in streamed %}
-        {{ "if (a." ~ o.field ~ ") " if o.optional }}cursor.template hold<tensor_{{ o.field }}>(a.{{ o.field }}, this->{{ o.field }}[slot]);
+        {{ "if (a." ~ o.field ~ ") " if o.optional }}cursor.template hold<tensor_{{ o.field }}>({{ pointer(o) }}, this->{{ o.field }}[slot]);
 {% endfor %}
     }
 
@@ -175,6 +205,13 @@ DEVICE Element read_row(const Arguments& a, const Axes& axes, const Place& place
 {% endfor %}
 {% for o in operands if o.table %}
     row.{{ o.field }}_entries = a.{{ o.field }}_entries;
+{% endfor %}
+{% for o in counters %}
+    row.{{ o.field }} = place.offset[tensor_{{ o.field }}::Id];
+    row.{{ o.field }}_length = a.{{ o.field }}_length;
+{% endfor %}
+{% for o in listed if not o.output %}
+    row.{{ o.field }} = {a.{{ o.field }} + place.offset[tensor_{{ o.field }}::Id], a.{{ o.field }}_pitch, a.{{ o.field }}_entries};
 {% endfor %}
     row.count = Real(count);
     return row;
@@ -258,10 +295,28 @@ DEVICE void apply(const Arguments& a, const Cursor& cursor, const Piece<N>& piec
 {% endfor %}
     }
 {% for o in outputs %}
-    {{ "if (a." ~ o.field ~ ") " if o.optional }}cursor.template write<tensor_{{ o.field }}>(
-        a.{{ o.field }}, pack<{{ dtypes[o.role] }}, N>(values_{{ o.field }}));
+{% if o.part == "even" %}
+    {{ if_inside(o) }}write_paired<tensor_{{ o.field }}, N>(
+        cursor, a.{{ o.field }}, a.{{ loop.nextitem.field }}_start, values_{{ o.field }}, values_{{ loop.nextitem.field }});
+{% elif not o.is_paired %}
+    {{ "if (a." ~ o.field ~ ") " if o.optional }}{{ if_inside(o) }}cursor.template write<tensor_{{ o.field }}>(
+        {{ pointer(o) }}, pack<{{ dtypes[o.role] }}, N>(values_{{ o.field }}));
+{% endif %}
 {% endfor %}
 }
+{% if listed or group %}
+
+// Writes one entry of each of a row's lists.
+DEVICE void write_entry(const Arguments& a, const Place& row, Index entry, const Element& e) {
+{% for o in listed if o.output %}
+    store<1>(a.{{ o.field }} + row.offset[tensor_{{ o.field }}::Id] + entry * a.{{ o.field }}_pitch, pack<{{ dtypes[o.role] }}, 1>(&e.{{ o.field }}));
+{% endfor %}
+}
+{% endif %}
+{% if group %}
+
+{% include "kernels/groups.hip" %}
+{% endif %}
 
 DEVICE void write_sum(const Arguments& a, int which, const Place& place, Real sum) {
 {% for o in summed %}
@@ -272,7 +327,7 @@ DEVICE void write_sum(const Arguments& a, int which, const Place& place, Real su
 }
 
 // Whether `apply` needs the old value of any output.
-DEVICE bool blends(const Arguments& a) { return false{% for o in outputs if o.prior %} || a.{{ o.prior }} != 0{% endfor %}; }
+DEVICE bool blends(const Arguments& a) { return false{% for o in outputs if o.prior %} || a.{{ scalar_names[o.prior] }} != 0{% endfor %}; }
 
 // Applies to the pieces from `from` to `end`. read(piece, i) gives all but old values; cursor(i) and index(i) say where
 // piece i is. A batch is read before any of it is written, which the compiler may not do by itself.

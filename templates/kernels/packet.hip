@@ -38,6 +38,8 @@ DEVICE Value unpack(const Packet<T, N>& packet, int lane) {
         return bit_cast<float>(lane % 2 ? packet.word[lane / 2] & 0xffff0000u : packet.word[lane / 2] << 16);
     } else if constexpr (is_float8<T>) {
         return float8_to_float<T>(packet.word[lane / 4], lane % 4);
+    } else if constexpr (same_type<T, e8m0>) {
+        return e8m0_to_float(bits_from(packet, lane) & 0xff);
     } else if constexpr (sizeof(T) == 1) {
         return T(u8(bits_from(packet, lane)));
     } else if constexpr (sizeof(T) == 4) {
@@ -50,6 +52,7 @@ DEVICE Value unpack(const Packet<T, N>& packet, int lane) {
 template <class T, class Value>
 DEVICE u32 pack_bytes(Value low, Value high) {
     if constexpr (is_float8<T>) return pack_float8s<T>(low, high);
+    else if constexpr (same_type<T, e8m0>) return round_to_e8m0(low) | round_to_e8m0(high) << 8;
     else return u8(converted<T>(low)) | u8(converted<T>(high)) << 8;
 }
 

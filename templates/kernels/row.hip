@@ -41,7 +41,7 @@ DEVICE Team place_team(const Arguments& a) {
     team.clustered = ClusterSize > 1 && a.cluster > 1;
     team.parts = MaxSplits > 1 ? a.parts : 1;
     Portion portion = {Index(block_index()), 0};  // NVRTC 13.0 leaves an omitted member undefined in a conditional
-    if (MaxSplits > 1) portion = portion_of_block(a, team.clustered, team.resumed);
+    if (MaxSplits > 1) portion = portion_of_block(a, team.clustered || !Reduces, team.resumed);
     team.part = portion.part;
     team.lanes = a.lanes;
     team.index = divide_small(threadIdx.x, a.lanes_reciprocal);
@@ -223,6 +223,30 @@ DEVICE void apply_row(const Arguments& a, Elements& elements, const Element& row
     });
     if (a.copies > 0) sum_runs(a, elements.team, elements.share, by_item);
 }
+{% elif group %}
+// A group lies in neighbouring lanes. Those past the row's end take part in its merge too, as a whole wave must.
+DEVICE void apply_row(const Arguments& a, Elements& elements, const Element& row, const Row& result) {
+    const Team& team = elements.team;
+    const Share& share = elements.share;
+    int first = 0;
+    #pragma unroll 1
+    do {
+        if constexpr (SharedKB) elements.take(first + team.lane, true);
+        #pragma unroll
+        for (int u = 0; u < U; ++u) {
+            const int i = first + u * team.lanes + team.lane;
+            const bool live = i < share.vectors.count;
+            const Spot<V> spot = share.vector(i);
+            Piece<V>& piece = elements.held.vectors[u];
+            if (live && !Prefetches && !SharedKB) read_late(piece, a, spot.cursor);
+            Peaks::State peaks = Peaks::of(piece, row, result, spot.index);
+            if (!live) peaks = Peaks::State();
+            peaks = merge_lanes<Peaks>(peaks, GroupSize / V);
+            if (live) apply_in_group(a, share.base, spot.cursor, piece, row, result, spot.index, peaks);
+        }
+        first += U * team.lanes;
+    } while (SharedKB && first < share.vectors.count);
+}
 {% else %}
 DEVICE void apply_row(const Arguments&, Elements& elements, const Element& row, const Row& result) {
     elements.apply_all(row, result, [](int, const auto&) {});
@@ -259,6 +283,7 @@ DEVICE void run(const Arguments& a) {
     if constexpr (SharedKB) stage_wait();
     reduce_early_stages(team, scratch, elements, row);
 
+{% if reduces %}
     State* partials = (State*)a.workspace + i64(team.row) * team.parts;
     const int saved = a.merges_first ? 1 : team.parts;
     State state = team.resumed ? merge_partials<Op>(partials, saved, team.lane, team.lanes) : elements.reduce(row);
@@ -269,6 +294,9 @@ DEVICE void run(const Arguments& a) {
         if (team.lane == 0) partials[team.part] = state;
         return;
     }
+{% else %}
+    const State state;
+{% endif %}
 
     const Row result = Op::finish(state, row);
     if (team.live && team.lane == 0 && team.part == 0) {

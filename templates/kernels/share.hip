@@ -58,9 +58,10 @@ struct Share {
     DEVICE Place place_of(Index run, Index index) const {
         if (!Flat && !ByRun) return locate<2>(a.reduced, index, base);
         Place place = base;
+        if (Flat) place.inner = index;
         #pragma unroll
         for (int o = 0; o < Operands; ++o) {
-            if (Flat) place.offset[o] += index;
+            if (Flat) place.offset[o] += index * spacing_of(o);
             else place.offset[o] = advance(advance(base.offset[o], index, a.reduced.axis[0].step[o]),
                                            run, a.reduced.axis[1].step[o]);
         }

@@ -29,6 +29,33 @@ DEVICE State merge_row(State state, int thread_m, int thread_k) {
     }
 }
 
+{% if group %}
+// Neighbouring threads of a row take one group at a time. They read it for its maxima, and then again to write it.
+DEVICE void apply_groups(const Arguments& a, const Place& base, const Element& row, const Row& result, int thread_k, bool live) {
+    constexpr int Width = AlongK ? lesser(KThreadClusterSize, WaveSize) : 1;
+    #pragma unroll 1
+    for (i64 first = 0; first < a.reduced.size; first += i64(KThreadClusterSize / Width) * GroupSize) {
+        const i64 start = first + i64(thread_k / Width) * GroupSize;
+        const i64 end = live ? lesser(start + GroupSize, a.reduced.size) : 0;
+        const auto for_own = [&](auto visit) {
+            #pragma unroll 1
+            for (i64 k = start + thread_k % Width; k < end; k += Width) {
+                const Along<1> cursor = {a.reduced, locate(a.reduced, Index(k), base)};
+                Piece<1> piece;
+                read_streamed(piece, a, cursor);
+                read_early(piece, a, cursor);
+                read_late(piece, a, cursor);
+                visit(cursor, piece, Index(k));
+            }
+        };
+        Peaks::State peaks;
+        for_own([&](const auto&, const auto& piece, Index k) { peaks = Peaks::merge(peaks, Peaks::of(piece, row, result, k)); });
+        peaks = merge_lanes<Peaks>(peaks, Width);
+        for_own([&](const auto& cursor, const auto& piece, Index k) { apply_in_group(a, base, cursor, piece, row, result, k, peaks); });
+    }
+}
+
+{% endif %}
 DEVICE void run(const Arguments& a) {
     const bool resumed = Split && a.step == 1;
     const int parts = Split && (Applies || !resumed) ? a.parts : 1;
@@ -130,6 +157,10 @@ DEVICE void run(const Arguments& a) {
         write_rows<RowsPerStore>(a, a.kept, step_along(a.kept, m % CellM, row_places[m / CellM]), rows + m);
     }
 
+{% if group %}
+    #pragma unroll
+    for (int m = 0; m < MThreadSliceSize; ++m) apply_groups(a, row_places[m], rows[m], results[m], thread_k, m < live_rows);
+{% else %}
     if constexpr (Applies) {
         #pragma unroll 1
         for (Index tile = end_tile - 1; tile >= first_tile; --tile) {
@@ -140,4 +171,5 @@ DEVICE void run(const Arguments& a) {
             });
         }
     }
+{% endif %}
 }

@@ -65,6 +65,11 @@ struct Op : Steps {
 {% endfor %}
         return row;
     }
+{% if formula.peaks %}
+
+    static DEVICE void peak_terms(const Element& e, const Row& row, Real* terms) {
+{{ statements(formula.peak_terms) }}    }
+{% endif %}
 {% if formula.look_up %}
 
     static DEVICE void look_up(const Arguments& a, const Element& e, Place& place) {

@@ -1,0 +1,47 @@
+"""What the definitions of fused operators share."""
+
+from collections.abc import Callable, Sequence
+from functools import wraps
+from typing import Any, ParamSpec
+
+import numpy as np
+
+from ckgen.errors import InputError
+from ckgen.ops.families import Arguments, Family, Variant, register_family
+from ckgen.ops.operator import Operand, Operator
+from ckgen.runtime.dispatch import call
+from ckgen.tensors import spec_of
+from ckgen.tensors.dtypes import REALS
+
+X = Operand("x", leads=True, accepts=REALS)
+Y = Operand("y", output=True, default="x")
+
+_Options = ParamSpec("_Options")
+
+
+def function_of(
+    pattern: str, make: Callable[..., Variant | Operator], usual: str
+) -> Callable[[Callable[_Options, Arguments]], Callable[_Options, Any]]:
+    """Registers a family, and turns its `lower` into the public function."""
+
+    def register(lower: Callable[_Options, Arguments]) -> Callable[_Options, Any]:
+        family = Family(lower.__name__, lower, pattern, make, usual)
+        register_family(family)
+
+        @wraps(lower)
+        def function(*args: _Options.args, **kwargs: _Options.kwargs) -> Any:
+            return call(family.name, **family.lowered(args, kwargs))
+
+        return function
+
+    return register
+
+
+def switch(name: str, value: object) -> bool:
+    if not isinstance(value, int | np.bool_):
+        raise InputError(f"{name} must be True or False; it is {value!r:.80}")
+    return bool(value)
+
+
+def shape_of(name: str, tensor: Any) -> Sequence[int]:
+    return getattr(tensor, "shape", None) or spec_of(name, tensor).shape
