@@ -1,6 +1,6 @@
 # make            installs ckgen into .venv, builds instances.yaml and runs an example
 # make test       lints, checks types and runs the tests, with a fixed sample of the longest
-# make test-full  the same, with nothing left out
+# make test-full  the same, with nothing left out; it needs micromamba, to install a current clang
 # make clean      removes all that these made here; the user's cache stays
 
 PYTHON ?= python3
@@ -23,7 +23,7 @@ INSTALLED_FOR_TESTS := $(VENV)/installed-for-tests-$(firstword $(shell echo $(TO
 # The tests start many processes, which are slow without bytecode.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: all test test-full clean prerequisites
+.PHONY: all test test-full clean prerequisites micromamba
 .NOTPARALLEL:
 
 all: $(INSTALLED)
@@ -31,6 +31,7 @@ all: $(INSTALLED)
 	$(BIN)/ckgen build instances.yaml
 	$(BIN)/python examples/layernorm.py
 
+test-full: micromamba
 test test-full: $(INSTALLED_FOR_TESTS)
 	@$(BIN)/python -m compileall -q ckgen
 	$(BIN)/ckgen doctor --fetch
@@ -49,6 +50,10 @@ prerequisites:
 	@for name in $(if $(filter default,$(origin CXX)),c++ g++ clang++,$(firstword $(CXX))); do \
 	  command -v $$name >/dev/null && exit; done; \
 	  echo "ckgen needs a C++ compiler; install g++ or clang++, or set CXX" >&2; exit 1
+
+micromamba:
+	@command -v micromamba >/dev/null || \
+	  { echo "make test-full installs clang from conda-forge, and needs micromamba on PATH for that" >&2; exit 1; }
 
 $(VENV)/bin/pip: | prerequisites
 	$(PYTHON) -m venv $(VENV)

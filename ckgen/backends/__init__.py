@@ -3,7 +3,7 @@
 import re
 from functools import cache
 
-from ckgen.backends import rocm
+from ckgen.backends import amd_driver, rocm
 from ckgen.backends.cuda import CudaBackend
 from ckgen.backends.hip import HipBackend
 from ckgen.backends.protocol import Backend, Device, Launch, Target
@@ -60,17 +60,21 @@ def for_dlpack(device_type: int) -> Backend:
 
 @cache
 def found_gpu() -> tuple[Backend, Device] | None:
-    """The first GPU of this machine."""
+    """The first discrete GPU of this machine, or else the first integrated one."""
+    integrated = None
     for backend in all_backends():
-        if backend.dlpack_device != _DLPACK_CPU and (devices := backend.devices()):
-            return backend, devices[0]
-    return None
+        for device in backend.devices() if backend.dlpack_device != _DLPACK_CPU else ():
+            if not device.integrated:
+                return backend, device
+            integrated = integrated or (backend, device)
+    return integrated
 
 
 def default_build_target() -> str:
+    """With no runtime to reach an AMD GPU, the driver still says which it is."""
     if gpu := found_gpu():
         return gpu[1].target
-    return "gfx942" if rocm.supported() else "cpu-wave64"
+    return next(iter(amd_driver.targets()), "gfx942") if rocm.supported() else "cpu-wave64"
 
 
 @cache

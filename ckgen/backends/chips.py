@@ -19,6 +19,7 @@ _AMD_UNITS = {  # compute units of the best-known card
     "gfx1151": 40,
     "gfx1201": 64,
 }
+_AMD_INTEGRATED = re.compile(r"gfx(90[29c]|1013|103[356]|1103|115.)")
 
 _NVIDIA_NAME = re.compile(r"sm_([1-9][0-9]{1,2})[af]?")
 _NVIDIA = {  # multiprocessors, threads on each, KB of shared memory for a block and on each, cluster
@@ -49,6 +50,11 @@ def amd(name: str) -> Target | None:
         bytes_per_us=17_400,  # these two are an MI300X's, and stand for all
         instructions_per_us=134_400,
     )
+
+
+def is_integrated(name: str) -> bool:
+    """Whether a target is a Radeon inside a processor, which the driver does not say."""
+    return bool(_AMD_INTEGRATED.fullmatch(name))
 
 
 def amd_register_file(target: Target) -> tuple[int, int, int]:

@@ -18,7 +18,8 @@ _OPTIONS = (
     "--std=c++17",
     "-default-device",
 )
-_MISSING = "NVIDIA targets need cuda-bindings and NVRTC; run `pip install 'ckgen[nvidia]'`"
+_EXTRA = "run `pip install 'ckgen[nvidia]'`"
+_MISSING = f"NVIDIA targets need cuda-bindings and NVRTC; {_EXTRA}"
 _PORTABLE_CLUSTER = 8
 _WRONG_CONTEXT = (201, 400)  # CUDA_ERROR_INVALID_CONTEXT, CUDA_ERROR_INVALID_HANDLE
 
@@ -78,8 +79,8 @@ class CudaBackend:
 
     def devices(self) -> list[Device]:
         try:
-            count = _call(_driver().cuDeviceGetCount)
-        except CkgenError:
+            count = count_devices()
+        except CkgenError:  # `ckgen doctor` shows it
             return []
         return [_describe(index) for index in range(count)]
 
@@ -168,6 +169,13 @@ class CudaBackend:
             return [_call(driver.cuEventElapsedTime, *pair) / 1e3 for pair in pairwise(events)]
 
 
+def count_devices() -> int:
+    """At least one, or an error that says why not."""
+    if count := _call(_driver().cuDeviceGetCount):
+        return count
+    raise CkgenError("the NVIDIA driver shows no device")
+
+
 @cache
 def may_overlap(code: bytes) -> bool:
     """Whether its kernels wait for their predecessor themselves, and so may be launched before that ends."""
@@ -212,13 +220,16 @@ def _library() -> ctypes.CDLL:
     try:
         return ctypes.CDLL("libcuda.so.1")
     except OSError as error:
-        raise CkgenError("no NVIDIA driver was found") from error
+        raise CkgenError(f"no NVIDIA driver was found ({error})") from error
 
 
 @cache
 def _driver() -> Any:
     _library()
-    driver = _package("bindings.driver")
+    try:
+        driver = import_module("cuda.bindings.driver")
+    except ImportError as error:
+        raise CkgenError(f"a driver is there, but cuda-bindings is not; {_EXTRA} ({error})") from error
     try:
         _call(driver.cuInit, 0)
     except RuntimeError as error:
@@ -233,7 +244,8 @@ def _describe(index: int) -> Device:
     attribute = driver.CUdevice_attribute
     major = _call(driver.cuDeviceGetAttribute, attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device)
     minor = _call(driver.cuDeviceGetAttribute, attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device)
-    return Device(index, name, f"sm_{major}{minor}")
+    integrated = _call(driver.cuDeviceGetAttribute, attribute.CU_DEVICE_ATTRIBUTE_INTEGRATED, device)
+    return Device(index, name, f"sm_{major}{minor}", bool(integrated))
 
 
 @cache

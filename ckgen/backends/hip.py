@@ -5,12 +5,11 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
-from importlib import import_module
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from ckgen.backends import chips, comgr, rocm
+from ckgen.backends import amd_driver, chips, comgr, hip_python, rocm
 from ckgen.backends.protocol import Device, Launch, Target
 from ckgen.errors import CkgenError
 
@@ -18,7 +17,10 @@ _OPTIONS = (
     "-std=c++17",
     "-O2",  # -O3 takes longer and gives nearly the same code
     "-fno-slp-vectorize",  # it saves no instructions here, and costs time and registers
-    "--hiprtc-no-builtin-header",  # the prelude needs none, and parsing it is most of a small compile
+    rocm.NO_HEADER,  # the prelude needs none, and parsing it is most of a small compile
+    "-nogpuinc",  # hiprtc drops this with its header, and a current clang then wants HIP's and C++'s headers
+    "-mcode-object-version=5",  # a current clang writes version 6, which runtimes before 6.3 refuse
+    "-Wno-constant-logical-operand",  # rendered constants provoke it, and it would bury a real error
     "-fuse-cuid=none",  # or a hash of a temporary path ends up in the code
 )
 _BUFFER_POINTER, _BUFFER_SIZE, _END = 1, 2, 3  # HIP_LAUNCH_PARAM_*
@@ -46,15 +48,15 @@ class HipBackend:
         return chips.amd(name)
 
     def compiler(self) -> str:
-        libraries = (rocm.library(name).resolve() for name in ("hiprtc", "amd_comgr"))  # comgr holds clang
+        libraries = (path.resolve() for path in _compiler_libraries(os.environ.get("ROCM_PATH")))
         return " ".join([*(f"{path.name} ({path.stat().st_size} bytes)" for path in libraries), *_OPTIONS])
 
     def compile(self, source: str, target: Target) -> bytes:
-        hiprtc = _hiprtc()
+        hiprtc = hip_python.hiprtc()
         if target.name not in comgr.targets():  # hiprtc would crash
             raise CkgenError(
-                f"the hiprtc in {rocm.library('hiprtc').parent} does not know {target.name}; "
-                "if that is a real chip, set ROCM_PATH to a newer ROCm"
+                f"the hiprtc in {rocm.library(rocm.HIPRTC).parent} does not know {target.name}; "
+                "if that is a real chip, install a ROCm that supports it, and set ROCM_PATH to that"
             )
         options = [option.encode() for option in (f"--offload-arch={target.name}", *_OPTIONS)]
         text = source.encode()
@@ -73,20 +75,16 @@ class HipBackend:
             hiprtc.hiprtcDestroyProgram(program.createRef())
 
     def devices(self) -> list[Device]:
-        if not (os.path.exists("/dev/kfd") or os.environ.get("ROCM_PATH") or rocm.loaded_runtime()):
+        try:
+            count = count_devices()
+        except CkgenError:  # `ckgen doctor` shows it
             return []
-        count = ctypes.c_int()
-        try:  # counted without hip-python, which is not imported unless there is a device
-            if _library().hipGetDeviceCount(ctypes.byref(count)):
-                return []
-        except CkgenError:
-            return []
-        return [_describe(index) for index in range(count.value)]
+        return [_describe(index) for index in range(count)]
 
     def load(self, launch: Launch, device: int) -> Callable[[int], None]:
         if launch.cluster > 1:
             raise CkgenError(f"{launch.symbol} needs a cluster of {launch.cluster} blocks; HIP has none")
-        hip = _hip()
+        hip = hip_python.hip()
         function = _function(launch.code, launch.symbol, device)
         shape = (*launch.grid, launch.block, 1, 1, launch.shared_bytes)
         buffer = ctypes.pointer(ctypes.c_char.from_buffer(launch.arguments))
@@ -97,7 +95,7 @@ class HipBackend:
             if hip.hipGetDevice()[1] == device:  # HIP does not reliably refuse a launch on the wrong one
                 (status,) = hip.hipModuleLaunchKernel(function, *shape, stream, None, ctypes.addressof(extra))
                 if status:
-                    raise CkgenError(f"launching {launch.symbol} failed: {status.name}")
+                    raise _failure(f"launching {launch.symbol} failed", status)
             else:
                 with _on(device):
                     enqueue(stream)
@@ -132,7 +130,7 @@ class HipBackend:
         capturing = ctypes.c_int()
         with _on(device) as hip:
             if status := _library().hipStreamIsCapturing(ctypes.c_void_p(stream), ctypes.byref(capturing)):
-                raise CkgenError(f"hipStreamIsCapturing failed with error {status}")
+                raise _failure("hipStreamIsCapturing failed", status)
             if not capturing.value:
                 _call(hip.hipStreamSynchronize, stream)
         return not capturing.value
@@ -149,7 +147,7 @@ class HipBackend:
                 if not status:
                     cleanup.callback(hip.hipGraphDestroy, graph)
             if status:
-                raise CkgenError(f"the work cannot be captured in a graph: {status.name}")
+                raise _failure("the work cannot be captured in a graph", status)
             replay = _call(hip.hipGraphInstantiateWithFlags, graph, 0)
             cleanup.callback(hip.hipGraphExecDestroy, replay)
             events = [_call(hip.hipEventCreate) for _ in range(repeats + 1)]
@@ -161,60 +159,56 @@ class HipBackend:
             return [_call(hip.hipEventElapsedTime, *pair) / 1e3 for pair in pairwise(events)]
 
 
+def count_devices() -> int:
+    """At least one, or an error that says why not. hip-python is not imported unless there is a device."""
+    if not rocm.supported():
+        raise CkgenError("ROCm exists only for x86-64 Linux")
+    if not (amd_driver.present() or os.environ.get("ROCM_PATH") or rocm.loaded(rocm.RUNTIME)):
+        raise CkgenError("AMD's driver is not there")
+    count = ctypes.c_int()
+    status = _library().hipGetDeviceCount(ctypes.byref(count))
+    if status or not count.value:
+        raise _failure(f"{hip_python.runtime_path()} shows no device", status)
+    return count.value
+
+
 def _call(function: Any, *arguments: object) -> Any:
     """hip-python returns a status and then the result, if there is one."""
     status, *results = function(*arguments)
-    if status:
+    if status and function.__name__.startswith("hiprtc"):
         raise CkgenError(f"{function.__name__} failed: {status.name}")
+    if status:
+        raise _failure(f"{function.__name__} failed", status)
     return results[0] if results else None
 
 
-def _bind(name: str, library: Path, first_call: str) -> Any:
-    """One of hip-python's modules, made to open this library. It opens one at its first call."""
-    try:
-        package = import_module("hip")
-        module = getattr(package, name)
-    except (ImportError, AttributeError) as error:
-        raise CkgenError("AMD targets need hip-python; run `pip install 'hip-python>=6.3'`") from error
-    if hasattr(loader := getattr(package, f"c{name}", None), "DLL"):
-        loader.DLL = os.fsencode(library)  # type: ignore[union-attr]
-    before = os.environ.get("ROCM_PATH")
-    os.environ["ROCM_PATH"] = str(library.parents[1])  # later releases look here instead
-    try:
-        getattr(module, first_call)()
-    except RuntimeError as error:
-        raise CkgenError(f"hip-python cannot load {library}: {error}") from error
-    finally:
-        if before is None:
-            del os.environ["ROCM_PATH"]
-        else:
-            os.environ["ROCM_PATH"] = before
-    return module
+def _failure(what: str, status: int) -> CkgenError:
+    """From ROCm 7 the runtime keeps an error until it is read, and PyTorch would take it for its own."""
+    _library().hipGetLastError()
+    return CkgenError(f"{what}: {_library().hipGetErrorName(int(status)).decode()}")
 
 
 @cache
-def _hiprtc() -> Any:
-    return _bind("hiprtc", rocm.library("hiprtc"), "hiprtcVersion")
-
-
-@cache
-def _runtime() -> Path:
-    """A second runtime would know nothing of the first one's memory and streams."""
-    return rocm.loaded_runtime() or rocm.library("amdhip64")
-
-
-@cache
-def _hip() -> Any:
-    return _bind("hip", _runtime(), "hipGetDeviceCount")
+def _compiler_libraries(rocm_path: str | None) -> tuple[Path, Path]:
+    """comgr holds clang. The search takes milliseconds, so it is made once for each value of ROCM_PATH."""
+    return rocm.library(rocm.HIPRTC), rocm.library(rocm.COMGR)
 
 
 @cache
 def _library() -> ctypes.CDLL:
-    return rocm.open_library(_runtime())
+    path = hip_python.runtime_path()
+    try:
+        library = rocm.open_library(path)
+    except CkgenError as error:
+        if path.is_relative_to(rocm.fetched()):
+            raise CkgenError(f"the fetched ROCm is only a compiler here; install ROCm ({error})") from error
+        raise
+    library.hipGetErrorName.restype = ctypes.c_char_p
+    return library
 
 
 def _describe(index: int) -> Device:
-    hip = _hip()
+    hip = hip_python.hip()
     try:
         properties = _call(hip.hipGetDeviceProperties, index)
     except TypeError:  # up to hip-python 7.2 the caller brings the struct
@@ -224,13 +218,14 @@ def _describe(index: int) -> Device:
         text.decode() if isinstance(text, bytes) else str(text)
         for text in (properties.name, properties.gcnArchName)
     )
-    return Device(index, name, architecture.partition(":")[0])
+    target = architecture.partition(":")[0]
+    return Device(index, name, target, bool(properties.integrated) or chips.is_integrated(target))
 
 
 @contextmanager
 def _on(device: int) -> Iterator[Any]:
     """Makes a device current, and lets this thread load and allocate while a graph is being captured."""
-    hip = _hip()
+    hip = hip_python.hip()
     exchange = _library().hipThreadExchangeStreamCaptureMode  # hip-python's takes no mode
     mode = ctypes.byref(ctypes.c_int(_RELAXED_CAPTURE))
     current = _call(hip.hipGetDevice)

@@ -28,6 +28,7 @@ class Device:
     index: int
     name: str  # as the vendor sells it
     target: str
+    integrated: bool = False  # it is part of the processor, and yields to a discrete GPU
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,10 @@
-"""Finds ROCm's libraries, and fetches its compiler for a machine that has none."""
+"""Finds ROCm's compiler and its runtime, which need not come from the same installation."""
 
 import ctypes
+import mmap
 import os
 import platform
-import shutil
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -12,10 +13,18 @@ from pathlib import Path
 
 from ckgen import paths
 from ckgen.errors import CkgenError
+from ckgen.system import conda
 
 RELEASE = "6.3.3"  # the one that `fetch` installs
+HIPRTC, COMGR, RUNTIME = "hiprtc", "amd_comgr", "amdhip64"
+NO_HEADER = "--hiprtc-no-builtin-header"
+
+# A library is judged by a word that it must hold, since PyTorch's copies have no version in their names.
+_OLDEST = {HIPRTC: ("6.3", NO_HEADER), RUNTIME: ("6.0", "hipGetDevicePropertiesR0600")}
 _PACKAGE = "hip-runtime-amd"
-_USUAL_ROOT = Path("/opt/rocm")
+_SYSTEM = Path("/")
+_SYSTEM_ROOTS = ("opt/rocm", "opt/rocm/core-*", "opt/rocm-*", "usr/local", "usr")
+_LIBRARY_FOLDERS = ("lib", "lib64", "lib/x86_64-linux-gnu")
 
 
 def supported() -> bool:
@@ -23,12 +32,12 @@ def supported() -> bool:
     return sys.platform == "linux" and platform.machine() == "x86_64"
 
 
-def find(name: str = "hiprtc") -> Path | None:
-    """One of ROCm's libraries: PyTorch's, else an installed one, else the one fetched earlier."""
-    for folder in _library_folders():
-        if found := sorted(path for path in folder.glob(f"lib{name}.so*") if path.is_file()):
-            return found[0]
-    return None
+def find(name: str = HIPRTC) -> Path | None:
+    """The copy of a library that ckgen uses. comgr is always the one beside hiprtc."""
+    if name == COMGR:
+        hiprtc = find(HIPRTC)
+        return hiprtc and _newest_in(hiprtc.parent, COMGR)
+    return next((path for path in _candidates(name) if not _defect(name, path)), None)
 
 
 def library(name: str) -> Path:
@@ -37,88 +46,122 @@ def library(name: str) -> Path:
         return found
     if not supported():
         raise CkgenError("AMD targets need ROCm, which exists only for x86-64 Linux")
-    raise CkgenError(f"ROCm's lib{name} was not found; run `ckgen doctor --fetch`, or set ROCM_PATH")
+    sought = HIPRTC if name == COMGR else name
+    remedy = "install ROCm" if name == RUNTIME else "run `ckgen doctor --fetch`"
+    missing = f"ROCm's lib{sought} was not found; {remedy}, or set ROCM_PATH"
+    raise CkgenError("; ".join([missing, *passed_over(sought)]))
 
 
-def loaded_runtime() -> Path | None:
-    """The HIP runtime that this process has loaded already, through PyTorch for instance."""
-    if supported():
-        with suppress(OSError), open("/proc/self/maps", errors="surrogateescape") as maps:
-            for line in maps:
-                if "/libamdhip64.so" in line:
-                    return Path(line[line.index("/") :].rstrip("\n"))
-    return None
+def passed_over(name: str) -> Iterator[str]:
+    """Why each place that outranks the chosen copy of a library was not used."""
+    if (root := os.environ.get("ROCM_PATH")) and not any(_copies_under(Path(root), name)):
+        yield f"ROCM_PATH ({root}) holds no lib{name}"
+    for path in _candidates(name):
+        if not (defect := _defect(name, path)):
+            return
+        yield f"{path} {defect}"
+
+
+def loaded(name: str) -> list[Path]:
+    """The copies of a library that this process has loaded, through PyTorch for instance."""
+    with suppress(OSError):
+        maps = Path("/proc/self/maps").read_text(errors="surrogateescape")
+        return [Path(path) for path in sorted(set(re.findall(rf" (/.*/lib{name}\.so\S*)", maps)))]
+    return []
 
 
 def open_library(path: Path) -> ctypes.CDLL:
     try:
         return ctypes.CDLL(str(path))
     except OSError as error:
-        raise CkgenError(f"cannot load {path}: {error}") from error
+        message = f"cannot load {path}: {error}"
+        own = path.with_name("libstdc++.so.6")
+        if own.name in str(error) and own.exists():  # NumPy has loaded the system's, and the first one stays.
+            message += f"; it needs the newer C++ library beside it, so set LD_PRELOAD={own}"
+        raise CkgenError(message) from error
+
+
+def fetched() -> Path:
+    """Where `fetch` installs."""
+    return paths.user_cache() / f"rocm-{RELEASE}"
 
 
 def fetch(say: Callable[[str], None]) -> None:
-    """Installs hiprtc in the user's cache, unless one can be found. It appears whole or not at all."""
-    from filelock import FileLock
+    """Installs hiprtc in the user's cache, unless a usable one can be found."""
+
+    def announce(size: int) -> None:
+        for reason in passed_over(HIPRTC):
+            say(reason)
+        say(f"fetching hiprtc (conda-forge's {_PACKAGE} {RELEASE}, {size / 1e6:.0f} MB) into {fetched()}")
 
     if find():
         return
     if not supported():
         raise CkgenError("hiprtc cannot be fetched: it exists only for x86-64 Linux")
-    prefix = _fetched()
-    staging = prefix.with_name(f"{prefix.name}.partial")
     try:
-        prefix.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(prefix.with_name(f"{prefix.name}.lock")):
-            if find():  # another process fetched it while this one waited
-                return
-            try:
-                shutil.rmtree(staging, ignore_errors=True)
-                _install(staging, say)
-                shutil.rmtree(prefix, ignore_errors=True)
-                (staging / "prefix").rename(prefix)
-            finally:
-                shutil.rmtree(staging, ignore_errors=True)
-    except Exception as error:  # rattler's errors share no base class
-        cause = str(error).strip().partition("\n")[0] or type(error).__name__
-        raise CkgenError(
-            f"could not fetch hiprtc from conda-forge ({cause}); "
-            f"check the network and the space in {prefix.parent}, or set ROCM_PATH to an installed ROCm"
-        ) from error
+        conda.install([f"{_PACKAGE}=={RELEASE}"], fetched(), announce, is_done=lambda: bool(find()))
+    except CkgenError as error:
+        raise CkgenError(f"{error}, or set ROCM_PATH to an installed ROCm") from error
 
 
-def _install(staging: Path, say: Callable[[str], None]) -> None:
-    import asyncio
-
-    import rattler
-
-    async def install() -> None:
-        records = await rattler.solve(
-            ["conda-forge"],
-            [f"{_PACKAGE}=={RELEASE}"],
-            gateway=rattler.Gateway(cache_dir=staging / "index"),
-            virtual_packages=rattler.VirtualPackage.detect(),
-        )
-        megabytes = sum(record.size or 0 for record in records) / 1e6
-        say(f"fetching hiprtc (conda-forge's {_PACKAGE} {RELEASE}, {megabytes:.0f} MB) into {_fetched()}")
-        await rattler.install(records, staging / "prefix", staging / "packages", show_progress=False)
-
-    asyncio.run(install())
+def _candidates(name: str) -> Iterator[Path]:
+    """The copies of a library, best first. An environment's prefix or /usr may be reached twice."""
+    seen = set()
+    for root in _roots(name):
+        for path in _copies_under(root, name):
+            if (real := path.resolve()) not in seen:
+                seen.add(real)
+                yield path
 
 
-def _fetched() -> Path:
-    return paths.user_cache() / f"rocm-{RELEASE}"
+def _roots(name: str) -> Iterator[Path]:
+    chosen = [Path(root).absolute()] if (root := os.environ.get("ROCM_PATH")) else []
+    if name == RUNTIME:  # PyTorch loads its own whatever ckgen chose, and a process can use only one.
+        yield from (*_wheels(), *chosen)
+    else:
+        yield from chosen
+        yield from _wheels()
+    yield Path(sys.prefix)  # A conda environment may hold ROCm.
+    for pattern in _SYSTEM_ROOTS:
+        yield from sorted(_SYSTEM.glob(pattern), key=_version, reverse=True)
+    yield fetched()
 
 
-def _library_folders() -> Iterator[Path]:
-    for package in ("torch", "_rocm_sdk_core"):  # PyTorch holds ROCm itself, or depends on AMD's wheel
-        try:
-            spec = find_spec(package)
-        except (ImportError, ValueError):
-            continue
-        if spec and spec.origin:
-            yield Path(spec.origin).parent / "lib"
-    if root := os.environ.get("ROCM_PATH"):
-        yield Path(root, "lib")
-    yield _USUAL_ROOT / "lib"
-    yield _fetched() / "lib"
+def _wheels() -> Iterator[Path]:
+    """PyTorch holds ROCm itself, or depends on AMD's wheel."""
+    for package in ("torch", "_rocm_sdk_core"):
+        with suppress(ImportError, ValueError):
+            if (spec := find_spec(package)) and spec.origin:
+                yield Path(spec.origin).parent
+
+
+def _copies_under(root: Path, name: str) -> Iterator[Path]:
+    return filter(None, (_newest_in(root / folder, name) for folder in _LIBRARY_FOLDERS))
+
+
+def _newest_in(folder: Path, name: str) -> Path | None:
+    """Without its development package, a library has only names that end in a version."""
+    is_library = re.compile(rf"lib{name}\.so(\.\d[\da-f.-]*)?").fullmatch
+    try:
+        files = [folder / entry for entry in sorted(filter(is_library, os.listdir(folder)))]
+        return max(filter(Path.is_file, files), key=lambda path: _version(path.resolve()), default=None)
+    except OSError:
+        return None
+
+
+def _version(path: Path) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", path.name)]
+
+
+def _defect(name: str, path: Path) -> str | None:
+    """Why a library cannot serve, found without loading it."""
+    release, word = _OLDEST[name]
+    try:
+        with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            if content.find(word.encode()) < 0:
+                return f"lacks {word}, which came with ROCm {release}"
+    except (OSError, ValueError) as error:
+        return f"cannot be read ({error})"
+    if name == HIPRTC and not _newest_in(path.parent, COMGR):
+        return f"has no lib{COMGR} beside it"
+    return None

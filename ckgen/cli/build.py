@@ -1,6 +1,6 @@
 """`ckgen build`."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
-from ckgen.backends import default_build_target, resolve
+from ckgen.backends import amd_driver, default_build_target, found_gpu, resolve, rocm
 from ckgen.cli import options as o
 from ckgen.cli.output import note, print_json, progress_bar, record
 from ckgen.errors import InputError
@@ -65,7 +65,7 @@ def build(
     _define("functors", functors)
     _define("formulas", formulas)
     names = [name.strip() for names in target or () for name in names.split(",")]
-    targets = dict.fromkeys(resolve(n)[1].name for n in names or catalog.targets or [default_build_target()])
+    targets = dict.fromkeys(resolve(n)[1].name for n in names or catalog.targets or [_default_target()])
     note(f"using {o.Source(instances=file or instances)} for {', '.join(targets)}")
     if tuning is None and (out / "tuning.yaml").is_file():
         tuning = out / "tuning.yaml"
@@ -91,6 +91,14 @@ def build(
         )
     if any(report.having("failed") for report in reports):
         raise Exit(1)
+
+
+def _default_target() -> str:
+    """The fetch comes first, since its runtime knows which GPUs the user's settings leave visible."""
+    if rocm.supported() and amd_driver.targets() and not found_gpu():
+        rocm.fetch(note)
+        found_gpu.cache_clear()
+    return default_build_target()
 
 
 def _held(out: Path) -> list[Instance]:
@@ -167,8 +175,11 @@ def _compile(
 def _summarise(report: "Report", target: str, out: Path, say: Callable[[str], None]) -> None:
     for outcome in report.having("left out"):
         say(f"left out for {target}: {outcome.instance.name} {outcome.reason}")
+    alike: defaultdict[str, list[str]] = defaultdict(list)
     for outcome in report.having("failed"):
-        note(str(outcome.reason))
+        alike[str(outcome.reason).removeprefix(outcome.instance.name)].append(str(outcome.reason))
+    for first, *others in alike.values():
+        note(first + (f"\n(and {len(others)} more for the same reason)" if others else ""))
     counts: Counter[str] = Counter(outcome.status for outcome in report.outcomes)
     summary = ", ".join(f"{counts[status]} {status}" for status in _STATUS if counts[status])
     say(f"{target}: {len(report.outcomes)} instances in {out}: {summary}")

@@ -25,13 +25,13 @@ def doctor(
         raise InputError(f'unexpected argument "{file}"; a file goes with --report')
     if fetch and rocm.supported():
         rocm.fetch(note)
-    found = list(findings())
     if as_json:
         print_json(
-            {"name": f.name, "status": "ok" if f.found else "failed", "reason": f.detail} for f in found
+            {"name": f.name, "status": "ok" if f.found else "failed", "reason": f.detail} for f in findings()
         )
     else:
-        print(*found, sep="\n")
+        for finding in findings():  # A driver that crashes leaves the lines before its own.
+            print(finding, flush=True)
     if report:
         path = file or Path("ckgen-report.txt")
         passed = write_report(path, note)

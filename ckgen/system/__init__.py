@@ -1,1 +1,1 @@
-"""What ckgen asks of the operating system: whole files and child processes."""
+"""What ckgen asks of the operating system: whole files, child processes and installed packages."""

@@ -6,7 +6,6 @@ import os
 import struct
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -39,7 +38,7 @@ class Record(ctypes.Structure):
 
 
 # The runtime is in the process before ckgen looks, and no setting leads to it: as with PyTorch's.
-runtime = ctypes.CDLL(str(Path(os.environ.pop("ROCM_PATH"), "lib/libamdhip64.so")))
+runtime = ctypes.CDLL(os.environ["STAND_IN"])
 record = Record.in_dll(runtime, "stand_in_record")
 backend, _ = resolve("gfx942")
 
@@ -65,7 +64,6 @@ def new_stream(device):
 
 def test_devices_are_named_without_their_features():
     assert backend.devices() == [Device(0, "Stand-in", "gfx942"), Device(1, "Stand-in", "gfx942")]
-    assert "ROCM_PATH" not in os.environ
 
 
 def test_a_launch_arrives_whole():
@@ -168,6 +166,13 @@ def test_statuses_are_named():
     with pytest.raises(CkgenError, match="hipErrorLaunchFailure"):
         backend.load(probe(), 1)(0)
     assert current_device() == 0
+
+
+def test_a_failure_is_not_left_for_pytorch_to_find():
+    for fail in (lambda: backend.allocate(2**40, 0), lambda: backend.load(probe(block=512), 0)(0)):
+        with pytest.raises(CkgenError):
+            fail()
+        assert runtime.hipGetLastError() == 0
 
 
 def test_memory_makes_a_round_trip():

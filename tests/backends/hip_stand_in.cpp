@@ -1,14 +1,18 @@
-// A stand-in for libamdhip64 with two gfx942 devices. It runs no kernel: it holds each call to HIP's
+// A stand-in for libamdhip64. It runs no kernel: it holds each call to HIP's
 // rules and each launch to the metadata of the loaded code object, and records what was launched.
 // Device memory is host memory. Every launch takes one millisecond of its stream's clock.
+// It has two gfx942 devices, unless STAND_IN_DEVICES lists others, as in "gfx1036/integrated gfx950".
 
 #include <elf.h>
 
 #include <cstdint>
 #include <cstdlib>
 #include <cstring>
+#include <iterator>
 #include <map>
+#include <sstream>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace {
@@ -18,18 +22,41 @@ enum Status {
     invalid_value = 1,
     out_of_memory = 2,
     invalid_configuration = 9,
+    no_device = 100,
     invalid_device = 101,
     invalid_image = 200,
     no_binary_for_gpu = 209,
     invalid_handle = 400,
     illegal_state = 401,
     not_found = 500,
+    launch_failure = 719,
     capture_unsupported = 900,
 };
 
-const char* const architectures[] = {"gfx942:sramecc+:xnack-", "gfx942:sramecc+:xnack+"};
-constexpr int device_count = 2;
-constexpr uint64_t lds_bytes = 64 * 1024;
+const std::map<int, const char*> status_names = {
+    {success, "hipSuccess"},
+    {invalid_value, "hipErrorInvalidValue"},
+    {out_of_memory, "hipErrorOutOfMemory"},
+    {invalid_configuration, "hipErrorInvalidConfiguration"},
+    {no_device, "hipErrorNoDevice"},
+    {invalid_device, "hipErrorInvalidDevice"},
+    {invalid_image, "hipErrorInvalidImage"},
+    {no_binary_for_gpu, "hipErrorNoBinaryForGpu"},
+    {invalid_handle, "hipErrorInvalidHandle"},
+    {illegal_state, "hipErrorIllegalState"},
+    {not_found, "hipErrorNotFound"},
+    {launch_failure, "hipErrorLaunchFailure"},
+    {capture_unsupported, "hipErrorStreamCaptureUnsupported"},
+};
+
+std::vector<std::string> listed_devices() {
+    const char* listed = getenv("STAND_IN_DEVICES");
+    std::istringstream words(listed ? listed : "gfx942:sramecc+:xnack- gfx942:sramecc+:xnack+");
+    return {std::istream_iterator<std::string>(words), {}};
+}
+
+const std::vector<std::string> devices = listed_devices();
+const int device_count = devices.size();
 constexpr int relaxed_capture = 2;
 
 // A MessagePack value. A map's items are its keys and values in turn.
@@ -128,8 +155,13 @@ struct Record {
 
 thread_local int current_device = 0;
 thread_local int capture_mode = 0;
+thread_local Status last_error = success;  // As from ROCm 7, a later success does not clear it.
 int captures = 0;
 std::map<void*, int> allocations;
+
+std::string current_chip() {
+    return devices[current_device].substr(0, devices[current_device].find_first_of(":/"));
+}
 
 bool would_break_capture() {
     return captures > 0 && capture_mode != relaxed_capture;
@@ -143,12 +175,20 @@ Record stand_in_record;
 
 static Status refuse(Status status, const char* complaint) {
     strcpy(stand_in_record.complaint, complaint);
-    return status;
+    return last_error = status;
+}
+
+Status hipGetLastError() {
+    return std::exchange(last_error, success);
+}
+
+const char* hipGetErrorName(int status) {
+    return status_names.at(status);
 }
 
 Status hipGetDeviceCount(int* count) {
     *count = device_count;
-    return success;
+    return device_count ? success : no_device;
 }
 
 Status hipGetDevice(int* device) {
@@ -163,10 +203,12 @@ Status hipSetDevice(int device) {
 }
 
 Status hipGetDevicePropertiesR0600(char* properties, int device) {
-    constexpr int gcn_arch_name = 1160;  // its offset in hipDeviceProp_t; the name comes first
+    constexpr int integrated = 396, gcn_arch_name = 1160;  // offsets in hipDeviceProp_t; the name comes first
     if (device < 0 || device >= device_count) return invalid_device;
     strcpy(properties, "Stand-in");
-    strcpy(properties + gcn_arch_name, architectures[device]);
+    const size_t slash = devices[device].find('/');
+    strcpy(properties + gcn_arch_name, devices[device].substr(0, slash).c_str());
+    *reinterpret_cast<int*>(properties + integrated) = slash != std::string::npos;
     return success;
 }
 
@@ -181,7 +223,7 @@ Status hipDeviceSynchronize() {
 
 Status hipMalloc(void** pointer, size_t size) {
     if (would_break_capture()) return refuse(capture_unsupported, "allocated during a capture");
-    if (size > 1ull << 32 || posix_memalign(pointer, 256, size)) return out_of_memory;
+    if (size > 1ull << 32 || posix_memalign(pointer, 256, size)) return refuse(out_of_memory, "too large");
     allocations[*pointer] = current_device;
     stand_in_record.live_objects++;
     return success;
@@ -210,7 +252,8 @@ Status hipModuleLoadData(Module** module, const uint8_t* image) {
     if (would_break_capture()) return refuse(capture_unsupported, "loaded during a capture");
     if (memcmp(image, ELFMAG, SELFMAG)) return invalid_image;
     const Value metadata = read_metadata(image);
-    if (metadata["amdhsa.target"].text != "amdgcn-amd-amdhsa--gfx942") return no_binary_for_gpu;
+    const std::string target = metadata["amdhsa.target"].text;  // Its triple varies with clang.
+    if (target.substr(target.rfind("gfx")) != current_chip()) return no_binary_for_gpu;
     *module = new Module{current_device, metadata};
     stand_in_record.modules++;
     return success;
@@ -236,6 +279,7 @@ static Status check_shape(const Value& kernel, const uint32_t* grid, const uint3
     if (uint64_t(block[0]) * block[1] * block[2] > kernel[".max_flat_workgroup_size"].number) {
         return refuse(invalid_configuration, "the block is larger than the kernel allows");
     }
+    const uint64_t lds_bytes = (current_chip() == "gfx950" ? 160 : 64) * 1024;
     if (shared + kernel[".group_segment_fixed_size"].number > lds_bytes) {
         return refuse(invalid_value, "too much LDS");
     }

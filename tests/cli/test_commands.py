@@ -202,12 +202,10 @@ def test_cache(run, monkeypatch):
 
 def test_doctor_says_how_to_get_what_is_missing(run, monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
-    monkeypatch.setattr(machine, "_nvidia_driver", lambda: True)
     monkeypatch.setattr(machine, "_package", lambda name, remedy: machine.Finding(name, False, remedy))
-    monkeypatch.setattr("ckgen.backends.cuda.CudaBackend.devices", lambda self: [])
     done = run("doctor")
     assert done.status == 0 and "install g++" in done.out
-    assert "a driver is there, but cuda-bindings is not; run `pip install 'ckgen[nvidia]'`" in done.out
+    assert "missing  cuda-bindings   run `pip install 'ckgen[nvidia]'`" in done.out
 
 
 def test_doctor_report(run):
