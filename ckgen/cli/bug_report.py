@@ -22,9 +22,19 @@ def write_report(path: Path, say: Callable[[str], None]) -> bool:
     """Returns whether everything passed. A part that cannot run is reported, and the others still do."""
     if path.is_dir():
         raise InputError(f"{path} is a folder; name a file for the report")
-    registry = Source().open()
-    passed = True
     lines = [f"ckgen report, version {VERSION}", "", *map(str, findings())]
+    try:
+        passed = _run_parts(Source().open(), lines, say)
+    except CkgenError as error:  # A GPU that is there and cannot be used is what a report is most needed for.
+        lines += ["", f"FAILED {error}"]
+        passed = False
+    write_named(path, "\n".join([*lines, ""]).encode())
+    return passed
+
+
+def _run_parts(registry: Registry, lines: list[str], say: Callable[[str], None]) -> bool:
+    """Adds each part's outcome to `lines`, and returns whether all passed."""
+    passed = True
     for title, part in (("verify", _verify), ("bench", _bench)):
         say(f"running a short {title} on {registry.target}")
         lines += ["", f"{title} on {registry.target}"]
@@ -35,7 +45,6 @@ def write_report(path: Path, say: Callable[[str], None]) -> bool:
         except CkgenError as error:
             lines.append(f"FAILED {error}")
             passed = False
-    write_named(path, "\n".join([*lines, ""]).encode())
     return passed
 
 

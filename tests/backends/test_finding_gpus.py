@@ -133,7 +133,8 @@ def test_doctor_goes_on_when_hip_python_is_broken(machine):
     machine.add_driver(90402)
     machine.add_runtime("opt/rocm/lib")
     machine.write("site/hip.py", "raise ImportError('it is damaged')")
-    output = machine.run(DOCTOR, [machine.root / "site"])
+    output = machine.run(DOCTOR.replace("'doctor'", "'doctor', '--report'"), [machine.root / "site"])
+    assert "FAILED AMD targets need hip-python" in (machine.root / "ckgen-report.txt").read_text()
     assert "need hip-python (it is damaged)" in line(output, "AMD GPU")
     assert line(output, "default target").startswith("missing") and "Traceback" not in output
 
