@@ -27,7 +27,7 @@ FORMULAS = """
 version: 2
 include: [shipped_tiles]
 formulas:
-  quantize:
+  normalized_fp8:
     inputs: {x: all}
     outputs: {q: f8e4m3, scale: f32}
     body: |
@@ -37,7 +37,7 @@ formulas:
 functors:
   curves: {inputs: [x], expr: "erf(x) + tanh(x) + sin(x) + log1p(x) + sqrt(x) + pow(x, x)"}
 instances:
-  - {op: quantize, dtypes: [bf16], tiles: [generic]}
+  - {op: normalized_fp8, dtypes: [bf16], tiles: [generic]}
   - {op: curves, kernel: map, dtypes: [f8e5m2, f32, f64]}
 """
 LAUNCH = """
@@ -112,7 +112,7 @@ def test_a_sample_builds_for_the_gpu_found_and_launches(mi350):
 def test_formulas_build_with_the_chips_fp8_conversions_and_the_device_library(mi350, forget_definitions):
     mi350.write("formulas.yaml", FORMULAS)
     built = build_and_launch(mi350, "formulas.yaml")
-    assert {instance.op for instance in built} == {"quantize", "elementwise"}
+    assert {instance.op for instance in built} == {"normalized_fp8", "elementwise"}
     assert "cvt_pk_fp8" in codegen.source(built[0])
 
 
