@@ -135,6 +135,17 @@ instances:
   - {op: [batchnorm_train, batchnorm_backward], dtypes: *halves, tiles: [rows, channels_first, columns, shallow_columns]}
   - {op: [add, multiply_fast_gelu, permute, batchnorm_infer], dtypes: *halves, tiles: [generic, elements]}
 
+  # The fused operators of language models. docs/fused.md explains the words for their variants.
+  - {op: rmsnorm, functor: [add_qrow, add_qgroup128], dtypes: bf16, tiles: &fused [generic, rows]}
+  - {op: layernorm, functor: [offset, offset_qrow], dtypes: bf16, tiles: *fused, where: &long VectorsPerThread == 0 or VectorsPerThread == 8}
+  - {op: quantize, functor: [qrow, qgroup128], dtypes: bf16, tiles: *fused}
+  - {op: gated, functor: [halves_qrow, halves_qgroup128], epilogue: silu, dtypes: bf16, tiles: *fused}
+  - {op: gated, functor: halves, epilogue: silu, dtypes: bf16, tiles: [generic, elements]}
+  - {op: rotary, functor: [halves_placed, halves_placed_normed], dtypes: bf16, tiles: *fused, where: VectorsPerThread < 2}
+  - {op: softmax, functor: scaled_masked, dtypes: bf16, tiles: *fused}
+  - {op: cross_entropy, functor: [loss, loss_gradient], dtypes: bf16, tiles: [generic, rows, odd_rows], where: *long}
+  - {op: topk_softmax, dtypes: f32, tiles: [generic, choices]}
+
   # The rest of workloads.yaml.
   - {op: layernorm, dtypes: [f16, f32], tiles: [rows, odd_rows], where: &u8 VectorsPerThread == 8}
   - {op: [softmax, log_softmax], dtypes: [bf16, f32], tiles: odd_rows, where: *u8}

@@ -16,7 +16,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def _signature_of_operator(function: _Function) -> _Function:
-    """Gives the operator of the same name this function's parameters, less the shared and the fused options."""
+    """Gives the operator of the same name this function's parameters, less the shared and fused ones."""
     family = family_of(function.__name__)
     others = (*OPTIONS, *(family.extras if family else ()))
     parameters = inspect.signature(function).parameters.values()
@@ -212,7 +212,7 @@ def reduce(
     compute_dtype: Any = None,
     stream: Any = None,
 ) -> Any:
-    """sum, mean, prod, min, max, amax, norm1, norm2 or logsumexp over `dims`. `indices` adds the first index."""
+    """sum, mean, prod, min, max, amax, norm1, norm2 or logsumexp over `dims`."""
     names = ("name", "dims", "keepdims", "indices", "out_dtype", "compute_dtype")
     settings = (name, dims, keepdims, indices, out_dtype, compute_dtype)
     return dispatch("reduce", (x,), names, settings, (alpha, beta), None, out, stream)

@@ -23,12 +23,12 @@ gated_rmsnorm = ckgen.formula(
 )
 clamped_gate = ckgen.formula(  # GPT-OSS's
     "clamped_gate",
-    inputs={"gate": "all", "up": "all"},
+    inputs={"x": "all"},
     params={"limit": 7.0},
-    outputs={"y": "gate"},
+    outputs={"y": "x"},
     body="""
-        g = min(gate, limit)
-        y = (clamp(up, -limit, limit) + 1) * g * sigmoid(1.702 * g)
+        g = min(x.even, limit)
+        y = (clamp(x.odd, -limit, limit) + 1) * g * sigmoid(1.702 * g)
     """,
 )
 
@@ -43,9 +43,7 @@ assert (abs(q).max(1) == 127).all()
 normalized = x / np.sqrt((x * x).mean(1, keepdims=True) + 1e-6)
 np.testing.assert_allclose(gated_rmsnorm(x, z, w), normalized * w * z / (1 + np.exp(-z)), rtol=1e-5)
 
-gate, up = x[:, 0::2], x[:, 1::2]  # views; nothing is copied
+gate, up = x[:, 0::2], x[:, 1::2]
 g = np.minimum(gate, 7)
-np.testing.assert_allclose(
-    clamped_gate(gate, up), (up.clip(-7, 7) + 1) * g / (1 + np.exp(-1.702 * g)), rtol=1e-5
-)
+np.testing.assert_allclose(clamped_gate(x), (up.clip(-7, 7) + 1) * g / (1 + np.exp(-1.702 * g)), rtol=1e-5)
 print("formulas is right")

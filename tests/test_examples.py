@@ -33,6 +33,7 @@ def run(path, monkeypatch, *arguments):
         "permute",
         "backward",
         "formulas",
+        "decoder_layer",
     ],
 )
 def test_an_operators_example(name, monkeypatch, capsys, forget_definitions):

@@ -60,18 +60,21 @@ def lowered(table: Mapping[str, Any]) -> tuple[Mapping[str, Any], Arguments]:
         family = family_of(split_name(row["op"].strip())[0]) if isinstance(row.get("op"), str) else None
     if not family or "functor" in row or not (family.usual or family.extras):
         return table, {}
+    own = {"dtype": row.pop("dtype", None)}
     options = {key: keyword(structure(row[key], key), key) for key in family.options if key in row}
     tensors = _stand_ins(family, row, options)
     arguments = row | options | tensors
+    if "dtype" in family.options and "out_dtype" in row:  # a row's `dtype` is always the input's
+        arguments["dtype"] = row["out_dtype"]
     if family.is_plain(arguments):
         return {key: value for key, value in table.items() if key.lower() not in options}, options
     variant = family.lowered((), arguments)
     flags = {key: row[key] for key in tensors if key in row and key not in family.options}
-    return {key: value for key, value in variant.items() if key not in tensors} | flags, options
+    return {key: value for key, value in variant.items() if key not in tensors} | flags | own, options
 
 
 def _stand_ins(family: Family, row: Arguments, options: Arguments) -> dict[str, TensorSpec | None]:
-    """For each tensor that a choice of variant may look at: None, or one with the shape that the row gives."""
+    """For each tensor that may choose the variant: None, or one with the shape that the row gives."""
     said = read.mapping(structure(row.get("operands", {}), "operands"), "operands")
     present = {}
     for key, value in options.items():

@@ -136,5 +136,5 @@ def quantize(
     power_of_two: bool = False,
     **options: Any,
 ) -> Arguments:
-    """Gives (q, scale) for each row or each `group` of it, with x about q * scale; q alone if given `scale`."""
+    """Gives (q, scale) by row or by `group`, with x about q * scale; q alone if given `scale`."""
     return _quantizing({"x": x, **options}, dtype, group, scale, limit, scale_dtype, power_of_two)

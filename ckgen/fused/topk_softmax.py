@@ -93,7 +93,7 @@ def _word(score: str, biased: bool, renormalize: bool) -> str:
 def topk_softmax(
     x: Any, k: int, *, score: str = "softmax", bias: Any = None, renormalize: bool = False, **options: Any
 ) -> Arguments:
-    """Gives (weights, ids) of the k best of each row's experts, best first. `bias` counts only for the choice."""
+    """Gives (weights, ids) of each row's k best experts, best first. `bias` counts only for the choice."""
     return options | {"x": x, "bias": bias, "k": k, "functor": _word(score, bias is not None, renormalize)}
 
 

@@ -196,7 +196,7 @@ on_redefinition.append(kernel_for.cache_clear)
 
 def _placing(operand: Operand) -> dict[str, str]:
     """The arguments that any kernel needs to find an operand's values, each with its term."""
-    terms = {}
+    terms: dict[str, str] = {}
     if operand.table or operand.listed:
         axis = 0 if operand.table else -1
         terms |= {"entries": f"shape[{axis}]", "pitch": f"strides[{axis}]"}

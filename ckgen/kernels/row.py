@@ -121,7 +121,7 @@ def row(signature: Signature) -> Kernel:
 def _limits(group: int) -> tuple[Rule, ...]:
     rule = Rule(
         f"group_lanes * VectorSize == {group} and pow2_up(group_lanes) == group_lanes <= wave_size",
-        f"needs a group to be a power of two from {{VectorSize}} to {{VectorSize * wave_size}}; it is {group}",
+        f"needs groups of a power of two from {{VectorSize}} to {{VectorSize * wave_size}}, not {group}",
     )
     return (rule,) if group else ()
 

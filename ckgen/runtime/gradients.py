@@ -17,7 +17,7 @@ Sum = tuple[tuple[int, ...], bool]  # the `dims` and `keepdims` of a reduction
 
 
 def backward(op: str, gradients: Any, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
-    """Given the `gradients` of the results of `ckgen.<op>(*args, **kwargs)`, gives one for each of its inputs.
+    """From the `gradients` of the results of `ckgen.<op>(*args, **kwargs)`, gives each input's.
 
     `gradients` is a tensor, or a tuple with None for a result that has none. An input gets None if it is
     absent, a table, or of integers.

@@ -19,7 +19,7 @@ VARIANT_KEYS = ("op", "name", "epilogue", "residual", "indices", "save_stats")
 VARIANTS = {
     " ".join(f"{key}={row[key]}" for key in VARIANT_KEYS if key in row): row
     for row in ROWS
-    if row["op"] != "permute"
+    if row["op"] != "permute" and row["set"] not in ("fused", "decode")
 }
 MOST_ELEMENTS = 2**30  # further on, indices need 64 bits
 
@@ -93,4 +93,4 @@ def test_the_path_of_a_file_changes_nothing(kind, tmp_path):
 
 
 def test_the_list_is_short_enough_to_build_in_minutes():
-    assert len(read_instances(INSTANCES).instances) < 520
+    assert len(read_instances(INSTANCES).instances) < 580

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
+import torch
+
 from ckgen.problems.problem import Problem
 from ckgen.tensors.specs import TensorSpec
 from ckgen.timing.peers.forms import Form, Tensors
@@ -24,18 +26,24 @@ def _simple(problem: Problem) -> bool:
     return (
         all(spec == TensorSpec(spec.shape, full[0].dtype) for spec in full)
         and _NEEDED.get(problem.op, set()) <= problem.tensors.keys()
-        and not problem.epilogue
+        and (not problem.epilogue or problem.op == "gated")
         and (problem.scalars.get("alpha", 1), problem.scalars.get("beta", 0)) == (1, 0)
-        and (space.split[0] == 1 if space.split else space.reduced == (len(space.shape) - 1,))
+        and (space.split[0] == 1 if space.split else space.reduced in ((), (len(space.shape) - 1,)))
     )
 
 
 def _variant(problem: Problem) -> str:
-    return problem.op + (" residual" if "residual" in problem.tensors else "")
+    words = (
+        problem.op,
+        problem.functor,
+        problem.epilogue,
+        "residual" if "residual" in problem.tensors else None,
+    )
+    return " ".join(filter(None, words))
 
 
 def _as_rows(t: Tensors) -> Tensors:
-    full = ("x", "y", "dy", "residual")
+    full = ("x", "y", "dy", "residual", "up", "logits")
     return {name: v.view(-1, v.shape[-1]) if name in full else v.reshape(-1) for name, v in t.items()}
 
 
@@ -46,6 +54,9 @@ def _named(names: str, results: Any) -> Tensors:
 def liger_form(problem: Problem) -> Form | None:
     if not _simple(problem):
         return None
+    if problem.op == "cross_entropy" and "backward" not in str(problem.functor):
+        return _liger_cross_entropy(problem)
+    swiglu, geglu = (import_module(f"liger_kernel.ops.{name}") for name in ("swiglu", "geglu"))
     layer, rms, added, group, soft, settings = (
         import_module(f"liger_kernel.ops.{name}")
         for name in ("layer_norm", "rms_norm", "fused_add_rms_norm", "group_norm", "softmax", "utils")
@@ -68,6 +79,12 @@ def liger_form(problem: Problem) -> Form | None:
         "rmsnorm residual": lambda t: _named(
             "y sum", added.fused_add_rms_norm_forward(t["x"], t["residual"], t["gamma"], eps, 0.0, in_f32)
         ),
+        "rmsnorm offset": lambda t: _named(
+            "y", rms.rms_norm_forward(t["x"], t["gamma"], eps, problem.scalars["gamma_offset"], in_f32, None)
+        ),
+        "gated halves silu": lambda t: {"y": swiglu.swiglu_fused_gate_up_forward(t["x"])[-1]},
+        "gated apart silu": lambda t: {"y": swiglu.swiglu_forward(t["x"], t["up"])[-1]},
+        "gated apart fast_gelu": lambda t: {"y": geglu.geglu_forward(t["x"], t["up"])[-1]},
         "softmax": lambda t: _named("y", soft._softmax_forward(t["x"])),
         "layernorm_backward": lambda t: _named(
             "dx dgamma dbeta",
@@ -79,6 +96,44 @@ def liger_form(problem: Problem) -> Form | None:
         },
     }
     return Form(runs[_variant(problem)], _as_rows) if _variant(problem) in runs else None
+
+
+def _liger_cross_entropy(problem: Problem) -> Form:
+    """Liger's function waits for the device, which no graph can do, so this launches its kernel."""
+    module = import_module("liger_kernel.ops.cross_entropy")
+    scalars = problem.scalars
+    classes = problem.space.shape[-1]
+    has_gradient = "d_logits" in problem.tensors
+    settings = {
+        **dict.fromkeys(("weight_ptr", "z_loss_ptr", "token_accuracy_ptr", "predicted_tokens_ptr")),
+        **dict.fromkeys(("token_accuracy_stride", "predicted_tokens_stride", "weight_sum"), 0),
+        **dict.fromkeys(("Y_stride", "loss_stride", "n_non_ignore", "sum_non_ignore_weight"), 1),
+        **dict.fromkeys(("X_stride", "n_cols"), classes),
+        **dict.fromkeys(
+            ("RETURN_Z_LOSS", "RETURN_TOKEN_ACCURACY", "RETURN_PREDICTED_TOKENS", "HAS_WEIGHT"), False
+        ),
+        "ignore_index": int(scalars["ignore_index"]),
+        "lse_square_scale": scalars["z_loss"],
+        "label_smoothing": scalars.get("label_smoothing", 0.0),
+        "softcap": scalars.get("soft_cap"),
+        "reduction": "none",
+        "BLOCK_SIZE": min(module.MAX_FUSED_SIZE, 1 << (classes - 1).bit_length()),
+        "HAS_SOFTCAPPING": "soft_cap" in scalars,
+        "HAS_GRADIENTS": has_gradient,
+        "num_warps": 16 if module.is_hip() else 32,
+    }
+
+    def run(t: Tensors) -> Tensors:
+        loss = torch.zeros_like(t["target"], dtype=torch.float32)
+        kernel = module.liger_cross_entropy_kernel[(len(loss),)]
+        kernel(X_ptr=t["logits"], Y_ptr=t["target"], loss_ptr=loss, **settings)
+        return {"loss": loss, "d_logits": t["logits"]}
+
+    def prepare(t: Tensors) -> Tensors:
+        """The gradient overwrites the logits."""
+        return _as_rows(t | {"logits": t["logits"].clone()} if has_gradient else t)
+
+    return Form(run, prepare)
 
 
 def quack_form(problem: Problem) -> Form | None:
