@@ -157,3 +157,21 @@ def test_an_input_may_go_unused():
     np.testing.assert_array_equal(
         ckgen.formula("idle", inputs, {"y": "x"}, "y = x")(x, x, x[0], x[:, 0], x), x
     )
+
+
+def test_parts_groups_and_other_axes():
+    body = """
+        y.even = x.first * w + index_along(0)
+        y.odd = x.second / group_max(abs(x.second), 8) + count_along(-1)
+        peak = group_max(abs(x.second), 8)
+    """
+    function = ckgen.formula("cut", {"x": "all", "w": "weights"}, {"y": "x", "peak": "f32"}, body)
+    for half in 32, 13:
+        x, w = torch.randn(3, 2, 2 * half), torch.randn(half)
+        first, second = x.chunk(2, -1)
+        peaks = torch.stack([group.abs().amax(-1) for group in second.split(8, -1)], -1)
+        odd = second / peaks.repeat_interleave(8, -1)[..., :half] + 2 * half
+        right = torch.stack([first * w + torch.arange(3)[:, None, None], odd], -1).flatten(-2)
+        torch.testing.assert_close(function(x, w), (right, peaks))
+    instances = shipped_registry(CPU).candidates(ckgen.problem("cut", x, w))
+    assert all(len(samples(instance)) >= 4 for instance in instances)
