@@ -26,6 +26,11 @@ def targets() -> frozenset[str]:
 
 def disassemble(machine_code: bytes, target: str) -> str:
     """One line for each instruction, after its offset."""
+    return "\n".join(f"{offset:06x}  {text}" for offset, text in instructions(machine_code, target))
+
+
+def instructions(machine_code: bytes, target: str) -> list[tuple[int, str]]:
+    """Each instruction's offset and text."""
     lines = []
     offset = 0
 
@@ -36,7 +41,7 @@ def disassemble(machine_code: bytes, target: str) -> str:
 
     callbacks = (
         _Read(read),
-        _PrintInstruction(lambda text, _: lines.append(f"{offset:06x}  {text.decode().strip()}")),
+        _PrintInstruction(lambda text, _: lines.append((offset, text.decode().strip()))),
         _PrintAddress(lambda address, _: None),
     )
     library = _library()
@@ -53,7 +58,7 @@ def disassemble(machine_code: bytes, target: str) -> str:
             offset += size.value
     finally:
         library.amd_comgr_destroy_disassembly_info(handle)
-    return "\n".join(lines)
+    return lines
 
 
 @cache

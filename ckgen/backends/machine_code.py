@@ -57,6 +57,41 @@ def kernel_code(code: bytes, symbol: str) -> bytes:
     return text.data()[start : start + entry["st_size"]]
 
 
+def amd_kernel(code: bytes, symbol: str) -> dict[str, Any]:
+    """What an AMD code object's metadata says of one kernel."""
+    kernels = _amd_metadata(code)
+    if symbol not in kernels:
+        raise CkgenError(f"the code object has no kernel named {symbol}")
+    return kernels[symbol]
+
+
+def amd_functions(code: bytes, symbol: str) -> list[range]:
+    """The addresses, ascending, of one kernel and of every function that a kernel may call."""
+    other_kernels = _amd_metadata(code).keys() - {symbol}
+    functions = {
+        range(entry["st_value"], entry["st_value"] + entry["st_size"])
+        for entry in _symbols(code)
+        if entry["st_info"]["type"] == "STT_FUNC" and entry.name not in other_kernels
+    }
+    return sorted(functions, key=lambda function: function.start)
+
+
+def symbol_address(code: bytes, name: str) -> int:
+    for entry in _symbols(code):
+        if entry.name == name:
+            return entry["st_value"]
+    raise CkgenError(f"the code object has no symbol named {name}")
+
+
+def loaded_image(code: bytes) -> bytes:
+    """The code object as it lies in memory, from address 0."""
+    image = bytearray()
+    for segment in _elf(code).iter_segments("PT_LOAD"):
+        image += bytes(segment["p_vaddr"] - len(image))
+        image += segment.data().ljust(segment["p_memsz"], b"\0")
+    return bytes(image)
+
+
 def _elf(code: bytes) -> Any:
     from elftools.common.exceptions import ELFError
     from elftools.elf.elffile import ELFFile
@@ -69,12 +104,16 @@ def _elf(code: bytes) -> Any:
     return file
 
 
+@lru_cache(maxsize=4)
+def _symbols(code: bytes) -> list[Any]:
+    return [entry for table in _elf(code).iter_sections("SHT_SYMTAB") for entry in table.iter_symbols()]
+
+
 def _kernel_symbol(code: bytes, name: str) -> tuple[int, Any]:
     """A kernel's index in the symbol table, and its entry there."""
-    for table in _elf(code).iter_sections("SHT_SYMTAB"):
-        for index, entry in enumerate(table.iter_symbols()):
-            if entry.name == name and entry["st_info"]["type"] == "STT_FUNC":
-                return index, entry
+    for index, entry in enumerate(_symbols(code)):
+        if entry.name == name and entry["st_info"]["type"] == "STT_FUNC":
+            return index, entry
     raise CkgenError(f"the code object has no kernel named {name}")
 
 
@@ -99,7 +138,7 @@ def _round_up(value: int, step: int) -> int:
 
 def _describe_amd(code: bytes, symbol: str, target: Target, block: int, shared_bytes: int) -> Resources:
     assembly = disassemble(code, target, symbol)
-    kernel = _amd_metadata(code)[symbol]
+    kernel = amd_kernel(code, symbol)
     registers = kernel[".vgpr_count"]
     lds = kernel[".group_segment_fixed_size"] + shared_bytes
     simds, register_file, step = chips.amd_register_file(target)
@@ -116,6 +155,7 @@ def _describe_amd(code: bytes, symbol: str, target: Target, block: int, shared_b
     )
 
 
+@lru_cache(maxsize=4)
 def _amd_metadata(code: bytes) -> dict[str, Any]:
     from msgspec import msgpack
 

@@ -16,11 +16,11 @@ struct Buffer {
     Buffer() {}  // This keeps the values from being zeroed.
 };
 
-template <auto Function>
+template <class Lane, class Signature = decltype(Lane::compute)>
 struct Lifted;
 
-template <class Result, class... Sources, Result (*Function)(Sources...)>
-struct Lifted<Function> {
+template <class Lane, class Result, class... Sources>
+struct Lifted<Lane, Result(Sources...)> {
     using Places = std::index_sequence_for<Sources...>;
 
     static void vector(Wave& wave, const Instruction& instruction) { vector(wave, instruction, Places()); }
@@ -35,7 +35,7 @@ struct Lifted<Function> {
 
     static void in_each_lane(Wave& wave, const Instruction& instruction, const Sources*... sources) {
         Result results[64];
-        EACH_LANE(wave) results[lane] = Function(sources[lane]...);
+        EACH_LANE(wave) results[lane] = Lane::compute(sources[lane]...);
         if constexpr (IsFlagged<Result>) {
             decltype(Result::value) values[64];
             bool flags[64];
@@ -59,7 +59,7 @@ struct Lifted<Function> {
     template <std::size_t... Place>
     static void scalar(Wave& wave, const Instruction& instruction, std::index_sequence<Place...>) {
         const Operand* sources = instruction.operands + !std::is_same_v<Result, bool>;
-        const Result result = Function(scalar_source<Sources>(wave, sources[Place])...);
+        const Result result = Lane::compute(scalar_source<Sources>(wave, sources[Place])...);
         if constexpr (IsFlagged<Result>) {
             write_scalar(wave, instruction.operands[0], to_bits(result.value));
             wave.scc = result.flag;
@@ -78,7 +78,7 @@ struct Lifted<Function> {
             struct Lane { \
                 static Result compute sources { return __VA_ARGS__; } \
             }; \
-            return Handler(Lifted<Lane::compute>::unit); \
+            return Handler(Lifted<Lane>::unit); \
         }() \
     }
 #define VECTOR(...) LIFTED(vector, __VA_ARGS__)

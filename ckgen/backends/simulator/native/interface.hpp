@@ -23,7 +23,7 @@ struct Operand {
     bool sign_extends, preserves, is_half, absolute, negated;
 };
 
-enum class Space : u8 { Global, Constant, Flat, Shared, Private };
+enum class Space : u8 { Global, Flat, Shared, Private };
 
 struct Instruction {
     u32 operation;  // its row in the table
@@ -60,7 +60,7 @@ struct Dispatch {
 };
 
 struct Outcome {
-    u64 vector_instructions;  // weighted by their cost, and counted for every lane of a wave
+    u64 vector_instructions, vector_cost;  // both count every lane of a wave
     u32 serial_trips;
     i32 masked_read;  // the first instruction that read a masked-off lane, or negative
     u32 instruction;  // this and the rest describe a fault

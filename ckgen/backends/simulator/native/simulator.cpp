@@ -58,7 +58,8 @@ void run_to_barrier(Wave& wave) {
         if (wave.next == dispatch.instruction_count) wave.fault("the wave ran past instruction %u", wave.current);
         outcome.instruction = wave.current = wave.next++;
         const Instruction& instruction = dispatch.instructions[wave.current];
-        outcome.vector_instructions += instruction.cost * dispatch.lanes;
+        outcome.vector_instructions += instruction.cost ? dispatch.lanes : 0;
+        outcome.vector_cost += instruction.cost * dispatch.lanes;
         Operations[instruction.operation].run(wave, instruction);
     }
 }
