@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from ckgen.backends import resolve
+from ckgen.backends.simulator import Extent, Simulator
 from ckgen.tensors import HOST, DeviceArray
 from ckgen.tensors.device_array import empty, wrap
 from ckgen.tensors.dtypes import BYTES, numpy_dtype
@@ -69,12 +70,20 @@ class Arena:
                 yield tensors(address)
             finally:
                 self._guard(mmap.PROT_READ | mmap.PROT_WRITE)
+        elif isinstance(backend, Simulator):
+            with backend.mapped(map(self._extent, self.specs)):
+                yield tensors(address)
         else:
             block = empty(TensorSpec((size // 4,), "f32"), backend, device)
             backend.copy(block.pointer, address, size, device)
             yield tensors(block.pointer)
             backend.synchronize(device)
             backend.copy(address, block.pointer, size, device)
+
+    def _extent(self, name: str) -> Extent:
+        origin = self.memory.ctypes.data + self.origins[name]
+        low, high = self.specs[name].span
+        return Extent(name, range(origin + low, origin + high), writable=name in self.written)
 
     def _guard(self, access: int) -> None:
         address = self.memory.ctypes.data

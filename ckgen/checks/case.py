@@ -1,13 +1,15 @@
 """One problem with its inputs: runs an instance on it, and compares the results with the reference."""
 
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from ckgen.backends import resolve
+from ckgen.backends.simulator import Simulator
 from ckgen.checks.arena import Arena
 from ckgen.checks.data import make_arrays
+from ckgen.checks.variations import Attempt, first_fault
 from ckgen.errors import CkgenError
 from ckgen.kernels.instances import Instance
 from ckgen.problems.problem import Problem
@@ -48,6 +50,14 @@ class Case:
 
     def run(self, plan: Plan, *, at_end: bool = True) -> str | None:
         """What a plan does wrong. On the CPU, an access past a tensor's end (or start) kills the process."""
+        backend = resolve(str(plan.instance.target))[0]
+        if isinstance(backend, Simulator):
+            return first_fault(backend, partial(self.attempt, plan, at_end), self.first_wrong)
+        attempt = self.attempt(plan, at_end)
+        return attempt.fault or self.first_wrong(attempt.results)
+
+    def attempt(self, plan: Plan, at_end: bool = True) -> Attempt:
+        """Runs a plan once, among guard zones."""
         problem, target = self.problem, str(plan.instance.target)
         scratch = (
             {_WORKSPACE: TensorSpec((-(-plan.workspace_bytes // 2),), "f16")} if plan.workspace_bytes else {}
@@ -60,7 +70,7 @@ class Case:
             inputs = (tensors.get(operand.name) for operand in problem.operator.inputs)
             out = tuple(tensors[operand.name] for operand in problem.outputs)
             plan(*inputs, out=out, workspace=tensors.get(_WORKSPACE))
-        return arena.stray_write() or self.first_wrong({name: arena[name] for name in written})
+        return Attempt({name: arena[name] for name in written}, arena.stray_write())
 
 
 def first_wrong(problem: Problem, arrays: Arrays, results: Arrays) -> str | None:

@@ -15,6 +15,7 @@ from queue import LifoQueue
 from subprocess import PIPE
 from typing import Any
 
+from ckgen.backends.simulator import Simulator
 from ckgen.builder.cache import compile_ahead
 from ckgen.builder.workers import count_jobs
 from ckgen.catalog.workload_rows import row_of
@@ -42,6 +43,7 @@ def verify(
     source: Source,
     instances: Sequence[Instance],
     *,
+    simulate: bool = False,
     jobs: int | None = None,
     compiling: Callable[[int, int], None] | None = None,
 ) -> Generator[Verdict, None, None]:
@@ -50,14 +52,18 @@ def verify(
         return
     target = str(instances[0].target)
     source = replace(source, target=target)
-    device_of(target)
+    if simulate:
+        Simulator(target).prepare()
+    else:
+        device_of(target)
     failures = {} if source.build else compile_ahead(instances, jobs=jobs, progress=compiling)
     yield from (
-        Verdict(instance, 0, f"{reason}\n{_repeat(source, instance)}")
+        Verdict(instance, 0, f"{reason}\n{_repeat(source, simulate, instance)}")
         for instance, reason in failures.items()
     )
-    count = count_jobs(jobs) if jobs or target.startswith("cpu") else min(count_jobs(jobs), _MOST_ON_GPU)
-    children = [_Child(source) for _ in range(count)]
+    on_gpu = not (simulate or target.startswith("cpu"))
+    count = min(count_jobs(jobs), _MOST_ON_GPU) if on_gpu and not jobs else count_jobs(jobs)
+    children = [_Child(source, simulate) for _ in range(count)]
     idle: LifoQueue[_Child] = LifoQueue()
     for child in children:
         idle.put(child)
@@ -83,15 +89,16 @@ def verify(
             child.stop()
 
 
-def _repeat(source: Source, instance: Instance) -> str:
-    return f"repeat: ckgen verify {source.flags()} --instance {instance.name}"
+def _repeat(source: Source, simulate: bool, instance: Instance) -> str:
+    return f"repeat: ckgen verify {source.flags()}{' --simulate' * simulate} --instance {instance.name}"
 
 
 class _Child:
     """A worker process, started when it is needed and again after a crash."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, simulate: bool) -> None:
         self.source = source
+        self.simulate = simulate
         self.process: Any = None
 
     def judge(self, instance: Instance) -> Verdict:
@@ -101,7 +108,7 @@ class _Child:
             self.process = start(
                 "ckgen.checks.worker", env=ONE_THREAD, text=False, stdin=PIPE, stdout=PIPE, stderr=self.log
             )
-            request = pickle.dumps(self.source) + request
+            request = pickle.dumps((self.source, self.simulate)) + request
         with suppress(BrokenPipeError):
             self.process.stdin.write(request)
             self.process.stdin.flush()
@@ -113,7 +120,7 @@ class _Child:
             self.stop()
         if not state["fault"]:
             return Verdict(instance, state["problem"] + 1)
-        lines = [state["fault"], _repeat(self.source, instance)]
+        lines = [state["fault"], _repeat(self.source, self.simulate, instance)]
         if state["problem"] >= 0:
             row = json.dumps(row_of(samples(instance)[state["problem"]])).replace('"', "")
             lines.insert(0, f"problem: {row}" + (state["order"] and f", fibers in {state['order']} order"))

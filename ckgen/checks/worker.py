@@ -8,6 +8,8 @@ import signal
 from collections.abc import Callable
 from typing import Any
 
+from ckgen.backends import register_backend
+from ckgen.backends.simulator import Simulator
 from ckgen.checks.case import Case
 from ckgen.checks.mistakes import first_mistake, probe_among
 from ckgen.checks.samples import samples
@@ -38,7 +40,7 @@ def _run(registry: Registry, instance: Instance, say: Callable[..., None]) -> st
 
 
 def main() -> None:
-    """Reads a pickled Source, then pickled instances' names; answers in lines of JSON."""
+    """Reads a pickled Source with whether to simulate, then pickled instances' names; answers in lines of JSON."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     os.environ.pop("CKGEN_RECORD", None)  # the matrix's problems are no program's workloads
@@ -49,13 +51,16 @@ def main() -> None:
         print(json.dumps(message), file=answers, flush=True)
 
     requests = os.fdopen(0, "rb")
-    registry = pickle.load(requests).open()
+    source, simulate = pickle.load(requests)
+    if simulate:
+        register_backend(Simulator(source.target))
+    registry = source.open()
+    on_gpu = not (simulate or registry.target.startswith("cpu"))
     known = {instance.name: instance for instance in registry.instances()}
     while requests.peek(1):
         try:
             say(fault=_run(registry, known[pickle.load(requests)], say))
         except CkgenError as error:
-            on_gpu = not registry.target.startswith("cpu")
             say(fault=str(error), must_restart=on_gpu)  # a GPU's fault outlasts the kernel
         signal.alarm(0)
 

@@ -2,8 +2,9 @@
 
 from contextlib import closing
 from textwrap import indent
+from typing import Annotated
 
-from typer import Exit
+from typer import Exit, Option
 
 from ckgen.cli import options as o
 from ckgen.cli.output import note, print_json, progress_bar, record
@@ -16,20 +17,29 @@ def verify(
     target: o.TargetFlag = None,
     op: o.OpFlag = None,
     instance: o.InstanceFlag = None,
+    simulate: Annotated[
+        bool, Option("--simulate", help="Run AMD's machine code in a simulator. [default target: gfx942]")
+    ] = False,
     jobs: o.JobsFlag = None,
     as_json: o.JsonFlag = False,
 ) -> None:
     """Run every instance against the reference, on problems drawn from its tile."""
+    from ckgen.backends.simulator import Simulator
     from ckgen.checks import matrix
 
+    if simulate and not (target or build):
+        target = "gfx942"
     registry, source = o.open_registry(build, instances, target, op, instance)
+    if simulate:
+        Simulator(registry.target)  # It refuses a target that it does not know, before anything is fetched.
+        o.fetch_compiler(registry.target)
     chosen, verdicts = o.matching(registry.instances(), op, instance), {}
     for each in chosen:
         split_name(each.op)  # a build may hold a user's operator that is not loaded
     say = note if as_json else print
     with (
         progress_bar("compiling") as update,
-        closing(matrix.verify(source, chosen, jobs=jobs, compiling=update)) as results,
+        closing(matrix.verify(source, chosen, simulate=simulate, jobs=jobs, compiling=update)) as results,
     ):
         for verdict in results:
             verdicts[verdict.instance] = verdict
@@ -45,6 +55,7 @@ def verify(
         sum(bool(v.reason) for v in verdicts.values()),
         sum(v.problems for v in verdicts.values()),
     )
-    say(f"{len(chosen) - failed} of {len(chosen)} passed on {registry.target} ({problems} problems)")
+    device = f"a simulated {registry.target}" if simulate else registry.target
+    say(f"{len(chosen) - failed} of {len(chosen)} passed on {device} ({problems} problems)")
     if failed:
         raise Exit(1)

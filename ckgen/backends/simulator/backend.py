@@ -53,6 +53,10 @@ class Simulator(CpuBackend):
         self.counts = Counts()
         self._extents: list[Extent] = []
 
+    def prepare(self) -> None:
+        """Compiles the interpreter now, if the cache lacks it, so that workers need not each do so."""
+        library()
+
     def target(self, name: str) -> Target | None:
         return self.chip if HipBackend().target(name) == self.chip else None
 
@@ -106,7 +110,9 @@ class Simulator(CpuBackend):
             Extent("the arguments", _addresses(segment), writable=False),
             Extent("the code object", _addresses(kernel.image), writable=False),
         ]
-        regions = [Region(extent.addresses.start, extent.addresses.stop, extent.writable) for extent in extents]
+        regions = [
+            Region(extent.addresses.start, extent.addresses.stop, extent.writable) for extent in extents
+        ]
         dispatch = kernel.dispatch(launch, _addresses(segment))
         dispatch.regions = (Region * len(regions))(*regions)
         dispatch.region_count = len(regions)
@@ -127,7 +133,9 @@ class Simulator(CpuBackend):
             if fault.startswith(("a stray read", "a stray write")):
                 fault += _whereabouts(outcome.address, extents)
             instruction = kernel.program.describe(outcome.instruction)
-            raise CkgenError(f"{fault}, by {instruction}, in wave {outcome.wave} of block {tuple(outcome.block)}")
+            raise CkgenError(
+                f"{fault}, by {instruction}, in wave {outcome.wave} of block {tuple(outcome.block)}"
+            )
 
 
 @contextmanager

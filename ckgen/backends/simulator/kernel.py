@@ -57,7 +57,9 @@ class Kernel:
             if len(content) != size:
                 raise CkgenError(f"it takes {size} bytes of arguments, and was given {len(content)}")
             segment[offset : offset + size] = content
-        return bytes(segment) + _PACKET.pack(launch.block, 1, 1, launch.grid[0] * launch.block, *launch.grid[1:])
+        return bytes(segment) + _PACKET.pack(
+            launch.block, 1, 1, launch.grid[0] * launch.block, *launch.grid[1:]
+        )
 
     def check(self, launch: Launch) -> None:
         """Refuses what HIP would."""
@@ -70,7 +72,9 @@ class Kernel:
         if min(launch.grid) < 1 or launch.grid[0] * launch.block >= 2**32 or max(launch.grid[1:]) >= 2**16:
             raise CkgenError(f"its grid, {launch.grid}, is empty or too large")
         if not self._shared_bytes <= shared_bytes <= self.target.shared_per_block:
-            raise CkgenError(f"it asks for {shared_bytes} bytes of LDS; a block has {self.target.shared_per_block}")
+            raise CkgenError(
+                f"it asks for {shared_bytes} bytes of LDS; a block has {self.target.shared_per_block}"
+            )
 
     def dispatch(self, launch: Launch, segment: range) -> Dispatch:
         """All but the regions and the variations. `segment` has the addresses of the argument segment."""
@@ -90,7 +94,9 @@ class Kernel:
             grid=launch.grid,
             block=launch.block,
             lanes=self.target.wave_size,
-            vector_registers=_ALL_REGISTERS if self.metadata.get(".agpr_count") else self.metadata[".vgpr_count"],
+            vector_registers=_ALL_REGISTERS
+            if self.metadata.get(".agpr_count")
+            else self.metadata[".vgpr_count"],
             shared_bytes=self._shared_bytes + launch.shared_bytes,
             private_bytes=self._private_bytes,
             user_scalars=tuple(user_scalars),

@@ -33,7 +33,24 @@ _SPACES = {
 }
 _CACHE_HINTS = ("glc", "slc", "dlc", "nt", "sc0", "sc1", "th", "scope", "offen")
 # The place of a relation has a bit for each of less, equal, greater and unordered.
-_RELATIONS = ("f", "lt", "eq", "le", "gt", "lg", "ge", "o", "u", "nge", "nlg", "ngt", "nle", "neq", "nlt", "t")
+_RELATIONS = (
+    "f",
+    "lt",
+    "eq",
+    "le",
+    "gt",
+    "lg",
+    "ge",
+    "o",
+    "u",
+    "nge",
+    "nlg",
+    "ngt",
+    "nle",
+    "neq",
+    "nlt",
+    "t",
+)
 _MIRRORS = {"row_mirror": 15, "row_half_mirror": 7}
 
 
@@ -62,7 +79,9 @@ def lower(text: str, target: Target) -> list[Step]:
     elif re.fullmatch(r"v_pk_[a-z]+_\w+", statement.name):
         steps = _packed(statement)
     else:
-        zeroes_high_half = target.wave_size == 64 and (len(statement.operands) < 4 or "legacy" in written.name)
+        zeroes_high_half = target.wave_size == 64 and (
+            len(statement.operands) < 4 or "legacy" in written.name
+        )
         steps = _vector(statement, target, zeroes_high_half)
     if statement.modifiers:
         raise NotModelled(f"the modifier {next(iter(statement.modifiers))}")
@@ -131,7 +150,8 @@ def _scalar(statement: Statement) -> Step:
         if name.endswith("i32"):
             constant = Operand((constant.value & 0xFFFF ^ 0x8000) - 0x8000)
         updates = match[1] in ("add", "mul")
-        return Step(f"s_{match[1]}{match[2]}", [register, register, constant] if updates else [register, constant])
+        name = "s_mov_b32" if match[1] == "mov" else f"s_{match[1]}{match[2]}"
+        return Step(name, [register, register, constant] if updates else [register, constant])
     return Step(name, [*operands, operands[0]] if name.startswith("s_bitset") else operands)
 
 
@@ -157,7 +177,9 @@ def _packed(statement: Statement) -> list[Step]:
     halves = []
     for side in (0, 1):
         described = zip(sources, choices[side], negations[side], strict=False)
-        picked = [pick(source, choice)._replace(negated=bool(negated)) for source, choice, negated in described]
+        picked = [
+            pick(source, choice)._replace(negated=bool(negated)) for source, choice, negated in described
+        ]
         halves.append(Step(name, [pick(destination, side), *picked]))
     return _together(*halves)
 
@@ -202,7 +224,9 @@ def _mixed(statement: Statement) -> str:
     """A mixed-precision FMA takes each source as an f32, or as either half of a register."""
     name, operands, _ = statement
     described = zip(operands[1:], statement.flags("op_sel"), statement.flags("op_sel_hi"), strict=False)
-    operands[1:] = [each.half(side)._replace(is_half=True) if is_half else each for each, side, is_half in described]
+    operands[1:] = [
+        each.half(side)._replace(is_half=True) if is_half else each for each, side, is_half in described
+    ]
     if name == "v_fma_mix_f32":
         return "v_fma_f32"
     operands[0] = operands[0].half("hi" in name)
@@ -226,7 +250,11 @@ def _select_parts(statement: Statement, zeroes_high_half: bool) -> None:
     unused = modifiers.pop("dst_unused", "UNUSED_PAD")
     if unused == "UNUSED_SEXT":
         raise NotModelled(unused)
-    for modifier, place in (("dst_sel", 0), ("src0_sel", _first_source(name)), ("src1_sel", _first_source(name) + 1)):
+    for modifier, place in (
+        ("dst_sel", 0),
+        ("src0_sel", _first_source(name)),
+        ("src1_sel", _first_source(name) + 1),
+    ):
         unit, _, which = modifiers.pop(modifier, "DWORD").partition("_")
         if which:
             bits = 8 if unit == "BYTE" else 16
