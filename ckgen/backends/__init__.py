@@ -21,6 +21,7 @@ __all__ = [
     "found_gpu",
     "register_backend",
     "resolve",
+    "unregister_backend",
 ]
 
 _FILE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.+-]{0,63}")
@@ -33,6 +34,11 @@ _registered: list[Backend] = []
 def register_backend(backend: Backend) -> None:
     """Adds a back end, ahead of the others. It must pickle, since worker processes compile with it."""
     _registered.insert(0, backend)
+    found_gpu.cache_clear()
+
+
+def unregister_backend(backend: Backend) -> None:
+    _registered.remove(backend)
     found_gpu.cache_clear()
 
 

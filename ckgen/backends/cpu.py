@@ -42,7 +42,7 @@ _turn = threading.Lock()
 os.register_at_fork(before=_turn.acquire, after_in_parent=_turn.release, after_in_child=_turn.release)
 
 
-def _command() -> list[str]:
+def host_compiler() -> list[str]:
     """The host's C++ compiler, by its full path, with any options that CXX gives it."""
     try:
         chosen = shlex.split(os.environ.get("CXX", ""))
@@ -85,14 +85,14 @@ class CpuBackend:
         return _TARGETS.get(name)
 
     def compiler(self) -> str:
-        path, *options = _command()
+        path, *options = host_compiler()
         program = Path(path).resolve()
         status = program.stat()
         identity = f"{program} ({platform.machine()}, {status.st_size} bytes, {int(status.st_mtime)})"
         return " ".join([identity, *options, *_OPTIONS])
 
     def compile(self, source: str, target: Target) -> bytes:
-        command = _command()
+        command = host_compiler()
         try:
             with tempfile.TemporaryDirectory(prefix="ckgen-") as folder:
                 output = Path(folder, "kernels.so")

@@ -40,7 +40,7 @@ def _run(registry: Registry, instance: Instance, say: Callable[..., None]) -> st
 
 
 def main() -> None:
-    """Reads a pickled Source with whether to simulate, then pickled instances' names; answers in lines of JSON."""
+    """Unpickles a Source and whether to simulate, then instances' names; answers in lines of JSON."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     os.environ.pop("CKGEN_RECORD", None)  # the matrix's problems are no program's workloads

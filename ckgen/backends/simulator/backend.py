@@ -146,8 +146,7 @@ def simulating(target: str) -> Iterator[Simulator]:
     try:
         yield simulator
     finally:
-        backends._registered.remove(simulator)
-        backends.found_gpu.cache_clear()
+        backends.unregister_backend(simulator)
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from itertools import count, takewhile
 from pathlib import Path
 
 from ckgen import paths
-from ckgen.backends.cpu import _command as host_compiler
+from ckgen.backends.cpu import host_compiler
 from ckgen.errors import CkgenError
 from ckgen.system.files import checksum, write_whole
 

@@ -234,7 +234,7 @@ def _mixed(statement: Statement) -> str:
 
 
 def _select_parts(statement: Statement, zeroes_high_half: bool) -> None:
-    """Narrows the operands to the bytes or halves that op_sel and SDWA choose, or that a 16-bit result fills."""
+    """Narrows the operands to the parts that op_sel and SDWA choose, or that a 16-bit result fills."""
     name, operands, modifiers = statement
     if re.fullmatch(r"v_cvt_f32_(fp8|bf8)", name):
         high, low = statement.flags("op_sel")[:2]

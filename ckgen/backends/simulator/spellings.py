@@ -1,4 +1,4 @@
-"""Brings the names that chips and encodings have for one instruction to the one in the interpreter's table."""
+"""Brings an instruction's names, on each chip and in each encoding, to the one in the interpreter's table."""
 
 import re
 from functools import cache
