@@ -34,12 +34,16 @@ def bytes_moved(problem: Problem) -> int:
     """What the operator must move: each input once, and each output once."""
     total = 0
     for operand in problem.operands:
-        spec = problem.tensors[operand.name]
-        distinct = prod(
-            n if stride else min(n, 1) for n, stride in zip(spec.shape, spec.strides, strict=True)
+        total += distinct_bytes(problem.tensors[operand.name]) * (
+            _is_read(problem, operand) + operand.written
         )
-        total += distinct * BYTES[spec.dtype] * (_is_read(problem, operand) + operand.written)
     return total
+
+
+def distinct_bytes(spec: TensorSpec) -> int:
+    """An axis that is broadcast counts once."""
+    lengths = (n if stride else min(n, 1) for n, stride in zip(spec.shape, spec.strides, strict=True))
+    return prod(lengths) * BYTES[spec.dtype]
 
 
 def _is_read(problem: Problem, operand: Operand) -> bool:

@@ -16,14 +16,34 @@ RANDOM = np.random.default_rng(0)
 
 # Each is a function of p and q, which have the type that is named, and each is exact.
 WHOLE = [
-    *("p + q", "p - q", "p * q", "p & ~q", "p | ~q", "~(p ^ q)", "p << (q & 7)", "p >> (q & 7)", "p >> 3 & 15"),
+    *(
+        "p + q",
+        "p - q",
+        "p * q",
+        "p & ~q",
+        "p | ~q",
+        "~(p ^ q)",
+        "p << (q & 7)",
+        "p >> (q & 7)",
+        "p >> 3 & 15",
+    ),
     *("p < q", "p >= q", "p == q", "p != q", "p < q ? p : q", "p > q ? p : q", "p > q ? p - q : 0"),
     *("p / T(q >> 1 & ~1 | 2)", "p % T(q >> 1 & ~1 | 2)", "p / 7", "p * 5 + 300", "p < -300 ? 9 : p > 77"),
     *("bit_cast<u32>(float(p))", "bit_cast<u64>(double(p))", "mul_high(u64(p), u64(q))"),
     *("__builtin_popcountll(p)", "__builtin_clzll(p | 1)", "__builtin_ctzll(p | 64)", "__builtin_bswap32(p)"),
 ]
 REAL = [
-    *("p + q", "p - q", "p * q", "p / q", "-math::abs(p) * 4", "float(p)", "T(p < q)", "T(!(p >= q))", "T(p != q)"),
+    *(
+        "p + q",
+        "p - q",
+        "p * q",
+        "p / q",
+        "-math::abs(p) * 4",
+        "float(p)",
+        "T(p < q)",
+        "T(!(p >= q))",
+        "T(p != q)",
+    ),
     *("T(p == q)", "T(__builtin_isinf(p))", "T(__builtin_isnormal(p))", "T(__builtin_islessgreater(p, q))"),
     *("math::floor(p)", "math::ceil(p)", "math::rint(p)", "__builtin_sqrt(p)", "__builtin_fma(p, q, 0.5)"),
     *("math::abs(p) < 2e9f ? i32(p) : 0", "math::abs(p) < 9e18f ? i64(p) : 0"),
@@ -112,9 +132,12 @@ def test_fp8_conversions_are_ml_dtypes(target, suffix, name, dtype):
     """
     singles = (f"y[{byte}] = __builtin_amdgcn_cvt_f32_{name}(word, {byte});" for byte in range(4))
     doubles = (
-        f"y[{4 + byte}] = __builtin_amdgcn_cvt_pk_f32_{name}(word, {byte // 2})[{byte % 2}];" for byte in range(4)
+        f"y[{4 + byte}] = __builtin_amdgcn_cvt_pk_f32_{name}(word, {byte // 2})[{byte % 2}];"
+        for byte in range(4)
     )
-    decode = " ".join(["const u32 word = a.x[thread]; float* y = (float*)a.y + 8 * thread;", *singles, *doubles])
+    decode = " ".join(
+        ["const u32 word = a.x[thread]; float* y = (float*)a.y + 8 * thread;", *singles, *doubles]
+    )
     code = compiled(target, encode=encode, decode=decode)
 
     codes = np.arange(256, dtype="u1").view(kind)

@@ -13,7 +13,7 @@ BODIES = {
     "write": "a.y[int(a.x[0])] = thread;",
     "write_input": "((u32*)a.x)[thread] = 0;",
     "shared": "((volatile u32*)shared_memory())[a.x[0]] = thread;",
-    "trap": "__builtin_trap();",
+    "trap": 'asm volatile("s_trap 2");',
     "unknown": 'asm volatile("v_sad_u8 %0, %0, %0, %0" : "+v"(a.y[thread]));',
     "modifier": 'asm volatile("v_add_f32_e64 %0, %0, %0 mul:2" : "+v"(a.y[thread]));',
     "side_by_side": "a.y[thread] = a.x[thread] + a.x[thread + 64] + a.x[thread + 128];",
@@ -45,7 +45,11 @@ def test_stray_accesses_are_placed(target):
     for name, first, message in (
         ("read", 256, r"a stray read of 4 bytes at byte 1024 of x \(1024 bytes, read-only\), by `\w+_load_"),
         ("read", -1, "a stray read of 4 bytes at byte -4 of x"),
-        ("write", 64, r"a stray write of 4 bytes at byte 256 of y \(256 bytes\), by `global_store.* in wave 0"),
+        (
+            "write",
+            64,
+            r"a stray write of 4 bytes at byte 256 of y \(256 bytes\), by `global_store.* in wave 0",
+        ),
         ("write_input", 0, "a stray write of 4 bytes at byte 0 of x .*read-only"),
         ("shared", 25, "a stray access to 4 bytes at byte 100 of LDS, which has 100"),
         ("trap", 0, "trap 2"),

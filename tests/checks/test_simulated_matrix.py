@@ -1,0 +1,92 @@
+"""The matrix on AMD's own machine code. Without --full it is a fixed sample, mostly on gfx942 and gfx1100."""
+
+import runpy
+from pathlib import Path
+
+import pytest
+
+import ckgen
+from ckgen.backends.simulator import TARGETS, simulating
+from ckgen.builder.cache import compile_ahead
+from ckgen.catalog.workload_rows import problem_of
+from ckgen.checks import Case
+from ckgen.checks.matrix import verify
+from ckgen.checks.mistakes import first_mistake, probe_among
+from ckgen.checks.samples import samples
+from ckgen.ops.formulas import FORMULAS
+from ckgen.runtime.registry import shipped_registry
+from ckgen.runtime.source import Source
+from tests.checks.test_matrix import sample
+from tests.formulas.examples import EXAMPLES, define, problem_for
+
+ROOT = Path(__file__).parents[2]
+MAIN_TARGETS = ("gfx942", "gfx1100")
+
+
+def covering(instances, salt):
+    """Every kernel, and then every operator that those leave out."""
+    chosen = sample(instances, salt, 1)
+    by_operator = {instance.op: instance for instance in (*sample(instances, salt, len(instances)), *chosen)}
+    return list(dict.fromkeys([*chosen, *by_operator.values()]))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_shipped_instances(target, full):
+    source = Source(target=target)
+    instances = source.open().instances()
+    if not full:
+        instances = covering(instances, target) if target in MAIN_TARGETS else sample(instances, target, 1)
+    verdicts = list(verify(source, instances, simulate=True))
+    assert instances and {verdict.instance for verdict in verdicts} == set(instances)
+    failures = [f"{verdict.instance.name}\n{verdict.reason}" for verdict in verdicts if verdict.reason]
+    assert not failures, "\n\n".join(failures)
+
+
+def assert_kernels_pass(target, problems, full):
+    """One tile of each kernel for each problem's operator. Without --full, the problems take turns at them."""
+    instances = []
+    for turn, problem in enumerate(problems, TARGETS.index(target)):
+        of_each_kernel = sample(shipped_registry(target).candidates(problem), target, 1)
+        instances += of_each_kernel if full else [of_each_kernel[turn % len(of_each_kernel)]]
+    registry = ckgen.Registry.from_instances(instances, target)
+    assert not compile_ahead(instances, jobs=1)
+    with simulating(target):
+        for instance in instances:
+            drawn = samples(instance)
+            assert drawn, instance
+            for problem in drawn:
+                fault = Case(problem).run(registry.plan(problem, instance))
+                assert fault is None, f"{instance.name} on {problem}: {fault}"
+            if probe := probe_among(drawn):
+                assert (fault := first_mistake(registry.plan(probe, instance))) is None, (
+                    f"{instance}: {fault}"
+                )
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_formulas(target, full, forget_definitions):
+    """Those of examples/formulas.py, and those that between them use the whole language."""
+    before = set(FORMULAS)
+    runpy.run_path(str(ROOT / "examples/formulas.py"))
+    shown = sorted(FORMULAS.keys() - before)
+    assert len(shown) >= 3
+    for name in EXAMPLES:
+        define(name)
+    problems = [problem_of({"op": name, "dtype": "bf16", "shape": [8, 8]}) for name in shown]
+    problems += [problem_for(name, (8, 8)) for name in EXAMPLES]
+    assert_kernels_pass(target, problems if full else problems[TARGETS.index(target) :: len(TARGETS)], full)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_narrow_types(target, full):
+    """gfx942 converts the FNUZ forms itself, and gfx1201 the others."""
+    rows = [
+        {"op": "layernorm", "dtype": "f8e4m3"},
+        {"op": "softmax", "dtype": "f8e5m2fnuz", "out_dtype": "f32"},
+        {"op": "rmsnorm", "dtype": "bf16", "out_dtype": "i8"},
+        {"op": "add", "dtype": "f32", "out_dtype": "f8e5m2"},
+        {"op": "permute", "dtype": "u8", "order": [1, 0]},
+        {"op": "batchnorm_infer", "dtype": "f8e4m3fnuz"},
+    ]
+    problems = [problem_of(row | {"shape": [8, 8]}) for row in rows]
+    assert_kernels_pass(target, problems if full else problems[TARGETS.index(target) :: len(TARGETS)], full)
