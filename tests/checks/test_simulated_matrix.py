@@ -43,7 +43,7 @@ def test_shipped_instances(target, full):
 
 
 def assert_kernels_pass(target, problems, full):
-    """One tile of each kernel for each problem's operator. Without --full, the problems take turns at them."""
+    """One tile of each kernel for each problem's operator. Without --full, they take turns at the kernels."""
     instances = []
     for turn, problem in enumerate(problems, TARGETS.index(target)):
         of_each_kernel = sample(shipped_registry(target).candidates(problem), target, 1)

@@ -1,4 +1,4 @@
-"""The simulated matrix can fail, and names the cause: on a real miscompile, and on faults that are planted."""
+"""The simulated matrix can fail, and names the cause: on a real miscompile, and on planted faults."""
 
 import re
 import shlex
@@ -55,7 +55,7 @@ def test_a_dropped_barrier(tmp_path):
 
 
 def test_a_race_that_stays_within_the_tolerance(tmp_path):
-    """Every wave puts its number in one word of LDS, and the lowest bit of each result is made to follow it."""
+    """Every wave puts its number in one word of LDS, and the lowest bit of each result follows it."""
     race = r"""
         __shared__ u32 last;
         last = threadIdx.x / WaveSize;

@@ -14,7 +14,7 @@ def test_counts_tell_a_row_that_is_held_from_one_that_is_read_again(run):  # noq
     (held,) = run("inspect", *ROW, "--json").entries
     (swept,) = run("inspect", *ROW, "--instance", "softmax_sweep_f16_ks2", "--json").entries
     assert (held["target"], held["kernel"], held["reads"]) == ("gfx942", "row", {"x": 1})
-    assert swept["reads"] == {"x": 2}
+    assert swept["reads"] == {"x": 2 - 512 / 4096}  # It still holds the last 512 elements of the first pass.
     assert held["serial_trips"] == 1 < swept["serial_trips"]
     assert 5 < held["instructions"] < swept["instructions"]
     assert 8 <= held["waves"] <= 32
@@ -44,7 +44,7 @@ def test_counts_for_a_list(run):  # noqa: F811
         ("inspect add --shape 8 --dtype f16 --target gfx950", 2, "the simulator does not know gfx950"),
         ("inspect add --shape 0 --dtype f16", 2, "nothing to count"),
         ("inspect add --shape 8 --dtype f16 --asm", 2, "take an instance"),
-        ("inspect add --shape 8 --dtype f16 --instance *_tile_*", 1, "no instance that matches"),
+        ("inspect add --shape 7 --dtype f16 --instance *_tile_*", 1, "no instance that matches"),
         ("inspect add --for w.yaml", 2, 'unexpected argument "add"'),
         ("inspect --set model", 2, "--for, which is missing"),
         ("inspect add* --instance add*", 2, "name once"),

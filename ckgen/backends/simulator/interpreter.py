@@ -22,7 +22,8 @@ _OPTIONS = (
 
 @cache
 def library() -> ctypes.CDLL:
-    kept = paths.cache_dir() / "simulator" / f"{_identity()[:32]}.so"
+    """Its file is named as compiled kernels are, so that `ckgen cache clear` removes it too."""
+    kept = paths.cache_dir() / "compiled" / "simulator" / f"interpreter-{_identity()[:32]}.so"
     with suppress(OSError):
         return _open(kept)
     try:

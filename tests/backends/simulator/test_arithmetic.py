@@ -114,7 +114,7 @@ def test_the_device_librarys_functions(target, kind):
     expected = [*(function(wide) for function in FUNCTIONS.values()), np.float_power(wide, exponents)]
     limits = np.finfo(dtype)
     for call, ours, right in zip(calls, y.T, expected, strict=True):
-        # The prelude's exp in f32 is 2 to the power of a rounded product, whose error grows with the argument.
+        # In f32, exp is 2 to the power of a rounded product, whose error grows with the argument.
         growth = np.clip(abs(np.nan_to_num(x)), 1, 88) if call == "math::exp(p)" and kind == "float" else 1
         is_close = np.isclose(ours, right.astype(dtype), 4 * limits.eps * growth, limits.tiny, equal_nan=True)
         assert is_close.all(), f"{call} of {x[~is_close]} is {ours[~is_close]}"
