@@ -1,7 +1,6 @@
 """Loaded launches and their argument blocks. The counts of a class share them, and take turns."""
 
 import struct
-import threading
 from collections.abc import Callable, Sequence
 from operator import itemgetter
 
@@ -10,6 +9,7 @@ from ckgen.backends.protocol import Launch
 from ckgen.kernels.instances import Instance
 from ckgen.kernels.launches import Geometry, Task
 from ckgen.language.partial import Numbers, Program
+from ckgen.system.forks import Guarded
 
 Code = Callable[[Instance], bytes]
 Enqueue = Callable[[int], None]
@@ -35,9 +35,11 @@ class BoundLaunch:
         self.cluster = 0  # the one that `enqueue` was loaded for
 
 
-class Launcher:
+class Launcher(Guarded):
+    """A change first clears `numbers` or `packed`, so one that is cut short is made again."""
+
     def __init__(self, launches: Sequence[BoundLaunch], code: Code, device: int) -> None:
-        self.lock = threading.Lock()  # guards all the rest
+        super().__init__()
         self.launches = launches
         self.enqueues: list[Enqueue] = []
         self.numbers: Numbers | None = None  # those of the count that the launches are set for
