@@ -79,7 +79,9 @@ def functor(
     check_variables(name, [*new.inputs, *dict(defaults)])
     if len(new.inputs) + len(new.exprs) > MAX_TENSORS or len(defaults) > MAX_TENSORS:
         raise InputError(f"a functor may have {MAX_TENSORS} inputs and outputs, and as many parameters")
-    for text in (*new.exprs, *(_texts("derivative", derivative) if derivative else ())):
+    if derivative is not None and not isinstance(derivative, str):
+        raise InputError(f"the derivative of {name} must be one expression; it is {derivative!r:.80}")
+    for text in (*new.exprs, *([derivative] if derivative else [])):
         new.tree(text)
     if name in BUILT_IN or name in ALIASES:
         raise InputError(f'"{name}" is a built-in functor; choose another name')

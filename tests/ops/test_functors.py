@@ -143,3 +143,10 @@ def test_a_wrong_definition(arguments, cause):
     with pytest.raises(InputError, match=cause):
         ckgen.functor(*arguments)
     assert "wrong" not in DEFINED
+
+
+@pytest.mark.parametrize("derivative", [["b", "a"], ("b",), [], 1])
+def test_a_derivative_that_is_not_one_expression_is_refused_when_defined(derivative):
+    with pytest.raises(InputError, match="the derivative of wrong must be one expression"):
+        ckgen.functor("wrong", ["a", "b"], "a * b", derivative=derivative)
+    assert "wrong" not in DEFINED
