@@ -23,3 +23,8 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
     if nearest := get_close_matches(text.lower(), spellings, n=1):
         return InputError(f'unknown {kind} "{text}"; did you mean "{spellings[nearest[0]]}"?')
     return InputError(f'unknown {kind} "{text}"; known: {", ".join(spellings.values()) or "none"}')
+
+
+def printable(text: str) -> str:
+    """A user's text on one line, with escapes for the characters that a terminal would obey."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)

@@ -1,11 +1,13 @@
 """Adds to the text of a YAML file, whose comments and layout stay as they are."""
 
 import re
+from itertools import takewhile
 from typing import Any
 
 import yaml
 
 _BREAKS = "\n\x85\u2028\u2029"  # YAML's
+_ITEM_LINE = re.compile(rf" *- \{{[^&*{_BREAKS}]*\}}\n")  # It has no anchor or alias.
 
 
 class _OneLineDumper(yaml.SafeDumper):
@@ -47,6 +49,24 @@ def with_item(source: str, key: str, item: str, bullet: str = "- ") -> str:
     if items.flow_style:
         return text.after_bracket(start, f"{item},\n    ")
     return text.with_line(items.end_mark.line, f"{' ' * start.column}{bullet}{item}")
+
+
+def without_last_items(source: str) -> tuple[str, list[str]]:
+    """Takes out the one-line items that end a text, but for the very last, and gives their lines."""
+    *lines, last = source.splitlines(keepends=True)
+    start = last.partition("{")[:2]
+
+    def is_alike(line: str) -> bool:
+        return line.partition("{")[:2] == start and bool(_ITEM_LINE.fullmatch(line))
+
+    taken = list(takewhile(is_alike, reversed(lines)))[::-1] if is_alike(last) else []
+    return "".join([*lines[: len(lines) - len(taken)], last]), taken
+
+
+def with_items_restored(changed: str, shortened: str, items: list[str]) -> str:
+    """Undoes `without_last_items`, in a text that has since been added to."""
+    before, last, after = changed.rpartition(shortened.splitlines(keepends=True)[-1])
+    return "".join([before, *items, last, after])
 
 
 class _Text:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from math import prod
@@ -83,22 +83,31 @@ def save_entry(
     """Adds a result to a file, in place of an earlier one for the same device and problem."""
     winner = Winner(round(read.number(time_us, "time_us"), 3), instance_name)
     new = {Key(device, target, problem_key(problem)): winner}
-    rewrite(path, lambda document: _text(_entries(document) | new))
+    _change_entries(path, lambda entries: entries | new)
 
 
 def merge(paths: Iterable[str | os.PathLike[str]], out: str | os.PathLike[str]) -> None:
     """Adds the entries of several files to `out`. Of two for one device and problem, the faster stays."""
     found = [entry for path in paths for entry in Tuning.read(path).entries.items()]
-    rewrite(out, lambda document: _text(_fastest([*found, *_entries(document).items()])))
+    _change_entries(out, lambda entries: _fastest([*found, *entries.items()]))
+
+
+def _change_entries(
+    path: str | os.PathLike[str], change: Callable[[dict[Key, Winner]], dict[Key, Winner]]
+) -> None:
+    def changed(source: str) -> str:
+        text = _text(change(_entries(Document(path, source=source)) if source else {}))
+        Document(path, source=text).finish()  # What is past the limits of reading is never written.
+        return text
+
+    rewrite(path, changed)
 
 
 def _fastest(entries: Iterable[tuple[Key, Winner]]) -> dict[Key, Winner]:
     return dict(sorted(entries, reverse=True))
 
 
-def _entries(document: Document | None) -> dict[Key, Winner]:
-    if document is None:
-        return {}
+def _entries(document: Document) -> dict[Key, Winner]:
     found, fields = [], (*Key._fields, *Winner._fields)
     with document.at(document.root):
         top = document.mapping(document.root, "a tuning file", ("version", "entries"), required=["entries"])

@@ -4,10 +4,9 @@ import json
 import os
 import warnings
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -19,9 +18,10 @@ from ckgen.catalog.definitions import (
     read_definitions,
     users_in,
 )
-from ckgen.catalog.editing import one_line, with_item, with_value
+from ckgen.catalog.editing import one_line, with_item, with_items_restored, with_value, without_last_items
 from ckgen.catalog.reader import coercions as read
 from ckgen.catalog.reader.document import Document
+from ckgen.catalog.reader.parsing import MAX_BYTES, MAX_VALUES, count_values
 from ckgen.catalog.rewrite import rewrite
 from ckgen.catalog.workload_rows import problem_of, row_of, typed_row
 from ckgen.errors import CkgenError, InputError
@@ -31,6 +31,7 @@ __all__ = ["Workload", "problem_of", "read_workloads", "record", "row_of"]
 
 VERSION = 2  # it adds `functors` and `formulas`; a list with neither is recorded as version 1
 _EMPTY = "# Problems recorded through CKGEN_RECORD.\nversion: 1\nworkloads:\n"
+_MOST_ROWS = MAX_VALUES // 7  # A row is at least a mapping, and three keys with their values.
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,15 +92,46 @@ def record(problem: Problem, path: str | os.PathLike[str], open_rows: bool = Fal
     try:
         row = row_of(problem) | ({"open_rows": True} if open_rows else {})
         problem_of(Document("its row", source=one_line(row)).root)  # a NaN, for one, would spoil the list
-        empty = Document(path, source=_EMPTY)
         needed = definitions_of(users_in(problem))
-        rewrite(path, lambda document: _extended(document or empty, row, needed), VERSION)
+        rewrite(path, lambda source: _with_row(path, source or _EMPTY, row, needed))
     except (CkgenError, yaml.YAMLError) as error:
         warnings.warn(f"ckgen did not record {problem}: {error}", RuntimeWarning, stacklevel=2)
 
 
-def _extended(document: Document, row: Mapping[str, Any], needed: Definitions) -> str | None:
-    """The list's text with a row and the definitions that it needs. None if it has them all."""
+def _with_row(
+    path: str | os.PathLike[str], source: str, row: Mapping[str, Any], needed: Definitions
+) -> str | None:
+    """The list's text with a row and the definitions that it needs. None if it has them all.
+
+    The rows at its end are set aside, so that each is parsed once however long the list grows.
+    """
+    shortened, lines = without_last_items(source)
+    aside = [_parsed(line) for line in lines]
+    text = _extended(Document(path, VERSION, source=shortened), row, needed, [old.json for old in aside])
+    if text is None:
+        return None
+    values = count_values(Document(path, VERSION, source=text).root) + sum(old.values for old in aside)
+    text = with_items_restored(text, shortened, lines)
+    if values > MAX_VALUES or len(text.encode()) > MAX_BYTES:
+        raise InputError(f"{os.fspath(path)} would be over the limit of a file's size")
+    return text
+
+
+class _ParsedRow(NamedTuple):
+    json: str
+    values: int
+
+
+@lru_cache(maxsize=_MOST_ROWS)
+def _parsed(line: str) -> _ParsedRow:
+    document = Document(f"the row {line.strip()!r}", source=line)
+    document.finish()
+    return _ParsedRow(json.dumps(document.root[0]), count_values(document.root[0]))
+
+
+def _extended(
+    document: Document, row: Mapping[str, Any], needed: Definitions, other_rows: list[str]
+) -> str | None:
     definitions, rows = _plain_contents(document)
     text = document.source
     for (key, name), definition in needed.items():
@@ -110,7 +142,7 @@ def _extended(document: Document, row: Mapping[str, Any], needed: Definitions) -
         elif definitions[key, name] != definition:
             raise InputError(f"{document.path} has another definition of {name}")
     identity = _identity(json.dumps(row))
-    is_new = not any(_has_identity(old, identity) for old in rows)
+    is_new = not any(_has_identity(old, identity) for old in (*map(json.dumps, rows), *other_rows))
     if is_new:
         text = with_item(text, "workloads", one_line(row))
     if text == document.source:
@@ -133,13 +165,14 @@ def _plain_contents(document: Document) -> tuple[Definitions, list[Any]]:
     return definitions, rows
 
 
-def _has_identity(row: Any, identity: Mapping[str, Any]) -> bool:
-    with suppress(InputError):  # it may name a functor that only another program defines
-        return _identity(json.dumps(row)) == identity
-    return False
+def _has_identity(row: str, identity: Mapping[str, Any]) -> bool:
+    try:
+        return _identity(row) == identity
+    except InputError:  # it may name a functor that only another program defines
+        return False
 
 
-@lru_cache(maxsize=8192)
+@lru_cache(maxsize=_MOST_ROWS)
 def _identity(row: str) -> dict[str, Any]:
     """What is left of a row when its spelling and scalars are set aside."""
     problem = problem_of(json.loads(row))

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from ckgen.errors import printable
 from ckgen.kernels.instances import Instance
 
 
@@ -26,7 +27,7 @@ def print_json(records: Iterable[Mapping[str, Any]]) -> None:
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     """Aligned columns: text to the left, numbers to the right. None is a dash."""
-    body = [["-" if cell is None else str(cell) for cell in row] for row in rows]
+    body = [["-" if cell is None else printable(str(cell)) for cell in row] for row in rows]
     columns = list(zip(header, *body, strict=True))
     widths = [max(map(len, column)) for column in columns]
     numeric = [all(cell[:1].isdigit() or cell == "-" for cell in column[1:]) for column in columns]

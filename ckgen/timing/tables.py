@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from ckgen.errors import printable
 from ckgen.timing.scores import FAR_BEHIND, LOW_SCORE, Report, Row, summary, worst_rows
 
 TITLES = {
@@ -133,8 +134,7 @@ def tables(report: Report) -> list[Table]:
 
 def _escaped(text: str) -> str:
     """Text that Markdown shows as it is. A set's name, for one, is the user's."""
-    printable = "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
-    return re.sub(r"[\\|<>&\[\]*`~]", r"\\\g<0>", printable)
+    return re.sub(r"[\\|<>&\[\]*`~]", r"\\\g<0>", printable(text))
 
 
 def markdown(report: Report) -> str:

@@ -8,6 +8,8 @@ import yaml
 
 import ckgen
 from ckgen import TensorSpec
+from ckgen.catalog import workloads
+from ckgen.catalog.reader import parsing
 from ckgen.catalog.workloads import problem_of, read_workloads, record, row_of
 from ckgen.errors import InputError
 from ckgen.ops.functors import DEFINED, functor
@@ -181,6 +183,32 @@ def test_record_adds_once_and_keeps_the_rest(tmp_path, text, encoding):
         record(new, path)
     assert lengths(path) == [8, 9]
     assert "# mine" in path.read_text() and (OLD in text) == (OLD in path.read_text())
+
+
+def test_record_parses_no_more_for_a_long_list_than_for_a_short_one(tmp_path, monkeypatch):
+    path, parse, parsed = tmp_path / "w.yaml", yaml.parse, []
+    monkeypatch.setattr(
+        yaml, "parse", lambda text, loader: (parsed.append(len(text)), parse(text, loader))[1]
+    )
+    characters = []
+    for length in range(10, 50):
+        parsed.clear()
+        record(softmax(length), path)
+        record(softmax(10, alpha=2.0), path)
+        characters.append(sum(parsed))
+    assert max(characters[5:]) <= max(characters[:5])
+    assert lengths(path) == list(range(10, 50))
+
+
+def test_record_stops_at_the_limit_of_reading(tmp_path, monkeypatch):
+    path = tmp_path / "w.yaml"
+    for module in (parsing, workloads):
+        monkeypatch.setattr(module, "MAX_VALUES", 41)  # The top has five values, and each row nine.
+    for length in range(2, 6):
+        record(softmax(length), path)
+    with pytest.warns(RuntimeWarning, match="over the limit"):
+        record(softmax(6), path)
+    assert lengths(path) == [2, 3, 4, 5]
 
 
 def test_record_from_threads_and_processes(tmp_path):

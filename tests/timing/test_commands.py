@@ -126,9 +126,10 @@ def test_a_survey_s_worst_rows_can_be_timed_tuned_and_built(run, monkeypatch, tm
     assert (again["status"], again["workload"]) == ("ok", row["workload"])
 
 
-def test_a_set_s_name_stays_text_in_markdown(run, tmp_path):
+def test_a_set_s_name_stays_text_in_markdown_and_on_the_terminal(run, tmp_path):
     (tmp_path / "w.yaml").write_text(WORKLOADS.replace("absent", '"a|<b>\\e"'))
-    run(f"bench w.yaml --op add --peers none --no-calls --markdown r.md {LOCAL}")
+    shown = run(f"bench w.yaml --op add --peers none --no-calls --markdown r.md {LOCAL}")
+    assert r"a|<b>\x1b  add" in shown and "\x1b" not in shown
     assert r"| a\|\<b\>\\x1b | add f32 4x24 |" in (tmp_path / "r.md").read_text()
 
 

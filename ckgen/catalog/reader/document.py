@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from ckgen.catalog.reader.coercions import items, missing_keys, sort_keys, version
 from ckgen.catalog.reader.nodes import MAX_ERRORS, Mistakes, Table, line_of, mistakes
 from ckgen.catalog.reader.parsing import MAX_BYTES, decode, parse
-from ckgen.errors import InputError
+from ckgen.errors import InputError, printable
 
 T = TypeVar("T")
 
@@ -84,7 +84,7 @@ class Document:
         """Raises the mistakes, if any, as one InputError with a `file:line: cause` on each line."""
         if self._errors:
             found = sorted(self._errors)
-            lines = [f"{self.path}:{line}: {_one_line(cause)}" for line, cause in found]
+            lines = [f"{self.path}:{line}: {printable(cause)}" for line, cause in found]
             if len(found) >= MAX_ERRORS:
                 lines.append(f"{self.path}:{found[-1][0]}: stopped after {MAX_ERRORS} errors")
             raise mistakes(found, "\n".join(lines)) from None
@@ -95,8 +95,12 @@ class Document:
         self._errors.add((line or self._line, cause))
 
 
-def _one_line(cause: str) -> str:
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in cause)
+def read_source(path: str | os.PathLike[str]) -> str:
+    """A file's text, decoded but not parsed."""
+    try:
+        return decode(_read(os.fspath(path)))
+    except Mistakes as error:
+        raise InputError(f"{os.fspath(path)}:{error.found[0][0]}: {error}") from None
 
 
 def _read(path: str) -> bytes:

@@ -73,6 +73,13 @@ def parse(source: str, record: Record) -> Any:
     return root
 
 
+def count_values(node: Any) -> int:
+    """What a node takes of MAX_VALUES."""
+    if isinstance(node, Table):
+        return 1 + len(node) + sum(map(count_values, node.values()))
+    return 1 + sum(map(count_values, node)) if isinstance(node, Items) else 1
+
+
 def _syntax_errors(error: Any, lines: list[str]) -> list[tuple[int, str]]:
     line = min(error.problem_mark.line + 1, len(lines))
     column = error.problem_mark.column
@@ -91,6 +98,7 @@ def _syntax_errors(error: Any, lines: list[str]) -> list[tuple[int, str]]:
 class _Anchored(NamedTuple):
     value: Any
     size: int
+    characters: int
     height: int
 
 
@@ -102,6 +110,7 @@ class _Composer:
         self.record = record
         self.anchors: dict[str, _Anchored | None] = {}  # None while it is still being read
         self.size = 0
+        self.characters = 0
 
     def root(self) -> Any:
         root, seen = None, False
@@ -117,12 +126,13 @@ class _Composer:
 
     def value(self, event: Any, depth: int) -> tuple[Any, int]:
         """The value that starts with `event`, and the number of levels in it."""
-        line, kind, before = event.start_mark.line + 1, type(event), self.size
+        line, kind = event.start_mark.line + 1, type(event)
         if kind is yaml.AliasEvent:
-            value, size, height = self.alias(event.anchor, line)
-            self.count(size, depth + height, line)
+            value, size, characters, height = self.alias(event.anchor, line)
+            self.count(size, characters, depth + height, line)
             return value, height
-        self.count(1, depth, line)
+        size_before, characters_before = self.size, self.characters
+        self.count(1, len(event.value) if kind is yaml.ScalarEvent else 0, depth, line)
         if event.tag not in _TAGS:
             self.record(line, f'unknown tag "{event.tag.replace(_STANDARD, "!!")[:80]}"; remove it')
         if event.anchor:
@@ -138,11 +148,15 @@ class _Composer:
             if kind is yaml.MappingStartEvent:
                 value = self.table(value)
         if event.anchor:
-            self.anchors[event.anchor] = _Anchored(value, self.size - before, height)
+            characters = self.characters - characters_before
+            self.anchors[event.anchor] = _Anchored(value, self.size - size_before, characters, height)
         return value, height
 
-    def count(self, size: int, depth: int, line: int) -> None:
+    def count(self, size: int, characters: int, depth: int, line: int) -> None:
         self.size += size
+        self.characters += characters
+        if self.characters > MAX_BYTES:
+            fail(line, f"the file is over the limit of {MAX_BYTES >> 20} MiB, with its aliases written out")
         if depth > MAX_DEPTH:
             fail(line, _TOO_DEEP)
         if self.size > MAX_VALUES:

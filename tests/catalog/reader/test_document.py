@@ -102,6 +102,7 @@ OVER_A_LIMIT = {
     "block nesting": lambda: "- " * 1_000_000,
     "nesting by aliases": lambda: chain(1000, 1),
     "alias expansion": lambda: chain(20, 9),
+    "aliases of a long text": lambda: f"a: &a {'x' * 2000}\nb: [{'*a,' * 25_000}]",
     "values": lambda: "[" + "1," * 2_000_000 + "]",
     "number": lambda: "version: " + "9" * 5000,
     "scalar": lambda: "a: " + "9" * 4_000_000,
