@@ -22,11 +22,19 @@ def _power(base: int, exponent: int) -> int:
     return base**exponent
 
 
+def _product(a: Any, b: Any) -> Any:
+    """Bounded, so that no expression's numbers grow long enough to make it slow."""
+    product = +a * +b  # The signs refuse a list, which Python would repeat.
+    if type(product) is int and product.bit_length() > 1024:
+        raise OverflowError("a product is over the limit of 1024 bits")
+    return product
+
+
 # Each with its arity. `where`, `and` and `or` evaluate only the operands that they need.
 FUNCTIONS: dict[str, tuple[int, Callable[..., Any] | None]] = {
     "+": (2, operator.add),
     "-": (2, operator.sub),
-    "*": (2, lambda a, b: +a * +b),  # the signs refuse a list, which Python would repeat
+    "*": (2, _product),
     "/": (2, operator.truediv),
     "//": (2, operator.floordiv),
     "%": (2, operator.mod),

@@ -39,6 +39,12 @@ def errors(load, content):
     return str(caught.value).splitlines()
 
 
+def test_a_where_that_multiplies_huge_powers_is_refused_at_its_first_tile(load):
+    where = " * ".join(["(2 ** 32) ** 64"] * 50)
+    (message,) = errors(load, entries(f"{SOFTMAX}, params: {{BlockSize: [64, 128]}}, where: {where}"))
+    assert message.endswith("a product is over the limit of 1024 bits")
+
+
 def test_the_seed_file():
     catalog = read_instances(SEED)
     assert catalog.targets == ("gfx90a", "gfx942", "gfx1100")
