@@ -1,4 +1,5 @@
 import pwd
+import subprocess
 import sys
 from pathlib import Path
 
@@ -27,3 +28,17 @@ def test_a_user_with_no_home_has_a_cache_that_holds_nothing(monkeypatch):
     monkeypatch.setattr(pwd, "getpwuid", {}.__getitem__)
     with pytest.raises(NotADirectoryError):
         paths.cache_dir().mkdir(parents=True)
+
+
+NO_HOME = """
+import pwd
+pwd.getpwuid = {}.__getitem__
+import numpy as np
+import ckgen
+print(ckgen.softmax(np.zeros((1, 4), np.float32))[0, 0])
+"""
+
+
+def test_a_user_with_no_home_runs_from_memory(tmp_path):
+    assert subprocess.check_output([sys.executable, "-c", NO_HOME], cwd=tmp_path, text=True) == "0.25\n"
+    assert not list(tmp_path.iterdir())
