@@ -32,11 +32,11 @@ struct tensor_{{ operand.field }} {
 
 struct Arguments {
 {% for operand in operands %}
-    {{ dtypes[operand.role] }}* {{ operand.field }};
+    {{ dtypes[operand.role] }}* {{ members[operand.field] }};
 {% endfor %}
     char* workspace;
 {% for scalar in scalars %}
-    Real {{ scalar }};
+    Real {{ members[scalar] }};
 {% endfor %}
     i64 step;
 {% for argument, expression in arguments.items() %}

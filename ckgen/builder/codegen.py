@@ -1,9 +1,10 @@
 """From an instance to HIP source. Jinja binds constants and types and picks pieces; the logic is C++."""
 
-from collections.abc import Iterator
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache, partial
 from hashlib import sha256
 from pathlib import Path
+from traceback import extract_tb
 from typing import Any
 
 from ckgen.backends import resolve
@@ -22,8 +23,11 @@ def _environment(folders: tuple[Path, ...]) -> Any:
     from jinja2 import FileSystemLoader, StrictUndefined
     from jinja2.sandbox import SandboxedEnvironment
 
+    from ckgen.builder.source_lines import MarkOrigins
+
     return SandboxedEnvironment(
         loader=FileSystemLoader([*folders, TEMPLATES]),
+        extensions=[MarkOrigins],
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -31,19 +35,35 @@ def _environment(folders: tuple[Path, ...]) -> Any:
     )
 
 
-def _render(template: str, folders: tuple[Path, ...], subject: str, context: dict[str, Any]) -> str:
-    from jinja2 import TemplateError, TemplateNotFound, TemplateSyntaxError
+def _render(
+    template: str,
+    folders: tuple[Path, ...],
+    subject: str,
+    context: dict[str, Any],
+    preceding: Callable[[], str] = str,
+) -> str:
+    """`preceding` gives the source that comes before this, whose lines a compiler counts too."""
+    from jinja2 import TemplateNotFound, TemplateSyntaxError
+
+    from ckgen.builder.source_lines import has_marks, with_directives
 
     try:
-        return _environment(folders).get_template(template).render(context)
+        text = _environment(folders).get_template(template).render(context)
     except TemplateSyntaxError as error:
         raise CkgenError(f"{subject}: {error.filename}:{error.lineno}: {error.message}") from None
     except TemplateNotFound as error:
         raise CkgenError(
             f"{subject}: no template {error.name} in {[*map(str, (*folders, TEMPLATES))]}"
         ) from None
-    except (TemplateError, UnicodeError, OSError) as error:
-        raise CkgenError(f"{subject}: a template failed: {error}") from None
+    except Exception as error:  # A template's own expressions can raise anything.
+        raise CkgenError(f"{subject}: {_template_line(error)}: {error}") from None
+    return with_directives(text, preceding().count("\n")) if has_marks(text) else text
+
+
+def _template_line(error: Exception) -> str:
+    """Jinja puts the lines of templates into a traceback."""
+    frames = [frame for frame in extract_tb(error.__traceback__) if not frame.filename.endswith((".py", ">"))]
+    return f"{frames[-1].filename}:{frames[-1].lineno}" if frames else "a template failed"
 
 
 def _formulas(signature: Signature) -> dict[str, Any]:
@@ -72,11 +92,19 @@ def _integer_fields(signature: Signature) -> list[str]:
     return [operand.field for operand in wide if takes_integers or operand.kind == "index"] + counters
 
 
+def _members(instance: Instance, names: Iterable[str]) -> dict[str, str]:
+    """What `Arguments` calls each operand and scalar. The kernel's own arguments keep their names."""
+    taken = {"workspace", "step", *instance.recipe.arguments}
+    return {name: f"operators_{name}" if name in taken else name for name in names}
+
+
 def _inputs(instance: Instance) -> tuple[tuple[Path, ...], dict[str, Any]]:
     """The folders to search before the shipped one, and what the templates are given."""
     signature, kernel = instance.definitions()
     scope = instance.scope()
     folders = (*instance.templates, *filter(None, (signature.operator.folder, kernel.folder)))
+    formulas = _formulas(signature)
+    fields = (operand.field for operand in signature.operands)
     return folders, {
         "name": instance.name,
         "symbol": instance.symbol,
@@ -98,7 +126,8 @@ def _inputs(instance: Instance) -> tuple[tuple[Path, ...], dict[str, Any]]:
         "stages": signature.operator.stages,
         "group": signature.operator.group,
         "reduces": signature.operator.reduces,
-        **_formulas(signature),
+        "members": _members(instance, (*fields, *formulas["scalars"])),
+        **formulas,
     }
 
 
@@ -109,11 +138,15 @@ def prelude(target: Target, templates: tuple[Path, ...] = ()) -> str:
 
 def body(instance: Instance) -> str:
     folders, context = _inputs(instance)
-    return _render("instance.hip", folders, instance.name, context)
+    return _render("instance.hip", folders, instance.name, context, partial(_head, instance))
+
+
+def _head(instance: Instance) -> str:
+    return prelude(resolve(instance.target or "cpu-wave64")[1], instance.templates) + "\n"
 
 
 def source(instance: Instance) -> str:
-    return prelude(resolve(instance.target or "cpu-wave64")[1], instance.templates) + "\n" + body(instance)
+    return _head(instance) + body(instance)
 
 
 def _files(folder: Path) -> Iterator[Path]:

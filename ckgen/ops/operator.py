@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ckgen.errors import InputError, unknown
-from ckgen.language.names import check_name
+from ckgen.language.names import check_member, check_name
 from ckgen.language.parts import LEADING, PAIRS, REST
 from ckgen.language.programs import Program
 from ckgen.ops.functors import Functor, find_functor
@@ -258,6 +258,9 @@ def register_operator(operator: Operator) -> Operator:
     name = check_name("the operator's name", operator.name)
     if name != name.lower() or not operator.inputs or not operator.outputs:
         raise InputError(f"operator {name} needs a lower-case name, an input and an output")
+    if operator.template and not operator.program:
+        for member in (*(operand.field for operand in operator.operands), *operator.scalars):
+            check_member(name, member)
     is_redefined = name in OPERATORS
     OPERATORS[name] = operator
     if is_redefined:

@@ -9,7 +9,7 @@
 {% set outputs = by_element | selectattr("output") | list %}
 {% set streamed = inputs | selectattr("spans", "eq", "all") | list %}
 {% set weights = inputs | selectattr("spans", "eq", "weights") | list %}
-{% macro pointer(o) %}a.{{ o.field }}{{ " + a." ~ o.field ~ "_start" if o.part }}{% endmacro %}
+{% macro pointer(o) %}a.{{ members[o.field] }}{{ " + a." ~ o.field ~ "_start" if o.part }}{% endmacro %}
 {% macro if_inside(o) %}{{ "if (cursor.along() < a." ~ o.field ~ "_length) " if o.may_be_short }}{% endmacro %}
 {% macro read(o, target) %}
 {% if o.is_paired %}
@@ -22,7 +22,7 @@ fill({{ target }}, 0);
     {{ if_inside(o) }}{{ statement }}
 {%- elif o.prior or o.optional %}
 fill({{ target }}, {{ o.fill or 0 }});
-    if ({{ "a." ~ o.field if o.optional else "true" }} && {{ "a." ~ scalar_names[o.prior] ~ " != 0" if o.prior else "true" }}) {{ statement }}
+    if ({{ "a." ~ members[o.field] if o.optional else "true" }} && {{ "a." ~ members[scalar_names[o.prior]] ~ " != 0" if o.prior else "true" }}) {{ statement }}
 {%- else %}
 {{ statement }}
 {%- endif %}
@@ -135,20 +135,20 @@ DEVICE void read_late(Piece<N>& piece, const Arguments& a, const Cursor& cursor)
 // One value of each weight. A table of them in shared memory saves every thread the trips for its own.
 struct alignas({{ 8 if weights | length is even else 4 }}) Weights {
 {% for o in weights %}
-    Packet<{{ dtypes[o.role] }}, 1> {{ o.field }};
+    Packet<{{ dtypes[o.role] }}, 1> own_{{ o.field }};
 {% endfor %}
 
     DEVICE void read(const Arguments& a, const Along<1>& cursor) {
 {% for o in weights %}
-        {{ read(o, "this->" ~ o.field) | indent }}
+        {{ read(o, "own_" ~ o.field) | indent }}
 {% endfor %}
     }
 
     template <int N>
     DEVICE void give(Piece<N>& piece) const {
-        const Weights own = *this;
+        const Weights copy = *this;
 {% for o in weights %}
-        fill(piece.{{ o.field }}, own.{{ o.field }});
+        fill(piece.{{ o.field }}, copy.own_{{ o.field }});
 {% endfor %}
     }
 };
@@ -164,28 +164,28 @@ DEVICE void copy_streamed(Piece<N>& to, const Piece<N>& from) {
 template <int N>
 struct Staging {
 {% for o in streamed %}
-    Held<{{ dtypes[o.role] }}, N>* {{ o.field }};
+    Held<{{ dtypes[o.role] }}, N>* own_{{ o.field }};
 {% endfor %}
 
     DEVICE Staging(char* memory, int slots) {
 {% for o in streamed %}
-        this->{{ o.field }} = (Held<{{ dtypes[o.role] }}, N>*)memory;
-        memory += (slots * sizeof(*this->{{ o.field }}) + 15) / 16 * 16;
+        own_{{ o.field }} = (Held<{{ dtypes[o.role] }}, N>*)memory;
+        memory += (slots * sizeof(*own_{{ o.field }}) + 15) / 16 * 16;
 {% endfor %}
     }
 
     template <class Cursor>
     DEVICE void hold(int slot, const Arguments& a, const Cursor& cursor) const {
 {% for o in streamed %}
-        {{ "if (a." ~ o.field ~ ") " if o.optional }}cursor.template hold<tensor_{{ o.field }}>({{ pointer(o) }}, this->{{ o.field }}[slot]);
+        {{ "if (a." ~ members[o.field] ~ ") " if o.optional }}cursor.template hold<tensor_{{ o.field }}>({{ pointer(o) }}, own_{{ o.field }}[slot]);
 {% endfor %}
     }
 
     DEVICE void take(Piece<N>& piece, int slot, const Arguments& a) const {
 {% for o in streamed %}
-        piece.{{ o.field }} = this->{{ o.field }}[slot].get();
+        piece.{{ o.field }} = own_{{ o.field }}[slot].get();
 {% if o.optional %}
-        if (!a.{{ o.field }}) fill(piece.{{ o.field }}, {{ o.fill }});
+        if (!a.{{ members[o.field] }}) fill(piece.{{ o.field }}, {{ o.fill }});
 {% endif %}
 {% endfor %}
     }
@@ -201,7 +201,7 @@ DEVICE Element read_row(const Arguments& a, const Axes& axes, const Place& place
     row.{{ o.field }} = unpack<decltype(row.{{ o.field }})>(value_{{ o.field }}, 0);
 {% endfor %}
 {% for scalar in scalars %}
-    row.{{ scalar }} = a.{{ scalar }};
+    row.{{ scalar }} = a.{{ members[scalar] }};
 {% endfor %}
 {% for o in operands if o.table %}
     row.{{ o.field }}_entries = a.{{ o.field }}_entries;
@@ -211,7 +211,7 @@ DEVICE Element read_row(const Arguments& a, const Axes& axes, const Place& place
     row.{{ o.field }}_length = a.{{ o.field }}_length;
 {% endfor %}
 {% for o in listed if not o.output %}
-    row.{{ o.field }} = {a.{{ o.field }} + place.offset[tensor_{{ o.field }}::Id], a.{{ o.field }}_pitch, a.{{ o.field }}_entries};
+    row.{{ o.field }} = {a.{{ members[o.field] }} + place.offset[tensor_{{ o.field }}::Id], a.{{ o.field }}_pitch, a.{{ o.field }}_entries};
 {% endfor %}
     row.count = Real(count);
     return row;
@@ -229,12 +229,12 @@ DEVICE Place in_tables(const Arguments& a, const Axes& axes, Place place, i64 co
 template <int N>
 DEVICE void write_rows(const Arguments& a, const Axes& axes, const Place& place, const Element* rows) {
 {% for o in by_row if o.written %}
-    if ({{ "a." ~ o.field if o.optional else "true" }}) {
+    if ({{ "a." ~ members[o.field] if o.optional else "true" }}) {
         decltype(rows->{{ o.field }}) values[N];
         #pragma unroll
         for (int i = 0; i < N; ++i) values[i] = rows[i].{{ o.field }};
         const Along<N, {{ "Anyhow" if o.updated else "Aligned" }}> cursor = {axes, place};
-        cursor.template write<tensor_{{ o.field }}>(a.{{ o.field }}, pack<{{ dtypes[o.role] }}, N>(values));
+        cursor.template write<tensor_{{ o.field }}>(a.{{ members[o.field] }}, pack<{{ dtypes[o.role] }}, N>(values));
     }
 {% endfor %}
 }
@@ -276,7 +276,7 @@ DEVICE void apply(const Arguments& a, const Cursor& cursor, const Piece<N>& piec
                   const Row* results, Index index = 0, Real (*sums)[N] = nullptr) {
 {% if operator.copies_if and dtypes[streamed[0].role] == dtypes[outputs[0].role] not in floats %}
     if (const Element& e = rows[0]; {{ operator.copies_if }}) {  // a conversion would saturate, or change a NaN
-        return cursor.template write<tensor_{{ outputs[0].field }}>(a.{{ outputs[0].field }}, piece.{{ streamed[0].field }});
+        return cursor.template write<tensor_{{ outputs[0].field }}>(a.{{ members[outputs[0].field] }}, piece.{{ streamed[0].field }});
     }
 {% endif %}
 {% for o in outputs %}
@@ -297,9 +297,9 @@ DEVICE void apply(const Arguments& a, const Cursor& cursor, const Piece<N>& piec
 {% for o in outputs %}
 {% if o.part == "even" %}
     {{ if_inside(o) }}write_paired<tensor_{{ o.field }}, N>(
-        cursor, a.{{ o.field }}, a.{{ loop.nextitem.field }}_start, values_{{ o.field }}, values_{{ loop.nextitem.field }});
+        cursor, a.{{ members[o.field] }}, a.{{ loop.nextitem.field }}_start, values_{{ o.field }}, values_{{ loop.nextitem.field }});
 {% elif not o.is_paired %}
-    {{ "if (a." ~ o.field ~ ") " if o.optional }}{{ if_inside(o) }}cursor.template write<tensor_{{ o.field }}>(
+    {{ "if (a." ~ members[o.field] ~ ") " if o.optional }}{{ if_inside(o) }}cursor.template write<tensor_{{ o.field }}>(
         {{ pointer(o) }}, pack<{{ dtypes[o.role] }}, N>(values_{{ o.field }}));
 {% endif %}
 {% endfor %}
@@ -309,7 +309,7 @@ DEVICE void apply(const Arguments& a, const Cursor& cursor, const Piece<N>& piec
 // Writes one entry of each of a row's lists.
 DEVICE void write_entry(const Arguments& a, const Place& row, Index entry, const Element& e) {
 {% for o in listed if o.output %}
-    store<1>(a.{{ o.field }} + row.offset[tensor_{{ o.field }}::Id] + entry * a.{{ o.field }}_pitch, pack<{{ dtypes[o.role] }}, 1>(&e.{{ o.field }}));
+    store<1>(a.{{ members[o.field] }} + row.offset[tensor_{{ o.field }}::Id] + entry * a.{{ o.field }}_pitch, pack<{{ dtypes[o.role] }}, 1>(&e.{{ o.field }}));
 {% endfor %}
 }
 {% endif %}
@@ -320,14 +320,14 @@ DEVICE void write_entry(const Arguments& a, const Place& row, Index entry, const
 
 DEVICE void write_sum(const Arguments& a, int which, const Place& place, Real sum) {
 {% for o in summed %}
-    if (which == {{ loop.index0 }} && a.{{ o.field }}) {
-        store<1>(a.{{ o.field }} + place.offset[tensor_{{ o.field }}::Id], pack<{{ dtypes[o.role] }}, 1>(&sum));
+    if (which == {{ loop.index0 }} && a.{{ members[o.field] }}) {
+        store<1>(a.{{ members[o.field] }} + place.offset[tensor_{{ o.field }}::Id], pack<{{ dtypes[o.role] }}, 1>(&sum));
     }
 {% endfor %}
 }
 
 // Whether `apply` needs the old value of any output.
-DEVICE bool blends(const Arguments& a) { return false{% for o in outputs if o.prior %} || a.{{ scalar_names[o.prior] }} != 0{% endfor %}; }
+DEVICE bool blends(const Arguments& a) { return false{% for o in outputs if o.prior %} || a.{{ members[scalar_names[o.prior]] }} != 0{% endfor %}; }
 
 // Applies to the pieces from `from` to `end`. read(piece, i) gives all but old values; cursor(i) and index(i) say where
 // piece i is. A batch is read before any of it is written, which the compiler may not do by itself.
@@ -358,7 +358,7 @@ DEVICE void apply_each(const Arguments& a, int from, int end, Read read, CursorA
 template <class Visit>
 DEVICE void for_{{ name }}(const Arguments& a, Visit visit) {
 {% for o in group %}
-    {{ "if (a." ~ o.field ~ ") " if o.optional }}visit(tensor_{{ o.field }}(), a.{{ o.field }});
+    {{ "if (a." ~ members[o.field] ~ ") " if o.optional }}visit(tensor_{{ o.field }}(), a.{{ members[o.field] }});
 {% endfor %}
 }
 
