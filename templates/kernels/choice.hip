@@ -3,7 +3,7 @@
 
 {% include "kernels/operands.hip" %}
 
-constexpr int Slots = greater(ElementsPerThread, 1);
+constexpr int Slots = ElementsPerThread > 0 ? ElementsPerThread : 1;
 
 // The candidates of a team merge as an operator's states do. Of equal keys, the lower index wins.
 struct Best {
