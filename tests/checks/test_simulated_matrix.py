@@ -13,6 +13,7 @@ from ckgen.checks import Case
 from ckgen.checks.matrix import verify
 from ckgen.checks.mistakes import first_mistake, probe_among
 from ckgen.checks.samples import samples
+from ckgen.ops.builtin_functors import BUILT_IN
 from ckgen.ops.formulas import FORMULAS
 from ckgen.runtime.registry import shipped_registry
 from ckgen.runtime.source import Source
@@ -21,6 +22,7 @@ from tests.formulas.examples import EXAMPLES, define, problem_for
 
 ROOT = Path(__file__).parents[2]
 MAIN_TARGETS = ("gfx942", "gfx1100")
+DTYPES = ("f16", "f32", "f64")
 
 
 def covering(instances, salt):
@@ -90,3 +92,33 @@ def test_narrow_types(target, full):
     ]
     problems = [problem_of(row | {"shape": [8, 8]}) for row in rows]
     assert_kernels_pass(target, problems if full else problems[TARGETS.index(target) :: len(TARGETS)], full)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_fused_variants_that_no_list_ships(target, full):
+    rows = [
+        {"op": "quantize", "group": 32, "scale_dtype": "e8m0"},
+        {"op": "quantize", "out_dtype": "f8e4m3fnuz", "scale_dtype": "f16"},
+        {"op": "rmsnorm", "dtype": "f16", "quantize": "i8"},
+        {"op": "gated", "activation": "gelu", "interleaved": True, "quantize": "f8e5m2"},
+        {"op": "rotary", "dtype": "f16", "shape": [4, 2, 64], "interleaved": True},
+        {"op": "softmax", "dtype": "f16", "scale": 0.5, "causal": True},
+        {"op": "cross_entropy", "label_smoothing": 0.1, "soft_cap": 30.0, "gradient": True},
+        {"op": "topk_softmax", "k": 4, "score": "sigmoid", "bias": True, "renormalize": True},
+    ]
+    problems = [problem_of({"dtype": "bf16", "shape": [8, 64]} | row) for row in rows]
+    assert_kernels_pass(target, problems if full else problems[TARGETS.index(target) :: len(TARGETS)], full)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_functors(target, full):
+    """The compiler narrows arithmetic to f16 where that is exact, so each type has its own instructions."""
+    rows = [{"op": "elementwise", "functor": name, "dtype": dtype} for name in BUILT_IN for dtype in DTYPES]
+    problems = [
+        problem_of(row | {"shape": [1024]}) for row in (rows if full else rows[TARGETS.index(target) :: 31])
+    ]
+    registry = shipped_registry(target)
+    assert not compile_ahead(map(registry.select, problems), jobs=1)
+    with simulating(target):
+        faults = {str(problem): Case(problem).run(registry.plan(problem)) for problem in problems}
+    assert not {problem: fault for problem, fault in faults.items() if fault}
