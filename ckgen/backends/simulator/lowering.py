@@ -186,7 +186,7 @@ def _packed(statement: Statement) -> list[Step]:
 
 def _vector(statement: Statement, target: Target, zeroes_high_half: bool) -> list[Step]:
     name, operands, modifiers = statement
-    if name == "v_swap_b32":
+    if name.startswith("v_swap_b"):
         return _together(Step("v_mov_b32", operands), Step("v_mov_b32", operands[::-1]))
     if name.startswith("v_cmpx") and target.wave_size == 32:
         name = name.replace("cmpx", "cmp")
@@ -270,6 +270,8 @@ def _across_lanes(statement: Statement) -> list[Step]:
         return []
     if (statement.number("row_mask"), statement.number("bank_mask")) != (15, 15):
         raise NotModelled("a mask of rows or banks")
+    if re.search(r"rev_(?!f)", name):  # LLVM's developers found that chips move the other source in these.
+        raise NotModelled("DPP with reversed integer sources")
     modifiers.pop("bound_ctrl", None)
     if "quad_perm" in modifiers:
         quad = statement.flags("quad_perm")

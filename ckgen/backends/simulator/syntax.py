@@ -104,6 +104,8 @@ def operand(text: str) -> Operand:
     for pattern, field in _WRAPPERS:
         if match := pattern.fullmatch(text):
             return operand(match[1] or match[2])._replace(**{field: True})  # type: ignore[arg-type]
+    if match := re.fullmatch(r"lit\((.*)\)", text):
+        return operand(match[1])
     if re.fullmatch(r"-?\d+\.\d+", text):
         return Operand(struct.unpack("Q", struct.pack("d", float(text)))[0], Kind.REAL)
     if re.fullmatch(r"0x[0-9a-f]{1,8}", text):

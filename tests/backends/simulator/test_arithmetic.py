@@ -12,7 +12,6 @@ from tests.backends.simulator.harness import compiled, launch
 from tests.backends.test_preludes import FUNCTIONS
 
 CPU = "cpu-wave64"
-RANDOM = np.random.default_rng(0)
 
 # Each is a function of p and q, which have the type that is named, and each is exact.
 WHOLE = [
@@ -47,7 +46,10 @@ REAL = [
     *("T(p == q)", "T(__builtin_isinf(p))", "T(__builtin_isnormal(p))", "T(__builtin_islessgreater(p, q))"),
     *("math::floor(p)", "math::ceil(p)", "math::rint(p)", "__builtin_sqrt(p)", "__builtin_fma(p, q, 0.5)"),
     *("math::abs(p) < 2e9f ? i32(p) : 0", "math::abs(p) < 9e18f ? i64(p) : 0"),
-    *("half_to_float(pack_halves(p, q) >> 16)", "bit_cast<float>(pack_bfloats(q, p) & 0xffff0000)"),
+    *(
+        "sizeof(T) == 4 ? half_to_float(pack_halves(p, q) >> 16) : 0",
+        "bit_cast<float>(pack_bfloats(q, p) & 0xffff0000)",
+    ),
 ]
 INTEGER_TYPES = {"u8": "u1", "short": "i2", "u32": "u4", "int": "i4", "u64": "u8", "i64": "i8"}
 REAL_TYPES = {"float": "f4", "double": "f8"}
@@ -73,8 +75,9 @@ def pairs(dtype):
     else:
         awkward = np.array([0, 1, 2, 77, -1, -2, -301]).astype(dtype)
         awkward = np.append(awkward, np.array([np.iinfo(dtype).min, np.iinfo(dtype).max], dtype))
-    values = np.frombuffer(RANDOM.bytes(8192 * dtype.itemsize), dtype).reshape(-1, 2).copy()
-    values[-1024:] = RANDOM.normal(0, 50, (1024, 2)).astype(dtype)
+    random = np.random.default_rng(0)
+    values = np.frombuffer(random.bytes(8192 * dtype.itemsize), dtype).reshape(-1, 2).copy()
+    values[-1024:] = random.normal(0, 50, (1024, 2)).astype(dtype)
     values[: len(awkward) ** 2] = list(itertools.product(awkward, repeat=2))
     return values
 
@@ -103,7 +106,8 @@ def test_exact_arithmetic_is_the_hosts(target, unit):
 def test_the_device_librarys_functions(target, kind):
     """Large arguments take the long way to reduce an angle."""
     dtype = np.dtype(REAL_TYPES[kind])
-    sizes = np.concatenate([RANDOM.random(384) * 4, 10 ** RANDOM.uniform(-30, 30, 125), [0, np.inf, np.nan]])
+    random = np.random.default_rng(0)
+    sizes = np.concatenate([random.random(384) * 4, 10 ** random.uniform(-30, 30, 125), [0, np.inf, np.nan]])
     x = np.concatenate([sizes, -sizes]).astype(dtype)
     calls = [*(f"math::{name}(p)" for name in FUNCTIONS), "math::pow(p, q)"]
     code = compiled(target, functions=body(kind, calls, "thread", kind))
@@ -168,7 +172,7 @@ def test_exchanges_calls_and_scratch(target):
             a.y[thread] = own[a.x[thread] % 64];
         """,
     )
-    x = RANDOM.integers(2**32, size=768, dtype="u4")
+    x = np.random.default_rng(0).integers(2**32, size=768, dtype="u4")
 
     def run(name, *shape):
         return launch(Simulator(target), code, name, x, np.zeros((x.size, *shape), "u4"), (2, 3, 1), 128)

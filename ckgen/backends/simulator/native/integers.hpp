@@ -34,8 +34,12 @@ inline u32 permuted_bytes(u64 bytes, u32 selectors) {
     VECTOR("v_sub_nc_" #T " clamp", T, (T a, T b), saturated<T>(i64(a) - b))
 
 inline const Operation IntegerOperations[] = {
+    VECTOR("v_mov_b16", u16, (u16 a), a),
     VECTOR("v_mov_b32", u32, (u32 a), a),
     VECTOR("v_mov_b64", u64, (u64 a), a),
+    VECTOR("v_cvt_u32_u16", u32, (u16 a), a),
+    VECTOR("v_cvt_i32_i16", i32, (i16 a), a),
+    VECTOR("v_cndmask_b16", u16, (u16 a, u16 b, bool chosen), chosen ? b : a),
     VECTOR("v_cndmask_b32", u32, (u32 a, u32 b, bool chosen), chosen ? b : a),
 
     ORDERED(i16),
@@ -76,6 +80,10 @@ inline const Operation IntegerOperations[] = {
     VECTOR("v_mad_u64_u32", Flagged<u64>, (u32 a, u32 b, u64 c), sum_with_carry(u64(a) * b, c)),
     VECTOR("v_mad_i64_i32", Flagged<i64>, (i32 a, i32 b, i64 c), sum_with_sign(i64(a) * b, c)),
 
+    VECTOR("v_not_b16", u16, (u16 a), ~a),
+    VECTOR("v_and_b16", u16, (u16 a, u16 b), a & b),
+    VECTOR("v_or_b16", u16, (u16 a, u16 b), a | b),
+    VECTOR("v_xor_b16", u16, (u16 a, u16 b), a ^ b),
     VECTOR("v_not_b32", u32, (u32 a), ~a),
     VECTOR("v_and_b32", u32, (u32 a, u32 b), a & b),
     VECTOR("v_or_b32", u32, (u32 a, u32 b), a | b),
