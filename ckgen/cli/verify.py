@@ -18,7 +18,7 @@ def verify(
     op: o.OpFlag = None,
     instance: o.InstanceFlag = None,
     simulate: Annotated[
-        bool, Option("--simulate", help="Run AMD's machine code in a simulator. [default target: gfx942]")
+        bool, Option("--simulate", help="Run AMD's machine code in a simulator, with no GPU.")
     ] = False,
     jobs: o.JobsFlag = None,
     as_json: o.JsonFlag = False,

@@ -44,6 +44,12 @@ def test_shipped_instances(target, full):
     assert not failures, "\n\n".join(failures)
 
 
+def test_a_build_in_the_first_format():
+    source = Source(build=ROOT / "tests/data/format-1/folder", target="gfx942")
+    reasons = [verdict.reason for verdict in verify(source, source.open().instances(), simulate=True, jobs=1)]
+    assert reasons and not any(reasons), reasons
+
+
 def assert_kernels_pass(target, problems, full):
     """One tile of each kernel for each problem's operator. Without --full, they take turns at the kernels."""
     instances = []

@@ -47,8 +47,6 @@ class Program:
 def _encoded(text: str, target: Target) -> bytes:
     encoded = b""
     for step in lower(text, target):
-        if step.name not in operations():
-            raise NotModelled
         cost = 0 if encoded else cost_of(text)
         fields = operations()[step.name], cost, step.space, step.bytes, step.clamps, tuple(step.operands)
         encoded += bytes(interface.Instruction(*fields))

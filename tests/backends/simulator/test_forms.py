@@ -1,10 +1,13 @@
 """Single instructions whose rules are easy to get wrong, and the forms that only a current LLVM prints."""
 
+from contextlib import suppress
+
 import numpy as np
 import pytest
 
-from ckgen.backends import comgr
-from ckgen.backends.simulator import Simulator, kernel
+from ckgen.backends import comgr, resolve
+from ckgen.backends.simulator import TARGETS, Simulator, kernel
+from ckgen.backends.simulator.program import Program
 from ckgen.errors import CkgenError
 from tests.backends.simulator.harness import compiled, launch
 
@@ -106,3 +109,18 @@ def test_dpp_in_place_reads_every_lane_first(run, control, flipped):
 def test_a_form_that_is_not_modelled_is_never_guessed_at(run, line, cause):
     with pytest.raises(CkgenError, match=f"does not know .*{cause}.* in `{line.split()[0]}"):
         run("gfx942", line, np.zeros((64, 2), "u4"))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_any_instruction_is_either_decoded_or_named(target):
+    random = np.random.default_rng(0)
+    lines = []
+    for _ in range(4000):
+        sparse = np.bitwise_and.reduce(random.integers(2**32, size=(2, 3), dtype="u4"))
+        sparse[0] |= random.integers(2**9, dtype="u4") << np.uint32(23)  # These bits choose the encoding.
+        for size in (4, 8, 12):
+            with suppress(CkgenError):
+                lines += comgr.instructions(sparse.tobytes()[:size], target)
+                break
+    with pytest.raises(CkgenError, match="does not know .*the instruction `global_atomic"):
+        Program(lines, 0, resolve(target)[1])

@@ -24,7 +24,8 @@ template <u32 OtherRow>
 inline void permute_rows(Wave& wave, const Instruction& instruction) {
     const Operand* operands = instruction.operands;
     const u64 sources = read_scalar<u32>(wave, operands[2]) | u64(read_scalar<u32>(wave, operands[3])) << 32;
-    gather(wave, operands[0], operands[1], [=](u32 lane) { return ((lane & 48) ^ OtherRow) | (sources >> lane % 16 * 4 & 15); });
+    const auto source_of = [=](u32 lane) { return ((lane & 48) ^ OtherRow) | (sources >> lane % 16 * 4 & 15); };
+    gather(wave, operands[0], operands[1], source_of);
 }
 
 inline void swap_lanes(Wave& wave, const Instruction& instruction) {

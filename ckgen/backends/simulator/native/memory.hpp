@@ -49,7 +49,8 @@ inline void locate_lanes(Wave& wave, const Instruction& instruction, bool writes
     const u64* addresses = read(wave, operands[1], buffer);
     const u64 used = operands[1].words > 1 ? ~u64(0) : ~u32(0);
     EACH_ACTIVE_LANE(wave) {
-        places[lane] = locate(wave, instruction.space, base + (addresses[lane] & used), instruction.bytes, lane, writes);
+        const u64 address = base + (addresses[lane] & used);
+        places[lane] = locate(wave, instruction.space, address, instruction.bytes, lane, writes);
     }
     if (instruction.space != Space::Shared && (!writes || wave.is_wide)) {
         wave.in_flight.push_back(writes || !wave.exec() ? 0 : wave.trips + 1);

@@ -121,7 +121,7 @@ template <class T>
 OUT_OF_LINE void write(Wave& wave, const Instruction& instruction, T* values) {
     const Operand& operand = instruction.operands[0];
     if constexpr (IsHalf<T> || std::is_floating_point_v<T>) {
-        if (instruction.clamps) EACH_LANE(wave) values[lane] = values[lane] > 1 ? T(1) : values[lane] > 0 ? values[lane] : T(0);
+        if (instruction.clamps) EACH_LANE(wave) values[lane] = least<f64>(greatest<f64>(values[lane], 0), 1);
     }
     if (operand.kind != Kind::Vector) return write_scalar(wave, operand, to_bits(values[0]));
     u32 words[64];

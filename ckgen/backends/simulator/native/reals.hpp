@@ -4,9 +4,7 @@
 #include "division.hpp"
 #include "integers.hpp"
 
-struct Pair {
-    f32 low, high;
-};
+inline u64 pair_of(f32 low, f32 high) { return to_bits(low) | u64(to_bits(high)) << 32; }
 
 // T is the operands' type, and Wide the one that computes.
 #define ARITHMETIC(name, T, Wide) \
@@ -36,7 +34,7 @@ struct Pair {
 #define TRANSCENDENTAL(name, ...) VECTOR(name, f32, (f32 a), a = flushed(a), flushed(__VA_ARGS__))
 #define FLOAT8(name, ...) \
     VECTOR("v_cvt_f32_" name, f32, (u32 a), __VA_ARGS__::decode(a)), \
-    VECTOR("v_cvt_pk_f32_" name, u64, (u32 a), bit_cast<u64>(Pair{__VA_ARGS__::decode(a), __VA_ARGS__::decode(a >> 8)})), \
+    VECTOR("v_cvt_pk_f32_" name, u64, (u32 a), pair_of(__VA_ARGS__::decode(a), __VA_ARGS__::decode(a >> 8))), \
     VECTOR("v_cvt_pk_" name "_f32", u16, (f32 a, f32 b), __VA_ARGS__::encode(a) | __VA_ARGS__::encode(b) << 8)
 
 inline const Operation RealOperations[] = {
