@@ -10,6 +10,7 @@ from ckgen.ops.families import family_of
 from ckgen.ops.operator import give_signature
 from ckgen.problems.problem import OPTIONS
 from ckgen.runtime.dispatch import call, dispatch
+from ckgen.runtime.handover import opaque
 
 Axes = int | tuple[int, ...]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -21,7 +22,7 @@ def _signature_of_operator(function: _Function) -> _Function:
     others = (*OPTIONS, *(family.extras if family else ()))
     parameters = inspect.signature(function).parameters.values()
     give_signature(function.__name__, [p for p in parameters if p.name not in others])
-    return function
+    return opaque(function)
 
 
 @_signature_of_operator
@@ -235,6 +236,7 @@ def permute(
     return dispatch("permute", (x,), names, settings, (scale,), None, out, stream)
 
 
+@opaque
 def elementwise(
     functor: str,
     *inputs: Any,

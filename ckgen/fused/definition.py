@@ -10,6 +10,7 @@ from ckgen.errors import InputError
 from ckgen.ops.families import Arguments, Family, Variant, register_family
 from ckgen.ops.operator import Operand, Operator
 from ckgen.runtime.dispatch import call
+from ckgen.runtime.handover import opaque
 from ckgen.tensors import spec_of
 from ckgen.tensors.dtypes import REALS
 
@@ -32,7 +33,7 @@ def function_of(
         def function(*args: _Options.args, **kwargs: _Options.kwargs) -> Any:
             return call(family.name, **family.lowered(args, kwargs))
 
-        return function
+        return opaque(function)
 
     return register
 

@@ -8,6 +8,7 @@ from ckgen.errors import InputError
 from ckgen.fused.definition import X, Y
 from ckgen.fused.quantize import QUANTIZED, finished, quantizing
 from ckgen.ops.families import Arguments, Family, Variant, optional, register_family, word_of
+from ckgen.ops.gradient_rules import NORM
 from ckgen.ops.normalization import BETA, GAMMA, INV_STD, MEAN
 from ckgen.ops.operator import Operand
 from ckgen.ops.space import Space
@@ -17,8 +18,8 @@ _PATTERN = rf"(?:_plain|(?P<add>_add)?(?P<offset>_offset)?(?P<activated>_activat
 _SUM = Operand("sum", output=True, role="residual", default="residual")
 _CENTRED = """
     mean = _pivot(h) + _offset(h)
-    inv_std = rsqrt(_variance(h) + eps)
-    v = (h - _pivot(h) - _offset(h)) * inv_std * weight + beta
+    inv_std = rsqrt(var(h) + eps)
+    v = centred(h) * inv_std * weight + beta
 """
 _SCALED = """
     inv_std = rsqrt(mean(h * h) + eps)
@@ -38,7 +39,9 @@ def _variant(is_centred: bool, add: str, offset: str, activated: str, quantized:
     if activated:
         keywords["epilogue"] = None
         lines.append("v = epilogue(v)")
-    variant = Variant((*inputs, *outputs), "\n".join(lines), keywords, _space)
+    variant = Variant(
+        (*inputs, *outputs), "\n".join(lines), keywords, _space, None if quantized or activated else NORM
+    )
     if is_centred or activated:
         return finished(variant, quantized)
     return finished(variant, quantized, "inv_std * max(abs(h * weight))")  # so both reductions share a pass

@@ -12,6 +12,7 @@ from ckgen.fused.definition import X, function_of, switch
 from ckgen.language.reductions import Array
 from ckgen.ops.derived import with_signature
 from ckgen.ops.families import Arguments, Variant, optional, word_of
+from ckgen.ops.gradient_rules import ByReference, Call, Rule, Step, Tensors
 from ckgen.ops.operator import Operand, Operator
 from ckgen.ops.space import Space, axis_of, integer
 from ckgen.tensors.dtypes import REALS, WIDE_INTEGERS
@@ -66,6 +67,11 @@ def _samples(params: Mapping[str, Any]) -> list[Arguments]:
     return [{"shape": [2, 7, 24], "strides": [-400, 1, 9], "k": 5}, *rows]
 
 
+def _gradients(step: Step, seeds: Tensors, call: Call, by_reference: ByReference) -> Tensors:
+    word = step.keywords["functor"].replace("_biased", "")
+    return {"x": call("topk_softmax_backward", functor=word, d_weights=seeds["weights"], **step.tensors)}
+
+
 def _forward(score: str, biased: str | None, renormalized: str | None) -> Operator:
     inputs = (X, optional(_BIAS, bool(biased)))
     return Operator(
@@ -78,6 +84,7 @@ def _forward(score: str, biased: str | None, renormalized: str | None) -> Operat
         state_size=2,
         magnitudes=_magnitudes,
         samples=_samples,
+        gradient=Rule(lambda step: ("x", "weights", "ids"), _gradients),
     )
 
 

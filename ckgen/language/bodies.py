@@ -34,7 +34,7 @@ _CURES = {
     "minimum": "write min(a, b)",
     "round": "write rint(v)",
     "amax": "write max(abs(v))",
-    "var": "write mean((v - mean(v)) ** 2), or standardize(v, eps)",
+    "std": "write sqrt(var(v))",
 }
 _HABITS = {  # what Python and NumPy would take, as patterns, each with its cure
     r"\^": "write ** for a power",

@@ -85,7 +85,7 @@ class Evaluator:
             elif step.kind in FUNCTIONS or step.kind == "rounded":
                 error = self._pointwise_error(step, operands, slack, value, tolerance / _ROUNDINGS)
             else:
-                error = abs(self._rounded(value, "compute") - value)
+                error = abs(self.rounded(value, "compute") - value)
             errors.append(self._without_nan(error))
         return [errors[index] for index in program.outputs]
 
@@ -147,7 +147,7 @@ class Evaluator:
 
     def _pointwise(self, step: Step, operands: list[Value]) -> Value:
         return (
-            self._rounded(operands[0], step.atom)
+            self.rounded(operands[0], step.atom)
             if step.kind == "rounded"
             else self._apply(step.kind, *operands)
         )
@@ -159,7 +159,7 @@ class Evaluator:
             return operands[1] if operands[0] else operands[2]
         return self.arithmetic.functions[kind](*operands)
 
-    def _rounded(self, value: Value, operand: str) -> Value:
+    def rounded(self, value: Value, operand: str) -> Value:
         assert self.types
         if isinstance(value, float):
             return float(self.types.rounded(np.asarray(value), operand, np))

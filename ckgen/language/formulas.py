@@ -26,6 +26,7 @@ FUNCTIONS: dict[str, tuple[str, Callable[..., Any]]] = {
     "*": ("({} * {})", np.multiply),
     "/": ("({} / {})", np.divide),
     "negate": ("(-{})", np.negative),
+    "detached": ("{}", np.positive),  # no gradient passes through it
     **dict.fromkeys(("**", "pow"), ("math::pow({}, {})", np.power)),
     **{name: (f"({{}} {name} {{}})", test) for name, test in TESTS.items()},
     "not": ("(not {})", np.logical_not),
@@ -46,5 +47,5 @@ ARITIES = {name: form.count("{}") for name, (form, _) in FUNCTIONS.items()}
 CONSTANTS = {"pi": math.pi, "inf": math.inf, "nan": math.nan}
 
 # These round nothing. With + - and *, they give an integer of integers.
-EXACT = {*TESTS, "negate", "where", "min", "max", "clamp", "abs", "floor", "ceil", "rint"}
+EXACT = {*TESTS, "negate", "detached", "where", "min", "max", "clamp", "abs", "floor", "ceil", "rint"}
 INTEGER_FORMS = {"abs": "greater({0}, -{0})", **dict.fromkeys(("floor", "ceil", "rint"), "{}")}

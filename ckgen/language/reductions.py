@@ -145,5 +145,7 @@ STABLE_FORMS = {
     "logsumexp": (("v",), "where(_max(v) == inf, inf, _peak(v) + log(_total(v)))"),
     "softmax": (("v",), "exp(v - _peak(v)) / _total(v)"),
     "log_softmax": (("v",), "v - _peak(v) - log(_total(v))"),
-    "standardize": (("v", "eps"), "(v - _pivot(v) - _offset(v)) * rsqrt(_variance(v) + eps)"),
+    "centred": (("v",), "v - _pivot(v) - _offset(v)"),
+    "var": (("v",), "_variance(v)"),
+    "standardize": (("v", "eps"), "centred(v) * rsqrt(var(v) + eps)"),
 }

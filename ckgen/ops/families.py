@@ -13,6 +13,7 @@ from ckgen.language.bodies import read_body
 from ckgen.language.programs import Writer
 from ckgen.ops.derived import needs_rows, operator_of, space_of, with_parts, with_signature
 from ckgen.ops.functors import Functor
+from ckgen.ops.gradient_rules import Rule
 from ckgen.ops.operator import OPERATORS, Operand, Operator, register_operator
 from ckgen.ops.space import Space
 from ckgen.tensors.dtypes import DTYPES
@@ -29,6 +30,7 @@ class Variant:
     keywords: Mapping[str, Any]  # with their defaults, of which the floats are the formula's parameters
     # It is given the formula's own space as a function of the arguments, and the arguments by name.
     space: Callable[..., Space] | None = None
+    gradient: Rule | None = None  # where one is quicker than the derived gradient
 
     def operator(self, name: str, epilogue: Functor | None) -> Operator:
         kinds = {o.name: "table" if o.table else o.spans for o in self.operands if o.prior or not o.output}
@@ -51,7 +53,7 @@ class Variant:
 
         signed = with_signature(space, [o for o in operands if not o.output], self.keywords)
         made = operator_of(name, body.program, operands, signed, needs_rows(body.program, operands))
-        return replace(made, epilogue=epilogue)
+        return replace(made, epilogue=epilogue, gradient=self.gradient)
 
 
 def optional(operand: Operand, is_present: bool) -> Operand:

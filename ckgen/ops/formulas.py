@@ -1,8 +1,11 @@
 """Formulas: operators that are a few lines of mathematics."""
 
+import json
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
+from functools import cached_property, lru_cache
+from hashlib import sha256
 from typing import Any
 
 from ckgen.errors import InputError, unknown
@@ -43,6 +46,20 @@ class Formula:
     params: tuple[tuple[str, float], ...] = ()
     functors: tuple[Functor, ...] = ()  # the user's that the body calls, as they were when it was defined
 
+    @cached_property
+    def text(self) -> str:
+        return json.dumps(astuple(self))
+
+
+@lru_cache(maxsize=256)
+def from_text(text: str) -> Formula:
+    *fields, functors = _tuples(json.loads(text))
+    return replace(Formula(*fields), functors=tuple(Functor(*functor) for functor in functors))
+
+
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value
+
 
 FORMULAS: dict[str, Formula] = {}
 
@@ -59,10 +76,34 @@ def define(
 
 
 def restore(old: Formula) -> None:
-    """Defines a formula again, with the functors that it had."""
+    """Defines a formula again, with the functors that it had, if another has taken its name."""
+    current = formula_named(old.name)
+    if current is old or current == old:
+        return
     functors = {functor.name: functor for functor in old.functors}
     _, body = _checked(old.name, dict(old.inputs), dict(old.outputs), old.body, dict(old.params), functors)
     _register(old, body)
+
+
+def formula_of(functor: Functor) -> Formula:
+    """One that says the same. With a derivative given, it takes a gradient too, and multiplies that by it."""
+    digest = sha256(repr(functor).encode()).hexdigest()[:8]
+    inputs = {name: f"in{index}_{digest}" for index, name in enumerate(functor.inputs)}
+    params = {name: f"parameter{index}_{digest}" for index, (name, _) in enumerate(functor.params)}
+    lines = [f"{name} = {own}" for name, own in (inputs | params).items()]
+    spans = dict.fromkeys(inputs.values(), "all")
+    expressions = functor.exprs
+    if functor.derivative:
+        spans[f"seed_{digest}"] = "all"
+        expressions = (f"seed_{digest} * ({functor.derivative})",)
+    outputs = {f"out{index}_{digest}": next(iter(spans)) for index in range(len(expressions))}
+    for name, expression in zip(outputs, expressions, strict=True):
+        lines.append(
+            f"{name} = where(1, {' '.join(expression.split())}, {next(iter(spans))})"
+        )  # for each element
+    return define(
+        f"{functor.name}_{digest}", spans, outputs, "\n".join(lines), dict.fromkeys(params.values(), 0.0)
+    )
 
 
 def formula_named(name: str) -> Formula | None:

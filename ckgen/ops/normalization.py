@@ -1,10 +1,11 @@
 """Layernorm, RMSnorm, groupnorm and batchnorm, forward."""
 
+from math import prod
 from typing import Any
 
-import numpy as np
-
 from ckgen.errors import InputError
+from ckgen.language.reductions import Array
+from ckgen.ops.gradient_rules import GIVEN_STATISTICS, NORM
 from ckgen.ops.operator import Operand, Operator, register_operator
 from ckgen.ops.space import Space, axes_of, axis_of, integer
 from ckgen.tensors.specs import TensorSpec
@@ -42,8 +43,13 @@ def batch_space(x: TensorSpec, channel_dims: Any) -> Space:
     return Space(x.shape, tuple(axis for axis in range(len(x.shape)) if axis not in channels), any_order=True)
 
 
-def average(t: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
-    return t.sum(axes, keepdims=True) / np.prod([t.shape[axis] for axis in axes])
+def total(t: Array, axes: tuple[int, ...]) -> Array:
+    """PyTorch would take no axes for all of them."""
+    return t.sum(axes, keepdims=True) if axes else t
+
+
+def average(t: Array, axes: tuple[int, ...]) -> Array:
+    return total(t, axes) / prod([t.shape[axis] for axis in axes])
 
 
 def _normalize(v: Any, gamma: Any, beta: Any, centred: bool = True) -> dict[str, Any]:
@@ -51,7 +57,7 @@ def _normalize(v: Any, gamma: Any, beta: Any, centred: bool = True) -> dict[str,
     mean = average(x, v.axes) if centred else 0.0
     mean = mean + (average(x - mean, v.axes) if centred else 0.0)  # undoes the first sum's rounding
     variance = average((x - mean) ** 2, v.axes)
-    inv_std = 1 / np.sqrt(variance + v.eps)
+    inv_std = 1 / v.xp.sqrt(variance + v.eps)
     y = v.epilogue((x - mean) * inv_std * gamma + beta)
     return {"y": y, "sum": x, "mean": mean, "inv_std": inv_std, "variance": variance}
 
@@ -79,6 +85,7 @@ register_operator(
         (X, GAMMA, BETA, RESIDUAL, Y, SUM, MEAN, INV_STD),
         layer_space,
         lambda v: _normalize(v, v.gamma, v.beta),
+        gradient=NORM,
     )
 )
 register_operator(
@@ -89,6 +96,7 @@ register_operator(
         layer_space,
         lambda v: _normalize(v, v.gamma, 0.0, centred=False),
         state_size=1,
+        gradient=NORM,
     )
 )
 register_operator(
@@ -98,6 +106,7 @@ register_operator(
         (X, GAMMA, BETA, Y, MEAN, INV_STD),
         group_space,
         lambda v: _normalize(v, v.gamma, v.beta),
+        gradient=NORM,
     )
 )
 register_operator(
@@ -114,6 +123,7 @@ register_operator(
         ),
         batch_space,
         _batchnorm_train_reference,
+        gradient=NORM,
     )
 )
 register_operator(
@@ -129,7 +139,8 @@ register_operator(
             Y,
         ),
         _infer_space,
-        lambda v: {"y": v.epilogue((v.x - v.mean) / np.sqrt(v.variance + v.eps) * v.scale + v.bias)},
+        lambda v: {"y": v.epilogue((v.x - v.mean) / v.xp.sqrt(v.variance + v.eps) * v.scale + v.bias)},
         kernels=("map", "tile"),
+        gradient=GIVEN_STATISTICS,
     )
 )

@@ -4,7 +4,17 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from ckgen.ops.normalization import BETA, GAMMA, MEANS, X, average, batch_space, group_space, layer_space
+from ckgen.ops.normalization import (
+    BETA,
+    GAMMA,
+    MEANS,
+    X,
+    average,
+    batch_space,
+    group_space,
+    layer_space,
+    total,
+)
 from ckgen.ops.operator import Operand, Operator, register_operator
 from ckgen.ops.space import Space
 
@@ -25,7 +35,7 @@ def _terms(v: Any) -> tuple[Any, Any]:
 
 def _weight_sums(v: Any, axes: tuple[int, ...], of: Callable[[Any], Any] = lambda t: t) -> dict[str, Any]:
     normalized, dy = _terms(v)
-    scale, shift = (of(t).sum(axes, keepdims=True) for t in (dy * normalized, dy))
+    scale, shift = (total(of(t), axes) for t in (dy * normalized, dy))
     return {"dgamma": scale, "dscale": scale, "dbeta": shift, "dbias": shift}
 
 

@@ -15,6 +15,7 @@ from ckgen.language.names import check_member, check_name
 from ckgen.language.parts import LEADING, PAIRS, REST
 from ckgen.language.programs import Program
 from ckgen.ops.functors import Functor, find_functor
+from ckgen.ops.gradient_rules import Rule
 from ckgen.plugins import redefined
 
 # The values that checks give an input: an interval, or a function that moves any reals into the domain.
@@ -143,6 +144,7 @@ class Operator:
     program: Program | None = (
         None  # the steps of a functor or a formula, which give its template and reference
     )
+    gradient: Rule | None = None  # how a hand-written backward operator serves autograd
 
     def __post_init__(self) -> None:
         if self.backward is None:

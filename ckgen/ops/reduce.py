@@ -2,30 +2,31 @@
 
 from collections.abc import Callable
 from math import prod
+from types import ModuleType
 from typing import Any
 
-import numpy as np
-
 from ckgen.errors import InputError
+from ckgen.language.reductions import Array
 from ckgen.ops.operator import Operand, Operator, register_operator
 from ckgen.ops.softmax import SPELLINGS, blend
 from ckgen.ops.space import Space, axes_of
 from ckgen.tensors.specs import TensorSpec
 
-_FOLDS: dict[str, Callable[[np.ndarray], Any]] = {  # each over the last axis
-    "sum": lambda x: x.sum(-1),
-    "mean": lambda x: x.sum(-1) / np.float64(x.shape[-1]),
-    "prod": lambda x: x.prod(-1),
-    "min": lambda x: x.min(-1),
-    "max": lambda x: x.max(-1),
-    "amax": lambda x: abs(x).max(-1),
-    "norm1": lambda x: abs(x).sum(-1),
-    "norm2": lambda x: np.sqrt((x * x).sum(-1)),
+Fold = Callable[[ModuleType, Array], Array]  # over the last axis
+_FOLDS: dict[str, Fold] = {
+    "sum": lambda xp, x: x.sum(-1),
+    "mean": lambda xp, x: x.sum(-1) / x.shape[-1],
+    "prod": lambda xp, x: x.prod(-1),
+    "min": lambda xp, x: xp.amin(x, -1),
+    "max": lambda xp, x: xp.amax(x, -1),
+    "amax": lambda xp, x: xp.amax(abs(x), -1),
+    "norm1": lambda xp, x: abs(x).sum(-1),
+    "norm2": lambda xp, x: xp.linalg.norm(x, axis=-1),
 }
-_PICKS: dict[str, Callable[[np.ndarray], Any]] = {
-    "min": lambda x: x.argmin(-1),
-    "max": lambda x: x.argmax(-1),
-    "amax": lambda x: abs(x).argmax(-1),
+_PICKS: dict[str, Fold] = {
+    "min": lambda xp, x: x.argmin(-1),
+    "max": lambda xp, x: x.argmax(-1),
+    "amax": lambda xp, x: abs(x).argmax(-1),
 }
 
 
@@ -38,10 +39,10 @@ def _space(name: str, x: TensorSpec, dims: Any, keepdims: bool, indices: bool) -
     return Space(x.shape, axes, keepdims=bool(keepdims), any_order=not indices)
 
 
-def _fold(v: Any, x: np.ndarray, fold: Callable[[np.ndarray], Any]) -> np.ndarray:
+def _fold(v: Any, x: Array, fold: Fold) -> Array:
     shape = [1 if axis in v.axes else length for axis, length in enumerate(x.shape)]
-    last = np.moveaxis(x, v.axes, range(x.ndim - len(v.axes), x.ndim))
-    return fold(last.reshape(prod(shape), v.count)).reshape(shape)
+    last = v.xp.moveaxis(x, v.axes, tuple(range(x.ndim - len(v.axes), x.ndim)))
+    return fold(v.xp, last.reshape(prod(shape), v.count)).reshape(shape)
 
 
 def _reference(v: Any) -> dict[str, Any]:

@@ -3,8 +3,8 @@
 from math import log
 from typing import Any
 
-import numpy as np
-
+from ckgen.ops.gradient_rules import SOFTMAX
+from ckgen.ops.normalization import total
 from ckgen.ops.operator import Operand, Operator, register_operator
 from ckgen.ops.space import Space, axes_of
 from ckgen.tensors.specs import TensorSpec
@@ -27,11 +27,11 @@ def _largest(v: Any, t: Any) -> Any:
 
 def _log_softmax(v: Any) -> Any:
     shifted = v.x - _largest(v, v.x)
-    return shifted - v.xp.log(v.xp.exp(shifted).sum(v.axes, keepdims=True))
+    return shifted - v.xp.log(total(v.xp.exp(shifted), v.axes))
 
 
 def _softmax(v: Any) -> dict[str, Any]:
-    return {"y": blend(v, np.exp(_log_softmax(v)))}
+    return {"y": blend(v, v.xp.exp(_log_softmax(v)))}
 
 
 def _magnitudes(v: Any) -> dict[str, Any]:
@@ -64,6 +64,7 @@ register_operator(
         _softmax,
         state_size=2,
         magnitudes=_magnitudes,
+        gradient=SOFTMAX,
         spellings=SPELLINGS,
     )
 )
@@ -75,6 +76,7 @@ register_operator(
         _space,
         lambda v: {"y": _log_softmax(v)},
         state_size=2,
+        gradient=SOFTMAX,
         spellings=SPELLINGS,
     )
 )
@@ -84,7 +86,7 @@ register_operator(
         "ops/softmax_backward.hip",
         (Operand("dy"), Operand("y", domain=_probabilities), Operand("dx", output=True)),
         _backward_space,
-        lambda v: {"dx": v.y * (v.dy - (v.dy * v.y).sum(v.axes, keepdims=True))},
+        lambda v: {"dx": v.y * (v.dy - total(v.dy * v.y, v.axes))},
         state_size=1,
         magnitudes=lambda v: {"dx": abs(v.y) * (abs(v.dy) + abs(v.dy * v.y).sum(v.axes, keepdims=True))},
         backward=True,
@@ -96,7 +98,7 @@ register_operator(
         "ops/log_softmax_backward.hip",
         (Operand("dy"), Operand("y", domain=_log_probabilities), Operand("dx", output=True)),
         _backward_space,
-        lambda v: {"dx": v.dy - np.exp(v.y) * v.dy.sum(v.axes, keepdims=True)},
+        lambda v: {"dx": v.dy - v.xp.exp(v.y) * total(v.dy, v.axes)},
         state_size=1,
         magnitudes=lambda v: {"dx": abs(v.dy) + v.xp.exp(v.y) * abs(v.dy).sum(v.axes, keepdims=True)},
         backward=True,

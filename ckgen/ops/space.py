@@ -46,11 +46,11 @@ def axes_of(name: str, axes: Any, x: TensorSpec) -> tuple[int, ...]:
 def broadcast_shape(tensors: Mapping[str, TensorSpec]) -> tuple[int, ...]:
     rank = max(len(x.shape) for x in tensors.values())
     columns = zip(*((1,) * (rank - len(x.shape)) + x.shape for x in tensors.values()), strict=True)
-    lengths = [set(column) - {1} for column in columns]
-    if any(len(distinct) > 1 for distinct in lengths):
+    lengths = [[length for length in column if length != 1] or [1] for column in columns]
+    if any(length != column[0] for column in lengths for length in column):
         shapes = ", ".join(f"{name} {x.shape}" for name, x in tensors.items())
         raise InputError(f"the shapes of {shapes} do not broadcast")
-    return tuple(max(distinct, default=1) for distinct in lengths)
+    return tuple(column[0] for column in lengths)
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,11 @@ def evaluator_of(problem: Problem, arithmetic: Arithmetic = NUMPY) -> Evaluator:
     dtypes["compute"] = problem.dtypes["compute"]
 
     def rounded(values: Array, name: str, xp: ModuleType) -> Array:
-        return xp.asarray(stored(values, dtypes[name], xp), dtype=values.dtype)
+        if xp is np:
+            return np.asarray(stored(values, dtypes[name]), dtype=values.dtype)
+        # A gradient passes unchanged.
+        result = stored(values.detach(), dtypes[name], xp).to(values.dtype)
+        return result + (values - values.detach()).nan_to_num(0) if values.requires_grad else result
 
     largest = {name: float(DTYPES[dtype].largest) for name, dtype in dtypes.items()}
     space = problem.space
@@ -76,7 +80,7 @@ def values_of(
         "functor": problem.functor,
         "epilogue": lambda t: through(epilogue.program, t) if epilogue else t,
         "slope": lambda t: through(epilogue.slope, t) if epilogue else 1.0,
-        "stored": lambda name, t: stored(t, problem.tensors[name].dtype).astype("f8"),
+        "stored": lambda name, t: evaluator.rounded(t, name),
         "_evaluator": evaluator,  # no operand can hide these two
         "_tolerance": DTYPES[problem.dtypes["compute"]].tolerance,
         **{operand.name: operand.fill for operand in problem.operator.inputs},

@@ -1,7 +1,7 @@
 """From a function's arguments to a launch, through a cache of prepared calls."""
 
-from collections.abc import Hashable
-from functools import partial
+from collections.abc import Hashable, Mapping
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -9,15 +9,17 @@ import numpy as np
 from ckgen.backends import found_gpu, resolve
 from ckgen.errors import InputError
 from ckgen.ops import find_operator
+from ckgen.ops.operator import Operator
 from ckgen.plugins import on_redefinition
 from ckgen.problems.openings import FEW_ROWS, Opening, counting_axis, first_axis
 from ckgen.problems.problem import DTYPE_OPTIONS, Problem, bind, check_scalars, problem, split_epilogue
 from ckgen.runtime.bindings import Binding
 from ckgen.runtime.call_cache import CallCache
 from ckgen.runtime.choices import OpenRows
+from ckgen.runtime.handover import hand_over, opaque
 from ckgen.runtime.plans import target_of
 from ckgen.runtime.registry import Registry, shipped_registry
-from ckgen.tensors import describe
+from ckgen.tensors import describe, is_watched
 from ckgen.tensors.loans import is_foreign, with_loans
 
 _calls = CallCache()
@@ -53,13 +55,23 @@ def dispatch(
     passed = tensors
     if out is not None:
         passed += tuple(out) if type(out) is tuple or type(out) is list else (out,)
+    kinds = tuple(map(type, settings))  # a key alone would take 2.0 and True for the integers that they equal
     try:
-        call, pointers = _calls.find(passed, (op, names, settings, functor, len(tensors)))
+        tag = (op, names, settings, repr(settings) if tuple in kinds else kinds, functor, len(tensors))
+        call, pointers = _calls.find(passed, tag)
     except TypeError:  # a setting such as a list cannot be part of a key
-        settings = tuple(map(_frozen, names, settings))
-        call, pointers = _calls.find(passed, (op, names, settings, functor, len(tensors)))
+        settings = tuple(map(frozen, names, settings))
+        tag = (op, names, settings, repr(settings), functor, len(tensors))
+        call, pointers = _calls.find(passed, tag)
     if call is None:
         outs = passed[len(tensors) :]
+        if any(map(is_watched, passed)):
+            named = dict(zip(names, settings, strict=True))
+            operator = _operator(op, named.get("functor", named.get("name")), functor, len(tensors))
+            named |= {"functor": operator.functor} if operator.formula else {}
+            return hand_over(
+                operator, tensors, named, _by_name(operator.scalars, scalars, params), outs, stream
+            )
         if any(map(is_foreign, passed)):
             with_tensors = partial(
                 dispatch, op, names=names, settings=settings, scalars=scalars, epilogue=epilogue
@@ -69,15 +81,13 @@ def dispatch(
         registry = _registry(target_of(describe(described.operands[0].name, tensors[0]).place))
         plan = registry.plan(described)
         call = plan.bind(tensors, outs)
-        _calls.add(
-            passed, (op, names, settings, functor, len(tensors)), call, _open_rows(registry, plan.problem)
-        )
+        _calls.add(passed, tag, call, _open_rows(registry, plan.problem))
     if params or (scalars and tuple(map(type, scalars)) != call.binding.scalar_types):
         scalars = _completed(call.binding, scalars, params)
     return call.run(passed, pointers, scalars, stream)
 
 
-def _frozen(name: str, setting: Any) -> Hashable:
+def frozen(name: str, setting: Any) -> Hashable:
     """A setting in a form that can be part of a key."""
     if isinstance(setting, np.ndarray):
         setting = setting.tolist()
@@ -94,12 +104,30 @@ def _completed(
     binding: Binding, scalars: tuple[Any, ...] | dict[str, Any], params: dict[str, Any] | None
 ) -> tuple[float, ...]:
     """All of a call's scalars as floats, from the function's own and its epilogue's parameters."""
-    known = binding.problem.scalars
-    if isinstance(scalars, tuple):
-        if not params and tuple(map(type, scalars)) == binding.scalar_types[: len(scalars)]:
-            return scalars + binding.scalars[len(scalars) :]
-        scalars = dict(zip(known, scalars, strict=False))
-    return tuple(check_scalars(known, scalars | params if params else scalars).values())
+    if (
+        type(scalars) is tuple
+        and not params
+        and tuple(map(type, scalars)) == binding.scalar_types[: len(scalars)]
+    ):
+        return scalars + binding.scalars[len(scalars) :]
+    return tuple(_by_name(binding.problem.scalars, scalars, params).values())
+
+
+def _by_name(
+    known: Mapping[str, float], scalars: tuple[Any, ...] | dict[str, Any], params: dict[str, Any] | None
+) -> dict[str, float]:
+    named = dict(zip(known, scalars, strict=False)) if isinstance(scalars, tuple) else scalars
+    return check_scalars(known, named | params if params else named)
+
+
+@lru_cache(maxsize=1024)
+def _operator(op: str, functor: Any, epilogue: str | None, inputs: int) -> Operator:
+    if op != "elementwise":
+        return find_operator(op, functor, epilogue)
+    return bind(op, (functor, *[None] * inputs), {}).operator
+
+
+on_redefinition.append(_operator.cache_clear)
 
 
 def _problem(
@@ -148,6 +176,7 @@ def warm(
     registry.preload(device, instances=list(dict.fromkeys(needed)))
 
 
+@opaque
 def call(op: str, /, *args: Any, **kwargs: Any) -> Any:
     """Runs any operator by name, a user's included, with the arguments of its function."""
     operator, arguments, options = bind(op, args, kwargs)

@@ -1,25 +1,25 @@
 """A formula as a function, with its backward pass."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
-from ckgen.ops.formulas import Formula, define, formula_named, restore
+from ckgen.ops.formulas import Formula, define, from_text, restore
 from ckgen.runtime.dispatch import call, dispatch
 from ckgen.runtime.gradients import backward
+from ckgen.runtime.handover import opaque, traced_as
 
 _SETTINGS = ("dims", "out_dtype", "compute_dtype")
 
 
-@dataclass(frozen=True)
 class FormulaFunction:
-    definition: Formula
+    def __init__(self, definition: Formula) -> None:
+        self.definition = definition
+        self.name = (
+            definition.name
+        )  # for `ckgen.problem`, `ckgen.reference`, workload rows and the command line
+        self._text = definition.text
 
-    @property
-    def name(self) -> str:
-        """Its operator's name, for `ckgen.problem`, `ckgen.reference`, workload rows and the command line."""
-        return self.definition.name
-
+    @traced_as(lambda self, *inputs, **named: _by_text(self._text, "__call__", inputs, named))
     def __call__(
         self,
         /,
@@ -32,22 +32,24 @@ class FormulaFunction:
         **named: Any,
     ) -> Any:
         """`named` has parameters, and any inputs that are not given in order."""
-        definition = self._registered()
+        restore(self.definition)
         settings = (dims, out_dtype, compute_dtype)
-        if len(inputs) == len(definition.inputs):
-            return dispatch(definition.name, inputs, _SETTINGS, settings, named, None, out, stream)
+        if len(inputs) == len(self.definition.inputs):
+            return dispatch(self.name, inputs, _SETTINGS, settings, named, None, out, stream)
         options = dict(zip(_SETTINGS, settings, strict=True))
-        return call(definition.name, *inputs, **named, **options, out=out, stream=stream)
+        return call(self.name, *inputs, **named, **options, out=out, stream=stream)
 
+    @traced_as(lambda self, *arguments, **named: _by_text(self._text, "backward", arguments, named))
     def backward(self, gradients: Any, /, *inputs: Any, **named: Any) -> tuple[Any, ...]:
         """`ckgen.backward` of this formula."""
-        return backward(self._registered().name, gradients, *inputs, **named)
+        restore(self.definition)
+        return backward(self.name, gradients, *inputs, **named)
 
-    def _registered(self) -> Formula:
-        current = formula_named(self.definition.name)
-        if current is not self.definition and current != self.definition:  # another has taken its name
-            restore(self.definition)
-        return self.definition
+
+@opaque
+def _by_text(text: str, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """A compiler's graph can hold text, but not an object of ours."""
+    return getattr(FormulaFunction(from_text(text)), method)(*args, **kwargs)
 
 
 def formula(

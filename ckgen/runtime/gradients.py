@@ -1,21 +1,49 @@
-"""The backward pass of any call that a formula computes."""
+"""The backward pass of any call that a formula computes, or could."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from ckgen.errors import InputError
 from ckgen.ops import find_operator
-from ckgen.ops.families import family_of
+from ckgen.ops.families import Arguments, family_of
+from ckgen.ops.formulas import formula_of
+from ckgen.ops.functors import Functor
 from ckgen.ops.gradients import check_differentiable, gradient_word
 from ckgen.ops.operator import Operand
 from ckgen.problems.problem import Problem, bind, problem
 from ckgen.runtime.dispatch import call
+from ckgen.runtime.handover import opaque
 from ckgen.tensors import spec_of
 from ckgen.tensors.dtypes import REALS
+from ckgen.tensors.specs import TensorSpec
 
-Sum = tuple[tuple[int, ...], bool]  # the `dims` and `keepdims` of a reduction
+Tensors = Mapping[str, Any]  # by operand
+Sum = dict[str, Any]  # the keywords of a reduction
 
 
+@dataclass(frozen=True)
+class Derived:
+    """A call that gives gradients, or terms of the full shape, and the sums that those need."""
+
+    op: str
+    keywords: Arguments
+    seeds: Mapping[str, str]  # its argument for each output's gradient
+    sums: Mapping[str, Sequence[Sum]]  # for each input that gets a gradient
+    renamed: Mapping[str, str] = field(default_factory=dict)  # its argument for an input, if that differs
+
+    def run(self, inputs: Tensors, gradients: Tensors, stream: Any = None) -> dict[str, Any]:
+        arguments = {self.renamed.get(name, name): tensor for name, tensor in inputs.items()}
+        arguments |= {seed: gradients[name] for name, seed in self.seeds.items()}
+        results = call(self.op, **arguments, **self.keywords, stream=stream)
+        found = dict(zip(self.sums, results if len(self.sums) > 1 else [results], strict=True))
+        for name, sums in self.sums.items():
+            for keywords in sums:
+                found[name] = call("reduce", name="sum", x=found[name], **keywords, stream=stream)
+        return found
+
+
+@opaque
 def backward(op: str, gradients: Any, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
     """From the `gradients` of the results of `ckgen.<op>(*args, **kwargs)`, gives each input's.
 
@@ -24,35 +52,74 @@ def backward(op: str, gradients: Any, /, *args: Any, **kwargs: Any) -> tuple[Any
     """
     if kwargs.get("out") is not None:
         raise InputError("backward takes no out")
-    if (family := family_of(op)) and "functor" not in kwargs:
-        args, kwargs = (), family.lowered(args, kwargs)
     forward = problem(op, *args, **kwargs)
-    operator, arguments, options = bind(op, args, kwargs)
-    check_differentiable(operator)
+    operator, keywords, options = bind(op, args, kwargs)
+    inputs = {o.name: tensor for o in operator.inputs if (tensor := keywords.pop(o.name, None)) is not None}
+    keywords["compute_dtype"] = forward.dtypes["compute"]
+    if operator.functor and not operator.functors:
+        keywords["functor"] = operator.functor
     given = _given(forward, gradients)
-    sums = {operand.name: _sums(forward, operand) for operand in operator.inputs if _varies(forward, operand)}
-    marks = (
-        "".join("1" if operand.name in given else "0" for operand in operator.outputs),
-        "".join("n" if o.name not in sums else "t" if sums[o.name] else "d" for o in operator.inputs),
-    )
-    word = gradient_word(operator, *marks)
-    seeds = find_operator(op, word, forward.epilogue).inputs[len(operator.inputs) :]
-    arguments |= {seed.name: gradient for seed, gradient in zip(seeds, given.values(), strict=True)}
-    shared = {"compute_dtype": forward.dtypes["compute"], "stream": options.get("stream")}
-    results = call(op, functor=word, **arguments, **shared)
-    found = dict(zip(sums, results if len(sums) > 1 else [results], strict=True))
-    for name, reductions in sums.items():
-        for turn, (dims, keepdims) in enumerate(reductions, 1):
-            dtype = forward.tensors[name].dtype if turn == len(reductions) else None
-            found[name] = call(
-                "reduce", "sum", found[name], dims, keepdims=keepdims, out_dtype=dtype, **shared
-            )
+    needed = [o.name for o in operator.inputs if o.name in inputs and _may_vary(o, forward.tensors[o.name])]
+    specs = {name: forward.tensors[name] for name in inputs}
+    found = derive(operator.name, specs, keywords, given, needed).run(inputs, given, options.get("stream"))
     return tuple(found.get(operand.name) for operand in operator.inputs)
 
 
-def _varies(forward: Problem, operand: Operand) -> bool:
-    spec = forward.tensors.get(operand.name)
-    return spec is not None and spec.dtype in REALS and not operand.table and not operand.listed
+def derive(
+    op: str,
+    specs: Mapping[str, TensorSpec],
+    keywords: Arguments,
+    given: Collection[str],
+    needed: Collection[str],
+) -> Derived:
+    """For the inputs that are `needed`, from the gradients of the outputs that are `given`."""
+    arguments = {**specs, **keywords}
+    if (family := family_of(op)) and "functor" not in keywords:
+        arguments = family.lowered((), arguments)
+    forward = problem(op, **arguments)
+    operator = forward.operator
+    if operator.formula:
+        return _of_functor(operator.formula, forward, given, needed)
+    check_differentiable(operator)
+    if set(needed) - {operand.name for operand in operator.inputs}:
+        raise InputError(f"the old value of {op}'s output has no derived gradient")
+    sums = {operand.name: _sums(forward, operand) for operand in operator.inputs if operand.name in needed}
+    word = gradient_word(
+        operator,
+        "".join("1" if operand.name in given else "0" for operand in operator.outputs),
+        "".join("n" if o.name not in sums else "t" if sums[o.name] else "d" for o in operator.inputs),
+    )
+    own = find_operator(op, word, forward.epilogue).inputs[len(operator.inputs) :]
+    seeds = dict(
+        zip((o.name for o in operator.outputs if o.name in given), (o.name for o in own), strict=True)
+    )
+    shared = {
+        key: value for key, value in arguments.items() if key not in specs and not key.endswith("_dtype")
+    }
+    return Derived(op, shared | {"functor": word, "compute_dtype": forward.dtypes["compute"]}, seeds, sums)
+
+
+def _of_functor(
+    functor: Functor, forward: Problem, given: Collection[str], needed: Collection[str]
+) -> Derived:
+    """Through a formula that says the same, or else one that multiplies by the functor's own derivative."""
+    formula = formula_of(functor)
+    inputs = dict(zip(functor.inputs, dict(formula.inputs), strict=False))
+    outputs = dict(zip((operand.name for operand in forward.outputs), dict(formula.outputs), strict=True))
+    keywords: Arguments = dict(zip(dict(formula.params), forward.scalars.values(), strict=True))
+    keywords["compute_dtype"] = forward.dtypes["compute"]
+    if functor.derivative:
+        seeds = dict.fromkeys(given, formula.inputs[-1][0])
+        return Derived(formula.name, keywords, seeds, dict.fromkeys(needed, ()), inputs)
+    specs = {own: forward.tensors[name] for name, own in inputs.items()}
+    inner = derive(formula.name, specs, keywords, [outputs[n] for n in given], [inputs[n] for n in needed])
+    seeds = {name: inner.seeds[outputs[name]] for name in given}
+    sums = {name: inner.sums[own] for name, own in inputs.items() if name in needed}
+    return Derived(inner.op, inner.keywords, seeds, sums, inputs)
+
+
+def _may_vary(operand: Operand, spec: TensorSpec) -> bool:
+    return spec.dtype in REALS and not operand.table and not operand.listed
 
 
 def _given(forward: Problem, gradients: Any) -> dict[str, Any]:
@@ -73,17 +140,18 @@ def _given(forward: Problem, gradients: Any) -> dict[str, Any]:
 
 
 def _sums(forward: Problem, operand: Operand) -> list[Sum]:
-    """The reductions that take terms of the full shape to an input's shape."""
+    """The reductions that take terms of the full shape to an input's shape and dtype."""
     space = forward.space
-    shape = forward.tensors[operand.name].shape
-    if operand.spans != "weights" and shape == space.shape_of(operand):
+    spec = forward.tensors[operand.name]
+    if operand.spans != "weights" and spec.shape == space.shape_of(operand):
         return []
     rank = len(space.shape)
     own: Sequence[int] = space.kept if operand.spans == "kept" else space.weights
-    if operand.spans == "all" or len(shape) == rank:
-        own = range(rank - len(shape), rank)
-    broadcast = tuple(axis for axis, length in zip(own, shape, strict=True) if length == 1)
+    if operand.spans == "all" or len(spec.shape) == rank:
+        own = range(rank - len(spec.shape), rank)
+    broadcast = tuple(axis for axis, length in zip(own, spec.shape, strict=False) if length == 1)
     absent = tuple(axis for axis in range(rank) if axis not in own)
-    return [(dims, keepdims) for dims, keepdims in ((broadcast, True), (absent, False)) if dims] or [
-        ((), True)
-    ]
+    first: Sum = {"dims": broadcast, "keepdims": True, "compute_dtype": forward.dtypes["compute"]}
+    second = first | {"dims": absent, "keepdims": False}
+    *earlier, last = [keywords for keywords in (first, second) if keywords["dims"]] or [first]
+    return [*earlier, last | {"out_dtype": spec.dtype}]

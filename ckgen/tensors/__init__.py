@@ -1,6 +1,6 @@
 """Reads and makes the tensors of each library: NumPy, PyTorch, CuPy, any DLPack producer, and DeviceArray."""
 
-from ckgen.tensors.arguments import LIBRARIES, describe, is_tensor, spec_of, stream_handle
+from ckgen.tensors.arguments import LIBRARIES, describe, is_tensor, is_watched, spec_of, stream_handle
 from ckgen.tensors.device_array import DeviceArray
 from ckgen.tensors.library import HOST, Allocator, Library, Place, TensorFacts
 from ckgen.tensors.transfer import from_pointer, to_device, to_numpy
@@ -16,6 +16,7 @@ __all__ = [
     "describe",
     "from_pointer",
     "is_tensor",
+    "is_watched",
     "spec_of",
     "stream_handle",
     "to_device",

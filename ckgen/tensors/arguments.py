@@ -71,6 +71,10 @@ def is_tensor(value: Any) -> bool:
     return True
 
 
+def is_watched(value: Any) -> bool:
+    return value is not None and is_tensor(value) and LIBRARIES[type(value)].is_watched(value)
+
+
 def describe(name: str, tensor: Any) -> TensorFacts:
     """Checks that a kernel may be given the argument `name`, and says what it is."""
     with naming(name):

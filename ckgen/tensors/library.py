@@ -85,6 +85,10 @@ class Library(ABC):
     def describe(self, tensor: Any) -> TensorFacts:
         """Raises InputError if no kernel may be given the tensor."""
 
+    def is_watched(self, tensor: Any) -> bool:
+        """Whether its library must see what is done with it: for a gradient, a tracer or a transform."""
+        return False
+
     def spec(self, tensor: Any) -> TensorSpec:
         """The layout alone, also of a tensor that no kernel can reach."""
         return self.describe(tensor).spec

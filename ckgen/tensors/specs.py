@@ -13,6 +13,7 @@ from ckgen.language.symbols import Number, Symbol
 from ckgen.tensors.dtypes import BYTES, dtype_name
 
 WIDEST_ACCESS = 16  # bytes; no kernel asks for more alignment than this
+SYMBOLS: set[type] = {Symbol}  # what may stand for a length; ckgen.torch adds PyTorch's
 
 
 def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> tuple[int, ...]:
@@ -32,7 +33,7 @@ def alignment_of(pointer: int) -> int:
 
 def _integers(what: str, values: Any) -> tuple[Number, ...]:
     try:
-        return tuple([value if type(value) is Symbol else operator.index(value) for value in values])
+        return tuple([value if type(value) in SYMBOLS else operator.index(value) for value in values])
     except TypeError:
         raise InputError(f"{what} must be a sequence of integers; it is {values!r}") from None
 

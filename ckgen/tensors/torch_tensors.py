@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 import torch
 from torch import is_grad_enabled
+from torch._C import _is_tracing, _len_torch_dispatch_stack
+from torch._C._functorch import is_functorch_wrapped_tensor
 from torch.autograd import forward_ad
 from torch.autograd.graph import increment_version
 
@@ -34,11 +36,15 @@ from ckgen.tensors.library import (
 )
 from ckgen.tensors.specs import TensorSpec
 
+_PLAIN = torch.Tensor.__torch_dispatch__
+
 
 class TorchTensors(Library):
     written = staticmethod(increment_version)
 
     def read(self, tensor: Any) -> tuple[Hashable, int]:
+        if (type(tensor) is not torch.Tensor and is_stand_in(tensor)) or _is_tracing():
+            raise InputError("its address or its shape only stands for one")
         pointer = tensor.data_ptr()
         return (
             "torch",
@@ -47,6 +53,7 @@ class TorchTensors(Library):
             tensor.dtype,
             tensor.device,
             (tensor.requires_grad and is_grad_enabled())
+            or _len_torch_dispatch_stack() > 0
             or (forward_ad._current_level >= 0 and _is_dual(tensor)),
             tensor.is_neg(),
             pointer & 15 if pointer else None,
@@ -124,13 +131,16 @@ class TorchTensors(Library):
 
         return match_with_count
 
+    def is_watched(self, tensor: Any) -> bool:
+        return (tensor.requires_grad and is_grad_enabled()) or is_recorded() or is_stand_in(tensor)
+
     def describe(self, tensor: Any) -> TensorFacts:
         spec = self.spec(tensor)
         if tensor.device.type not in ("cpu", "cuda"):
             raise InputError(f'it is on the device "{tensor.device.type}"; ckgen runs on CPU, CUDA and ROCm')
         if tensor.requires_grad and is_grad_enabled():
             raise InputError(
-                "it needs a gradient, which this call would lose; use ckgen.torch, or torch.no_grad()"
+                "it needs a gradient, which a plan would lose; call the function, or use torch.no_grad()"
             )
         if _is_dual(tensor):
             raise InputError(
@@ -139,20 +149,18 @@ class TorchTensors(Library):
         if tensor.is_neg():
             raise InputError("its negation is still pending; pass its .resolve_neg()")
         if spec.size and not _address(tensor):
-            raise InputError(f"this {type(tensor).__name__} has no memory of its own; use ckgen.torch")
-        return TensorFacts(spec, _place(tensor), True, self)
+            raise InputError(f"this {type(tensor).__name__} has no memory of its own, which a plan needs")
+        return TensorFacts(spec, place_of(tensor), True, self)
 
     def spec(self, tensor: Any) -> TensorSpec:
-        if tensor.is_nested or tensor.layout != torch.strided:
-            layout = "nested" if tensor.is_nested else tensor.layout
-            raise InputError(f"its layout is {layout}; only plain strided tensors are supported")
+        check_strided(tensor)
         pointer = _address(tensor) or tensor.storage_offset() * tensor.element_size()
         return spec_at(pointer, tensor.shape, tensor.dtype, tensor.stride())
 
     def memory(self, tensor: Any) -> tuple[Place, int, int]:
         if not tensor.is_contiguous() or not (tensor.is_cuda or tensor.is_cpu):
             raise InputError(NOT_PLAIN)
-        return _place(tensor), tensor.data_ptr(), tensor.nbytes
+        return place_of(tensor), tensor.data_ptr(), tensor.nbytes
 
     def allocators(self, dtype: str, place: Place) -> Allocators:
         kind = getattr(torch, LONG_NAMES[dtype])
@@ -195,11 +203,29 @@ class TorchTensors(Library):
         return torch.cuda.stream(torch.cuda.ExternalStream(handle, device=place[1]))
 
 
+def check_strided(tensor: Any) -> None:
+    if tensor.is_nested or tensor.layout != torch.strided:
+        layout = "nested" if tensor.is_nested else tensor.layout
+        raise InputError(f"its layout is {layout}; only plain strided tensors are supported")
+
+
+def is_recorded() -> bool:
+    """Whether a tracer or a dispatch mode sees every operator that runs."""
+    return _len_torch_dispatch_stack() > 0 or _is_tracing()
+
+
+def is_stand_in(tensor: Any) -> bool:
+    """Whether its operators do something other than work on its memory: it is meta, fake, sharded or batched."""
+    return (
+        type(tensor).__torch_dispatch__ is not _PLAIN or tensor.is_meta or is_functorch_wrapped_tensor(tensor)
+    )
+
+
 def _is_dual(tensor: Any) -> bool:
     return forward_ad.unpack_dual(tensor).tangent is not None
 
 
-def _place(tensor: Any) -> Place:
+def place_of(tensor: Any) -> Place:
     return (ROCM if torch.version.hip else CUDA, tensor.device.index) if tensor.is_cuda else HOST
 
 

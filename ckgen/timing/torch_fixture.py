@@ -15,8 +15,8 @@ from ckgen.tensors import to_numpy
 from ckgen.tensors.dtypes import BYTES, stored
 from ckgen.timing.fixture import Fixture, slot_of
 from ckgen.timing.peers.forms import Tensors, torch_dtype
-from ckgen.timing.peers.functors import arithmetic
 from ckgen.timing.peers.reference import form_of
+from ckgen.torch.references import arithmetic
 
 _PART = 1 << 24  # elements that are drawn at a time
 

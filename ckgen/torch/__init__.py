@@ -1,12 +1,24 @@
-"""ckgen under PyTorch: functions with gradients, and `patch` for whole models. See docs/pytorch.md."""
+"""ckgen under PyTorch: torch.nn.functional's forms, `fuse`, and `patch` for whole models. See docs/pytorch.md."""
 
-from ckgen.torch.functional import batch_norm, group_norm, layer_norm, log_softmax, rms_norm, softmax
+from ckgen.torch import released  # noqa: F401
+from ckgen.torch.functional import (
+    batch_norm,
+    cross_entropy,
+    group_norm,
+    instance_norm,
+    layer_norm,
+    log_softmax,
+    rms_norm,
+    softmax,
+)
 from ckgen.torch.patching import PatchReport, patch
 
 __all__ = [
     "PatchReport",
     "batch_norm",
+    "cross_entropy",
     "group_norm",
+    "instance_norm",
     "layer_norm",
     "log_softmax",
     "patch",

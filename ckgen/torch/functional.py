@@ -1,14 +1,17 @@
 """torch.nn.functional's signatures, defaults, checks and result dtypes, on ckgen's operators."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C import _are_functorch_transforms_active
+from torch.nn._reduction import legacy_get_string
 from torch.nn.functional import _get_softmax_dim
 
-from ckgen.torch import operators
-from ckgen.torch.registration import CallError, Implementation, is_eager, refuse_forward_mode
+from ckgen import functions
+from ckgen.fused.cross_entropy import cross_entropy as row_losses
+from ckgen.torch.calls import CallError
 
 _HALVES = (torch.float16, torch.bfloat16)
 # Autocast on a GPU gives these an f32 result. The list varies with PyTorch's release; the CPU's has none.
@@ -16,6 +19,31 @@ _WIDENED = {
     name: torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{name}", "AutocastCUDA")
     for name in ("layer_norm", "rms_norm", "group_norm", "softmax.int", "log_softmax.int")
 }
+_CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
+
+
+def last(axes: int) -> int | tuple[int, ...]:
+    return -1 if axes == 1 else tuple(range(-axes, 0))
+
+
+def image_layout(x: Tensor) -> torch.memory_format:
+    """That of a group or batch norm's result. The other operators' are row-major, as PyTorch's."""
+    if x.is_contiguous() or x.stride(1) != 1:
+        return torch.contiguous_format
+    return _CHANNELS_LAST.get(x.dim(), torch.contiguous_format)
+
+
+def _out(
+    x: Tensor, dtype: torch.dtype, layout: torch.memory_format = torch.contiguous_format
+) -> Tensor | None:
+    """`out=` for a result in `layout`. None if ckgen, which follows the input, gives that anyway."""
+    if _are_functorch_transforms_active():  # vmap knows no other layout, and hides the true one
+        return None
+    return (
+        None
+        if x.is_contiguous(memory_format=layout)
+        else torch.empty_like(x, dtype=dtype, memory_format=layout)
+    )
 
 
 def _result_dtype(name: str, x: Tensor) -> Any:
@@ -63,8 +91,12 @@ def layer_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """As torch.nn.functional.layer_norm."""
-    axes, dtype = _count_axes(input, normalized_shape), _result_dtype("layer_norm", input)
-    return operators.layer_norm(input, _weight(weight, bias), bias, axes, eps, dtype)
+    dims = last(_count_axes(input, normalized_shape))
+    dtype = _result_dtype("layer_norm", input)
+    weight = _weight(weight, bias)
+    return functions.layernorm(
+        input, weight, bias, dims=dims, eps=eps, out=_out(input, dtype), out_dtype=dtype
+    )
 
 
 def rms_norm(
@@ -73,8 +105,9 @@ def rms_norm(
     """As torch.nn.functional.rms_norm. `eps` defaults to the machine epsilon of the arithmetic."""
     if eps is None:
         eps = 2.0**-52 if input.dtype == torch.float64 else 2.0**-23
-    axes, dtype = _count_axes(input, normalized_shape), _result_dtype("rms_norm", input)
-    return operators.rms_norm(input, weight, axes, eps, dtype)
+    dims = last(_count_axes(input, normalized_shape))
+    dtype = _result_dtype("rms_norm", input)
+    return functions.rmsnorm(input, weight, dims=dims, eps=eps, out=_out(input, dtype), out_dtype=dtype)
 
 
 def group_norm(
@@ -88,7 +121,43 @@ def group_norm(
     _channels(input)
     _check_several_values(input, num_groups)
     dtype = _result_dtype("group_norm", input)
-    return operators.group_norm(input, _weight(weight, bias), bias, num_groups, eps, dtype)
+    out = _out(input, dtype, image_layout(input))
+    return functions.groupnorm(
+        input, num_groups, _weight(weight, bias), bias, eps=eps, out=out, out_dtype=dtype
+    )
+
+
+def instance_norm(
+    input: Tensor,
+    running_mean: Tensor | None = None,
+    running_var: Tensor | None = None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """As torch.nn.functional.instance_norm."""
+    channels = _channels(input)
+    if not use_input_stats:
+        return batch_norm(input, running_mean, running_var, weight, bias, eps=eps).contiguous()
+    count = input.shape[2:].numel()
+    if count == 1:
+        raise CallError(f"Expected more than 1 spatial element when training, got input size {input.shape}")
+    weight = _weight(weight, bias)
+    y, mean, inv_std = functions.groupnorm(
+        input.contiguous(), channels, weight, bias, eps=eps, save_stats=True
+    )
+    if running_mean is not None and input.numel():
+        _update(running_mean, mean.detach().mean(0), momentum)
+    if running_var is not None and input.numel():
+        variance = (inv_std.detach() ** -2 - eps).clamp(min=0)
+        _update(running_var, variance.mean(0) * (count / (count - 1)), momentum)
+    return y
+
+
+def _update(running: Tensor, batch: Tensor, momentum: float | Tensor) -> None:
+    running.detach().copy_((1 - momentum) * running.detach().to(batch.dtype) + momentum * batch)
 
 
 def batch_norm(
@@ -102,6 +171,9 @@ def batch_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """As torch.nn.functional.batch_norm. `momentum` may also be a tensor, which stays on its device."""
+    _check_plain(input)
+    if input.dim() == 1 and not input.numel():
+        return input.clone()
     channels = _channels(input)
     if training:
         _check_several_values(input, channels)
@@ -113,36 +185,88 @@ def batch_norm(
     elif (running_mean.requires_grad or running_var.requires_grad) and torch.is_grad_enabled():
         raise CallError("batch_norm is not differentiable with respect to running_mean and running_var")
     weight = _weight(weight, bias)
+    options: dict[str, Any] = {"eps": eps, "out": _out(input, input.dtype, image_layout(input))}
     if not training:
-        return operators.batch_norm_eval(input, weight, bias, eps, running_mean, running_var)
-    if is_eager(input) and not isinstance(momentum, Tensor):
-        return operators.batch_norm_updating(input, weight, bias, eps, running_mean, running_var, momentum)
-    refuse_forward_mode()
-    y, mean, _, variance = torch.ops.ckgen.batch_norm_train(input, weight, bias, eps)
-    for running, batch in ((running_mean, mean), (running_var, variance)):
-        if running is not None and input.numel():
-            running.detach().copy_((1 - momentum) * running.detach().to(batch.dtype) + momentum * batch)
+        return functions.batchnorm_infer(input, running_mean, running_var, weight, bias, **options)
+    if not isinstance(momentum, Tensor) or running_mean is None or running_var is None:
+        options |= {"running_mean": running_mean, "running_variance": running_var}
+        options |= {} if isinstance(momentum, Tensor) else {"momentum": momentum}
+        return functions.batchnorm_train(input, weight, bias, **options)
+    mean, variance = (
+        input.new_zeros(channels, dtype=torch.promote_types(input.dtype, torch.float32)) for _ in "mv"
+    )
+    y = functions.batchnorm_train(
+        input, weight, bias, running_mean=mean, running_variance=variance, momentum=1.0, **options
+    )
+    if input.numel():
+        _update(running_mean, mean, momentum)
+        _update(running_var, variance, momentum)
     return y
 
 
-def _softmax(name: str, operator: Implementation, x: Tensor, dim: int, dtype: Any) -> Tensor:
+def _softmax(name: str, function: Callable[..., Tensor], x: Tensor, dim: int, dtype: Any) -> Tensor:
     _check_plain(x)
     if dtype is None:
         dtype = _result_dtype(name, x)
     elif dtype != torch.float32 or x.dtype not in _HALVES:  # the kernel itself widens halves
         x = x.to(dtype)
-    return operator(x, dim, dtype) if x.dim() else operator(x.unsqueeze(0), dim, dtype).squeeze(0)
+    if not x.dim():
+        return function(x.unsqueeze(0), dim, out_dtype=dtype).squeeze(0)
+    return function(x, dim, out=_out(x, dtype), out_dtype=dtype)
 
 
 def softmax(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: Any = None) -> Tensor:
     """As torch.nn.functional.softmax."""
     if dim is None:
         dim = _get_softmax_dim("softmax", input.dim(), _stacklevel)
-    return _softmax("softmax.int", operators.softmax, input, dim, dtype)
+    return _softmax("softmax.int", functions.softmax, input, dim, dtype)
 
 
 def log_softmax(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: Any = None) -> Tensor:
     """As torch.nn.functional.log_softmax."""
     if dim is None:
         dim = _get_softmax_dim("log_softmax", input.dim(), _stacklevel)
-    return _softmax("log_softmax.int", operators.log_softmax, input, dim, dtype)
+    return _softmax("log_softmax.int", functions.log_softmax, input, dim, dtype)
+
+
+def cross_entropy(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    ignore_index: int = -100,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> Tensor:
+    """As torch.nn.functional.cross_entropy, with class indices. A target out of range gives NaN."""
+    _check_plain(input)
+    if size_average is not None or reduce is not None:
+        reduction = legacy_get_string(size_average, reduce)
+    if reduction not in ("none", "mean", "sum"):
+        raise CallError(f'reduction must be "none", "mean" or "sum"; it is {reduction!r:.80}')
+    if target.is_floating_point():
+        raise CallError("target must hold class indices; ckgen takes no probabilities")
+    logits = input.movedim(1, -1) if input.dim() > 2 else input
+    target = target.long()
+    shares = target != ignore_index
+    if weight is None:
+        losses = row_losses(logits, target, ignore_index=ignore_index, label_smoothing=label_smoothing)
+    else:
+        if weight.shape != logits.shape[-1:]:
+            raise CallError(
+                f"weight must have one value for each of {logits.shape[-1]} classes; it has {weight.shape}"
+            )
+        losses = row_losses(logits, target, ignore_index=ignore_index)
+        spread = (
+            (functions.log_softmax(logits, out_dtype=losses.dtype) * weight).mean(-1)
+            if label_smoothing
+            else 0
+        )
+        smoothing = label_smoothing * torch.where(shares, spread, 0)
+        shares = weight[target.clamp(0, len(weight) - 1)].to(losses.dtype) * shares
+        losses = (1 - label_smoothing) * losses * shares - smoothing
+    if reduction != "none":
+        losses = losses.sum() / shares.sum() if reduction == "mean" else losses.sum()
+    is_widened = input.dtype in _HALVES and not input.is_meta and torch.is_autocast_enabled(input.device.type)
+    return losses if is_widened else losses.to(input.dtype)

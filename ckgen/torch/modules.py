@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ckgen.torch import functional, operators
+from ckgen.functions import rmsnorm
+from ckgen.torch import functional
 
 
 def _layer_norm(self: Any, input: Tensor) -> Tensor:
@@ -86,7 +87,7 @@ def _written_out_rms_norm(forward: Any) -> Any:
     def replacement(self: Any, hidden_states: Tensor) -> Tensor:
         weight = self.weight
         dtype = dtypes.get((hidden_states.dtype, weight.dtype), hidden_states.dtype)
-        return operators.rms_norm(hidden_states, weight, 1, self.variance_epsilon, dtype)
+        return rmsnorm(hidden_states, weight, eps=self.variance_epsilon, out_dtype=dtype)
 
     return replacement
 

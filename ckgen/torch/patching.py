@@ -10,8 +10,8 @@ from torch import nn
 from torch.nn.modules.lazy import LazyModuleMixin
 from torch.nn.utils.parametrize import is_parametrized
 
+from ckgen.torch.calls import CallError
 from ckgen.torch.modules import swapped_class
-from ckgen.torch.registration import CallError
 
 _KNOWN = (nn.LayerNorm, nn.RMSNorm, nn.GroupNorm, nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
 

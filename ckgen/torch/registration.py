@@ -1,119 +1,117 @@
-"""Makes a kernel and its gradient formula into a PyTorch operator with two ways in.
+"""`torch.ops.ckgen.call`, the one operator that stands for all of ckgen's, and two quicker ways to its kernel.
 
-Tracers, dispatch modes and tensor subclasses go through `torch.ops.ckgen`. A plain eager call goes straight
-to the same kernel and formula, because the dispatcher's trips through Python cost more than the launch.
+Tracers, dispatch modes and tensor subclasses go through the operator. A plain eager call goes straight to the
+same kernel and gradient, because the dispatcher's trips through Python cost more than the launch.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor, is_grad_enabled
-from torch._C import (
-    _any_requires_grad,
-    _are_functorch_transforms_active,
-    _is_tracing,
-    _len_torch_dispatch_stack,
-)
-from torch.autograd import forward_ad
-from torch.compiler import is_compiling
+from torch import Tensor
+from torch._C import _are_functorch_transforms_active
 
-from ckgen.errors import InputError
+from ckgen.tensors.torch_tensors import is_recorded, is_stand_in
+from ckgen.torch.batching import batched
+from ckgen.torch.gradients import Context, gradients, keep
+from ckgen.torch.sites import Scalars, Site, Tensors, read_site
 
-Implementation = Callable[..., Any]
-_LIBRARY = torch.library.Library("ckgen", "DEF")
-# A fake kernel derives its result's layout from its input's, so the compiler must not change that.
+LIBRARY = torch.library.Library("ckgen", "DEF")
+# The results' layout follows from the inputs', so the compiler must not change that.
 _KEEP_STRIDES = getattr(torch.Tag, "needs_exact_strides", torch.Tag.needs_fixed_stride_order)
 
 
-class CallError(InputError, ValueError, RuntimeError):
-    """A refused call. Handlers written for PyTorch's own errors catch it too."""
+def _functional(
+    run: Callable[..., tuple[Tensor, ...]], tensors: list[Tensor], text: str, scalars: Scalars
+) -> list[Tensor]:
+    """Runs on copies of what the kernel would overwrite."""
+    site = read_site(text)
+    named = dict(zip(site.given, tensors, strict=True))
+    copies = {o.name: named[o.name].clone() for o in site.results if o.name in named}
+    return [*run(site, named | copies, scalars, copies), *(copies[o.name] for o in site.updated)]
 
 
-def is_eager(tensor: Any) -> bool:
-    """Whether `tensor` is plain memory, and nothing is recording the operators that run on it."""
-    return (
-        not is_compiling()
-        and type(tensor) is Tensor
-        and not (
-            tensor.is_meta
-            or _len_torch_dispatch_stack()
-            or _are_functorch_transforms_active()
-            or _is_tracing()
-        )
-    )
+def _setup(ctx: Context, inputs: tuple[list[Tensor], str, Scalars], output: list[Tensor]) -> None:
+    tensors, text, scalars = inputs
+    keep(ctx, read_site(text), scalars, tensors, output, [tensor.requires_grad for tensor in tensors])
 
 
-def _define(
-    schema: str, kernel: Implementation, fake: Implementation, backward: Implementation, setup: Any = None
-) -> Any:
-    name = _LIBRARY.define(schema, tags=(_KEEP_STRIDES, torch.Tag.pt2_compliant_tag))
-    _LIBRARY.impl(name, kernel, "CompositeExplicitAutograd")
-    torch.library.register_fake(f"ckgen::{name}", fake, lib=_LIBRARY)
-    torch.library.register_autograd(f"ckgen::{name}", backward, setup_context=setup, lib=_LIBRARY)
-    return getattr(torch.ops.ckgen, name).default
+def _backward(ctx: Context, seeds: list[Tensor | None]) -> tuple[Any, ...]:
+    """PyTorch expects the arguments' own structure, in which an empty list is no leaf."""
+    return gradients(ctx, seeds), None, None if ctx.scalars else []
 
 
-def eager_operator(
-    name: str, kernel: Implementation, keep: Implementation, gradients: Implementation
-) -> Implementation:
-    """A differentiable call for plain tensors, which returns y.
-
-    `kernel(*args)` gives y or (y, *statistics), and `kernel(*args, False)` y alone.
-    `keep(ctx, args, results)` saves what `gradients(ctx, dy)` needs to give one entry for each argument.
-    """
-
-    def forward(ctx: Any, *args: Any) -> Any:
-        results = kernel(*args)
-        keep(ctx, args, results)
-        return results[0] if type(results) is tuple else results
-
-    members = {"forward": staticmethod(forward), "backward": staticmethod(gradients)}
-    node: Any = type(f"ckgen_{name}_", (torch.autograd.Function,), members)
-    apply = super(torch.autograd.Function, node).apply  # Function.apply adds only the handling of torch.func
-
-    def call(*args: Any) -> Any:
-        refuse_forward_mode()
-        return apply(*args) if is_grad_enabled() and _any_requires_grad(*args) else kernel(*args, False)
-
-    return call
+LIBRARY.define(
+    "call(Tensor[] tensors, str site, float[] scalars) -> Tensor[]",
+    tags=(_KEEP_STRIDES, torch.Tag.pt2_compliant_tag),
+)
+LIBRARY.impl("call", partial(_functional, Site.launch), "CompositeExplicitAutograd")
+torch.library.register_fake("ckgen::call", partial(_functional, Site.allocate), lib=LIBRARY)
+torch.library.register_autograd("ckgen::call", _backward, setup_context=_setup, lib=LIBRARY)
+torch.library.register_vmap("ckgen::call", batched, lib=LIBRARY)
 
 
-def forward_operator(
-    schema: str, kernel: Implementation, fake: Implementation, keep: Implementation, gradients: Implementation
-) -> Implementation:
-    """As `eager_operator`, for any tensor. The first argument decides the way in."""
-
-    def setup(ctx: Any, inputs: Any, output: Any) -> None:
-        keep(ctx, inputs, output)
-        if isinstance(output, tuple):
-            ctx.mark_non_differentiable(*output[1:])
-
-    registered = _define(schema, kernel, fake, lambda ctx, dy, *_: gradients(ctx, dy), setup)
-    eager = eager_operator(schema.partition("(")[0], kernel, keep, gradients)
-
-    def call(*args: Any) -> Any:
-        if is_eager(args[0]):
-            return eager(*args)
-        refuse_forward_mode()
-        results = registered(*args)
-        return results[0] if isinstance(results, tuple) else results
-
-    return call
+@dataclass(frozen=True)
+class _Static:
+    site: Site
+    scalars: Scalars
 
 
-def backward_operator(schema: str, kernel: Implementation, fake: Implementation) -> Implementation:
-    """An operator for gradient formulas to call. Its own gradient is an error."""
+class _Transformed(torch.autograd.Function):
+    """torch.func's gradients take only a Function of this form."""
 
-    def refuse(ctx: Any, *_: Any) -> None:
-        name = schema.partition("_backward")[0]
-        raise CallError(f"ckgen.torch has no double backward: {name}'s gradient cannot be differentiated")
+    generate_vmap_rule = True
 
-    registered = _define(schema, kernel, fake, refuse)
-    return lambda *args: kernel(*args) if is_eager(args[0]) and not is_grad_enabled() else registered(*args)
+    @staticmethod
+    def forward(call: _Static, *tensors: Tensor) -> tuple[Tensor, ...]:
+        return tuple(torch.ops.ckgen.call(tensors, call.site.text, call.scalars))
+
+    @staticmethod
+    def setup_context(ctx: Context, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+        call, *tensors = inputs
+        keep(ctx, call.site, call.scalars, tensors, output, ctx.needs_input_grad[1:])
+
+    @staticmethod
+    def backward(ctx: Context, *seeds: Tensor | None) -> tuple[Tensor | None, ...]:
+        return None, *gradients(ctx, seeds)
 
 
-def refuse_forward_mode() -> None:
-    """PyTorch would drop the tangents without a word."""
-    if forward_ad._current_level >= 0:
-        raise CallError("ckgen.torch has no forward-mode derivatives")
+class ckgen_call(torch.autograd.Function):  # its name shows in a result's grad_fn
+    @staticmethod
+    def forward(
+        ctx: Context, call: tuple[Site, Scalars, Tensors, Tensors], *tensors: Tensor
+    ) -> tuple[Tensor, ...]:
+        site, scalars, named, out = call
+        results = site.launch(named, scalars, out)
+        keep(ctx, site, scalars, tensors, results, ctx.needs_input_grad[1:])
+        return results
+
+    @staticmethod
+    def backward(ctx: Context, *seeds: Tensor | None) -> tuple[Tensor | None, ...]:
+        return None, *gradients(ctx, seeds)
+
+
+_eager = super(
+    torch.autograd.Function, ckgen_call
+).apply  # Function.apply adds only the handling of torch.func
+
+
+def results_of(site: Site, tensors: Tensors, scalars: Scalars, out: Tensors) -> Tensors:
+    """Each of the site's results by name. Where it can, this writes `out` and what is updated itself."""
+    given = tensors.values()
+    if _are_functorch_transforms_active():
+        results = _Transformed.apply(_Static(site, scalars), *given)
+    elif is_recorded() or any(map(is_stand_in, given)) or not out.keys().isdisjoint(tensors):
+        results = torch.ops.ckgen.call([*given], site.text, scalars)
+    else:
+        fresh = {name: tensor for name, tensor in out.items() if _is_fresh(tensor, tensors)}
+        results = _eager((site, scalars, tensors, fresh), *given)
+    return {operand.name: result for operand, result in zip(site.results, results, strict=False)}
+
+
+def _is_fresh(out: Tensor, inputs: Tensors) -> bool:
+    """Whether autograd may take it for a tensor that the call has just made."""
+    is_input = any(out is tensor for tensor in inputs.values())
+    return not (is_input or out.requires_grad or out._is_view() or is_stand_in(out))

@@ -18,7 +18,8 @@ from ckgen.timing.peers.forms import (
     torch_dtype,
     widened,
 )
-from ckgen.timing.peers.functors import TensorFunction, functions
+from ckgen.timing.peers.functors import functions
+from ckgen.torch.references import TensorFunction
 
 
 def _epilogue(problem: Problem) -> TensorFunction:

@@ -12,8 +12,8 @@ from ckgen.tensors.dtypes import stored
 from ckgen.timing.peers import backward as torch_backward
 from ckgen.timing.peers import forward as torch_forward
 from ckgen.timing.peers.forms import Form, Tensors, torch_dtype
-from ckgen.timing.peers.functors import arithmetic
 from ckgen.timing.peers.fused import Run, own_run
+from ckgen.torch.references import arithmetic
 
 _FORMS = torch_forward.FORMS | torch_backward.FORMS
 

@@ -1,0 +1,98 @@
+"""An operator's reference in PyTorch's operations, which autograd can follow."""
+
+import operator
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ckgen.errors import CkgenError, InputError
+from ckgen.language.evaluation import Arithmetic
+from ckgen.language.formulas import FUNCTIONS
+from ckgen.ops import find_operator
+from ckgen.ops.gradient_rules import Step
+from ckgen.problems.problem import Problem, problem
+from ckgen.problems.references import into_space, out_of_space, values_of
+from ckgen.torch.sites import Tensors, spec_of, torch_dtype
+
+TensorFunction = Callable[..., Any]
+
+
+def _bound(both: TensorFunction, side: str) -> TensorFunction:
+    """min or max, either of whose operands may be a number."""
+
+    def bound(a: Any, b: Any) -> Any:
+        a, b = (b, a) if isinstance(a, float) else (a, b)
+        return a.clamp(**{side: b}) if isinstance(b, float) else both(a, b)
+
+    return bound
+
+
+def _test(test: TensorFunction) -> TensorFunction:
+    """It gives 1 or 0 in its operands' type, since PyTorch cannot subtract booleans."""
+    return lambda *given: test(*given).to(next(t.dtype for t in given if not isinstance(t, float)))
+
+
+def _where(test: Any, a: Any, b: Any) -> Any:
+    both_numbers = isinstance(a, float) and isinstance(b, float)
+    return torch.where(test != 0, torch.full_like(test, a) if both_numbers else a, b)
+
+
+_min = _bound(torch.minimum, "max")
+_max = _bound(torch.maximum, "min")
+_TESTS: dict[str, TensorFunction] = {
+    **{"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge},
+    **{"==": operator.eq, "!=": operator.ne},
+    "and": lambda a, b: (a != 0) & (b != 0),
+    "or": lambda a, b: (a != 0) | (b != 0),
+    "not": lambda a: a == 0,
+}
+_STEPS: dict[str, TensorFunction] = {  # those that torch does not know by the formula's name
+    **{"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv},
+    **{"**": operator.pow, "negate": operator.neg, "rint": torch.round, "detached": torch.detach},
+    **{"where": _where, "min": _min, "max": _max},
+    **{kind: _test(test) for kind, test in _TESTS.items()},
+    "clamp": lambda x, low, high: _min(max(x, low) if type(x) is type(low) is float else _max(x, low), high),
+}
+_FUNCTIONS = {kind: _STEPS.get(kind) or getattr(torch, kind) for kind in FUNCTIONS}
+
+
+def arithmetic(device: Any = None, dtype: Any = torch.float64) -> Arithmetic:
+    return Arithmetic(torch, _FUNCTIONS, {"device": device, "dtype": dtype})
+
+
+def reference_of(described: Problem, tensors: Tensors, dtype: torch.dtype) -> Tensors:
+    """Each output in its own shape, computed in `dtype` and not rounded."""
+    device = tensors[described.operator.lead.name].device
+    values = values_of(described, {}, arithmetic(device, dtype))
+    for operand in described.operands:
+        if operand.name in tensors:
+            setattr(
+                values, operand.name, into_space(described, operand, tensors[operand.name].to(dtype), torch)
+            )
+    results = described.operator.reference(values)
+    filled = values._evaluator.filled
+    return {o.name: out_of_space(described, o, filled(results[o.name]), torch) for o in described.outputs}
+
+
+def through_reference(step: Step, seeds: Mapping[str, Tensor]) -> Tensors:
+    """The gradients that no kernel gives."""
+    inputs = find_operator(step.op, step.keywords.get("functor", step.keywords.get("name"))).inputs
+    specs = {o.name: spec_of(step.tensors[o.name]) for o in inputs if o.name in step.tensors}
+    described = problem(step.op, **specs, **step.keywords)
+    compute = torch_dtype(described.dtypes["compute"])
+
+    def results(varying: Tensors) -> Tensors:
+        found = reference_of(described, {**step.tensors, **varying}, compute)
+        return {name: found[name].to(seed.dtype) for name, seed in seeds.items()}
+
+    try:
+        pull_back = torch.func.vjp(results, {name: step.tensors[name] for name in step.needed})[1]
+    except CkgenError:
+        raise
+    except (RuntimeError, TypeError, AttributeError) as error:
+        raise InputError(
+            f"{step.op} has no gradient: its reference must run on PyTorch's tensors, through v.xp ({error})"
+        ) from error
+    return pull_back(dict(seeds))[0]
