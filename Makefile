@@ -13,11 +13,13 @@ PYTEST_FLAGS ?=
 
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
-NVIDIA := $(shell $(PYTHON) -c 'import ctypes; ctypes.CDLL("libcuda.so.1"); print("[nvidia]")' 2>/dev/null)
+# The extra that suits NVIDIA's driver, if there is one.
+NVIDIA := $(shell $(PYTHON) -c 'from ctypes import *; v = c_int(); CDLL("libcuda.so.1").cuDriverGetVersion(byref(v)); \
+  print("nvidia-cu12" if 0 < v.value < 13000 else "nvidia")' 2>/dev/null)
 CMAKE := $(if $(shell command -v cmake),,cmake)
 
 # A stamp's name holds what was asked for, so that asking for something else installs again.
-INSTALLED := $(VENV)/installed$(if $(NVIDIA),-nvidia)
+INSTALLED := $(VENV)/installed$(NVIDIA:%=-%)
 INSTALLED_FOR_TESTS := $(VENV)/installed-for-tests-$(firstword $(shell echo $(TORCH) | cksum))
 
 # The tests start many processes, which are slow without bytecode.
@@ -59,10 +61,10 @@ $(VENV)/bin/pip: | prerequisites
 	$(PYTHON) -m venv $(VENV)
 
 $(INSTALLED): pyproject.toml | $(VENV)/bin/pip
-	$(INSTALL) --editable '.$(NVIDIA)'
+	$(INSTALL) --editable '.$(NVIDIA:%=[%])'
 	@touch $@
 
 # Most of PyTorch is never imported, so its bytecode is left to be written on first use.
 $(INSTALLED_FOR_TESTS): pyproject.toml | $(VENV)/bin/pip
-	$(INSTALL) --no-compile $(TORCH) $(CMAKE) --editable '.[nvidia,plot,test,examples]'
+	$(INSTALL) --no-compile $(TORCH) $(CMAKE) --editable '.[$(or $(NVIDIA),nvidia),plot,test,examples]'
 	@touch $@

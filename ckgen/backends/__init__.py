@@ -1,6 +1,7 @@
 """The back ends, and which one serves a target or a tensor. Vendors' packages load only when used."""
 
 import re
+from dataclasses import replace
 from functools import cache
 
 from ckgen.backends import amd_driver, rocm
@@ -16,6 +17,7 @@ __all__ = [
     "Launch",
     "Target",
     "all_backends",
+    "as_found",
     "default_build_target",
     "for_dlpack",
     "found_gpu",
@@ -54,6 +56,14 @@ def resolve(name: str) -> tuple[Backend, Target]:
                 return backend, target
         load_entry_points()
     raise unknown("target", name, _USUAL_TARGETS + _CPU_TARGETS)
+
+
+def as_found(name: str) -> Target:
+    """A target's properties, with the smaller clusters of a device here that is only part of the chip."""
+    backend, target = resolve(name)
+    if target.cluster_size > 1 and hasattr(backend, "largest_cluster"):
+        return replace(target, cluster_size=backend.largest_cluster(target))
+    return target
 
 
 def for_dlpack(device_type: int) -> Backend:

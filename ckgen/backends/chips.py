@@ -1,6 +1,7 @@
 """The properties of AMD's and NVIDIA's chips, from a target's name alone."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 
 from ckgen.backends.protocol import Target
@@ -74,3 +75,22 @@ def nvidia(name: str) -> Target | None:
     unlisted = _NVIDIA[86] if capability >= 80 else (40, 1024, 48, 64, 1)
     units, threads, per_block, per_unit, cluster = _NVIDIA.get(capability, unlisted)
     return Target(name, "prelude/nvidia.hip", 32, units, threads, per_block * KB, per_unit * KB, cluster)
+
+
+def plain(name: str) -> str:
+    """The target of a device, which has no suffix: sm_90 for sm_90a."""
+    return name.rstrip("af") if _NVIDIA_NAME.fullmatch(name) else name
+
+
+def runs_on(built: str, present: str) -> bool:
+    """NVIDIA's code also runs on later chips of its generation, unless its target ends in a."""
+    chip = plain(built)
+    if chip == present or not _NVIDIA_NAME.fullmatch(built) or built.endswith("a"):
+        return chip == present
+    return chip[:-1] == present[:-1] and chip < present
+
+
+def best_for(present: str, built: Iterable[str]) -> str:
+    """The nearest of the built targets that run on a device, or else the device's own."""
+    able = (name for name in built if runs_on(name, present))
+    return max(able, key=lambda name: (plain(name), name == present), default=present)

@@ -3,14 +3,14 @@
 import ctypes
 import struct
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from importlib import import_module
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from ckgen.backends import chips
+from ckgen.backends import chips, cuda_releases
 from ckgen.backends.protocol import Device, Launch, Target
 from ckgen.errors import CkgenError
 
@@ -21,6 +21,7 @@ _OPTIONS = (
 _EXTRA = "run `pip install 'ckgen[nvidia]'`"
 _MISSING = f"NVIDIA targets need cuda-bindings and NVRTC; {_EXTRA}"
 _PORTABLE_CLUSTER = 8
+_EMPTY_KERNEL = b".version 7.8\n.target sm_90\n.address_size 64\n.visible .entry nothing() { ret; }\n\0"
 _WRONG_CONTEXT = (201, 400)  # CUDA_ERROR_INVALID_CONTEXT, CUDA_ERROR_INVALID_HANDLE
 
 
@@ -84,6 +85,10 @@ class CudaBackend:
             return []
         return [_describe(index) for index in range(count)]
 
+    def largest_cluster(self, target: Target) -> int:
+        """Planning never starts CUDA, since a process that has started it cannot fork."""
+        return _largest_cluster(target) if _is_started() else target.cluster_size
+
     def load(self, launch: Launch, device: int) -> Callable[[int], None]:
         function = ctypes.c_void_p(_function(launch.code, launch.symbol, device, launch.cluster))
         config = _LaunchConfig(launch.grid, (launch.block, 1, 1), launch.shared_bytes)
@@ -137,10 +142,14 @@ class CudaBackend:
         with _on(device) as driver:
             _call(driver.cuCtxSynchronize)
 
-    def finish(self, stream: int, device: int) -> bool:
+    def is_capturing(self, stream: int, device: int) -> bool:
         with _on(device) as driver:
-            if int(_call(driver.cuStreamIsCapturing, driver.CUstream(stream))):
-                return False
+            return bool(int(_call(driver.cuStreamIsCapturing, driver.CUstream(stream))))
+
+    def finish(self, stream: int, device: int) -> bool:
+        if self.is_capturing(stream, device):
+            return False
+        with _on(device) as driver:
             _call(driver.cuStreamSynchronize, driver.CUstream(stream))
         return True
 
@@ -176,6 +185,15 @@ def count_devices() -> int:
     raise CkgenError("the NVIDIA driver shows no device")
 
 
+def release_mismatch() -> str | None:
+    """Why the driver cannot run what is installed, if it is too old."""
+    parts = {"cuda-bindings": cuda_releases.bindings_release()}
+    with suppress(CkgenError):  # A build runs without NVRTC.
+        _nvrtc_library()
+        parts["NVRTC"] = _call(_package("bindings.nvrtc").nvrtcVersion)
+    return cuda_releases.mismatch(_call(_driver().cuDriverGetVersion) // 1000, parts)
+
+
 @cache
 def may_overlap(code: bytes) -> bool:
     """Whether its kernels wait for their predecessor themselves, and so may be launched before that ends."""
@@ -208,6 +226,7 @@ def _package(name: str) -> Any:
 @cache
 def _nvrtc_library() -> Path:
     """The library that cuda-bindings will use, since it asks in the same way."""
+    cuda_releases.prefer_matching_nvrtc()
     try:
         return Path(_package("pathfinder").load_nvidia_dynamic_lib("nvrtc").abs_path).resolve()
     except RuntimeError as error:
@@ -235,6 +254,44 @@ def _driver() -> Any:
     except RuntimeError as error:
         raise CkgenError(f"the NVIDIA driver cannot be used: {error}") from error
     return driver
+
+
+def _is_started() -> bool:
+    """Before cuInit, the driver answers nothing."""
+    try:
+        return not _library().cuDeviceGetCount(ctypes.byref(ctypes.c_int()))
+    except CkgenError:
+        return False
+
+
+@cache
+def _largest_cluster(target: Target) -> int:
+    """For the current device, or else the first that runs the target. A whole chip is not asked."""
+    able = [device.index for device in CudaBackend().devices() if chips.runs_on(target.name, device.target)]
+    if not able:
+        return target.cluster_size
+    driver = _driver()
+    status, current = driver.cuCtxGetDevice()
+    device = int(current) if not status and int(current) in able else able[0]
+    units = driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT
+    if _call(driver.cuDeviceGetAttribute, units, _call(driver.cuDeviceGet, device)) >= target.compute_units:
+        return target.cluster_size
+    try:
+        return min(_ask_for_cluster(target, device), target.cluster_size)
+    except CkgenError:  # The driver may lack its PTX compiler.
+        return _PORTABLE_CLUSTER
+
+
+def _ask_for_cluster(target: Target, device: int) -> int:
+    """A power of two that holds for any kernel, since each block asked about fills a multiprocessor."""
+    with _on(device) as driver:
+        function = driver.CUfunction(_function(_EMPTY_KERNEL, "nothing", device, target.cluster_size))
+        config = driver.CUlaunchConfig()
+        config.gridDimX, config.gridDimY, config.gridDimZ = target.cluster_size, 1, 1
+        config.blockDimX, config.blockDimY, config.blockDimZ = 1024, 1, 1
+        config.sharedMemBytes = target.shared_per_block
+        largest = _call(driver.cuOccupancyMaxPotentialClusterSize, function, config)
+    return 1 << (max(largest, 1).bit_length() - 1)
 
 
 def _describe(index: int) -> Device:
@@ -283,7 +340,10 @@ def _timing_stream(device: int) -> Any:
 @cache
 def _module(code: bytes, device: int) -> Any:
     with _on(device) as driver:
-        return _call(driver.cuModuleLoadData, code)
+        try:
+            return _call(driver.cuModuleLoadData, code)
+        except CkgenError as error:
+            raise CkgenError("; ".join(filter(None, (str(error), release_mismatch())))) from None
 
 
 @cache

@@ -126,14 +126,19 @@ class HipBackend:
         with _on(device) as hip:
             _call(hip.hipDeviceSynchronize)
 
-    def finish(self, stream: int, device: int) -> bool:
+    def is_capturing(self, stream: int, device: int) -> bool:
         capturing = ctypes.c_int()
-        with _on(device) as hip:
+        with _on(device):
             if status := _library().hipStreamIsCapturing(ctypes.c_void_p(stream), ctypes.byref(capturing)):
                 raise _failure("hipStreamIsCapturing failed", status)
-            if not capturing.value:
-                _call(hip.hipStreamSynchronize, stream)
-        return not capturing.value
+        return bool(capturing.value)
+
+    def finish(self, stream: int, device: int) -> bool:
+        if self.is_capturing(stream, device):
+            return False
+        with _on(device) as hip:
+            _call(hip.hipStreamSynchronize, stream)
+        return True
 
     def time(self, enqueue: Callable[[int], None], device: int, repeats: int) -> list[float]:
         with _on(device) as hip, ExitStack() as cleanup:

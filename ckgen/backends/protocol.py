@@ -48,7 +48,9 @@ class Backend(Protocol):
     """Compiles for a family of targets and runs on their devices. Failures raise CkgenError.
 
     It may also have `finish(stream, device)`, which waits for one stream and returns True, or returns False
-    at once if the stream is being captured in a graph. Without it, `synchronize` is used.
+    at once if the stream is being captured in a graph. Without it, `synchronize` is used. With
+    `is_capturing(stream, device)`, dropped memory is freed later and in bulk. With `largest_cluster(target)`,
+    plans keep to the clusters that the device in use allows.
     """
 
     dlpack_device: int  # the DLDeviceType of its memory

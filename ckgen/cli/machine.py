@@ -101,6 +101,8 @@ def _amd_obstacles() -> Iterator[str]:
 
 def _nvidia_devices() -> str:
     cuda.count_devices()
+    if mismatch := cuda.release_mismatch():
+        raise CkgenError(mismatch)
     return _listed(resolve("sm_90")[0].devices())
 
 

@@ -8,7 +8,7 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-from ckgen.backends import resolve
+from ckgen.backends import as_found
 from ckgen.errors import InputError, unknown
 from ckgen.kernels.kernel import KERNELS, Kernel, Parameter, Recipe, Signature
 from ckgen.language.expressions import names_in
@@ -67,7 +67,7 @@ class Instance:
 
     @cached_property
     def constants(self) -> dict[str, Any]:
-        target = resolve(self.target or "cpu-wave64")[1]
+        target = as_found(self.target or "cpu-wave64")
         return {**vars(target), "bytes": BYTES[next(iter(self.dtypes.values()))], **self.params}
 
     @cached_property

@@ -76,7 +76,7 @@ class Binding:
         ]
         self.hazards = [self._hazard(*pair) for pair in pairs]
         self.workspace_bytes = program.slot(largest(*(task.workspace_bytes for task in tasks)))
-        self.workspaces = self.library.allocators("f32", self.place)
+        self.workspaces = self.library.workspaces(self.place)
         launches = [
             BoundLaunch(task, geometry, self._head(task), program)
             for task in tasks

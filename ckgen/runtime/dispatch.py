@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ckgen.backends import found_gpu, resolve
+from ckgen.backends import chips, found_gpu, resolve
 from ckgen.errors import InputError
 from ckgen.ops import find_operator
 from ckgen.ops.operator import Operator
@@ -16,8 +16,8 @@ from ckgen.problems.problem import DTYPE_OPTIONS, Problem, bind, check_scalars, 
 from ckgen.runtime.bindings import Binding
 from ckgen.runtime.call_cache import CallCache
 from ckgen.runtime.choices import OpenRows
+from ckgen.runtime.devices import target_of
 from ckgen.runtime.handover import hand_over, opaque
-from ckgen.runtime.plans import target_of
 from ckgen.runtime.registry import Registry, shipped_registry
 from ckgen.tensors import describe, is_watched
 from ckgen.tensors.loans import is_foreign, with_loans
@@ -32,7 +32,9 @@ def use(registry: Registry | None) -> None:
     if registry is None:
         _in_use.clear()
     elif isinstance(registry, Registry):
-        _in_use["cpu-wave64" if registry.target.startswith("cpu-") else registry.target] = registry
+        _in_use["cpu-wave64" if registry.target.startswith("cpu-") else chips.plain(registry.target)] = (
+            registry
+        )
     else:
         raise InputError(f"use takes a Registry or None; it was given {registry!r:.80}")
     _calls.clear()
@@ -148,7 +150,7 @@ def _problem(
 
 
 def _registry(target: str) -> Registry:
-    return _in_use.get(target) or shipped_registry(target)
+    return _in_use.get(chips.plain(target)) or shipped_registry(target)
 
 
 def _open_rows(registry: Registry, described: Problem) -> OpenRows | None:

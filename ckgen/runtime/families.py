@@ -9,6 +9,7 @@ from ckgen.problems.openings import FEW_ROWS, class_top
 from ckgen.runtime.bindings import Binding
 from ckgen.runtime.calls import Call
 from ckgen.runtime.choices import Choice, OpenRows
+from ckgen.runtime.devices import demands
 from ckgen.tensors.library import Pattern
 
 Key = tuple[Any, ...]  # a tag, then each tensor's signature: its kind, shape, strides and more
@@ -26,6 +27,7 @@ class Family:
         self.calls: dict[int, Call] = {}  # by their count; the cache fills it, and keeps it small
         self._key = key
         self._arguments = binding.arguments
+        self._place = binding.place
         self._rows = rows
         self._choices: dict[int, list[Choice]] = {}  # by the top of their class
         self._bindings: dict[Choice, Binding] = {}
@@ -70,6 +72,8 @@ class Family:
 
     def _bind(self, choice: Choice) -> Binding:
         tasks = choice.tasks()
-        binding = Binding(self._arguments, tasks, self._rows.registry.code, choice.count, choice.supports)
+        fits = [demand.needed <= demand.limit for demand in demands(tasks, self._place)]
+        conditions = [*choice.supports, *fits]
+        binding = Binding(self._arguments, tasks, self._rows.registry.code, choice.count, conditions)
         self._bindings[choice] = binding
         return binding

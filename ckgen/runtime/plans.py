@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from ckgen.backends import for_dlpack, resolve
-from ckgen.errors import CkgenError, InputError
+from ckgen.errors import InputError
 from ckgen.kernels.instances import Instance
 from ckgen.kernels.launches import Task
 from ckgen.problems.problem import Problem, check_scalars, given_outputs
@@ -13,24 +12,11 @@ from ckgen.runtime.bindings import Arguments, Binding
 from ckgen.runtime.call_cache import CallCache
 from ckgen.runtime.calls import Call
 from ckgen.runtime.choices import OpenRows
+from ckgen.runtime.devices import check_device, name_of
 from ckgen.runtime.launchers import Code
-from ckgen.tensors import HOST, Place, TensorFacts, describe, spec_of
+from ckgen.tensors import TensorFacts, describe, spec_of
 from ckgen.tensors.loans import is_foreign, with_loans
 from ckgen.tensors.specs import TensorSpec
-
-
-def target_of(place: Place) -> str:
-    """The target of the device that holds a tensor."""
-    if place == HOST:
-        return "cpu-wave64"
-    for device in for_dlpack(place[0]).devices():
-        if device.index == place[1]:
-            return device.target
-    raise CkgenError(f"a tensor is on GPU {place[1]}, which ckgen cannot reach; `ckgen doctor` says why")
-
-
-def _where(place: Place) -> str:
-    return "the CPU" if place == HOST else f"GPU {place[1]}"
 
 
 def _differs(found: TensorSpec, planned: TensorSpec) -> str | None:
@@ -109,8 +95,8 @@ class Plan:
                 raise InputError(f"{operand.label} {difference}")
             if this.place != first.place:
                 raise InputError(
-                    f"{operand.label} is on {_where(this.place)}, "
-                    f"but {first_name} is on {_where(first.place)}"
+                    f"{operand.label} is on {name_of(this.place)}, "
+                    f"but {first_name} is on {name_of(first.place)}"
                 )
             if operand.written and not this.writable:
                 raise InputError(f"{operand.label} is read-only")
@@ -118,10 +104,7 @@ class Plan:
             if operand.name not in found and not (operand.output and problem.tensors[operand.name].dense):
                 raise InputError(f"{operand.label} is missing, but the plan was made with it")
         first_name, first = next(iter(found.items()))
-        backend, target = resolve(str(self.instance.target))
-        runs = first.place[0] == backend.dlpack_device
-        if not runs or (first.place != HOST and not _runs_on(target.name, target_of(first.place))):
-            raise InputError(f"{first_name} is on {_where(first.place)}, but the plan is for {target.name}")
+        check_device(self.tasks, first_name, first.place)
         binding = Binding(Arguments(operands, found), self.tasks, self._code)
         return Call(binding, binding.program.run(0) or [])
 
@@ -156,8 +139,3 @@ class OpenPlan(Plan):
                 if len(shape) == len(follower.spec.shape):
                     return self.at(shape[follower.axis]).bind(tensors, outs)
         return super().bind(tensors, outs)  # which says what is amiss
-
-
-def _runs_on(built: str, present: str) -> bool:
-    """NVIDIA's code runs on later chips of the same generation; any other only on its own."""
-    return built == present or (built.startswith("sm_") and built[:-1] == present[:-1] and built < present)

@@ -8,7 +8,7 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, overload
 
-from ckgen.backends import found_gpu, resolve
+from ckgen.backends import chips, found_gpu, resolve
 from ckgen.backends.protocol import Launch
 from ckgen.errors import CkgenError, InputError, UnsupportedProblem
 from ckgen.kernels import heuristic
@@ -31,9 +31,10 @@ FilePath = str | os.PathLike[str]
 
 
 def _target(name: str | None, built: Sequence[str] = ()) -> str:
-    if name is None:
-        gpu = found_gpu()
-        name = gpu[1].target if gpu else built[0] if len(built) == 1 else "cpu-wave64"
+    if name is None and (gpu := found_gpu()):
+        name = chips.best_for(gpu[1].target, built)
+    elif name is None:
+        name = built[0] if len(built) == 1 else "cpu-wave64"
     return resolve(name)[1].name
 
 
@@ -131,11 +132,10 @@ class Registry:
 
     @cached_property
     def device_name(self) -> str | None:
-        """The first device here that has this target, which keys tuning entries."""
+        """The first device here that runs this target, which keys tuning entries."""
         devices = resolve(self.target)[0].devices() if self.target.startswith("cpu") or found_gpu() else []
-        return next(
-            (d.name for d in devices if d.target == self.target or self.target.startswith("cpu")), None
-        )
+        able = (d for d in devices if chips.runs_on(self.target, d.target) or self.target.startswith("cpu"))
+        return next((device.name for device in able), None)
 
     def instances(self, op: str | None = None) -> list[Instance]:
         """Those listed, of one operator or functor or of all."""

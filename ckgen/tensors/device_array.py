@@ -1,15 +1,14 @@
 """ckgen's own array, so that a GPU needs no framework."""
 
-import weakref
-from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
 
 from ckgen.backends.protocol import Backend
 from ckgen.errors import CkgenError, InputError
-from ckgen.tensors import dlpack
+from ckgen.tensors import device_memory, dlpack
 from ckgen.tensors.dtypes import BYTES, numpy_dtype
 from ckgen.tensors.library import Place, byte_strides, spec_at
 from ckgen.tensors.specs import WIDEST_ACCESS, TensorSpec
@@ -46,6 +45,7 @@ class DeviceArray:
         memory = np.empty(high - low, np.uint8)
         self._backend.synchronize(self.device)
         self._backend.copy(memory.ctypes.data, self.pointer + low, high - low, self.device)
+        device_memory.free_dropped(self._backend, self.device)
         array = np.ndarray(self.shape, numpy_dtype(self.dtype), memory, -low, byte_strides(self.spec))
         return array if low == 0 and array.nbytes == high else array.copy("K")
 
@@ -92,12 +92,5 @@ def wrap(
 def empty(spec: TensorSpec, backend: Backend, device: int) -> DeviceArray:
     """An uninitialised array that owns its memory. `spec` has no negative stride."""
     lines = max(-(-spec.span[1] // WIDEST_ACCESS), 1)
-    array = wrap(backend.allocate(lines * WIDEST_ACCESS, device), spec, backend, device)
-    weakref.finalize(array, _release, backend, array.pointer, device).atexit = False
-    return array
-
-
-def _release(backend: Backend, pointer: int, device: int) -> None:
-    with suppress(CkgenError):  # a device that has failed says so at its next use
-        backend.synchronize(device)  # a kernel may still be using the memory
-        backend.free(pointer, device)
+    owner_of = partial(wrap, spec=spec, backend=backend, device=device)
+    return device_memory.allocate(lines * WIDEST_ACCESS, backend, device, owner_of)

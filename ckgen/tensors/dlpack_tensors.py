@@ -2,17 +2,26 @@
 
 import re
 from collections.abc import Hashable
+from contextlib import AbstractContextManager
+from functools import lru_cache, partial
+from threading import get_ident
 from typing import Any
 
 import numpy as np
 
 from ckgen import backends
 from ckgen.errors import CkgenError, InputError
-from ckgen.tensors import dlpack
+from ckgen.tensors import device_memory, dlpack
 from ckgen.tensors.device_array import DeviceArray, empty, wrap
 from ckgen.tensors.dtypes import LONG_NAMES
 from ckgen.tensors.library import NOT_PLAIN, Allocator, Allocators, Library, Place, TensorFacts, spec_at
 from ckgen.tensors.specs import TensorSpec
+
+
+@lru_cache(maxsize=32)
+def _workspace(place: Place, stream: int, thread: int, log_length: int) -> DeviceArray:
+    """One thread's calls on one stream run one after another, so they can share a workspace."""
+    return empty(TensorSpec((1 << log_length,), "f32"), backends.for_dlpack(place[0]), place[1])
 
 
 class DeviceArrays(Library):
@@ -41,6 +50,23 @@ class DeviceArrays(Library):
             return allocate
 
         return allocator
+
+    def workspaces(self, place: Place) -> Allocators:
+        backend = backends.for_dlpack(place[0])
+        if not device_memory.has_graphs(backend):
+            return super().workspaces(place)
+
+        def allocate(length: int) -> tuple[DeviceArray, int]:
+            if device_memory.is_capturing(backend, place[1]):  # The graph may be replayed on any stream.
+                array = empty(TensorSpec((length,), "f32"), backend, place[1])
+            else:
+                array = _workspace(place, device_memory.stream.get(), get_ident(), (length - 1).bit_length())
+            return array, array.pointer
+
+        return lambda shape, strides: partial(allocate, shape[0])
+
+    def on_stream(self, handle: int, place: Place) -> AbstractContextManager[None]:
+        return device_memory.on_stream(handle)
 
     def to_numpy(self, array: DeviceArray) -> np.ndarray:
         return array.numpy()

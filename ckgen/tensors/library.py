@@ -101,6 +101,10 @@ class Library(ABC):
     def allocators(self, dtype: str, place: Place) -> Allocators:
         """For a dense shape and strides, it quickly gives the maker of uninitialised, aligned tensors."""
 
+    def workspaces(self, place: Place) -> Allocators:
+        """As `allocators` of f32, for memory that only the launches of one call use."""
+        return self.allocators("f32", place)
+
     @abstractmethod
     def to_numpy(self, tensor: Any) -> np.ndarray:
         """A copy on the host, taken when the tensor's device has finished its work."""

@@ -16,6 +16,8 @@ from ckgen.builder.folder import build
 from ckgen.catalog.instances import read_instances
 from ckgen.checks.samples import typical
 from ckgen.errors import CkgenError
+from ckgen.tensors import device_memory
+from ckgen.tensors.device_array import empty
 from ckgen.tensors.dtypes import numpy_dtype
 from tests.backends.probes import compiled
 
@@ -40,6 +42,7 @@ class Record(ctypes.Structure):
 # The runtime is in the process before ckgen looks, and no setting leads to it: as with PyTorch's.
 runtime = ctypes.CDLL(os.environ["STAND_IN"])
 record = Record.in_dll(runtime, "stand_in_record")
+waits = ctypes.c_int.in_dll(runtime, "stand_in_waits")
 backend, _ = resolve("gfx942")
 
 
@@ -196,6 +199,73 @@ def test_loading_does_not_break_a_capture():
         runtime.hipStreamEndCapture(stream, ctypes.byref(graph))
     runtime.hipThreadExchangeStreamCaptureMode(ctypes.byref(mode))
     assert (record.stream, mode.value) == (stream.value, 0)
+
+
+def is_allocated(pointer):
+    return runtime.stand_in_owner(ctypes.c_void_p(pointer)) >= 0
+
+
+@pytest.fixture
+def split_softmax():
+    """Runs a plan that needs a workspace, and gives the addresses of the result and of that."""
+    x = ckgen.to_device(np.zeros((4, 4096), np.float16))
+    registry = ckgen.Registry.from_instances([ckgen.instance("softmax", "split", "f16")])
+    plan = registry.plan(ckgen.problem("softmax", x))
+    x.numpy()  # This frees what earlier tests dropped.
+
+    def run(**options):
+        plan(x, **options)
+        return struct.unpack_from("<3Q", record.arguments)[1:]
+
+    run.out = ckgen.to_device(np.zeros(x.shape, np.float16))
+    return run
+
+
+def test_neither_a_workspace_nor_a_drop_waits_for_the_device(split_softmax):
+    first, second, out = new_stream(0), new_stream(0), split_softmax.out
+    before = waits.value
+    used = [split_softmax(out=out, stream=stream)[1] for stream in (first, second, first)]
+    with ThreadPoolExecutor(1) as thread:
+        used.append(thread.submit(split_softmax, out=out, stream=first).result()[1])
+    dropped, _ = split_softmax(stream=first)
+    assert waits.value == before
+    assert used[0] == used[2] and len(set(used)) == 3
+    assert is_allocated(dropped)
+    out.numpy()
+    assert not is_allocated(dropped) and all(map(is_allocated, used))
+
+
+def test_a_capture_survives_calls_and_drops_and_keeps_its_memory(split_softmax):
+    stream, graph = ctypes.c_void_p(new_stream(0)), ctypes.c_void_p()
+    _, outside = split_softmax(stream=stream.value)
+    other = ckgen.to_device(np.zeros(8, np.float16))
+    before = waits.value
+    runtime.hipStreamBeginCapture(stream, 0)
+    try:
+        captured = split_softmax(stream=stream.value)
+        del other
+    finally:
+        runtime.hipStreamEndCapture(stream, ctypes.byref(graph))
+    assert waits.value == before
+    split_softmax.out.numpy()
+    assert outside not in captured and all(map(is_allocated, captured))
+
+
+@pytest.mark.parametrize(("limit", "value"), [("MOST_DROPPED_BYTES", 100_000), ("MOST_DROPPED_BLOCKS", 3)])
+def test_dropped_memory_does_not_pile_up(split_softmax, monkeypatch, limit, value):
+    monkeypatch.setattr(device_memory, limit, value)
+    split_softmax()
+    before = record.live_objects
+    for _ in range(20):
+        split_softmax()
+        assert record.live_objects <= before + 3
+
+
+def test_dropped_memory_is_freed_before_an_allocation_fails(split_softmax):
+    dropped, _ = split_softmax()
+    with pytest.raises(CkgenError, match="OutOfMemory|MemoryAllocation"):
+        empty(ckgen.TensorSpec((2**40,), "f16"), backend, 0)
+    assert not is_allocated(dropped)
 
 
 def test_timing_replays_a_graph_and_leaves_nothing():

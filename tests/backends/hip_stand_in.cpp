@@ -217,7 +217,10 @@ Status hipThreadExchangeStreamCaptureMode(int* mode) {
     return success;
 }
 
+int stand_in_waits;  // for the whole device
+
 Status hipDeviceSynchronize() {
+    stand_in_waits++;
     return captures ? refuse(capture_unsupported, "synchronised during a capture") : success;
 }
 
@@ -230,6 +233,7 @@ Status hipMalloc(void** pointer, size_t size) {
 }
 
 Status hipFree(void* pointer) {
+    stand_in_waits++;
     if (would_break_capture()) return refuse(capture_unsupported, "freed during a capture");
     if (!allocations.erase(pointer)) return refuse(invalid_value, "freed what was not allocated");
     free(pointer);
