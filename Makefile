@@ -1,6 +1,6 @@
 # make            installs ckgen into .venv, builds instances.yaml and runs an example
 # make test       lints, checks types and runs the tests, with a fixed sample of the longest
-# make test-full  the same, with nothing left out; it needs micromamba, to install a current clang
+# make test-full  the same, with nothing left out; it needs micromamba, for a current clang and the oldest Python
 # make clean      removes all that these made here; the user's cache stays
 
 PYTHON ?= python3
@@ -55,7 +55,7 @@ prerequisites:
 
 micromamba:
 	@command -v micromamba >/dev/null || \
-	  { echo "make test-full installs clang from conda-forge, and needs micromamba on PATH for that" >&2; exit 1; }
+	  { echo "make test-full installs clang and Python from conda-forge, and needs micromamba on PATH for that" >&2; exit 1; }
 
 $(VENV)/bin/pip: | prerequisites
 	$(PYTHON) -m venv $(VENV)

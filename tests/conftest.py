@@ -13,6 +13,12 @@ def pytest_addoption(parser):
     )
 
 
+def pytest_ignore_collect(collection_path, config):
+    """These download a compiler or a Python."""
+    downloads = collection_path.name in ("test_current_clang.py", "test_lowest_versions.py")
+    return (downloads and not config.getoption("--full")) or None
+
+
 def pytest_configure(config):
     if hasattr(config, "workerinput"):  # pytest-xdist's workers inherit the environment set below
         return

@@ -25,10 +25,6 @@ rocm._wheels = tuple
 """
 
 
-def pytest_ignore_collect(collection_path, config):
-    return (collection_path.name == "test_current_clang.py" and not config.getoption("--full")) or None
-
-
 @pytest.fixture(scope="session")
 def stand_in(tmp_path_factory):
     """Gives the library that is built from one of the stand-ins' sources."""
