@@ -215,7 +215,7 @@ def is_recorded() -> bool:
 
 
 def is_stand_in(tensor: Any) -> bool:
-    """Whether its operators do something other than work on its memory: it is meta, fake, sharded or batched."""
+    """Whether its operators do more than work on its memory: it is meta, fake, sharded or batched."""
     return (
         type(tensor).__torch_dispatch__ is not _PLAIN or tensor.is_meta or is_functorch_wrapped_tensor(tensor)
     )

@@ -1,4 +1,4 @@
-"""ckgen under PyTorch: torch.nn.functional's forms, `fuse`, and `patch` for whole models. See docs/pytorch.md."""
+"""ckgen under PyTorch: torch.nn.functional's forms, `fuse` and `patch`. See docs/pytorch.md."""
 
 from ckgen.torch import released  # noqa: F401
 from ckgen.torch.functional import (

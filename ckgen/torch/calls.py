@@ -36,7 +36,8 @@ def run(
     tensors = {
         operand.name: tensor for operand, tensor in pairs if tensor is not None or operand.fill is None
     }
-    site = site_of(operator.name, settings, operator.epilogue and operator.epilogue.name, tuple(tensors))
+    epilogue = operator.epilogue.name if operator.epilogue else None
+    site = site_of(operator.name, settings, epilogue, tuple(tensors))
     out = {}
     if outs:
         pairs = zip(site.outputs, given_outputs(outs, site.outputs), strict=True)

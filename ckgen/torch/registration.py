@@ -1,4 +1,4 @@
-"""`torch.ops.ckgen.call`, the one operator that stands for all of ckgen's, and two quicker ways to its kernel.
+"""`torch.ops.ckgen.call`, the one operator that stands for all of ckgen's, and a quicker way to its kernel.
 
 Tracers, dispatch modes and tensor subclasses go through the operator. A plain eager call goes straight to the
 same kernel and gradient, because the dispatcher's trips through Python cost more than the launch.

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
@@ -11,7 +11,7 @@ from ckgen import functions
 from ckgen.torch.functional import image_layout, last
 from ckgen.torch.registration import LIBRARY
 
-Weight = Tensor | None
+Weight: TypeAlias = Tensor | None
 _NORM = "Tensor x, Tensor? weight, Tensor? bias"
 _SAVED = "Tensor dy, Tensor x, Tensor? weight, Tensor mean"
 _WIDE = partial(torch.promote_types, type2=torch.float32)

@@ -22,7 +22,8 @@ def shrunk(row):
     return row | changes | ({"other": small(row["other"])} if isinstance(row.get("other"), list) else {})
 
 
-SHIPPED = [shrunk(workload.row) for workload in read_workloads(WORKLOADS)]
+FUSED_SETS = ("fused", "decode")  # tests/fused has these
+SHIPPED = [shrunk(each.row) for each in read_workloads(WORKLOADS) if each.set not in FUSED_SETS]
 OTHERS = [
     {"op": "layernorm", "dims": [0, 2], "save_stats": True, "epilogue": "gelu"},
     {"op": "rmsnorm", "gamma": False, "save_stats": True, "epilogue": ["swish", {"beta": 2.0}]},
