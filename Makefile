@@ -65,6 +65,8 @@ $(INSTALLED): pyproject.toml | $(VENV)/bin/pip
 	@touch $@
 
 # Most of PyTorch is never imported, so its bytecode is left to be written on first use.
+# timm's models do without torchvision, which loads only beside the build of PyTorch that it was made for.
 $(INSTALLED_FOR_TESTS): pyproject.toml | $(VENV)/bin/pip
 	$(INSTALL) --no-compile $(TORCH) $(CMAKE) --editable '.[$(or $(NVIDIA),nvidia),plot,test,examples]'
+	$(INSTALL) --no-compile --no-deps 'timm>=1,<2'
 	@touch $@

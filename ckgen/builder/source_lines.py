@@ -25,7 +25,7 @@ class MarkOrigins(Extension):
 
     def filter_stream(self, stream: TokenStream) -> Iterator[Token]:
         is_shipped = Path(str(stream.filename)).is_relative_to(TEMPLATES)
-        quoted = json.dumps(stream.filename, ensure_ascii=False)
+        quoted = json.dumps(stream.name, ensure_ascii=False)  # A folder would change the build's bytes.
         for token in stream:
             if is_shipped or token.type != TOKEN_DATA:
                 yield token

@@ -62,20 +62,26 @@ def lowered(table: Mapping[str, Any]) -> tuple[Mapping[str, Any], Arguments]:
         return table, {}
     own = {"dtype": row.pop("dtype", None)}
     options = {key: keyword(structure(row[key], key), key) for key in family.options if key in row}
-    tensors = _stand_ins(family, row, options)
+    said = read.mapping(structure(row.get("operands", {}), "operands"), "operands")
+    present = _present(family, row, options, said)
+    if family.is_plain(row | options | {name: is_present or None for name, is_present in present.items()}):
+        return {key: value for key, value in table.items() if key.lower() not in options}, options
+
+    def stand_in(name: str) -> TensorSpec:
+        shape = read.mapping(said.get(name) or {}, name).get("shape", row.get("shape", []))
+        return TensorSpec(read.shape(shape, "shape"), "f32")
+
+    tensors = {name: stand_in(name) if is_present else None for name, is_present in present.items()}
     arguments = row | options | tensors
     if "dtype" in family.options and "out_dtype" in row:  # a row's `dtype` is always the input's
         arguments["dtype"] = row["out_dtype"]
-    if family.is_plain(arguments):
-        return {key: value for key, value in table.items() if key.lower() not in options}, options
     variant = family.lowered((), arguments)
     flags = {key: row[key] for key in tensors if key in row and key not in family.options}
     return {key: value for key, value in variant.items() if key not in tensors} | flags | own, options
 
 
-def _stand_ins(family: Family, row: Arguments, options: Arguments) -> dict[str, TensorSpec | None]:
-    """For each tensor that may choose the variant: None, or one with the shape that the row gives."""
-    said = read.mapping(structure(row.get("operands", {}), "operands"), "operands")
+def _present(family: Family, row: Arguments, options: Arguments, said: Mapping[str, Any]) -> dict[str, bool]:
+    """For each tensor that may choose the variant, whether the row has it."""
     present = {}
     for key, value in options.items():
         if isinstance(value, bool) and family.options[key].default is None:
@@ -83,9 +89,4 @@ def _stand_ins(family: Family, row: Arguments, options: Arguments) -> dict[str, 
     for operand in OPERATORS[family.name].inputs:
         flag = read.boolean(row.get(operand.name, is_usual(operand)), operand.name)
         present[operand.name] = said[operand.name] is not None if operand.name in said else flag
-
-    def spec(name: str) -> TensorSpec:
-        shape = read.mapping(said.get(name) or {}, name).get("shape", row.get("shape", []))
-        return TensorSpec(read.shape(shape, "shape"), "f32")
-
-    return {name: spec(name) if is_present else None for name, is_present in present.items()}
+    return present

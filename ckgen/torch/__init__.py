@@ -11,12 +11,14 @@ from ckgen.torch.functional import (
     rms_norm,
     softmax,
 )
-from ckgen.torch.patching import PatchReport, patch
+from ckgen.torch.fusing import fuse
+from ckgen.torch.patching import PatchReport, patch, unpatch
 
 __all__ = [
     "PatchReport",
     "batch_norm",
     "cross_entropy",
+    "fuse",
     "group_norm",
     "instance_norm",
     "layer_norm",
@@ -24,4 +26,5 @@ __all__ = [
     "patch",
     "rms_norm",
     "softmax",
+    "unpatch",
 ]

@@ -7,7 +7,9 @@ from collections.abc import Collection, Sequence
 from functools import lru_cache
 from typing import Any
 
+import torch
 from torch import Tensor
+from torch._C._functorch import is_legacy_batchedtensor
 
 from ckgen.errors import InputError
 from ckgen.ops.gradient_rules import Step
@@ -54,6 +56,8 @@ def keep(
 
 def gradients(ctx: Context, seeds: Sequence[Tensor | None]) -> list[Tensor | None]:
     """From those of the site's results, that of each tensor that it was given."""
+    if any(seed is not None and is_legacy_batchedtensor(seed) for seed in seeds):
+        return _one_by_one(ctx, seeds)
     site = ctx.site
     site.restore()
     tensors = dict(zip(ctx.names, ctx.saved_tensors, strict=True))
@@ -69,6 +73,21 @@ def gradients(ctx: Context, seeds: Sequence[Tensor | None]) -> list[Tensor | Non
     else:
         found = through_reference(Step(site.op, tensors, ctx.keywords, ctx.needed), given)
     return [found.get(name) if name in ctx.needed else None for name in site.given]
+
+
+def _one_by_one(ctx: Context, seeds: Sequence[Any]) -> list[Tensor | None]:
+    """`is_grads_batched` uses an older vmap, which takes no rule for an operator."""
+    batches = {
+        place: torch._remove_batch_dim(seed, 1, 0, 0)
+        for place, seed in enumerate(seeds)
+        if seed is not None and is_legacy_batchedtensor(seed)
+    }
+    rows: list[Any] = []
+    for items in zip(*batches.values(), strict=True):
+        own = dict(zip(batches, items, strict=True))
+        rows.append(gradients(ctx, [own.get(place, seed) for place, seed in enumerate(seeds)]))
+    columns = zip(*rows, strict=True)
+    return [None if each[0] is None else torch._add_batch_dim(torch.stack(each), 0, 1) for each in columns]
 
 
 def _derived(

@@ -1,19 +1,27 @@
 """Swaps a model's normalization modules for ckgen's, and says what it did."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import nn
 from torch.nn.modules.lazy import LazyModuleMixin
-from torch.nn.utils.parametrize import is_parametrized
 
+from ckgen.errors import InputError
 from ckgen.torch.calls import CallError
-from ckgen.torch.modules import swapped_class
+from ckgen.torch.modules import install, is_swapped, places_of_forward, remove
+from ckgen.torch.policies import Policy, Swap
+from ckgen.torch.translator.arguments import key_of
+from ckgen.torch.trials import way_of
+from ckgen.torch.ways import KNOWN, Way
 
-_KNOWN = (nn.LayerNorm, nn.RMSNorm, nn.GroupNorm, nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
+# The attribute that lets each of these take an inference path which reads the norms' weights and skips them.
+_FUSED_PATHS = {
+    nn.TransformerEncoderLayer: "activation_relu_or_gelu",
+    nn.TransformerEncoder: "use_nested_tensor",
+}
 
 
 @dataclass(frozen=True)
@@ -36,32 +44,37 @@ class PatchReport:
         return "\n".join(lines)
 
 
-def _is_swapped(module: Any) -> bool:
-    return hasattr(type(module), "unswapped")
-
-
-def _is_normalization(module: Any) -> bool:
-    """Goes by the names of its classes, so that the report also has those that ckgen does not know."""
+def _is_normalization(module: nn.Module) -> bool:
+    """It goes by the names of its classes, and holds no other norm and no layer with weights."""
     names = [getattr(module, "original_name", ""), *(base.__name__ for base in type(module).__mro__)]
-    named = any(word in name for name in names for word in ("Norm", "Softmax"))
-    return isinstance(module, _KNOWN) or (named and set(module._modules.keys()) <= {"parametrizations"})
+    if not any(word in name for name in names for word in ("Norm", "Softmax")):
+        return False
+    held = [child for name, child in module.named_children() if name != "parametrizations"]
+    return not any(_is_normalization(child) or [*child.parameters()] for child in held)
 
 
-def _why_left(module: Any) -> str | None:
-    if _is_swapped(module):
-        return "already swapped"
-    if isinstance(module, LazyModuleMixin):
-        return "it is lazy; run the model once, then patch it"
-    if is_parametrized(module):
-        return "it is parametrized; patch the model first"
+def _way(module: nn.Module, tried: dict[Hashable, Way | InputError]) -> Way:
+    """Raises InputError, with the reason, if the module must be left."""
+    if is_swapped(module):
+        raise InputError("already swapped")
     if hasattr(module, "original_name"):
-        return "it is compiled by TorchScript"
-    if "forward" in vars(module):
-        return "its forward was replaced on the instance"
-    if swapped_class(module.__class__) is None:
-        from_torch = type(module).__module__.startswith("torch.")
-        return "ckgen has no such operator" if from_torch else "it has a forward of its own"
-    return None
+        raise InputError("it is compiled by TorchScript")
+    if not places_of_forward(module):
+        raise InputError("its forward was replaced on the instance")
+    if type(module).forward in KNOWN:
+        return "known"
+    if isinstance(module, LazyModuleMixin):
+        raise InputError("it is lazy; run the model once, then patch it")
+    key = key_of(module, [])
+    if key not in tried:
+        try:
+            tried[key] = way_of(module)
+        except InputError as error:
+            tried[key] = error
+    way = tried[key]
+    if isinstance(way, InputError):
+        raise way
+    return way
 
 
 def _realign(module: Any) -> None:
@@ -72,37 +85,47 @@ def _realign(module: Any) -> None:
                 tensor.data = tensor.detach().clone()
 
 
-def _unfuse(module: Any) -> bool:
-    """Turns off an inference path of PyTorch's that would read the norms' weights and never call them."""
-    if isinstance(module, nn.TransformerEncoderLayer):
-        switch = "activation_relu_or_gelu"  # only the fused path reads it
-    elif isinstance(module, nn.TransformerEncoder):
-        switch = "use_nested_tensor"
-    else:
-        return False
-    if not getattr(module, switch, False) or not any(map(_is_swapped, module.modules())):
-        return False
-    setattr(module, switch, False)
-    return True
+def _unfuse(module: nn.Module) -> bool:
+    for kind, switch in _FUSED_PATHS.items():
+        if isinstance(module, kind) and getattr(module, switch, 0) and any(map(is_swapped, module.modules())):
+            vars(module)["_ckgen_unfused"] = switch, getattr(module, switch)
+            setattr(module, switch, False)
+            return True
+    return False
 
 
-def patch(model: nn.Module) -> PatchReport:
+def _check_model(function: str, model: object) -> None:
+    if not isinstance(model, nn.Module):
+        raise CallError(f"{function} takes a torch.nn.Module; it was given {model!r:.80}")
+
+
+def patch(model: nn.Module, strict: bool = False) -> PatchReport:
     """Makes the normalization and softmax modules of `model` run ckgen's kernels.
 
-    Only a module's class changes, to a subclass, so its parameters, buffers, hooks and owners stay.
+    Where ckgen cannot serve a call, a module runs its own forward and warns once; with `strict`, it raises.
     """
-    if not isinstance(model, nn.Module):
-        raise CallError(f"patch takes a torch.nn.Module; it was given {model!r:.80}")
+    _check_model("patch", model)
+    policy = Policy(strict)
+    tried: dict[Hashable, Way | InputError] = {}
     swapped, left = {}, {}
-    module: Any
     for name, module in model.named_modules():
         if not _is_normalization(module) or "parametrizations" in name.split("."):
             continue
-        if reason := _why_left(module):
-            left[name] = f"{type(module).__name__}: {reason}"
+        try:
+            install(module, Swap(_way(module, tried), policy))
+        except InputError as error:
+            left[name] = f"{type(module).__name__}: {error}"
         else:
             swapped[name] = type(module).__name__
-            module.__class__ = swapped_class(module.__class__)
             _realign(module)
     unfused = {name: type(module).__name__ for name, module in model.named_modules() if _unfuse(module)}
     return PatchReport(swapped, left, unfused)
+
+
+def unpatch(model: nn.Module) -> None:
+    """Undoes `patch`."""
+    _check_model("unpatch", model)
+    for module in model.modules():
+        remove(module)
+        if switch := vars(module).pop("_ckgen_unfused", None):
+            setattr(module, *switch)

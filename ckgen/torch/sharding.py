@@ -35,7 +35,8 @@ def on_shards(site: Site, tensors: Tensors, scalars: Scalars) -> Tensors:
         whole = (
             sharded[name] if name in sharded else DTensor.from_local(tensor, mesh, [Replicate()] * mesh.ndim)
         )
-        placed = whole.redistribute(mesh, placements(operands[name], Replicate()))
+        wanted = placements(operands[name], Replicate())
+        placed = whole if wanted == list(whole.placements) else whole.redistribute(mesh, wanted)
         local[name] = placed.to_local(grad_placements=placements(operands[name], Partial()))
     local |= {operand.name: local[operand.name].clone() for operand in site.updated}
     found = local | results_of(site, local, scalars, {})

@@ -73,7 +73,7 @@ def test_a_name_that_cannot_work_is_refused_when_defined(tmp_path, name):
 @pytest.mark.parametrize("target", [CPU, "gfx942", "sm_90"])
 def test_a_compiler_s_error_names_the_template_s_line(tmp_path, target):
     define(tmp_path, TEMPLATE.replace("e.rows", "e.absent"))
-    with pytest.raises(ckgen.CkgenError, match=re.escape(f"{tmp_path}/named.hip") + r"[:(]18\b.*error"):
+    with pytest.raises(ckgen.CkgenError, match=r"named\.hip[:(]18\b.*error"):
         compiled(replace(ckgen.instance("named", "sweep", "f32"), target=target))
 
 

@@ -1,6 +1,7 @@
 """ckgen.torch.patch, and patched models under torch.compile."""
 
 import copy
+import itertools
 import pickle
 
 import pytest
@@ -12,13 +13,13 @@ from transformers.models.llama.modeling_llama import LlamaRMSNorm
 from transformers.models.t5.modeling_t5 import T5LayerNorm
 
 import ckgen
-from ckgen.torch import patch
+from ckgen.torch import patch, unpatch
 from tests.pytorch.cases import assert_same_step, every_module
 
 
 def patched(original):
     model = copy.deepcopy(original)
-    assert patch(model).swapped
+    assert patch(model, strict=True).swapped
     return model
 
 
@@ -36,6 +37,33 @@ class OffsetNorm(LlamaRMSNorm):
         return (1 + self.weight) * x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + self.variance_epsilon)
 
 
+class SortedNorm(nn.Module):
+    def forward(self, x):
+        return x.sort().values
+
+
+class CountingNorm(LlamaRMSNorm):
+    calls = 0
+
+    def forward(self, x):
+        self.calls += 1
+        return super().forward(x)
+
+
+class FickleNorm(nn.Module):
+    """It does what a trace cannot see."""
+
+    scales = itertools.count(1)
+
+    def forward(self, x):
+        return x * next(self.scales)
+
+
+class PickyNorm(nn.Module):
+    def forward(self, x):
+        return x.view(1234)
+
+
 def test_training_then_evaluation():
     original = every_module()
     model = patched(original)
@@ -49,6 +77,12 @@ def test_training_then_evaluation():
         (nn.BatchNorm1d(8, affine=False), (6, 8)),
         (nn.BatchNorm3d(8, track_running_stats=False).eval(), (2, 8, 2, 3, 4)),
         (Renamed(8, bias=False), (3, 8)),
+        (nn.InstanceNorm1d(8, affine=True, track_running_stats=True), (2, 8, 5)),
+        (nn.InstanceNorm2d(8), (8, 3, 5)),
+        (nn.SyncBatchNorm(8), (3, 8)),
+        (Doubled(8), (3, 8)),
+        (OffsetNorm(8), (3, 8)),
+        (nn.utils.parametrizations.weight_norm(nn.LayerNorm(8)), (3, 8)),
     ],
 )
 def test_module_options(original, shape):
@@ -76,7 +110,8 @@ def test_copies_stay_patched(duplicate):
     original = nn.Sequential(*every_module(), T5LayerNorm(8))
     model = patched(original)
     other = duplicate(model)
-    assert list(map(type, other)) == list(map(type, model)) and other[0].weight is not model[0].weight
+    assert not patch(other).swapped and other[0].weight is not model[0].weight
+    nn.init.zeros_(model[0].weight)
     assert_same_step(other, original, torch.randn(3, 8, 5, 8))
 
 
@@ -93,28 +128,29 @@ def test_a_misaligned_weight_is_moved():
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_the_report_says_why():
-    wrapped, parametrized = nn.LayerNorm(8), nn.utils.parametrizations.weight_norm(nn.LayerNorm(8))
+    wrapped, counting = nn.LayerNorm(8), CountingNorm(8)
     wrapped.forward = torch.relu
     left = [
-        (Doubled(8), "forward of its own"),
-        (GemmaRMSNorm(8), "forward of its own"),
-        (OffsetNorm(8), "forward of its own"),
-        (nn.InstanceNorm2d(8), "no such operator"),
-        (nn.SyncBatchNorm(8), "no such operator"),
-        (nn.LazyBatchNorm2d(), "lazy"),
+        (SortedNorm(), "cannot translate sort"),
+        (counting, "changes its module"),
+        (FickleNorm(), "other values"),
+        (PickyNorm(), "none of the inputs"),
+        (nn.LazyInstanceNorm2d(), "lazy"),
         (wrapped, "replaced on the instance"),
-        (parametrized, "parametrized"),
         (torch.jit.script(nn.LayerNorm(8)), "TorchScript"),
     ]
-    report = patch(nn.Sequential(*(module for module, _ in left), nn.Linear(8, 8), nn.LayerNorm(8)))
-    for text, (module, reason) in zip(report.left.values(), left, strict=True):
-        assert reason in text and text in str(report) and "Ckgen" not in type(module).__name__
-    assert "swapped 1 x LayerNorm (10)" in str(report)
+    model = nn.Sequential(*(module for module, _ in left), nn.Linear(8, 8), nn.LayerNorm(8))
+    seed = torch.get_rng_state()
+    report = patch(model)
+    for text, (_, reason) in zip(report.left.values(), left, strict=True):
+        assert reason in text and text in str(report)
+    assert "swapped 1 x LayerNorm (8)" in str(report)
+    assert counting.calls == 0 and torch.equal(seed, torch.get_rng_state())
     with pytest.raises(ckgen.CkgenError, match="Module"):
         patch("model")
 
 
-@pytest.mark.parametrize("kind", [T5LayerNorm, LlamaRMSNorm])
+@pytest.mark.parametrize("kind", [T5LayerNorm, LlamaRMSNorm, GemmaRMSNorm])
 def test_hugging_face_norms(kind):
     original, x = kind(8, eps=0.1), torch.randn(3, 5, 8)
     nn.init.normal_(original.weight)
@@ -134,6 +170,13 @@ def test_the_fused_encoder_does_not_bypass_ckgen():
     with torch.no_grad():
         assert_close(*(m(x, src_key_padding_mask=padding)[~padding] for m in (model, original)))
     assert ckgen.launch_count() == before + 4
+    unpatch(model)
+    assert [vars(each).keys() for each in model.modules()] == [
+        vars(each).keys() for each in original.modules()
+    ]
+    assert model.use_nested_tensor and model.layers[0].activation_relu_or_gelu == 1
+    assert_close(model.train(False)(x), original(x))
+    assert ckgen.launch_count() == before + 4
 
 
 @pytest.mark.parametrize("training", [True, False])
@@ -149,8 +192,24 @@ def test_one_graph_serves_every_shape(training):
 
 def test_inductor_finds_the_strides_that_it_was_promised():
     torch.compiler.reset()
-    original = every_module()[1:]
-    del original[1]  # without running statistics Inductor has no C++ to compile
+    original = every_module()[1:2]
     model = patched(original)
     x = torch.randn(3, 8, 5, 8).contiguous(memory_format=torch.channels_last)
     assert_same_step(model, original, x, torch.compile(model, fullgraph=True))
+
+
+@torch.no_grad()
+def test_the_compiler_gets_all_but_group_norms():
+    torch.compiler.reset()
+    model = patched(nn.Sequential(*every_module(), LlamaRMSNorm(8), Doubled(8)).eval())
+    before = ckgen.launch_count()
+    torch.compile(model, fullgraph=True, backend="eager")(torch.randn(3, 8, 5, 8))
+    assert ckgen.launch_count() == before + 1
+
+
+def test_a_translated_module_follows_its_attributes():
+    original = LlamaRMSNorm(8)
+    model = patched(original)
+    for eps, shape in (0.1, (3, 8)), (2.0, (3, 8)), (2.0, (1, 2, 8)):
+        model.variance_epsilon = original.variance_epsilon = eps
+        assert_same_step(model, original, torch.randn(shape))

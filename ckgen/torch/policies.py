@@ -1,0 +1,114 @@
+"""Chooses, at each call of a patched module, between ckgen and the module's own forward."""
+
+import sys
+import warnings
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch._C import _is_tracing
+
+from ckgen.errors import CkgenError
+from ckgen.torch.calls import CallError
+from ckgen.torch.fusing import Function
+from ckgen.torch.ways import KNOWN, Redirect, Way, translated
+
+# Under this many elements, a GPU waits for the host, and PyTorch's autograd costs the host less than ckgen's.
+LEAST_TO_TRAIN = 1 << 22
+
+_PLAIN = (Tensor, nn.Parameter)
+_is_exporting = getattr(torch.compiler, "is_exporting", bool)  # PyTorch 2.6 lacks it.
+
+
+@dataclass(eq=False)
+class Policy:
+    """The modules of one `patch` share it, so that a model warns once for each reason."""
+
+    strict: bool = False
+    warned: set[str] = field(default_factory=set)
+
+    def decline(self, reason: str) -> None:
+        if self.strict:
+            raise CallError(f"ckgen cannot serve this call of a patched module, and strict is set: {reason}")
+        if reason not in self.warned:
+            self.warned.add(reason)
+            warnings.warn(f"a module that ckgen patched runs its own forward: {reason}", stacklevel=2)
+
+    def attempt(self, ours: Function, theirs: Function, args: Any, kwargs: Any) -> Any:
+        """A call that PyTorch refuses too raises PyTorch's error."""
+        reason = _obstacle(args, kwargs)
+        if reason is None:
+            try:
+                return ours(*args, **kwargs)
+            except (CkgenError, RuntimeError) as error:
+                if self.strict:
+                    raise
+                reason = str(error)
+        if self.strict:
+            self.decline(reason)
+        result = theirs(*args, **kwargs)
+        self.decline(reason)
+        return result
+
+
+def _decline_export(policy: Policy) -> None:
+    policy.decline("it is being exported, and the program should not need ckgen")
+
+
+_decline_export._dynamo_marked_constant = True  # type: ignore[attr-defined]  # A tracer runs it at once.
+
+
+def _obstacle(args: Any, kwargs: Any) -> str | None:
+    for each in (*args, *kwargs.values()):
+        if type(each) not in _PLAIN and hasattr(each, "__torch_function__"):
+            shards = sys.modules.get("torch.distributed.tensor")
+            if not shards or type(each) is not shards.DTensor:
+                return f"it was given a {type(each).__name__}"
+    return None
+
+
+def _is_too_small(module: nn.Module, x: Any) -> bool:
+    if type(x) is not Tensor or not x.is_cuda or not torch.is_grad_enabled() or x.numel() >= LEAST_TO_TRAIN:
+        return False
+    return x.requires_grad or any(parameter.requires_grad for parameter in module.parameters())
+
+
+@dataclass(frozen=True)
+class Swap:
+    way: Way
+    policy: Policy
+
+    def run(self, module: nn.Module, args: Any, kwargs: Any) -> Any:
+        own = type(module).forward
+        if torch.compiler.is_compiling():
+            return self._compiled(module, own, args, kwargs)
+        if _is_tracing():
+            self.policy.decline("it is being traced, and the program should not need ckgen")
+        elif args and _is_too_small(module, args[0]):
+            pass
+        elif self.way == "translated":
+            return self.policy.attempt(translated(own), own, (module, *args), kwargs)
+        elif own in KNOWN:
+            return self.policy.attempt(KNOWN[own], own, (module, *args), kwargs)
+        else:
+            with Redirect(self.policy.attempt):
+                return own(module, *args, **kwargs)
+        return own(module, *args, **kwargs)
+
+    def _compiled(self, module: nn.Module, own: Function, args: Any, kwargs: Any) -> Any:
+        if _is_exporting():
+            _decline_export(self.policy)
+        elif _beats_the_compiler(module, own) and args and _is_plain(args[0]):
+            return KNOWN[own](module, *args)
+        return own(module, *args, **kwargs)
+
+
+def _beats_the_compiler(module: Any, own: Function) -> bool:
+    """It runs the other norms as fast, and fuses them with their neighbours."""
+    breaks_the_graph = own is nn.BatchNorm2d.forward and module.training and module.momentum is None
+    return own is nn.GroupNorm.forward or breaks_the_graph
+
+
+def _is_plain(x: Any) -> bool:
+    return type(x) is Tensor and (x.is_cuda or x.is_cpu) and x.layout == torch.strided
