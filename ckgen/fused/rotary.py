@@ -69,7 +69,7 @@ def _space(
         raise InputError(f"sin must have cos's shape {shape}; it has {sin.shape}")
     entries, cut = shape
     rest = width - 2 * cut
-    if bool(rest) != is_partial:
+    if bool(2 * cut < width) != is_partial:
         raise InputError(f"cos turns {2 * cut} of a head's {width} elements, which is another variant's work")
     if not is_placed and entries < tokens:
         raise InputError(f"without positions, cos needs a row for each of {tokens} tokens; it has {entries}")

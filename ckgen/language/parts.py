@@ -23,4 +23,4 @@ def places_of(part: str, cut: int) -> slice:
 def split_key(key: str) -> tuple[str, str]:
     """The operand that a name such as `x.first` speaks of, and the part, which is empty for the whole."""
     name, _, part = key.partition(".")
-    return name, part
+    return (key, "") if part.isdecimal() else (name, part)  # A functor's second output is `out.1`.

@@ -18,6 +18,7 @@ Bounds = tuple[int, int]
 
 CALCULATIONS: dict[str, Callable[..., Any]] = {
     **{name: function for name, (_, function) in FUNCTIONS.items() if function},
+    "*": operator.mul,  # Bounds may be longer than a rule's numbers.
     "where": lambda test, a, b: a if test else b,
     "line": lambda count, slope, offset: slope * count + offset,
     # What a kernel needs to divide by a length; templates/kernels/axes.hip explains them.

@@ -74,11 +74,13 @@ def _norm_backward(step: Step, x: Tensor, dy: Tensor, call: Call) -> Tensors:
 
 def _given_statistics_reads(step: Step) -> tuple[str, ...] | None:
     tensors = step.tensors
-    shapes = {tensors[name].shape for name in ("mean", "variance", *_BATCH_WEIGHTS) if name in tensors}
-    if "epilogue" in step.keywords or "mean" in step.needed or "variance" in step.needed or len(shapes) > 1:
+    shape = tensors["mean"].shape
+    if any(tensors[name].shape != shape for name in ("variance", *_BATCH_WEIGHTS) if name in tensors):
+        return None
+    if "epilogue" in step.keywords or "mean" in step.needed or "variance" in step.needed:
         return None
     sums_weights = any(name in step.needed for name in _BATCH_WEIGHTS)
-    if sums_weights and len(shapes.pop()) != 1:
+    if sums_weights and len(shape) != 1:
         return None
     return "mean", "variance", "scale", *["x"] * sums_weights
 

@@ -111,7 +111,9 @@ def _source(writer: Writer, piece: Operand) -> int:
 
 def _spread(writer: Writer, gradient: int, source: int, mark: str) -> int:
     """Of the terms of a row's value, only the first is not 0."""
-    if mark == "d" or writer.steps[source].level == Level.ELEMENT:
+    if writer.steps[source].level == Level.ELEMENT:
+        return writer.spread(gradient) if writer.steps[gradient].stage else gradient
+    if mark == "d":
         return gradient
     is_first = writer.add("==", writer.add("index", level=Level.ELEMENT), writer.number(0))
     return writer.add("where", is_first, gradient, writer.number(0))

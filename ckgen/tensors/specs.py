@@ -63,7 +63,9 @@ class TensorSpec:
         self.__dict__.update(
             shape=shape, dtype=dtype, strides=strides, alignment=alignment_of(int(alignment))
         )
-        if self.size >= 2**62 or self.span[1] - self.span[0] >= 2**62:
+        size = self.size
+        is_traced = type(size) in SYMBOLS and type(size) is not Symbol  # A test would narrow its range.
+        if not is_traced and (size >= 2**62 or self.span[1] - self.span[0] >= 2**62):
             raise InputError(f"shape {shape} with strides {strides} does not fit a 64-bit address space")
 
     @property

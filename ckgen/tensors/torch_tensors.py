@@ -91,6 +91,7 @@ class TorchTensors(Library):
                 len(tensors) != count
                 or (needs_gradient and is_grad_enabled())
                 or forward_ad._current_level >= 0
+                or _len_torch_dispatch_stack()
             ):
                 return None
             if gaps:

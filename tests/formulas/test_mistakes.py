@@ -37,7 +37,7 @@ def define(body="y = x", name="mine", inputs=INPUTS, outputs=None, params=None):
         ("y = t[i] + t[i + 1]", "column 12: t has another index already"),
         ("z = x", "never assigns the output y"),
         ("y = __import__('os')", "column 16: unexpected"),
-        ("y = x.real", 'unknown name "x.real"'),
+        ("y = x.real", 'unknown part of x "real"'),
         ("y = x\n" * 6000, "may have 30000 characters"),
         ("y = x" + " + x" * 600, "a line may have 2000 characters"),
         ("y = x\n" + "y = gelu(y)\n" * 600, "may have 1000 steps"),

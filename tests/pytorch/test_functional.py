@@ -13,7 +13,14 @@ from torch.utils.checkpoint import checkpoint
 
 import ckgen
 import ckgen.torch as K
-from tests.pytorch.cases import CALLS, assert_matches_pytorch, check_operators, inputs, running
+from tests.pytorch.cases import (
+    CALLS,
+    assert_matches_pytorch,
+    check_operators,
+    inputs,
+    running,
+    with_gradients,
+)
 
 every_call = pytest.mark.parametrize("name", CALLS)
 
@@ -24,7 +31,7 @@ def test_import_is_lazy():
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
-@pytest.mark.parametrize("name", sorted(set(K.__all__) - {"patch", "PatchReport"}))
+@pytest.mark.parametrize("name", sorted(set(K.__all__) - {"patch", "unpatch", "PatchReport", "fuse"}))
 def test_signatures_are_pytorchs(name):
     ours, theirs = (inspect.signature(getattr(f, name)).parameters.values() for f in (K, F))
     assert [(p.name, p.default) for p in ours] == [(p.name, p.default) for p in theirs]
@@ -91,11 +98,8 @@ def test_an_empty_batch(name):
 
 
 @every_call
-def test_higher_and_forward_derivatives_are_refused(name):
+def test_forward_derivatives_are_refused(name):
     x, weight, bias = inputs()
-    (dx,) = torch.autograd.grad(CALLS[name](K, x, weight, bias).square().sum(), x, create_graph=True)
-    with pytest.raises(ckgen.CkgenError, match="no double backward"):
-        dx.sum().backward()
     with torch.autograd.forward_ad.dual_level(), pytest.raises(ckgen.CkgenError, match="forward-mode"):
         CALLS[name](K, x, weight, bias)
 
@@ -111,6 +115,8 @@ def test_higher_and_forward_derivatives_are_refused(name):
         lambda f, x, w, b: f.group_norm(x[:, :, 0], 4),
         lambda f, x, w, b: f.batch_norm(x[:, :, 0, 0], None, None, training=True, eps=0.1),
         lambda f, x, w, b: f.batch_norm(x, *running(w)),
+        lambda f, x, w, b: f.instance_norm(x, weight=w, bias=b),
+        lambda f, x, w, b: f.instance_norm(x, *running(w), use_input_stats=False),
         lambda f, x, w, b: f.softmax(x, 1),
         lambda f, x, w, b: f.log_softmax(x[0, 0, 0, 0], 0),
         lambda f, x, w, b: f.layer_norm(x, [8], w, b).relu_().sum(),
@@ -140,6 +146,41 @@ def test_running_statistics(momentum, batch):
     K.batch_norm(x, *ours, weight, bias, True, momentum)
     F.batch_norm(x, *theirs, weight, bias, True, 0.3)
     assert_close(ours, theirs)
+
+
+def test_instance_norms_running_statistics():
+    x, weight, _ = inputs()
+    ours, theirs = running(weight), running(weight)
+    assert_close(K.instance_norm(x, *ours, momentum=0.3), F.instance_norm(x, *theirs, momentum=0.3))
+    assert_close(ours, theirs)
+
+
+@pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
+@pytest.mark.parametrize("smoothing", [0.0, 0.2])
+@pytest.mark.parametrize(
+    ("part", "is_weighted"), [(..., False), ((..., 0, 0), True), ((1, ..., 0, 0), False)]
+)
+def test_cross_entropy(reduction, smoothing, part, is_weighted):
+    x, weight, _ = inputs()
+    target = (torch.arange(120).view(3, 5, 8) // 7 % 8)[part]
+    options = {"ignore_index": 0, "reduction": reduction, "label_smoothing": smoothing}
+
+    def loss(f, x, w):
+        return f.cross_entropy(x[part], target, w.detach().abs() if is_weighted else None, **options)
+
+    assert_matches_pytorch(loss, [x, weight])
+
+
+def test_a_bias_may_differ_in_shape_from_the_weight():
+    x, weight, _ = inputs(shape=(3, 8, 8))
+    bias = torch.randn(3, 1, 8, requires_grad=True)
+    results = K.layer_norm(x, [8], weight, bias), F.layer_norm(x, [8], weight) + bias
+    assert_close(*(with_gradients(y, [x, weight, bias]) for y in results))
+
+
+def test_batch_norm_of_nothing():
+    x, statistics = torch.empty(0), torch.ones(3)
+    assert_close(K.batch_norm(x, statistics, statistics), F.batch_norm(x, statistics, statistics))
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64])
