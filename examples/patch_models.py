@@ -80,7 +80,7 @@ def compare(name):
     model, logits, label = MODELS[name](name)
     model.to(DEVICE).eval()
     before = logits()
-    report = ckgen.torch.patch(model)
+    report = ckgen.torch.patch(model, strict=True)
     start = ckgen.launch_count()
     after = logits()
     launches = ckgen.launch_count() - start

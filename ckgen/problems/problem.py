@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from math import inf
 from numbers import Real
 from typing import Any, NamedTuple
@@ -16,6 +16,7 @@ from ckgen.ops.functors import find_functor
 from ckgen.ops.operator import OPERATORS, Operand, Operator
 from ckgen.ops.roles import complete_dtypes
 from ckgen.ops.space import Space
+from ckgen.plugins import on_redefinition
 from ckgen.problems.terms import MAX_RANK, Terms
 from ckgen.problems.weight_sums import weight_sums_call
 from ckgen.tensors import spec_of
@@ -203,17 +204,32 @@ def bind(op: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Bound:
         functor = kwargs.pop("functor")
     elif base.functors:
         functor = args[0] if args else kwargs.get("name")
-    operator = find_operator(
-        name, functor, None if base.formula else split_epilogue(kwargs.get("epilogue"))[0]
-    )
-    for key in kwargs:
+    epilogue = None if base.formula else split_epilogue(kwargs.get("epilogue"))[0]
+    fit = _fit if functor is None or type(functor) is str else _fit.__wrapped__
+    operator, places = fit(name, functor, epilogue, len(args), tuple(kwargs))
+    values = (*args, *kwargs.values())
+    return Bound(operator, {key: values[place] for key, place in places.items()}, options)
+
+
+@lru_cache(maxsize=1024)
+def _fit(
+    name: str, functor: Any, epilogue: str | None, count: int, keys: tuple[str, ...]
+) -> tuple[Operator, dict[str, int]]:
+    """The operator, and the place of each of its arguments among `count` in order and then those by name."""
+    operator = find_operator(name, functor, epilogue)
+    family = family_of(name)
+    for key in keys:
         if key not in operator.signature.parameters and key != "epilogue":
             known = [*operator.signature.parameters, *(family.options if family else ()), *OPTIONS]
             raise unknown(f"argument of {name if family else functor or name}", key, known)
+    named = {key: place for place, key in enumerate(keys, count)}
     try:
-        return Bound(operator, operator.signature.bind(*args, **kwargs).arguments, options)
+        return operator, operator.signature.bind(*range(count), **named).arguments
     except TypeError as error:
         raise InputError(f"{name}: {error}") from None
+
+
+on_redefinition.append(_fit.cache_clear)
 
 
 def problem(op: str, /, *args: Any, **kwargs: Any) -> Problem:

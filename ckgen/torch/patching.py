@@ -87,7 +87,11 @@ def _realign(module: Any) -> None:
 
 def _unfuse(module: nn.Module) -> bool:
     for kind, switch in _FUSED_PATHS.items():
-        if isinstance(module, kind) and getattr(module, switch, 0) and any(map(is_swapped, module.modules())):
+        if (
+            isinstance(module, kind)
+            and getattr(module, switch, False)
+            and any(map(is_swapped, module.modules()))
+        ):
             vars(module)["_ckgen_unfused"] = switch, getattr(module, switch)
             setattr(module, switch, False)
             return True
@@ -103,6 +107,7 @@ def patch(model: nn.Module, strict: bool = False) -> PatchReport:
     """Makes the normalization and softmax modules of `model` run ckgen's kernels.
 
     Where ckgen cannot serve a call, a module runs its own forward and warns once; with `strict`, it raises.
+    `strict` also gives ckgen the small tensors that it would leave to PyTorch on a GPU.
     """
     _check_model("patch", model)
     policy = Policy(strict)

@@ -14,8 +14,8 @@ from ckgen.torch.calls import CallError
 from ckgen.torch.fusing import Function
 from ckgen.torch.ways import KNOWN, Redirect, Way, translated
 
-# Under this many elements, a GPU waits for the host, and PyTorch's autograd costs the host less than ckgen's.
-LEAST_TO_TRAIN = 1 << 22
+# Under this many elements a GPU waits for the host, where one of PyTorch's kernels costs less than ckgen's.
+LEAST_ELEMENTS = 1 << 22
 
 _PLAIN = (Tensor, nn.Parameter)
 _is_exporting = getattr(torch.compiler, "is_exporting", bool)  # PyTorch 2.6 lacks it.
@@ -68,12 +68,6 @@ def _obstacle(args: Any, kwargs: Any) -> str | None:
     return None
 
 
-def _is_too_small(module: nn.Module, x: Any) -> bool:
-    if type(x) is not Tensor or not x.is_cuda or not torch.is_grad_enabled() or x.numel() >= LEAST_TO_TRAIN:
-        return False
-    return x.requires_grad or any(parameter.requires_grad for parameter in module.parameters())
-
-
 @dataclass(frozen=True)
 class Swap:
     way: Way
@@ -85,7 +79,7 @@ class Swap:
             return self._compiled(module, own, args, kwargs)
         if _is_tracing():
             self.policy.decline("it is being traced, and the program should not need ckgen")
-        elif args and _is_too_small(module, args[0]):
+        elif args and self._is_too_small(module, args[0]):
             pass
         elif self.way == "translated":
             return self.policy.attempt(translated(own), own, (module, *args), kwargs)
@@ -95,6 +89,14 @@ class Swap:
             with Redirect(self.policy.attempt):
                 return own(module, *args, **kwargs)
         return own(module, *args, **kwargs)
+
+    def _is_too_small(self, module: nn.Module, x: Any) -> bool:
+        """A forward that is written out launches many kernels, so ckgen loses to it only through autograd."""
+        if self.policy.strict or type(x) is not Tensor or not x.is_cuda or x.numel() >= LEAST_ELEMENTS:
+            return False
+        if self.way != "translated":
+            return True
+        return torch.is_grad_enabled() and any(each.requires_grad for each in (x, *module.parameters()))
 
     def _compiled(self, module: nn.Module, own: Function, args: Any, kwargs: Any) -> Any:
         if _is_exporting():

@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-import numpy as np
-
 from ckgen.extend import Operand, Operator, Space, axes_of, register_operator
 
 
@@ -13,8 +11,8 @@ def space(x, dims=-1, *, eps=1e-12, save_norm=False):
 
 
 def reference(v):
-    norm = np.sqrt((v.x * v.x).sum(v.axes, keepdims=True))
-    return {"y": v.x / np.maximum(norm, v.eps), "norm": norm}
+    norm = v.xp.sqrt((v.x * v.x).sum(v.axes, keepdims=True))
+    return {"y": v.x / norm.clip(v.eps), "norm": norm}
 
 
 operands = (

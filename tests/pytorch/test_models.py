@@ -21,7 +21,7 @@ def test_pretrained_models_keep_their_predictions(name, norms, prediction, capsy
     assert printed.count(prediction) == 2
 
 
-def test_the_benchmark_prints_its_table(capsys):
-    models.main(["--tiny"])
+def test_the_benchmark_prints_its_table(capsys, full):
+    models.main(["--tiny", *([] if full else ["loss", "layer"])])
     rows = [line.split(" | ") for line in capsys.readouterr().out.splitlines() if "| eager |" in line]
-    assert len(rows) == 3 and all(float(row[3]) > 0 and int(row[5]) > 0 for row in rows)
+    assert len(rows) == (13 if full else 2) and all(float(row[3]) > 0 and int(row[5]) > 0 for row in rows)

@@ -26,7 +26,7 @@ DEVICE = "cuda"
 def models():
     original = every_module().to(DEVICE)
     model = copy.deepcopy(original)
-    ckgen.torch.patch(model)
+    ckgen.torch.patch(model, strict=True)
     return model, original
 
 
@@ -78,3 +78,12 @@ def test_a_graph_captured_on_another_stream_sees_new_input():
         assert_close(results, step(original), rtol=1e-4, atol=1e-4)
         assert_close(model.state_dict(), original.state_dict())
     assert ckgen.launch_count() == launches
+
+
+@pytest.mark.parametrize(("rows", "launches"), [(3, 0), (1024, 1)])
+def test_small_tensors_are_left_to_pytorch(rows, launches):
+    model = torch.nn.LayerNorm(4096, device=DEVICE)
+    ckgen.torch.patch(model)
+    before = ckgen.launch_count()
+    model(torch.randn(rows, 4096, device=DEVICE))
+    assert ckgen.launch_count() == before + launches

@@ -32,7 +32,7 @@ def key_of(value: Any, tensors: list[Tensor]) -> Hashable:
     """It is equal for values that trace alike. Their tensors are added to the list."""
     kind = type(value)
     if kind in _PLAIN:
-        return kind, value
+        return kind.__name__, value
     if isinstance(value, Tensor):
         tensors.append(value)
         return value.shape, value.stride(), value.dtype, value.device
