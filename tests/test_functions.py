@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import ckgen
 from ckgen import TensorSpec
 from ckgen.checks import Case, make_arrays
+from ckgen.ops.families import family_of
 from ckgen.ops.operator import OPERATORS
 from ckgen.runtime import dispatch
 from ckgen.tensors.dtypes import FLOATS, LONG_NAMES
@@ -39,16 +40,18 @@ def test_importing_is_light():
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == ""
 
 
-@pytest.mark.parametrize("op", sorted(set(ckgen.__all__) & set(OPERATORS) - {"elementwise"}))
+HAND_WRITTEN = [op for op in ckgen.__all__ if op in OPERATORS and not getattr(family_of(op), "usual", None)]
+
+
+@pytest.mark.parametrize("op", sorted(set(HAND_WRITTEN) - {"elementwise"}))
 def test_a_function_passes_on_every_argument_in_its_operators_order(op):
     """The function's parameters are the operator's, and each scalar here has a value of its own."""
     operator = OPERATORS[op]
     options = ["out", "out_dtype", "compute_dtype", "stream"]
     options[3:3] = ["stats_dtype"] if "save_stats" in operator.signature.parameters else []
-    assert list(inspect.signature(getattr(ckgen, op)).parameters) == [
-        *operator.signature.parameters,
-        *options,
-    ]
+    fused = getattr(family_of(op), "extras", {}).keys() - operator.signature.parameters.keys()
+    own = [name for name in inspect.signature(getattr(ckgen, op)).parameters if name not in fused]
+    assert own == [*operator.signature.parameters, *options]
     row = {name: 0.25 * (index + 1) for index, name in enumerate(operator.scalars)}
     row |= {operand.name: True for operand in operator.inputs if operand.fill is not None}
     assert fault_of(Case(matrix(op, (4, 64), **row))) is None
@@ -143,11 +146,7 @@ def test_a_much_repeated_call_still_notices_what_changes():
         assert_allclose(
             ckgen.layernorm(other, gamma, out=out), ckgen.reference("layernorm", other, gamma), atol=1e-5
         )
-    for weight, cause in (
-        (gamma[:4], "shape"),
-        (gamma.clone().requires_grad_(), "gradient"),
-        (out[0], "overlaps"),
-    ):
+    for weight, cause in (gamma[:4], "shape"), (out[0], "overlaps"):
         repeat()
         with pytest.raises(ckgen.CkgenError, match=cause):
             ckgen.layernorm(x, weight, out=out)
@@ -196,8 +195,7 @@ def test_a_tensor_that_needs_a_gradient():
     x, gamma = torch.ones(4, 8), torch.ones(8, requires_grad=True)
     with torch.no_grad():
         assert not ckgen.layernorm(x, gamma).any()
-    with pytest.raises(ckgen.CkgenError, match="^gamma.*ckgen.torch"):
-        ckgen.layernorm(x, gamma)
+    assert ckgen.layernorm(x, gamma).requires_grad
 
 
 def fresh(shape=(4, 8), dtype="f4"):

@@ -211,8 +211,10 @@ class Evaluator:
         entry = self.filled(entry)
         is_inside = (entry >= 0) & (entry < len(table))
         chosen = xp.asarray(xp.where(is_inside, entry, 0), dtype=xp.int64)
-        take = np.take_along_axis if xp is np else xp.take_along_dim
-        return xp.where(is_inside, take(table, chosen[None], 0)[0], xp.nan)
+        width = prod(table.shape[1:])
+        places = xp.asarray(xp.arange(width, **self.arithmetic.placement), dtype=xp.int64)
+        taken = table.reshape(len(table), width)[chosen, places.reshape(table.shape[1:])]
+        return xp.where(is_inside, taken, xp.nan)
 
     def _rows(self, value: Value) -> Array:
         """The kept axes, and then the row as one axis."""

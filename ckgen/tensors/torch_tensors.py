@@ -141,7 +141,8 @@ class TorchTensors(Library):
             raise InputError(f'it is on the device "{tensor.device.type}"; ckgen runs on CPU, CUDA and ROCm')
         if tensor.requires_grad and is_grad_enabled():
             raise InputError(
-                "it needs a gradient, which a plan would lose; call the function, or use torch.no_grad()"
+                "it needs a gradient, which a plan would lose; "
+                "call the function or its form in ckgen.torch, or use torch.no_grad()"
             )
         if _is_dual(tensor):
             raise InputError(

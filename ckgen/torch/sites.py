@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ckgen.errors import InputError
 from ckgen.ops import find_operator
 from ckgen.ops.formulas import formula_named, from_text, restore
 from ckgen.ops.operator import Operand
@@ -93,6 +94,9 @@ class Site:
         """What `launch` gives, but uninitialised."""
         specs = self.problem(tensors, scalars).tensors
         like = tensors[self.operator.lead.name]
+        for name, tensor in tensors.items():
+            if tensor.device != like.device:
+                raise InputError(f"{name}: it is on {tensor.device}, and the call runs on {like.device}")
 
         def empty(spec: TensorSpec) -> Tensor:
             return like.new_empty_strided(spec.shape, spec.strides, dtype=torch_dtype(spec.dtype))

@@ -23,7 +23,7 @@ def test_large_workloads_move_in_vectors(target):
     for workload in read_workloads(WORKLOADS):
         for task in registry.plan(workload.problem).tasks if workload.set != "seed" else ():
             params = task.instance.params
-            if task.instance.kernel == "packed":  # it has no such parameter, and always copies 16 bytes
+            if task.instance.kernel in ("packed", "choice"):  # These have no such parameter.
                 continue
             width = params.get("VectorSize") or params["InScalarPerVector"][0]
             assert width * task.instance.constants["bytes"] >= 8, (workload.label, task.instance.name)

@@ -109,6 +109,7 @@ def test_a_folded_grid(monkeypatch, full):
     problems = [matrix(op, shape) for op in ops for shape in [(37, 520), (5, 20000)]]
     problems += [matrix("softmax", (4500, 3)), matrix("softmax", (3, 4500), dims=0)]
     problems += [matrix("softmax", (900, 160), dims=0)]
+    problems += [ckgen.problem("topk_softmax", ckgen.TensorSpec((4500, 8), "f32"), 2)]
     kernels = set()
     for problem in problems:
         folded = [p for p in plans(problem, full) if any(s.grid[1] > 1 for s in p.tasks[-1].launches)]

@@ -13,11 +13,11 @@ from ckgen.checks.samples import samples
 from ckgen.errors import InputError
 from ckgen.runtime.registry import shipped_registry
 from ckgen.tensors import to_numpy
-from ckgen.tensors.dtypes import DTYPES, FLOATS, INTEGERS, dtype_name, numpy_dtype
+from ckgen.tensors.dtypes import DTYPES, FLOATS, dtype_name, numpy_dtype
 from tests.ops.harness import CPU
 
 NARROW = [name for name in DTYPES if name not in FLOATS]
-FP8 = [name for name in NARROW if name not in INTEGERS]
+FP8 = [name for name in NARROW if name.startswith("f8")]
 CODES = np.arange(256, dtype=np.uint8)
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -103,10 +103,11 @@ def test_an_operator_of_reals_refuses_integer_inputs():
 def test_each_library_names_and_carries_them(name):
     kind = getattr(torch, DTYPES[name].long_name)
     assert {dtype_name(kind), dtype_name(numpy_dtype(name)), dtype_name(numpy_dtype(name).type)} == {name}
-    tensor = torch.tensor([[0.0, 1.0], [1.0, 1.0]]).to(kind)
+    values = [[2 if name == "e8m0" else 0, 1], [1, 1]]  # A power of two is never 0.
+    tensor = torch.tensor(values).to(kind)
     array = ckgen.to_device(tensor, target=CPU)
     assert torch.from_dlpack(array).dtype == kind
-    assert to_numpy(tensor).astype("f4").tolist() == array.numpy().astype("f4").tolist() == [[0, 1], [1, 1]]
+    assert to_numpy(tensor).astype("f4").tolist() == array.numpy().astype("f4").tolist() == values
 
 
 @pytest.mark.parametrize(

@@ -49,8 +49,7 @@ def test_a_gradient_is_noticed(warm):
     with torch.no_grad():
         for _ in range(3):
             ckgen.layernorm(x, weight)
-    with pytest.raises(ckgen.CkgenError, match="ckgen.torch"):
-        ckgen.layernorm(x, weight)
+    assert ckgen.layernorm(x, weight).requires_grad
 
 
 @pytest.mark.parametrize("rows", [8, 7], ids=["warm", "cold"])
