@@ -1,27 +1,28 @@
 """ROCm's code object manager, the library under hiprtc: the chips it knows, and its disassembler."""
 
 import ctypes
+from collections.abc import Mapping
 from functools import cache
 
 from ckgen.backends import rocm
 from ckgen.errors import CkgenError
 
-_TRIPLE = "amdgcn-amd-amdhsa--"
 _Read = ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_uint64, ctypes.c_void_p, ctypes.c_uint64, ctypes.c_void_p)
 _PrintInstruction = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p)
 _PrintAddress = ctypes.CFUNCTYPE(None, ctypes.c_uint64, ctypes.c_void_p)
 
 
 @cache
-def targets() -> frozenset[str]:
+def targets() -> Mapping[str, bytes]:
+    """Each with its full name, such as amdgcn-amd-amdhsa--gfx942 or amdgcn-amd-amdhsa-unknown-gfx950."""
     count = ctypes.c_size_t()
     name = ctypes.c_char_p()
-    names = set()
+    names = []
     _library().amd_comgr_get_isa_count(ctypes.byref(count))
     for index in range(count.value):
         _library().amd_comgr_get_isa_name(ctypes.c_size_t(index), ctypes.byref(name))
-        names.add((name.value or b"").decode().removeprefix(_TRIPLE))
-    return frozenset(names)
+        names.append(name.value or b"")
+    return {full.decode().split("-", 4)[-1]: full for full in names}
 
 
 def disassemble(machine_code: bytes, target: str) -> str:
@@ -47,8 +48,8 @@ def instructions(machine_code: bytes, target: str) -> list[tuple[int, str]]:
     library = _library()
     handle = ctypes.c_uint64()
     size = ctypes.c_uint64()
-    isa = (_TRIPLE + target).encode()
-    if library.amd_comgr_create_disassembly_info(isa, *callbacks, ctypes.byref(handle)):
+    isa = targets().get(target)
+    if not isa or library.amd_comgr_create_disassembly_info(isa, *callbacks, ctypes.byref(handle)):
         raise CkgenError(f"this ROCm cannot disassemble {target}; set ROCM_PATH to a newer one")
     try:
         while offset < len(machine_code):
