@@ -7,6 +7,7 @@ from dataclasses import replace
 from ckgen.backends.protocol import Target
 
 KB = 1024
+VENDORS = ("amd", "nvidia")
 
 _AMD_NAME = re.compile(r"(gfx([6-9]|1[0-9])[0-9][0-9a-f])(:[a-z]+[+-])*")
 _AMD_UNITS = {  # compute units of the best-known card
@@ -47,10 +48,16 @@ def amd(name: str) -> Target | None:
     simds, registers, _ = amd_register_file(target)
     return replace(
         target,
+        scarce_arithmetic=True,
         registers_per_unit=simds * registers * wave_size,
         bytes_per_us=17_400,  # these two are an MI300X's, and stand for all
         instructions_per_us=134_400,
     )
+
+
+def vendor_of(name: str) -> str | None:
+    """One of VENDORS; None for a target of neither, such as the CPU."""
+    return "amd" if _AMD_NAME.fullmatch(name) else "nvidia" if _NVIDIA_NAME.fullmatch(name) else None
 
 
 def is_integrated(name: str) -> bool:

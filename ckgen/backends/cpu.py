@@ -20,9 +20,11 @@ from ckgen.backends.protocol import Device, Launch, Target
 from ckgen.errors import CkgenError
 from ckgen.system.files import checksum
 
-_TARGETS = {
-    f"cpu-wave{wave}": Target(f"cpu-wave{wave}", "prelude/cpu.hip", wave, 8, 2048, 227 << 10, 228 << 10, 16)
-    for wave in (32, 64)
+_TARGETS = {  # Wave 64 takes AMD's forms of arithmetic, and wave 32 NVIDIA's.
+    name: Target(
+        name, "prelude/cpu.hip", wave, 8, 2048, 227 << 10, 228 << 10, 16, scarce_arithmetic=wave == 64
+    )
+    for name, wave in (("cpu-wave32", 32), ("cpu-wave64", 64))
 }
 _OPTIONS = (
     *("-std=c++17", "-Og", "-pipe", "-Werror=return-type", "-fPIC", "-fvisibility=hidden"),

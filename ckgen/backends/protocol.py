@@ -17,6 +17,8 @@ class Target:
     shared_per_block: int  # bytes
     shared_per_unit: int
     cluster_size: int = 1  # the most blocks that can reach each other's shared memory
+    # It issues few instructions for each byte that it moves, so kernels take the forms that save some.
+    scarce_arithmetic: bool = False
     # These are for the heuristic, and default to an H100's.
     registers_per_unit: int = 65_536
     bytes_per_us: int = 23_000  # that a compute unit gets when all of them stream

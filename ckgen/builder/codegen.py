@@ -66,14 +66,14 @@ def _template_line(error: Exception) -> str:
     return f"{frames[-1].filename}:{frames[-1].lineno}" if frames else "a template failed"
 
 
-def _formulas(signature: Signature) -> dict[str, Any]:
+def _formulas(signature: Signature, target: Target) -> dict[str, Any]:
     """The program and the epilogue as C++, and each scalar's name there. No name of the user's is used."""
     operator, epilogue = signature.operator, signature.operator.epilogue
     names = {name: name for name in operator.scalars}
     context: dict[str, Any] = {"epilogue": "x", "epilogue_slope": "1"}
     if operator.program:
         names = {name: f"parameter{index}" for index, name in enumerate(names)}
-        context["formula"] = formula_code(signature, names)
+        context["formula"] = formula_code(signature, names, target.scarce_arithmetic)
     elif epilogue:
         own = {name: f"parameter{index}" for index, (name, _) in enumerate(epilogue.params)}
         names |= {f"epilogue_{name}": field for name, field in own.items()}
@@ -103,7 +103,8 @@ def _inputs(instance: Instance) -> tuple[tuple[Path, ...], dict[str, Any]]:
     signature, kernel = instance.definitions()
     scope = instance.scope()
     folders = (*instance.templates, *filter(None, (signature.operator.folder, kernel.folder)))
-    formulas = _formulas(signature)
+    target = resolve(instance.target or "cpu-wave64")[1]
+    formulas = _formulas(signature, target)
     fields = (operand.field for operand in signature.operands)
     return folders, {
         "name": instance.name,
@@ -120,7 +121,7 @@ def _inputs(instance: Instance) -> tuple[tuple[Path, ...], dict[str, Any]]:
         "widths": {field: evaluate(text, scope) for field, text in kernel.widths.items()},
         "directions": {field: evaluate(text, scope) for field, text in kernel.directions.items()},
         "constant": lambda text: int(evaluate(text, scope)),
-        "target": resolve(instance.target or "cpu-wave64")[1],
+        "target": target,
         "floats": FLOATS,
         "integers": _integer_fields(signature),
         "stages": signature.operator.stages,

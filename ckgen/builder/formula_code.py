@@ -1,7 +1,9 @@
 """A program's steps as C++. Every name in it is generated, so no text of the user's reaches the source."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from math import isinf, isnan
 from typing import NamedTuple
 
@@ -12,6 +14,10 @@ from ckgen.language.reductions import REDUCTIONS
 from ckgen.ops.roles import integer_inputs
 from ckgen.tensors.dtypes import DTYPES
 
+_SUM = REDUCTIONS["sum"].family
+_LARGEST = REDUCTIONS["_max"].family
+_EXPONENTIALS = REDUCTIONS["_total"].family
+
 
 class StateCode(NamedTuple):
     name: str
@@ -21,6 +27,7 @@ class StateCode(NamedTuple):
 
 class StageCode(NamedTuple):
     states: list[StateCode]
+    keep_terms: list[str]  # the statements that set the shared terms which this stage is the first to know
     terms: list[str]  # the statements that the states' terms need
     finish: list[str]
 
@@ -32,8 +39,13 @@ class FormulaCode(NamedTuple):
     stages: list[StageCode]
     kept: list[str]  # declarations
     look_up: list[str]
+    hoisted: list[str]  # They use the values of a row that precede all reductions, and that elements read.
+    shared_terms: int  # how many values of an element a kernel may keep from one pass to the next
     peaks: int  # how many maxima over groups it has
+    peaks_are_magnitudes: bool
     peak_terms: list[str]
+    is_near_pick: list[str]
+    picks: list[str]  # the statements that add an element to them
     apply: list[str]
 
 
@@ -54,13 +66,13 @@ def inline(program: Program, names: Mapping[str, str]) -> str:
     return texts[program.outputs[0]]
 
 
-def formula_code(signature: Signature, scalars: Mapping[str, str]) -> FormulaCode:
-    """`scalars` gives each parameter's name in C++."""
+def formula_code(signature: Signature, scalars: Mapping[str, str], saves_arithmetic: bool) -> FormulaCode:
+    """`scalars` gives each parameter's name in C++. Arithmetic is saved by picks and by shared terms."""
     program = signature.operator.program
     assert program
     integers = program.integers(integer_inputs(signature.operator, signature.dtypes))
     fields = {o.key if o.counts is None else str(o.counts): o.field for o in signature.operands}
-    return _Printer(program, signature, integers, {**fields, **scalars}).code()
+    return _Printer(program, signature, integers, {**fields, **scalars}, saves_arithmetic).code()
 
 
 @dataclass(frozen=True)
@@ -69,33 +81,46 @@ class _Printer:
     signature: Signature
     integers: Collection[int]
     fields: Mapping[str, str]
+    saves_arithmetic: bool
 
     def code(self) -> FormulaCode:
         program = self.program
         stages = [self._stage(stage) for stage in range(1, max(1, program.stages) + 1)]
         stores = self._stores(Level.ELEMENT, range(program.stages + 1))
         terms = [program.steps[peak].operands[0] for peak in program.peaks]
+        peak_stores = (f"terms[{place}] = v{index};" for place, index in enumerate(terms))
         return FormulaCode(
-            [self._state(state) for state in program.states],
-            stages,
-            [f"{self._type(index)} v{index}" for index in program.kept],
-            self._look_up(),
-            len(terms),
-            [*self._statements(terms, program.kept), *(f"terms[{n}] = v{i};" for n, i in enumerate(terms))],
-            [*self._statements(stores.values(), program.kept), *stores],
+            states=[self._state(state) for state in program.states],
+            stages=stages,
+            kept=[f"{self._type(index)} v{index}" for index in program.kept],
+            look_up=self._look_up(),
+            hoisted=self._hoisted(),
+            shared_terms=len(self._shared_terms),
+            peaks=len(terms),
+            peaks_are_magnitudes=all(map(self._is_magnitude, terms)),
+            peak_terms=[*self._statements(terms, program.kept), *peak_stores],
+            is_near_pick=self._is_near_pick(),
+            picks=self._add_picks(),
+            apply=[*self._statements(stores.values(), program.kept), *stores],
         )
 
     def _stage(self, stage: int) -> StageCode:
         program, steps = self.program, self.program.steps
-        states = [state for state in program.states if steps[state.argument].stage == stage - 1]
+        states = self._states_of(stage - 1)
         earlier = [index for index in program.kept if steps[index].stage < stage]
         own = {f"{self._holder}.v{i} = v{i};": i for i in program.kept if steps[i].stage == stage}
         stores = own | self._stores(Level.ROW, (0, 1) if stage == 1 else (stage,))
         return StageCode(
             [self._state(state) for state in states],
+            self._keep_terms(stage - 1),
             self._statements((state.argument for state in states), earlier),
             [*self._statements(stores.values(), earlier), *stores],
         )
+
+    def _states_of(self, stage: int) -> list[State]:
+        """Those that every element adds to, once this many stages have finished."""
+        states = (state for state in self.program.states if state not in self._picks)
+        return [state for state in states if self.program.steps[state.argument].stage == stage]
 
     @property
     def _holder(self) -> str:
@@ -126,23 +151,93 @@ class _Printer:
             )
         return lines
 
+    def _hoisted(self) -> list[str]:
+        steps = self.program.steps
+        read = {operand for step in steps if step.level > Level.ROW for operand in step.operands}
+        early = (i for i in sorted(read) if steps[i].level <= Level.ROW and not steps[i].stage)
+        values = [index for index in early if steps[index].operands]
+        uses = [f"USE_VALUE(v{index});" for index in values]
+        places = self._picks.values()
+        uses += [f"USE_VALUE(converted<Index>(v{place}));" for place in places]
+        return [*self._statements([*values, *places], ()), *uses]
+
+    @cached_property
+    def _shared_terms(self) -> list[int]:
+        """The last values of an element that several passes over a row compute alike."""
+        if not self.saves_arithmetic:
+            return []
+        program, steps = self.program, self.program.steps
+        passes = [[state.argument for state in self._states_of(stage)] for stage in range(program.stages)]
+        # Exponentials take one more pass, for their peak.
+        passes += [[state.argument] for state in program.states if state.family == _EXPONENTIALS]
+        passes.append(list(self._stores(Level.ELEMENT, range(program.stages + 1)).values()))
+        uses = Counter(index for results in passes for index in program.needed(results, program.kept))
+        read = {index for results in passes for index in results}
+        read |= {operand for index, count in uses.items() if count == 1 for operand in steps[index].operands}
+        computed = (index for index in read if steps[index].level == Level.ELEMENT and steps[index].operands)
+        return sorted(index for index in computed if uses[index] > 1 and index not in self.integers)
+
+    def _keep_terms(self, stage: int) -> list[str]:
+        own = [index for index in self._shared_terms if self.program.steps[index].stage == stage]
+        stores = (f"terms[{self._shared_terms.index(index)}] = v{index};" for index in own)
+        return [*self._statements(own, self.program.kept, fresh=own), *stores]
+
     def _is_inside(self, table: str, entry: int) -> str:
         return f"v{entry} >= 0 && v{entry} < e.{self.fields[table]}_entries"
 
     def _state(self, state: State) -> StateCode:
         kind = self._type(state.argument) if state.family.takes_integers else "Real"
         name = f"state{self.program.states.index(state)}"
-        return StateCode(
-            name, state.family.cpp.format(T=kind), f"Term<{kind}>{{{kind}(v{state.argument}), e.index}}"
-        )
+        family = state.family.cpp.format(T=kind)
+        if state.family == _LARGEST and self._is_magnitude(state.argument):
+            family = "LargestMagnitude"
+        term = f"Term<{kind}>{{{kind}(v{state.argument}), e.index}}"
+        return StateCode(name, family, term)
 
-    def _statements(self, results: Iterable[int], held: Collection[int]) -> list[str]:
-        """They define these results. The `held` values are read, and reductions come from their states."""
+    def _is_magnitude(self, index: int) -> bool:
+        return self.program.steps[index].kind == "abs" and index not in self.integers
+
+    @cached_property
+    def _picks(self) -> dict[State, int]:
+        """The first stage's sums of `where(index == place, value, 0)`, each with its place in the row."""
+        steps = self.program.steps
+        picks = {}
+        for state in self.program.states if self.saves_arithmetic else ():
+            term = steps[state.argument]
+            if state.family != _SUM or term.kind != "where" or term.stage > 0:
+                continue
+            test, _, otherwise = (steps[operand] for operand in term.operands)
+            if test.kind != "==" or not (otherwise.is_whole_number and int(otherwise.atom) == 0):
+                continue
+            index, place = test.operands
+            if self._is_index(index) and place in self.integers and steps[place].level <= Level.ROW:
+                picks[state] = place
+        return picks
+
+    def _is_near_pick(self) -> list[str]:
+        places = self._picks.values()
+        tests = (f"u32(converted<Index>(v{place})) - u32(e.index) < count" for place in places)
+        return [*self._statements(places, ()), f"return {' || '.join(tests)};"]
+
+    def _add_picks(self) -> list[str]:
+        terms = self._statements((state.argument for state in self._picks), ())
+        states = map(self._state, self._picks)
+        return [*terms, *(f"{state.family}::add(state.{state.name}, {state.term});" for state in states)]
+
+    def _statements(
+        self, results: Iterable[int], held: Collection[int], fresh: Collection[int] = ()
+    ) -> list[str]:
+        """They define these results. The `held` values are read, and reductions come from their states.
+
+        Shared terms are read where the kernel keeps them, except for the `fresh` ones.
+        """
         reductions = [index for index, step in enumerate(self.program.steps) if step.kind in REDUCTIONS]
         reductions += self.program.peaks
         lines = []
         for index in self.program.needed(results, {*held, *reductions}):
             text = f"{self._holder}.v{index}" if index in held else self._expression(index)
+            if index in self._shared_terms and index not in fresh:
+                text = f"KeepsTerms ? e.terms[{self._shared_terms.index(index)}] : Real({text})"
             lines.append(f"const {self._type(index)} v{index} = {text};")
         return lines
 
@@ -170,6 +265,8 @@ class _Printer:
                 return _real(float(DTYPES[self._dtype(step.atom)].largest))
             case "rounded":
                 return f"as_stored<{self._dtype(step.atom)}>({operands[0]})"
+            case "==" if self.saves_arithmetic and is_integer and self._is_index(step.operands[0]):
+                return f"is_at(e, converted<Index>({operands[1]}))"
             case "<" | "<=" | ">" | ">=" | "==" | "!=" if is_integer and self._is_index(step.operands[0]):
                 return f"e.index {step.kind} converted<Index>({operands[1]})"  # in 32 bits where it can be
             case "item":

@@ -37,6 +37,7 @@ _CONSTRAINTS = (
     *map(power_of_two, ("BlockSize", "VectorSize", "ClusterSize")),
     Rule("Relays + Folds + (DepthAxes > 1) <= 1", "choose one of Relays, Folds and DepthAxes"),
     Rule("not (Folds and WholeRows)", "Folds excludes WholeRows"),
+    Rule("not (Relays and VectorsPerThread)", "Relays excludes VectorsPerThread"),
     INDEX_BITS,
 )
 _ONE_VALUE = Rule(
@@ -67,6 +68,7 @@ def column(signature: Signature) -> Kernel:
             Parameter("WholeRows", "whole", "0", least=0, most=1),
             Parameter("StripBytes", "w", "128", most=4096),
             Parameter("SharedKB", "s", "32", most=256),
+            Parameter("VectorsPerThread", "u", "0", least=0, most=32),
             Parameter("Rounds", "r", "1", most=256),
             Parameter("ClusterSize", "cl", "16", most=16),
             Parameter("DepthAxes", "d", "1", most=8),
@@ -185,7 +187,9 @@ def _strip(signature: Signature) -> dict[str, str]:
         " else round_units if round_units < 2 * bare_units else bare_units",
         # It is wider if it is shallow, and there are strips enough.
         "line_room": "tile_room // lines - table_bytes - Relays * 2 * granule * element_bytes",
-        "units_with_room": "min(line_room // vector_bytes // unit_width, most_units)",
+        "line_vectors": "BlockSize // cdiv(lines, VectorsPerThread) if VectorsPerThread"
+        " else line_room // vector_bytes",
+        "units_with_room": "min(line_vectors // unit_width, most_units)",
         "shallow_units": "min(units_with_room, rows * fold // unit_rows // (2 * compute_units))",
         "wanted_units": "min(max(least_units, shallow_units // sector_units * sector_units), most_units)",
         # A relayed strip stays within a slab of contiguous rows, and is as wide as the slab's others.
@@ -211,7 +215,8 @@ def _strip(signature: Signature) -> dict[str, str]:
 
 # How a strip's lines are cut into parts for blocks, and those into tiles.
 _PARTS = {
-    "most_lines": "max(layers, tile_room // (pitch * element_bytes + table_bytes))",
+    "most_lines": "layers * VectorsPerThread if VectorsPerThread"
+    " else max(layers, tile_room // (pitch * element_bytes + table_bytes))",
     "needed": "cdiv(lines, most_lines)",
     "largest_cluster": "where(WholeRows or Folds, 1, min(ClusterSize, cluster_size))",
     "nominal_strips": "where(Relays, strips, cdiv(rows * fold, strip_rows))",
@@ -251,7 +256,7 @@ def _memory(signature: Signature, summing: str) -> dict[str, str]:
         "layer_states": "where(WholeRows, 0, layers * (width + strip_rows))",
         "peer_states": "(cluster > 1) * cluster * strip_rows",
         "scratch": f"16 + cdiv((layer_states + peer_states) * {state}, 16) * 16",  # with a mailbox
-        "slots": "tile_lines * width",
+        "slots": "where(VectorsPerThread, 0, tile_lines * width)",
         "room": room_for("tile_lines * pitch"),
         "buffers": "where(Relays, room * relayed_bytes, cdiv(slots * vector_bytes, 16) * 16 + 64)",
         "table": "scratch + buffers",
@@ -276,6 +281,7 @@ def _walk(
     chunk: int,
     parts: int,
     cluster: int,
+    VectorsPerThread: int = 0,
     Relays: int = 0,
     Folds: int = 0,
     WholeRows: int = 0,
@@ -297,10 +303,12 @@ def _walk(
         or (LineWeights > 0 and not Relays and terms["interleave"] > 1)
     )
     lines = -(-chunk // layers)
+    each_lane = work.state_size + work.weights + 2 * work.inputs + 2 * SumsWeights - 2
+    held = VectorsPerThread * work.inputs * max(1, VectorSize * work.size // 4)
     return Walk(
         accesses=lines,
         width=VectorSize,
-        registers=40 + VectorSize * (work.state_size + work.weights + 2 * work.inputs + 2 * SumsWeights - 2),
+        registers=40 + VectorSize * each_lane + held,
         merges=0 if WholeRows else VectorSize + log2(layers * cluster),
         trips=rounds,
         reads_twice=parts * fold > cluster or rounds > 1,

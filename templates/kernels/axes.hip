@@ -129,7 +129,7 @@ DEVICE TwoValues<typename O::Type> read_two_values(const typename O::Type* first
 enum Form { AsPacket, AsTwoValues, AsUnshifted, AsWindow };
 template <class O, int N>
 constexpr Form form_of = 0 < O::Values && O::Values < N ? AsTwoValues
-                       : !(O::Unaligned && sizeof(typename O::Type) == 2 && N >= 4) ? AsPacket
+                       : AnyAlignment || !(O::Unaligned && sizeof(typename O::Type) == 2 && N >= 4) ? AsPacket
                        : O::Margins ? AsWindow : AsUnshifted;
 template <class O, int N, Form = form_of<O, N>> struct Storage { using Type = Packet<typename O::Type, N>; };
 template <class O, int N> struct Storage<O, N, AsTwoValues> { using Type = TwoValues<typename O::Type>; };
@@ -190,6 +190,27 @@ struct AlongOf {
         if (Known == Aligned || is_aligned<N>(first)) slot.fetch(first);
         else slot.set(load_unaligned<N>(first));
     }
+};
+
+// A cursor that stands further on than another, by a distance that all lanes have in common.
+// So a thread's cursors share their offsets, and only a scalar is added for each.
+template <class Cursor, class Place>
+struct Further {
+    Cursor from;
+    Place by;
+
+    DEVICE auto along() const { return from.along() + by.inner; }
+
+    template <class O>
+    DEVICE auto read(const typename O::Type* tensor) const { return from.template read<O>(tensor + by.offset[O::Id]); }
+
+    template <class O, class Packet>
+    DEVICE void write(typename O::Type* tensor, const Packet& packet) const {
+        from.template write<O>(tensor + by.offset[O::Id], packet);
+    }
+
+    template <class O, class Slot>
+    DEVICE void hold(const typename O::Type* tensor, Slot& slot) const { from.template hold<O>(tensor + by.offset[O::Id], slot); }
 };
 
 // A cursor at M x K elements, lane m * K + k, where each operand moves in vectors along an axis of its own.

@@ -31,7 +31,7 @@ struct Team {
 
 DEVICE Team place_team(const Arguments& a) {
     Team team;
-    team.parts = ClusterSize > 1 ? a.parts : 1;
+    team.parts = HasClusters && ClusterSize > 1 ? a.parts : 1;
     team.band = blockIdx.x / u32(team.parts);
     team.part = blockIdx.x - team.band * team.parts;
     team.lanes = a.lanes;

@@ -1,11 +1,16 @@
 // column: for rows that interleave in memory, such as those of a strided axis or of channels-last groups.
 // The tensor is seen as `depth` lines, each of which holds `interleave` neighbouring elements of every row.
-// A block takes a strip of whole rows, and copies it to shared memory a tile of lines at a time. A thread keeps one
-// vector's place in the line, so each of its lanes stays in one row. A deep strip is cut into `parts`, whose states
-// meet through a cluster or else in the workspace.
+// A block takes a strip of whole rows, and holds a tile of its lines at a time, in shared memory or in registers.
+// A thread keeps one vector's place in the line, so each of its lanes stays in one row. A deep strip is cut into
+// `parts`, whose states meet through a cluster or else in the workspace.
 // Lines that no vector divides are relayed; or, if their states go to the workspace anyway, folded: several lines
 // count as one that vectors divide, in which each row appears `fold` times.
 
+{# The head of a loop over a thread's lines. Registers cannot be indexed, so a loop over them is unrolled whole. #}
+{% macro for_lines(end, unroll=1) %}
+#pragma unroll {{ params.VectorsPerThread or unroll }}
+    for (int i = 0; i < {{ "U; ++i) if (i < " ~ end if params.VectorsPerThread else end ~ "; ++i" }})
+{%- endmacro %}
 {% include "kernels/operands.hip" %}
 
 {% include "kernels/relay.hip" %}
@@ -16,6 +21,7 @@
 
 enum Step { Reduce, MergeParts, Resume, AddSegments, AddCopies };
 constexpr int V = VectorSize;
+constexpr int U = VectorsPerThread;  // above 0, the tile is in registers
 constexpr int Lead = {{ constant("lead") }};
 constexpr bool KeepsWeights = {{ params.get("SameWeights", 1) }};
 constexpr bool TablesWeights = {{ params.get("LineWeights", 0) }};
@@ -54,11 +60,12 @@ struct Seat {
     bool live;
     int first_lane;  // in the strip
     Place base;
+    mutable Piece<V> held[U + 1];  // its vectors of the tile that was fetched last
 };
 
 DEVICE Seat place_thread(const Arguments& a) {
     Seat seat;
-    seat.clustered = ClusterSize > 1 && !WholeRows && !Folds && a.cluster > 1;
+    seat.clustered = HasClusters && ClusterSize > 1 && !WholeRows && !Folds && a.cluster > 1;
     seat.parts = WholeRows ? 1 : a.parts;
     seat.finishes = seat.clustered || seat.parts * fold(a) == 1;
     const Portion portion = portion_of_block(a, seat.clustered, a.step == Resume);
@@ -76,7 +83,7 @@ DEVICE Seat place_thread(const Arguments& a) {
     return seat;
 }
 
-// The lines that a block has in shared memory, of which a thread takes `count`.
+// The lines that a block holds, of which a thread takes `count`.
 struct Tile {
     const Arguments& a;
     const Seat& seat;
@@ -121,13 +128,18 @@ struct Tile {
 
     DEVICE auto cursor(int i) const {
         if constexpr (Relays) return relayed(relay, position, i * int(a.layer_pitch), direct(i));
-        else return direct(i);
+        else if constexpr (U == 0 || DepthAxes > 1) return direct(i);
+        else return Further<Along<V>, Place>{direct(0), step_straight(a.depth, i * a.layers * fold(a), Place())};
     }
 
     DEVICE void fetch() const {
         if constexpr (Relays) relay.fetch(a);
+{% if params.VectorsPerThread %}
+        {{ for_lines("count") | indent }} read_streamed(seat.held[i], a, cursor(i));
+{% else %}
         #pragma unroll 4
         for (int i = 0; !Relays && i < count; ++i) staging.hold(slot(i), a, direct(i));
+{% endif %}
         #pragma unroll 1
         for (int i = threadIdx.x; TablesWeights && i < lines; i += BlockSize) {
             table()[i].read(a, {a.line, locate<DepthAxes>(a.depth, top + i)});
@@ -135,6 +147,7 @@ struct Tile {
     }
 
     DEVICE void arrive() const {
+        await_streamed<U>(seat.held);
         stage_wait();
         if constexpr (SharesTile) __syncthreads();
     }
@@ -146,6 +159,7 @@ struct Tile {
 
     DEVICE void take(Piece<V>& piece, int i) const {
         if constexpr (Relays) read_streamed(piece, a, cursor(i));
+        else if constexpr (U > 0) copy_streamed(piece, seat.held[i]);
         else staging.take(piece, slot(i), a);
         if constexpr (TablesWeights) table()[line(i)].give(piece);
         else if constexpr (!KeepsWeights) read_early(piece, a, direct(i));
@@ -181,13 +195,11 @@ DEVICE void reduce_tile(const Tile& tile, const Lanes& lanes, bool first, State*
     State fresh[V];
     State* own = Afresh ? fresh : states;
     Piece<V> piece = lanes.weights;
-    #pragma unroll 4
-    for (int i = 0; i < (Op::AnchorsAll ? tile.count : lesser(tile.count, int(first))); ++i) {
+    {{ for_lines("(Op::AnchorsAll ? tile.count : lesser(tile.count, int(first)))", 4) }} {
         tile.take(piece, i);
         anchor<V>(own, piece, lanes.rows, tile.index(i));
     }
-    #pragma unroll {{ 2 if operator.applies and params.VectorSize > 2 else 4 }}
-    for (int i = 0; i < tile.count; ++i) {
+    {{ for_lines("tile.count", 2 if operator.applies and params.VectorSize > 2 else 4) }} {
         tile.take(piece, i);
         add<V, false>(own, piece, lanes.rows, tile.index(i));
     }
@@ -309,7 +321,16 @@ DEVICE void apply_tile(const Arguments& a, const Tile& tile, const Lanes& lanes,
     };
     const auto cursor = [&](int i) { return tile.cursor(i); };
     const auto index = [&](int i) { return tile.index(i); };
+{% if params.VectorsPerThread %}
+    {{ for_lines("tile.count") }} {
+        Piece<V> piece;
+        read(piece, i);
+        read_prior(piece, a, cursor(i));
+        apply<V>(a, cursor(i), piece, lanes.rows, results, index(i), sums);
+    }
+{% else %}
     apply_each<(V > 2 ? 2 : 4), V, V>(a, 0, tile.count, read, cursor, index, lanes.rows, results, sums);
+{% endif %}
     if constexpr (Relays) tile.relay.flush(a);
 }
 
@@ -353,6 +374,7 @@ DEVICE void run(const Arguments& a) {
     const Tile first_tile(a, seat, resumed ? last_round : 0);
     // The step before writes no input, so a second read need not wait for it either.
     if (!resumed) await_predecessor();
+    if constexpr (U > 0) hoist_addresses(a);
     first_tile.fetch();
     if (resumed) await_predecessor();
     const Lanes lanes(a, seat);
@@ -363,6 +385,7 @@ DEVICE void run(const Arguments& a) {
         for (int row = threadIdx.x; row < seat.strip.rows; row += BlockSize) {
             result_of(a, row) = partials(a, Unfolded(a, seat.strip.first_row + row).row)->result;
         }
+        await_streamed<U>(seat.held);
         stage_wait();
     } else {
         State states[V];

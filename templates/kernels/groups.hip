@@ -12,7 +12,7 @@ struct Peaks {
 
     static DEVICE State merge(State a, const State& b) {
         #pragma unroll
-        for (int i = 0; i < Count; ++i) a.value[i] = maximum(a.value[i], b.value[i]);
+        for (int i = 0; i < Count; ++i) a.value[i] = {{ "maximum_magnitude" if formula.peaks_are_magnitudes else "maximum" }}(a.value[i], b.value[i]);
         return a;
     }
 

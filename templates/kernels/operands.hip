@@ -9,6 +9,7 @@
 {% set outputs = by_element | selectattr("output") | list %}
 {% set streamed = inputs | selectattr("spans", "eq", "all") | list %}
 {% set weights = inputs | selectattr("spans", "eq", "weights") | list %}
+{% set terms = formula.shared_terms if formula is defined and formula.shared_terms <= room_for_terms | default(0) else 0 %}
 {% macro pointer(o) %}a.{{ members[o.field] }}{{ " + a." ~ o.field ~ "_start" if o.part }}{% endmacro %}
 {% macro if_inside(o) %}{{ "if (cursor.along() < a." ~ o.field ~ "_length) " if o.may_be_short }}{% endmacro %}
 {% macro read(o, target) %}
@@ -42,6 +43,8 @@ constexpr bool Reduces = {{ reduces | lower }};  // whether a row has a state
 constexpr int Summed = {{ summed | length }};  // outputs that are sums over the rows
 // Whether a thread meets the same weights again and again, so that it pays to combine them with a row's values.
 constexpr bool WeightsRecur = {{ params.get("SameWeights", params.get("WeightsPerVector") == 1) | int }};
+// Whether the values of an element that several of a formula's passes need are computed once, and kept in registers.
+constexpr bool KeepsTerms = {{ terms }} > 0;
 constexpr int StateBytes = {{ state_bytes }};
 
 // How far an operand's offset moves from one element of a contiguous row to the next.
@@ -61,6 +64,12 @@ struct Element {
 {% endfor %}
     Real count;   // of the row's elements
     Index index;  // of this one among them
+{% if formula is defined %}
+    int lane;     // in its vector
+{% endif %}
+{% if formula is defined and formula.shared_terms %}
+    Real terms[{{ formula.shared_terms }}];
+{% endif %}
 {% for o in operands if o.table %}
     i64 {{ o.field }}_entries;
 {% endfor %}
@@ -110,6 +119,9 @@ struct Piece {
 {% for o in by_element if o.prior or not o.output %}
     typename Storage<tensor_{{ o.field }}, N>::Type {{ o.field }};
 {% endfor %}
+{% if terms %}
+    Real terms[N][{{ terms }}];
+{% endif %}
 };
 
 {% for name, comment, group in [
@@ -217,6 +229,8 @@ DEVICE Element read_row(const Arguments& a, const Axes& axes, const Place& place
     return row;
 }
 
+{% include "kernels/hints.hip" %}
+
 // A row's place, moved to the entry that the row takes of each table. It reads memory.
 DEVICE Place in_tables(const Arguments& a, const Axes& axes, Place place, i64 count) {
 {% if formula is defined and formula.look_up %}
@@ -245,8 +259,23 @@ DEVICE Element element(const Piece<N>& piece, int lane, Element e, Index index) 
     e.{{ o.field }} = unpack<decltype(e.{{ o.field }})>(piece.{{ o.field }}, lane);
 {% endfor %}
     e.index += index;
+{% if formula is defined %}
+    e.lane = lane;
+{% endif %}
+{% for term in range(terms) %}
+    e.terms[{{ term }}] = piece.terms[lane][{{ term }}];
+{% endfor %}
     Op::load(e);
     return e;
+}
+
+// Computes the terms that the row's present stage is the first to know.
+template <int N>
+DEVICE void keep_terms(Piece<N>& piece, const Element& row, Index index) {
+{% if terms %}
+    #pragma unroll
+    for (int lane = 0; lane < N; ++lane) Op::keep_terms(element(piece, lane, row, index + lane), piece.terms[lane]);
+{% endif %}
 }
 
 // In the three functions below, a piece's lanes belong to Rows rows, N / Rows neighbours to each.
@@ -269,6 +298,15 @@ DEVICE void add(State* states, const Piece<N>& piece, const Element* rows, Index
         const int row = lane / (N / Rows);
         Own::add(states[row], element(piece, lane, rows[row], index + lane % (N / Rows)));
     }
+{% if formula is defined and formula.picks %}
+    #pragma unroll
+    for (int row = 0; row < Rows; ++row) {
+        const auto at = [&](int lane) { return element(piece, row * (N / Rows) + lane, rows[row], index + lane); };
+        if (!Op::is_near_pick(at(0), N / Rows)) continue;
+        #pragma unroll
+        for (int lane = 0; lane < N / Rows; ++lane) Op::add_picks(states[row], at(lane));
+    }
+{% endif %}
 }
 
 template <int Rows, int N, class Cursor>

@@ -7,6 +7,20 @@ template <class Real> DEVICE Real sigmoid(Real x) { return math::rcp(1 + math::e
 template <class Real> DEVICE Real minimum(Real a, Real b) { return a < b || a != a ? a : b; }
 template <class Real> DEVICE Real maximum(Real a, Real b) { return a > b || a != a ? a : b; }
 
+// `maximum` for results of math::abs, and -infinity. As integers their bits have the same order, with a NaN on top.
+template <class Real>
+DEVICE Real maximum_magnitude(Real a, Real b) {
+    if constexpr (ScarceArithmetic && sizeof(Real) == 4) return bit_cast<Real>(greater(bit_cast<i32>(a), bit_cast<i32>(b)));
+    else return maximum(a, b);
+}
+
+// A value that is written before it is used.
+template <class T>
+DEVICE T unset() {
+    T value;
+    return value;
+}
+
 template <class T, int N>
 struct Packet {
     static constexpr int Words = (sizeof(T) * N + 3) / 4;
@@ -56,9 +70,29 @@ DEVICE u32 pack_bytes(Value low, Value high) {
     else return u8(converted<T>(low)) | u8(converted<T>(high)) << 8;
 }
 
+// Four values as the bytes of a word, or all Count of them if there are fewer.
+template <class T, int Count, class Value>
+DEVICE u32 pack_word(const Value* values) {
+#ifdef HARDWARE_PACKS_OCP_WORDS
+    if constexpr (same_type<T, f8e4m3> || same_type<T, f8e5m2>) {
+        const float four[] = {float(values[0]), float(values[1 % Count]), float(values[2 % Count]), float(values[3 % Count])};
+        return hardware::pack_ocp_word<T::Mantissa>(four, magnitude_of<T>(T::LargestCode));
+    }
+#endif
+    const u32 low = pack_bytes<T>(values[0], values[Count > 1]);
+    if constexpr (Count > 2) return low | pack_bytes<T>(values[2], values[3]) << 16;
+    else return low;
+}
+
 template <class T, int N, class Value>
 DEVICE Packet<T, N> pack(const Value* values) {
     Packet<T, N> packet;
+#ifdef PACKS_BFLOAT_VECTORS
+    if constexpr (same_type<T, bf16> && N % 8 == 0) {
+        pack_bfloat_vector<N / 2>(packet.word, values);
+        return packet;
+    }
+#endif
     #pragma unroll
     for (int i = 0; i < packet.Words; ++i) {
         if constexpr (same_type<T, f16>) {
@@ -66,8 +100,7 @@ DEVICE Packet<T, N> pack(const Value* values) {
         } else if constexpr (same_type<T, bf16>) {
             packet.word[i] = pack_bfloats(values[2 * i], values[2 * i + (N > 1)]);
         } else if constexpr (sizeof(T) == 1) {
-            packet.word[i] = pack_bytes<T>(values[4 * i], values[4 * i + (N > 1)]);
-            if constexpr (N > 2) packet.word[i] |= pack_bytes<T>(values[4 * i + 2], values[4 * i + 3]) << 16;
+            packet.word[i] = pack_word<T, N>(values + 4 * i);
         } else if constexpr (sizeof(T) == 4) {
             packet.word[i] = bit_cast<u32>(converted<T>(values[i]));
         } else {
@@ -148,7 +181,7 @@ DEVICE void fill(Packet<T, N>& packet, double value) { fill(packet, pack<T, 1>(&
 template <class T, int Width> constexpr int access_bytes = sizeof(T) * Width < 16 ? sizeof(T) * Width : 16;
 
 template <int Width, class T>
-DEVICE bool is_aligned(const T* address) { return u64(address) % access_bytes<T, Width> == 0; }
+DEVICE bool is_aligned(const T* address) { return AnyAlignment || u64(address) % access_bytes<T, Width> == 0; }
 
 // N neighbouring elements, in aligned accesses of Width.
 template <int N, int Width, bool NonTemporal = false, class T>
@@ -159,7 +192,7 @@ DEVICE Packet<T, N> load(const T* address) {
         constexpr int InWord = 4 / sizeof(T);
         #pragma unroll
         for (int lane = 0; lane < N; lane += Width) {
-            const u32 bits = *(const Narrow<sizeof(T) * Width>*)(address + lane);
+            const u32 bits = *(const GlobalNarrow<sizeof(T) * Width>*)(address + lane);
             packet.word[lane / InWord] |= bits << (lane % InWord * 8 * int(sizeof(T)));
         }
     } else {
@@ -177,7 +210,7 @@ DEVICE void store(T* address, const Packet<T, N>& packet) {
     if constexpr (Step == 0) {
         #pragma unroll
         for (int lane = 0; lane < N; lane += Width) {
-            *(Narrow<sizeof(T) * Width>*)(address + lane) = bits_from(packet, lane);
+            *(GlobalNarrow<sizeof(T) * Width>*)(address + lane) = bits_from(packet, lane);
         }
     } else {
         #pragma unroll
@@ -264,7 +297,8 @@ DEVICE void fill(Window<T, N>& window, double value) {
 // N neighbouring elements at any address. Nothing outside them is read.
 template <int N, class T>
 DEVICE Packet<T, N> load_unaligned(const T* address) {
-    if constexpr (sizeof(T) != 2 || N < 4) return load<N, 1>(address);
+    if constexpr (AnyAlignment) return load<N, N>(address);
+    else if constexpr (sizeof(T) != 2 || N < 4) return load<N, 1>(address);
     else return load_unshifted<N>(address).packet();
 }
 

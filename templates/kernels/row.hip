@@ -4,6 +4,8 @@
 // workspace, and a later step reads them again. With SumsWeights, each run of a row is one weight's, and the team
 // adds up that weight's sums on the way.
 
+{# A thread spares 64 registers for a formula's terms. #}
+{% set room_for_terms = 0 if params.SharedKB else 64 // (params.VectorsPerThread * params.VectorSize) %}
 {% include "kernels/operands.hip" %}
 
 {% include "kernels/share.hip" %}
@@ -38,7 +40,7 @@ struct Team {
 DEVICE Team place_team(const Arguments& a) {
     Team team;
     team.resumed = Applies && MaxSplits > 1 && a.step == Resume;
-    team.clustered = ClusterSize > 1 && a.cluster > 1;
+    team.clustered = HasClusters && ClusterSize > 1 && a.cluster > 1;
     team.parts = MaxSplits > 1 ? a.parts : 1;
     Portion portion = {Index(block_index()), 0};  // NVRTC 13.0 leaves an omitted member undefined in a conditional
     if (MaxSplits > 1) portion = portion_of_block(a, team.clustered || !Reduces, team.resumed);
@@ -57,7 +59,8 @@ struct Elements {
     const Team& team;
     const Share& share;
     Staging<V> staging;
-    Holding held;
+{# Zeros cost an instruction for each register. A group needs them, since it computes with absent vectors too. #}
+    Holding held{{ " = unset<Holding>()" if target.scarce_arithmetic and not group }};
 
     DEVICE void load() {
         if constexpr (SharedKB) {
@@ -94,6 +97,12 @@ struct Elements {
             work(from);
             from += U * team.lanes;
         } while (SharedKB && from < share.vectors.count);
+    }
+
+    DEVICE void compute_terms(const Element& row) {
+        held.for_all(share, team.lane, team.lanes, [&](auto& piece, const auto& spot, int, int) {
+            keep_terms(piece, row, spot.index);
+        });
     }
 
     DEVICE State reduce(const Element& row) {
@@ -141,6 +150,7 @@ DEVICE void reduce_early_stages(const Team& team, Scratch& scratch, Elements& el
         if (team.clustered) state = meet_in_cluster(team, scratch, stage, state);
         Op::finish(state, row);
         start_stage(row, stage + 1);
+        if constexpr (KeepsTerms) elements.compute_terms(row);
     }
 }
 
@@ -277,17 +287,22 @@ DEVICE void run(const Arguments& a) {
     // The step before writes no input, so a second read need not wait for it either.
     if (!team.resumed) await_predecessor();
     share.base = in_tables(a, a.kept, share.base, a.length);
+    hoist_addresses(a);
     elements.load();
     if (team.resumed) await_predecessor();
     Element row = read_row(a, a.kept, share.base, a.length);
+    hoist_values(row);
     if constexpr (SharedKB) stage_wait();
+    else await_streamed<U>(elements.held.vectors);
+    if constexpr (KeepsTerms) elements.compute_terms(row);
     reduce_early_stages(team, scratch, elements, row);
 
 {% if reduces %}
     State* partials = (State*)a.workspace + i64(team.row) * team.parts;
     const int saved = a.merges_first ? 1 : team.parts;
     State state = team.resumed ? merge_partials<Op>(partials, saved, team.lane, team.lanes) : elements.reduce(row);
-    state = merge_threads<Op>(state, team.lanes, team.index * team.lanes, scratch.by_wave[LastStage]);
+    using Merge = {{ "LastMerge" if stages > 1 and target.scarce_arithmetic else "Op" }};
+    state = merge_threads<Merge>(state, team.lanes, team.index * team.lanes, scratch.by_wave[LastStage]);
     if (team.clustered) {
         state = meet_in_cluster(team, scratch, LastStage, state);
     } else if (team.parts > 1 && !team.resumed) {

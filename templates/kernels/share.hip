@@ -14,9 +14,9 @@ DEVICE int head_of(const Arguments& a, const Place& run) {
     return EdgeElements ? -offset % {{ constant("boundary") }} + {{ constant("margin") }} : 0;
 }
 
-template <int N>
+template <int N, class Cursor = Along<N, EdgeElements ? Adjacent : Aligned>>
 struct Spot {
-    Along<N, EdgeElements ? Adjacent : Aligned> cursor;
+    Cursor cursor;
     Index index;  // in the row
 };
 
@@ -81,6 +81,16 @@ struct Share {
         return spot<V>(at.run, head_in(at.run) + at.within * V);
     }
 
+    // Vector `from + more`, of a Flat row. All lanes have the same `more`.
+    DEVICE auto vector_after(int from, int more) const {
+        const Spot<V> first = vector(from);
+        Place by;
+        by.inner = more * V;
+        #pragma unroll
+        for (int o = 0; o < Operands; ++o) by.offset[o] = by.inner * spacing_of(o);
+        return Spot<V, Further<decltype(first.cursor), Place>>{ {first.cursor, by}, first.index + by.inner };
+    }
+
     DEVICE Spot<1> edge(int i) const {
         const Items::Where at = edges(i, a.run_edges, a.run_edges_reciprocal);
         return spot<1>(at.run, at.within < head_in(at.run) ? at.within : at.within + Index(a.run_vectors) * V);
@@ -97,7 +107,11 @@ struct Holding {
     DEVICE void for_vectors(const Share& share, int from, int lanes, Visit visit) {
         #pragma unroll
         for (int u = 0; u < U; ++u) {
-            if (const int i = from + u * lanes; i < share.vectors.count) visit(vectors[u], share.vector(i), u, i);
+            if constexpr (U > 8) forget_unpacked(vectors[u]);  // so many leave no registers for that
+            if (const int i = from + u * lanes; i < share.vectors.count) {
+                if constexpr (ScarceArithmetic && Flat) visit(vectors[u], share.vector_after(from, u * lanes), u, i);
+                else visit(vectors[u], share.vector(i), u, i);
+            }
         }
     }
 

@@ -17,6 +17,7 @@ struct Exponentials : Steps {
 
     static DEVICE State merge(const State& a, const State& b) {
         const Real lower = math::exp(-math::abs(a.max - b.max));
-        return {math::max(a.max, b.max), a.max < b.max ? a.sum * lower + b.sum : b.sum * lower + a.sum};
+        const Real max = ScarceArithmetic ? greater(a.max, b.max) : math::max(a.max, b.max);  // neither is a NaN
+        return {max, a.max < b.max ? a.sum * lower + b.sum : b.sum * lower + a.sum};
     }
 };

@@ -8,6 +8,9 @@
 {% include "ops/reductions.hip" %}
 
 {% endif %}
+// Whether e.index is `place`. A vector's lanes share the difference, which saves each an addition.
+DEVICE bool is_at(const Element& e, Index place) { return advance(place, e.index - e.lane, -1) == e.lane; }
+
 struct Op : Steps {
 {% if formula.states %}
     struct State {
@@ -37,6 +40,26 @@ struct Op : Steps {
 {% endfor %}
     }
 {% endfor %}
+{% if formula.shared_terms %}
+
+    static DEVICE void keep_terms(const Element& e, Real* terms) {
+{% for stage in formula.stages %}
+        if (stage_of(e) == {{ loop.index0 }}) {
+{{ statements(stage.keep_terms) | indent(first=true) | trim("\n") }}
+        }
+{% endfor %}
+    }
+{% endif %}
+{% if formula.picks %}
+
+    // A pick is a sum whose terms are 0 at all places but one. This says whether `count` elements from e on may hold one.
+    static DEVICE bool is_near_pick(const Element& e, u32 count) {
+        if (stage_of(e) > 0) return false;
+{{ statements(formula.is_near_pick) }}    }
+
+    static DEVICE void add_picks(State& state, const Element& e) {
+{{ statements(formula.picks) }}    }
+{% endif %}
 
     static DEVICE void count(State& state, int added) {
 {% for state in formula.states %}
@@ -79,3 +102,15 @@ struct Op : Steps {
     static DEVICE void apply(Element& e, const Row& row) {
 {{ statements(formula.apply) }}    }
 };
+{% if stages > 1 and target.scarce_arithmetic %}
+
+// The last stage's merge, which leaves out the states that earlier stages finished.
+struct LastMerge : Op {
+    static DEVICE State merge(State a, const State& b) {
+{% for state in formula.stages[-1].states %}
+        a.{{ state.name }} = {{ state.family }}::merge(a.{{ state.name }}, b.{{ state.name }});
+{% endfor %}
+        return a;
+    }
+};
+{% endif %}

@@ -4,7 +4,7 @@
     "prod":  ("1", "e.x", "a * b", "value"),
     "min":   ("infinity<Real>()", "e.x", "minimum(a, b)", "value"),
     "max":   ("-infinity<Real>()", "e.x", "maximum(a, b)", "value"),
-    "amax":  ("0", "math::abs(e.x)", "maximum(a, b)", "value"),
+    "amax":  ("0", "math::abs(e.x)", "maximum_magnitude(a, b)", "value"),
     "norm1": ("0", "math::abs(e.x)", "a + b", "value"),
     "norm2": ("0", "e.x * e.x", "a + b", "math::sqrt(value)"),
 }[operator.functor] %}

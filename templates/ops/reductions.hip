@@ -37,6 +37,12 @@ struct Extreme : Steps {
     static DEVICE State merge(const State& a, const State& b) { return {fold(a.value, b.value)}; }
 };
 
+// The largest of terms that are magnitudes.
+struct LargestMagnitude : Extreme<Real, true> {
+    static DEVICE void add(State& state, const Term<Real>& term) { state.value = maximum_magnitude(state.value, term.x); }
+    static DEVICE State merge(const State& a, const State& b) { return {maximum_magnitude(a.value, b.value)}; }
+};
+
 // Of the elements that hold the extreme, the earliest.
 template <class T, bool Largest>
 struct FirstExtreme : Steps {

@@ -20,6 +20,11 @@ DEVICE const void* fresh_arguments() {
 }
 #define FRESH_ARGUMENTS fresh_arguments()
 
+// For kernels/hints.hip. To the compiler, these use a vector register, use a scalar one, and change a vector one.
+#define USE_VALUE(value) asm volatile("" : : "v"(value))
+#define USE_ARGUMENT(argument) asm volatile("" : : "s"(argument))
+#define RENEW_VALUE(value) asm volatile("" : "+v"(value))
+
 struct Index3 {
     u32 x, y, z;
 };
@@ -85,6 +90,33 @@ DEVICE u32 pack_float8s(float low, float high, float largest) {
     else return __builtin_amdgcn_cvt_pk_bf8_f32(low, high, 0, false);
 }
 {% endif %}
+{% if target.name.startswith("gfx94") %}
+
+// Four codes of an OCP form. A magnitude has the code that half of it has in the FNUZ form, whose bias is one more.
+#define HARDWARE_PACKS_OCP_WORDS
+
+template <int Mantissa>
+DEVICE u32 pack_ocp_word(const float (&values)[4], float largest) {
+    float halved[4];
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+        const float magnitude = __builtin_fabsf(values[i]);
+        halved[i] = (magnitude > largest ? largest : magnitude) * 0.5f;
+    }
+    u32 codes;
+    if constexpr (Mantissa == 3) {
+        codes = __builtin_amdgcn_cvt_pk_fp8_f32(halved[0], halved[1], bit_cast<int>(halved[0]), false);
+        codes = __builtin_amdgcn_cvt_pk_fp8_f32(halved[2], halved[3], codes, true);
+    } else {
+        codes = __builtin_amdgcn_cvt_pk_bf8_f32(halved[0], halved[1], bit_cast<int>(halved[0]), false);
+        codes = __builtin_amdgcn_cvt_pk_bf8_f32(halved[2], halved[3], codes, true);
+    }
+    codes -= codes >> 7 & 0x01010101;  // a NaN goes from 0x80 to 0x7f
+    const u32 low_signs = __builtin_amdgcn_perm(bit_cast<u32>(values[1]), bit_cast<u32>(values[0]), 0x0c0c0703);
+    const u32 high_signs = __builtin_amdgcn_perm(bit_cast<u32>(values[3]), bit_cast<u32>(values[2]), 0x07030c0c);
+    return ((low_signs | high_signs) & 0x80808080) | codes;
+}
+{% endif %}
 }  // namespace hardware
 
 // ROCm's device library, which hiprtc links.
@@ -108,12 +140,21 @@ UNARY(sinh) UNARY(cosh) UNARY(tanh) UNARY(asinh) UNARY(acosh) UNARY(atanh)
 
 {% include "prelude/parts/math.hip" %}
 
+// One instruction moves a vector at any address of global memory.
+constexpr bool AnyAlignment = true;
+
 // Address space 1 is global memory; an unqualified pointer may cost a flat access.
 template <int Count>
 struct WordAccess {
     typedef u32 __attribute__((ext_vector_type(Count), may_alias)) Value;
-    typedef Value __attribute__((address_space(1))) Global;
+    typedef Value __attribute__((address_space(1), aligned(1))) Global;
 };
+
+template <int Bytes>
+struct NarrowAccess {
+    typedef Narrow<Bytes> __attribute__((address_space(1), aligned(1), may_alias)) Global;
+};
+template <int Bytes> using GlobalNarrow = typename NarrowAccess<Bytes>::Global;
 
 template <int Count, bool NonTemporal>
 DEVICE void load_words(u32* words, const void* global) {
@@ -149,7 +190,7 @@ template <int Bytes>
 DEVICE void stage(void* shared, const void* global) {
     if constexpr (Bytes < 4) {
         typedef Narrow<Bytes> __attribute__((may_alias)) Value;
-        *(Value*)shared = *(const Value __attribute__((address_space(1)))*)global;
+        *(Value*)shared = *(const GlobalNarrow<Bytes>*)global;
     } else {
         using Access = WordAccess<Bytes / 4>;
         *(typename Access::Value*)shared = *(const typename Access::Global*)global;

@@ -116,6 +116,9 @@ inline float rsqrt(float x) { return 1.0f / __builtin_sqrtf(flush(x)); }
 
 {% include "prelude/parts/math.hip" %}
 
+constexpr bool AnyAlignment = false;
+template <int Bytes> using GlobalNarrow = Narrow<Bytes>;
+
 inline void check_alignment(const void* address, u32 bytes) {
     if (u64(address) & (bytes - 1)) {
         fibers::fault("misaligned access of %u bytes, off by %u,", bytes, u64(address) % bytes);

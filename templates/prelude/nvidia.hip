@@ -178,6 +178,9 @@ DEVICE u32 pack_float8s(float low, float high, float) {
 
 {% include "prelude/parts/math.hip" %}
 
+constexpr bool AnyAlignment = false;
+template <int Bytes> using GlobalNarrow = Narrow<Bytes>;
+
 // PTX, so that an access is never split or generic. ptxas still schedules and predicates it.
 // The cache operator .cs marks data as streaming: it is evicted first.
 #define LOAD_WORDS(instruction) \

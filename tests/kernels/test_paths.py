@@ -18,6 +18,7 @@ ROW = {"VectorsPerThread": 2, "MaxSplits": 1024, "ClusterSize": 4}
 RUNS = ROW | {"RunByRun": 1, "SumsWeights": 1}
 COLUMN = {"SharedKB": 2, "ClusterSize": 4, "StripBytes": 32}
 RELAY = COLUMN | {"Relays": 1, "VectorSize": 1}
+HELD = COLUMN | {"VectorsPerThread": 3, "Rounds": 3}
 LINES = {"WeightsPerVector": 1, "LineWeights": 1}
 TILES = {
     "row": [
@@ -39,6 +40,10 @@ TILES = {
         ("layernorm", RELAY | LINES | {"VectorSize": 2, "Rounds": 3}),
         ("layernorm", RELAY | LINES | {"WholeRows": 1, "SharedKB": 8}),
         ("softmax", COLUMN | {"Folds": 1, "Rounds": 3}),
+        ("groupnorm_backward", HELD | {"SumsWeights": 1}),
+        ("layernorm", HELD | LINES | {"WholeRows": 1, "VectorSize": 2, "VectorsPerThread": 24}),
+        ("softmax", HELD | {"Folds": 1}),
+        ("softmax", HELD | {"DepthAxes": 2}),
     ],
     "packed": [
         ("layernorm", {"ElementsPerThread": 3, "SharedKB": 2, "LineWeights": 1}),

@@ -12,6 +12,8 @@ template <> struct NarrowOf<1> { using Type = u8; };
 template <int Bytes> using Narrow = typename NarrowOf<Bytes>::Type;
 
 constexpr int WaveSize = {{ target.wave_size }};
+constexpr bool HasClusters = {{ (target.cluster_size > 1) | lower }};
+constexpr bool ScarceArithmetic = {{ target.scarce_arithmetic | lower }};
 
 template <class To, class From>
 DEVICE To bit_cast(const From& from) {

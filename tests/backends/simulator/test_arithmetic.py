@@ -7,7 +7,7 @@ import pytest
 
 from ckgen.backends import resolve
 from ckgen.backends.simulator import TARGETS, Simulator
-from ckgen.tensors.dtypes import numpy_dtype
+from ckgen.tensors.dtypes import DTYPES, numpy_dtype
 from tests.backends.simulator.harness import compiled, launch
 from tests.backends.test_preludes import FUNCTIONS
 
@@ -154,6 +154,25 @@ def test_fp8_conversions_are_ml_dtypes(target, suffix, name, dtype):
     y = launch(Simulator(target), code, "encode", x, np.zeros(x.size, kind), (x.size // 256, 1, 1))
     np.testing.assert_array_equal(y.astype("f4"), x.astype(kind).astype("f4"))
     np.testing.assert_array_equal(y.view("u1")[x == 0], x[x == 0].astype(kind).view("u1"))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("dtype", ["bf16", "f8e4m3", "f8e5m2", "f8e4m3fnuz", "f8e5m2fnuz"])
+@np.errstate(all="ignore")
+def test_packing_rounds_as_ml_dtypes_does(target, dtype):
+    """On every tie and its neighbours, and on NaNs of every payload, each beside numbers. fp8 saturates."""
+    kind = numpy_dtype(dtype)
+    ties = np.arange(2**17, dtype="u4") << 15
+    x = np.random.default_rng(0).permutation(np.concatenate([ties - 1, ties, ties + 1])).view("f4")
+    largest = np.inf if dtype == "bf16" else DTYPES[dtype].largest
+    right = x.clip(-largest, largest).astype(kind)
+    store = "store<{0}>(({1}*)a.y + {0} * thread, pack<{1}, {0}>((const float*)a.x + {0} * thread));"
+    code = compiled(target, **{f"by_{width}": store.format(width, dtype) for width in (1, 2, 8)})
+    for width in (1, 2, 8):
+        grid = x.size // width // 64, 1, 1
+        ours = launch(Simulator(target), code, f"by_{width}", x, np.zeros_like(right), grid)
+        assert np.isnan(ours.astype("f4"))[np.isnan(x)].all()
+        assert ours[~np.isnan(x)].tobytes() == right[~np.isnan(x)].tobytes()
 
 
 @pytest.mark.parametrize("target", TARGETS)
