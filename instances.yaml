@@ -2,6 +2,7 @@
 version: 2
 
 # A set serves every operator that its kernel can run.
+# NVIDIA's units hold long rows in shared memory and clusters. AMD's have little of the one, and many registers.
 tiles:
   generic:  # any shape, strides and alignment
     - {kernel: sweep, params: {KThreadSliceSize: 2}}
@@ -23,8 +24,18 @@ tiles:
         - [1024, 4, 0, 0, 1, 32]
         - [256, 4, 0, 0, *many, 32]
         - [256, 8, 0, 0, *many, 32]
-        - [256, 2, 0, 72, *many, 32]
       where: &fits reduces and (held_bytes == bytes or VectorsPerThread * BlockSize <= 2048 and VectorsPerThread < 8)
+    - {kernel: row, vendor: nvidia, columns: *row, rows: [[256, 2, 0, 72, *many, 32]], where: reduces}
+    - kernel: row  # 128 KB of inputs in registers, or less beside a large state
+      vendor: amd
+      columns: *row
+      rows: [[1024, &fill (8 if state_bytes <= 16 else 6) * bytes // held_bytes, 0, 0, 1, 32]]
+      where: reduces
+    - kernel: row  # 256 KB
+      vendor: amd
+      columns: *row
+      rows: [[1024, 16, 0, 0, 1, 32]]
+      where: &lean reduces and writes_elements and held_bytes == bytes and not weights and state_bytes < 16
     - {kernel: row, params: {VectorsPerThread: [1, 2, 4], MaxSplits: *many, ClusterSize: 1, IndexBits: 32}, where: not reduces}
     - kernel: band
       columns: &band [BlockSize, VectorSize, VectorsPerThread, EdgeElements, Prefetches, ClusterSize, MinBlocks, IndexBits]
@@ -43,8 +54,9 @@ tiles:
         - [1024, 4, 2, 0, 1, 32]
         - [256, 4, 1, 0, *many, 32]
         - [256, 8, 1, 0, *many, 32]
-        - [256, 2, 1, 72, *many, 32]
       where: *fits
+    - {kernel: row, vendor: nvidia, columns: *row, rows: [[256, 2, 1, 72, *many, 32]], where: reduces}
+    - {kernel: row, vendor: amd, columns: *row, rows: [[1024, *fill, 1, 0, 1, 32]], where: reduces}
     - {kernel: row, params: {VectorsPerThread: 2, EdgeElements: 1, MaxSplits: *many, ClusterSize: 1, IndexBits: 32}, where: not reduces}
     - kernel: band
       columns: *band
@@ -60,11 +72,11 @@ tiles:
     rows: [[128, 96 // bytes, 0, 0, 0, 32], [256, 64, 16, 1, 0, 32], [256, 3, 16, 1, 0, 32], [256, 5, 16, 1, 0, 32], [128, 32, 8, 1, 1, 32]]
 
   channels_first:
-    kernel: row
-    columns: &runs [BlockSize, VectorSize, VectorsPerThread, EdgeElements, SharedKB, MinBlocks, RunByRun, SumsWeights, MaxSplits, IndexBits]
-    rows:
-      - [256, *whole, 4, 0, 0, 4, 1, 1, *many, 32]
-      - [512, *whole, &most 8 * bytes // held_bytes, 0, 0, 2, 1, 1, *many, 32]
+    - kernel: row
+      columns: &runs [BlockSize, VectorSize, VectorsPerThread, EdgeElements, SharedKB, MinBlocks, RunByRun, SumsWeights, MaxSplits, IndexBits]
+      rows: [[256, *whole, 4, 0, 0, 4, 1, 1, *many, 32]]
+    - {kernel: row, vendor: nvidia, columns: *runs, rows: [[512, *whole, &most 8 * bytes // held_bytes, 0, 0, 2, 1, 1, *many, 32]]}
+    - {kernel: row, vendor: amd, columns: *runs, rows: [[1024, *whole, *most, 0, 0, 0, 1, 1, *many, 32]]}
   odd_channels_first:
     - kernel: row
       columns: *runs
@@ -76,6 +88,7 @@ tiles:
 
   columns:
     - kernel: column
+      vendor: nvidia
       columns: [BlockSize, VectorSize, StripBytes, SharedKB, Rounds, ClusterSize, MinBlocks, SumsWeights, IndexBits]
       rows:
         - [256, *half, 128, 32, 1, 16, 3, 1, 32]
@@ -84,6 +97,12 @@ tiles:
         - [256, *whole, 64, 96, 1, 16, 2, 1, 32]
         - [256, *half, 256, 40, 1 if writes_elements else 4, 1, 4, 1, 32]
       where: BlockSize > 128 or held_bytes == bytes
+    - kernel: column
+      vendor: amd
+      columns: &held [BlockSize, VectorSize, VectorsPerThread, Rounds, ClusterSize, MinBlocks, SumsWeights, IndexBits]
+      rows: [[256, *half, 8, 32, 1, 2, 1, 32], [256, *whole, 8, 16, 1, 2, 1, 32]]
+      where: VectorSize * held_bytes <= 16
+    - {kernel: column, vendor: amd, columns: *held, rows: [[1024, *half, 16, 1, 1, 0, 0, 32]], where: *lean}
     - {kernel: row, params: {VectorsPerThread: 2, Contiguous: 0, WeightsPerVector: VectorSize, MaxSplits: 16, IndexBits: 32}, where: weights and bytes == 4}
   weighted_columns:  # the weights change down a strided axis
     kernel: column
@@ -91,8 +110,12 @@ tiles:
     rows: [[256, *half, 64, 3, 1, 1, 32], [128, *half, 32, 3, 1, 1, 32]]
     where: weights
   shallow_columns:
-    kernel: column
-    params: {BlockSize: 128, VectorSize: *half, WholeRows: 1, SharedKB: 34, WeightsPerVector: 1, LineWeights: 1, MinBlocks: 5, IndexBits: 32}
+    - kernel: column
+      vendor: nvidia
+      params: {BlockSize: 128, VectorSize: *half, WholeRows: 1, SharedKB: 34, WeightsPerVector: 1, LineWeights: 1, MinBlocks: 5, IndexBits: 32}
+    - kernel: column
+      vendor: amd
+      params: {BlockSize: 128, VectorSize: *half, WholeRows: 1, VectorsPerThread: 32 * bytes // held_bytes, WeightsPerVector: 1, LineWeights: 1, IndexBits: 32}
   odd_columns:
     - kernel: column
       columns: [BlockSize, VectorSize, StripBytes, SharedKB, MinBlocks, Relays, WeightsPerVector, LineWeights, IndexBits]
@@ -137,7 +160,7 @@ instances:
 
   # The fused operators of language models. docs/fused.md explains the words for their variants.
   - {op: rmsnorm, functor: [add_qrow, add_qgroup128], dtypes: bf16, tiles: &fused [generic, rows]}
-  - {op: layernorm, functor: [offset, offset_qrow], dtypes: bf16, tiles: *fused, where: &long VectorsPerThread == 0 or VectorsPerThread == 8}
+  - {op: layernorm, functor: [offset, offset_qrow], dtypes: bf16, tiles: *fused, where: &long VectorsPerThread == 0 or VectorsPerThread >= 8}
   - {op: quantize, functor: [qrow, qgroup128], dtypes: bf16, tiles: *fused}
   - {op: gated, functor: [halves_qrow, halves_qgroup128], epilogue: silu, dtypes: bf16, tiles: *fused}
   - {op: gated, functor: halves, epilogue: silu, dtypes: bf16, tiles: [generic, elements]}
@@ -151,7 +174,7 @@ instances:
   - {op: [softmax, log_softmax], dtypes: [bf16, f32], tiles: odd_rows, where: *u8}
   - {op: reduce, functor: norm2, dtypes: f32, tiles: rows, where: *u8}
   - {op: softmax, dtypes: f32, tiles: [rows, shallow_columns]}
-  - {op: softmax, dtypes: f16, tiles: [columns, unusual], where: MinBlocks > 1 == DepthAxes or Contiguous}
+  - {op: softmax, dtypes: f16, tiles: [columns, unusual], where: MinBlocks > 1 == DepthAxes or Contiguous or VectorsPerThread == 16}
   - {op: reduce, functor: sum, dtypes: bf16, tiles: columns}
   - {op: groupnorm, dtypes: f32, tiles: [columns, odd_columns], where: not LineWeights}
   - {op: [batchnorm_train, batchnorm_infer], dtypes: f32, tiles: [channels_first, elements]}

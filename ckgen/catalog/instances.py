@@ -100,7 +100,8 @@ class InstancesFile:
         found: dict[str, Instance] = {}
         for part in self.listers:
             for instance in part.expanded(op)[0]:
-                found.setdefault(instance.name, instance)
+                if found.setdefault(instance.name, instance).vendor != instance.vendor:
+                    found[instance.name] = replace(instance, vendor=None)
         return [replace(i, templates=self.templates) if self.templates else i for i in found.values()]
 
     def expanded(self, op: str | None) -> tuple[list[Instance], int]:

@@ -3,11 +3,11 @@
 import re
 from typing import Any
 
+from ckgen.backends.chips import VENDORS
 from ckgen.catalog.definitions import FORMULA_KEYS, FUNCTOR_KEYS
 from ckgen.catalog.entries import ENTRY_KEYS
-from ckgen.catalog.grids import GRID_KEYS
 from ckgen.catalog.instances import FILE_KEYS, SHIPPED, VERSION
-from ckgen.catalog.tile_sets import parameters_of
+from ckgen.catalog.tile_sets import SET_KEYS, parameters_of
 from ckgen.kernels.kernel import KERNELS, Parameter
 from ckgen.language.bodies import LEVELS, MAX_BODY
 from ckgen.language.expressions import MAX_LENGTH
@@ -105,7 +105,8 @@ def schema() -> Schema:
         "dependencies": {"rows": ["columns"], "columns": ["rows"]},
         "not": {"required": ["params", "rows"]},
     }
-    definitions["tiles"] = _object(GRID_KEYS, ["kernel"], **grid) | one_form
+    vendor = ("The other vendor's targets do without these tiles.", {"enum": list(VENDORS)})
+    definitions["tiles"] = _object(SET_KEYS, ["kernel"], vendor=vendor, **grid) | one_form
     entry = _object(
         ENTRY_KEYS,
         ["op", "dtypes"],

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from ckgen.backends.chips import VENDORS
 from ckgen.catalog.grids import GRID_KEYS, Grid, integer_cell, read_grids, read_where
 from ckgen.catalog.reader import coercions as read
 from ckgen.catalog.reader.document import Document
@@ -21,6 +22,7 @@ from ckgen.plugins import load_entry_points
 from ckgen.tensors.dtypes import FLOATS
 
 MAX_TILES = 1000  # in the sets of one file; an operator's first call tries them all
+SET_KEYS = (*GRID_KEYS, "vendor")
 
 TileSets = Mapping[str, tuple[Tile, ...]]
 
@@ -75,7 +77,7 @@ def _operators(kernel: str) -> Iterator[Operator]:
 
 
 def _group(document: Document, node: Any, room: int, thorough: bool) -> tuple[Tile, ...]:
-    table = document.mapping(node, "a set's tiles", GRID_KEYS, required=["kernel"])
+    table = document.mapping(node, "a set's tiles", SET_KEYS, required=["kernel"])
     if read.name(table["kernel"], "kernel").lower() not in KERNELS:
         load_entry_points()
     kernel = read.name(table["kernel"], "kernel", KERNELS)
@@ -89,9 +91,9 @@ def _group(document: Document, node: Any, room: int, thorough: bool) -> tuple[Ti
     for grid in grids if thorough else ():
         with document.at(grid.place):
             _check_possible(kernel, grid)
-    return narrowed(
-        [Tile(kernel, params) for grid in grids for params in grid.combinations()], table.get("where")
-    )
+    vendor = None if table.get("vendor") is None else read.name(table["vendor"], "vendor", VENDORS)
+    tiles = [Tile(kernel, params, vendor=vendor) for grid in grids for params in grid.combinations()]
+    return narrowed(tiles, table.get("where"))
 
 
 def _cell(kernel: str, parameter: Parameter, node: Any) -> int | str:

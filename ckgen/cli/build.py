@@ -158,7 +158,7 @@ def _compile(
     o.fetch_compiler(target)
     with progress_bar(f"compiling for {target}") as update:
         return folder.build(
-            chosen,
+            [instance for instance in chosen if instance.is_meant_for(target)],
             target,
             out,
             functors=catalog.functors,

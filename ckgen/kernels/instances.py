@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ckgen.backends import as_found
+from ckgen.backends.chips import vendor_of
 from ckgen.errors import InputError, unknown
 from ckgen.kernels.kernel import KERNELS, Kernel, Parameter, Recipe, Signature
 from ckgen.language.expressions import names_in
@@ -60,6 +61,7 @@ class Instance:
     formulas: str = field(repr=False)  # a digest of the definitions of its formula, functor and epilogue
     target: str | None = None
     templates: tuple[Path, ...] = field(default=(), repr=False)  # searched before the shipped ones
+    vendor: str | None = field(default=None, repr=False, compare=False)  # Its tile set is for this one alone.
 
     @property
     def symbol(self) -> str:
@@ -83,8 +85,14 @@ class Instance:
             scope = problem.shared[self._specialised] = Scope(self._specialised, problem.terms)
         return scope
 
+    def is_meant_for(self, target: str) -> bool:
+        """A target of no vendor, such as the CPU, takes every tile, so that it can check them all."""
+        return self.vendor is None or vendor_of(target) in (None, self.vendor)
+
     def target_refusal(self) -> str | None:
         """Why its target cannot hold it, or None."""
+        if not self.is_meant_for(str(self.target)):
+            return f"comes from a tile set with vendor: {self.vendor}"
         return next(filter(None, (rule.failure(self.scope()) for rule in self.recipe.limits)), None)
 
     def variant_refusal(self, problem: Problem) -> str | None:

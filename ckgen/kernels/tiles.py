@@ -1,7 +1,7 @@
 """A tile: a kernel's parameters, for any operator that the kernel can run."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ckgen.errors import InputError
@@ -42,6 +42,7 @@ class Tile:
     kernel: str
     params: Mapping[str, int | str | tuple[int | str, ...]]
     where: tuple[str, ...] = ()  # all must hold
+    vendor: str | None = None  # The other vendor's targets do without it.
 
     def instance(self, operator: Operator, dtypes: Mapping[str, str] | str) -> Instance:
         """Whatever `where` says. Raises an InputError if the tile is impossible for this operator."""
@@ -63,7 +64,7 @@ class Tile:
         except InputError:
             return None
         suits = all(_evaluated(text, *instance.definitions(), instance.params) for text in self.where)
-        return instance if suits else None
+        return replace(instance, vendor=self.vendor) if suits else None
 
 
 def _has_text(value: object) -> bool:

@@ -8,7 +8,6 @@ from math import prod
 import pytest
 
 from ckgen import Registry
-from ckgen.catalog.instances import read_instances
 from ckgen.catalog.workloads import problem_of, read_workloads
 from ckgen.paths import INSTANCES, WORKLOADS
 from ckgen.runtime.registry import shipped_registry
@@ -92,5 +91,6 @@ def test_the_path_of_a_file_changes_nothing(kind, tmp_path):
         assert registry.candidates(problem) == shipped.candidates(problem)
 
 
-def test_the_list_is_short_enough_to_build_in_minutes():
-    assert len(read_instances(INSTANCES).instances) < 580
+@pytest.mark.parametrize("target", TARGETS)
+def test_the_list_is_short_enough_to_build_in_minutes(target):
+    assert len(shipped_registry(target).instances()) < 580

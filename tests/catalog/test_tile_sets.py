@@ -57,6 +57,38 @@ def test_a_set_serves_every_operator_that_its_kernel_runs(write):
     assert Registry.from_yaml(path, "sm_90").instances() == []
 
 
+VENDORS = """
+tiles:
+  a:
+    - {kernel: row, vendor: AMD, params: {BlockSize: 64}}
+    - {kernel: row, vendor: nvidia, params: {BlockSize: 128}}
+instances:
+  - {op: softmax, dtypes: [f16, f32], tiles: a}
+  - {op: softmax, dtypes: f32, kernel: row, params: {BlockSize: 64}}
+"""
+
+
+@pytest.mark.parametrize(
+    ("target", "served", "listed"),
+    [
+        ("gfx1100", ["b64"], ["f16_b64", "f32_b64"]),
+        ("sm_90", ["b128"], ["f16_b128", "f32_b64", "f32_b128"]),
+        ("cpu-wave32", ["b64", "b128"], ["f16_b64", "f16_b128", "f32_b64", "f32_b128"]),
+    ],
+)
+def test_a_vendors_tiles_serve_its_targets_and_the_cpu(target, served, listed, write):
+    registry = Registry.from_yaml(write(VENDORS), target)
+    problem = problem_of({"op": "softmax", "dtype": "bf16", "shape": [4, 64]})
+    assert [i.name.removeprefix("softmax_row_bf16_") for i in registry.candidates(problem)] == served
+    assert [i.name.removeprefix("softmax_row_") for i in registry.instances()] == listed
+    for name in ("softmax_row_bf16_b64", "softmax_row_bf16_b128"):  # A name serves on any target.
+        assert registry.plan(problem, name).instance.name == name
+
+
+def test_an_unknown_vendor(write):
+    assert "intel" in errors(write("tiles: {a: {kernel: row, vendor: intel}}"))[0]
+
+
 def test_listed_instances_come_first_and_lend_their_tiles_only_where_no_set_serves(write):
     path = write(
         "tiles: {a: {kernel: row, where: bytes == 2}}\n"
