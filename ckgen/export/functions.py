@@ -111,6 +111,11 @@ def with_rows(workload: Workload, count: Any) -> dict[str, Any]:
             name: fields | {"shape": resized(name, fields["shape"])} if "shape" in (fields or ()) else fields
             for name, fields in row["operands"].items()
         }
+    for operand in workload.problem.operands:
+        if operand.table:  # Its entries do not follow the rows.
+            fields = row.get("operands", {}).get(operand.name, {})
+            shape = list(workload.problem.tensors[operand.name].shape)
+            changed["operands"] = changed.get("operands", {}) | {operand.name: fields | {"shape": shape}}
     return {**row, **changed}
 
 

@@ -116,7 +116,9 @@ def test_opcheck(sampled):
     with Recorder() as recorder:
         CALLS[sampled](*inputs())
     tensors, *rest = recorder.calls[-1]
-    leaves = [tensor.detach().requires_grad_(tensor.is_floating_point()) for tensor in tensors]
+    # For a gradient, opcheck adds all results to the first, which here is an integer.
+    varies = sampled != "quantize"
+    leaves = [tensor.detach().requires_grad_(varies and tensor.is_floating_point()) for tensor in tensors]
     torch.library.opcheck(torch.ops.ckgen.call.default, (leaves, *rest))
 
 
