@@ -16,7 +16,7 @@ SMALL = 2**25  # elements
 
 def most_load(row):
     """docs/amd.md says why a quantising layernorm is over the budget."""
-    return 1.32 if row["op"] == "layernorm" and "quantize" in row else 1
+    return 1.31 if row["op"] == "layernorm" and "quantize" in row else 1
 
 
 def shortened(workload, instance):
