@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import ckgen
+from benchmarks import publish
 from ckgen.ops.builtin_functors import BUILT_IN
 
 ROOT = Path(__file__).parents[1]
@@ -49,6 +50,12 @@ def test_a_pages_links(page):
             if anchor not in (re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings):
                 broken.append(link)
     assert not broken
+
+
+@pytest.mark.parametrize("page", publish.PAGES, ids=lambda page: page.name)
+def test_published_tables_are_those_of_the_reports(page):
+    assert "<!--" in page.read_text()
+    assert page.read_text() == publish.printed(page), "run python -m benchmarks.publish"
 
 
 def test_every_public_name_and_functor_is_in_the_manual():

@@ -100,11 +100,15 @@ def matching(instances: Iterable[Instance], op: str | None, pattern: str | None)
     return chosen
 
 
+_SHOWN_SETS = {"small": "seed", "other": "family"}  # as bench's tables call them
+
+
 def matching_workloads(
     workloads: Sequence["Workload"], registry: Registry, sets: str | None, op: str | None, pattern: str | None
 ) -> list["Workload"]:
     """Those that --set and --op leave. It is an error if there are none, or if --instance serves none."""
     names, known = sets.split(",") if sets else [], {w.set for w in workloads if w.set}
+    names = [name if name in known else _SHOWN_SETS.get(name, name) for name in names]
     for name in names:
         if name not in known:
             raise unknown("set", name, sorted(known))

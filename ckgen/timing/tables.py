@@ -12,8 +12,18 @@ TITLES = {
     "liger": "liger-kernel",
     "quack": "quack-kernels",
 }
+_GROUP_TITLES = {
+    "seed": "small",
+    "seed, model and hard": "small, model and hard",
+    "family forward": "other forward",
+    "family backward": "backward",
+}
 
 Table = tuple[list[str], list[list[str]]]  # a header and its lines
+
+
+def title_of(group: str) -> str:
+    return _GROUP_TITLES.get(group, group)
 
 
 def _text(value: float | None, form: str) -> str:
@@ -29,7 +39,7 @@ def row_table(report: Report, rows: Sequence[Row]) -> Table:
     header = ["set", "problem", "copy, us", "ckgen, us", "ckgen", *(TITLES[peer] for peer in report["peers"])]
     lines = [
         [
-            row["group"],
+            title_of(row["group"]),
             row["label"],
             _text(row.get("copy_us"), ".1f"),
             _text(row["time_us"], ".1f"),
@@ -54,7 +64,7 @@ def summary_table(report: Report) -> Table:
     header += ["speed-up over torch.compile", "worst time / PyTorch's best"]
     lines = [
         [
-            group["group"],
+            title_of(group["group"]),
             str(group["rows"]),
             *_means(group),
             _text(group["lowest_score"], ".0%"),
@@ -137,9 +147,11 @@ def _escaped(text: str) -> str:
     return re.sub(r"[\\|<>&\[\]*`~]", r"\\\g<0>", printable(text))
 
 
+def as_markdown(table: Table) -> str:
+    header, lines = table
+    cells = (map(_escaped, line) for line in (header, ["---"] * len(header), *lines))
+    return "\n".join(f"| {' | '.join(line)} |" for line in cells)
+
+
 def markdown(report: Report) -> str:
-    blocks = [_escaped(caption(report))]
-    for header, lines in tables(report):
-        cells = (map(_escaped, line) for line in (header, ["---"] * len(header), *lines))
-        blocks.append("\n".join(f"| {' | '.join(line)} |" for line in cells))
-    return "\n\n".join(blocks) + "\n"
+    return "\n\n".join([_escaped(caption(report)), *map(as_markdown, tables(report))]) + "\n"

@@ -1,0 +1,90 @@
+"""Prints the tables of the README and of docs/performance.md from the reports in docs/performance/.
+
+    python -m benchmarks.publish
+
+In a page, each table follows a comment that names it.
+"""
+
+import re
+from pathlib import Path
+
+from ckgen.timing import tables
+from ckgen.timing.report import load
+from ckgen.timing.scores import Row, sorted_scores, summary
+
+ROOT = Path(__file__).parents[1]
+PAGES = (ROOT / "README.md", ROOT / "docs/performance.md")
+WORKLOADS, BUILD, SURVEY, SWEEP, CK = (
+    load(ROOT / f"docs/performance/h100{name}.json")
+    for name in ("", "-build", "-survey", "-sweep", "-ck-tiles")
+)
+_HEADLINES = {
+    "model": "sizes from real models",
+    "hard": "odd lengths, very long or short rows, strided axes",
+    "seed": "small problems",
+    "family backward": "backward passes",
+}
+
+
+def _groups(report: Row) -> dict[str, Row]:
+    return {group["group"]: group for group in summary(report)}
+
+
+def _headline() -> tables.Table:
+    runners = ("ckgen", "compile", "eager")
+    count = len(SURVEY["rows"])
+    scores = {f"{count} random problems of every kind": _groups(SURVEY)["all"]["score"]}
+    scores["their tenth percentile"] = {
+        who: sorted_scores(SURVEY["rows"], who)[count // 10] for who in runners
+    }
+    scores |= {title: _groups(WORKLOADS)[name]["score"] for name, title in _HEADLINES.items()}
+    lines = [[title, *(f"{own[who]:.0%}" for who in runners)] for title, own in scores.items()]
+    return ["workloads", "ckgen", "torch.compile", "PyTorch eager"], lines
+
+
+def _rows() -> tables.Table:
+    header, lines = tables.row_table(WORKLOADS, WORKLOADS["rows"])
+    built = {row["label"]: row["score"] for row in BUILD["rows"]}
+    return [*header, "ckgen's plain build"], [[*line, f"{built[line[1]]:.0%}"] for line in lines]
+
+
+def _lengths() -> tables.Table:
+    lines = [
+        [name, str(group["rows"]), f"{group['score']['ckgen']:.0%}", f"{group['lowest_score']:.0%}"]
+        for name, group in _groups(SWEEP).items()
+    ]
+    return ["operator", "lengths", "geometric mean", "lowest"], lines
+
+
+def _tiles() -> tables.Table:
+    lines = [
+        [
+            tables.title_of(name),
+            *(f"{_groups(report)[name]['score']['ckgen']:.0%}" for report in (CK, WORKLOADS)),
+        ]
+        for name in ("seed", "model", "hard")
+    ]
+    return ["set", "CK's tiles in ckgen's templates", "ckgen's tiles"], lines
+
+
+TABLES = {
+    "headline": _headline(),
+    "survey": tables.survey_table(SURVEY),
+    "sets": tables.summary_table(WORKLOADS),
+    "rows": _rows(),
+    "lengths": _lengths(),
+    "calls": tables.call_table(WORKLOADS),
+    "tiles": _tiles(),
+}
+
+
+def printed(page: Path) -> str:
+    def table(found: re.Match[str]) -> str:
+        return f"<!-- {found[1]} -->\n{tables.as_markdown(TABLES[found[1]])}\n"
+
+    return re.sub(r"<!-- (\w+) -->\n(?:\|.*\n)*", table, page.read_text())
+
+
+if __name__ == "__main__":
+    for path in PAGES:
+        path.write_text(printed(path))
