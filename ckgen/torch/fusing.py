@@ -20,8 +20,8 @@ Function = Callable[..., Any]
 MOST_TRANSLATIONS = 1024  # of one function
 
 
-def translate(function: Function, args: Any, kwargs: Any, others: Sequence[Tensor] = ()) -> Translation:
-    """Runs the function on uninitialised tensors. It reads `others` by itself; they follow the arguments'."""
+def translate(function: Function, args: Any, kwargs: Any, surroundings: Sequence[Any] = ()) -> Translation:
+    """Runs the function on uninitialised tensors. It reads its surroundings by itself."""
     with (
         _disable_current_modes(),
         temporarily_clear_interpreter_stack(),
@@ -30,12 +30,12 @@ def translate(function: Function, args: Any, kwargs: Any, others: Sequence[Tenso
     ):
         args, kwargs = rebuilt((args, kwargs), _stand_in)
         tensors: list[Tensor] = []
-        before = key_of((args, kwargs), tensors)
-        with Naming(), Trace([*tensors, *others]) as trace:
+        before = key_of((args, kwargs, surroundings), tensors)
+        with Naming(), Trace(tensors) as trace:
             returned = function(*args, **kwargs)
         now: list[Tensor] = []
-        if key_of((args, kwargs), now) != before or [*map(id, now)] != [*map(id, tensors)]:
-            raise Untranslatable("an assignment", "the function changes its module or its arguments")
+        if key_of((args, kwargs, surroundings), now) != before or [*map(id, now)] != [*map(id, tensors)]:
+            raise Untranslatable("an assignment", "the function changes its module, or a list or a dict")
         return Translation(trace, returned)
 
 
@@ -64,7 +64,7 @@ class Translations:
             if len(self._known) >= MOST_TRANSLATIONS:
                 self._known.clear()
             try:
-                translation = translate(self._function, args, kwargs, tensors[count:])
+                translation = translate(self._function, args, kwargs, surroundings)
             except Untranslatable as error:
                 translation = Untranslatable(*error.args)  # A traceback would keep the tensors alive.
             self._known[key] = translation
@@ -102,6 +102,11 @@ def fuse(function: Function) -> Function:
     def fused(*args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_compiling() or torch.jit.is_tracing():
             return function(*args, **kwargs)
-        return translations.run(args, kwargs, _surroundings(function))
+        try:
+            return translations.run(args, kwargs, _surroundings(function))
+        except RecursionError:
+            raise Untranslatable(
+                "the function", "it reads a list, a dict or a module that holds itself"
+            ) from None
 
     return fused

@@ -65,7 +65,10 @@ def _way(module: nn.Module, tried: dict[Hashable, Way | InputError]) -> Way:
         return "known"
     if isinstance(module, LazyModuleMixin):
         raise InputError("it is lazy; run the model once, then patch it")
-    key = key_of(module, [])
+    try:
+        key = key_of(module, [])
+    except RecursionError:
+        raise InputError("it holds itself, through one of its attributes") from None
     if key not in tried:
         try:
             tried[key] = way_of(module)

@@ -36,7 +36,7 @@ def way_of(module: nn.Module) -> Way:
         """Positive, since it may be a variance."""
         if not tensor.is_floating_point():
             return torch.ones(tensor.shape, dtype=tensor.dtype)
-        return torch.rand(tensor.shape, generator=generator).add(0.5).requires_grad_(tensor.requires_grad)
+        return _random(tensor.shape, generator).abs().add(0.5).requires_grad_(tensor.requires_grad)
 
     failure: Exception | None = None
     with (
@@ -53,7 +53,7 @@ def way_of(module: nn.Module) -> Way:
         for shape, count in product(
             _shapes(other), range(1, min(len(signature(other.forward).parameters), 2) + 1)
         ):
-            inputs = [torch.randn(shape, generator=generator).requires_grad_() for _ in range(count)]
+            inputs = [_random(shape, generator).requires_grad_() for _ in range(count)]
             try:
                 return _tried(other, inputs, generator)
             except Untranslatable:
@@ -61,6 +61,10 @@ def way_of(module: nn.Module) -> Way:
             except Exception as error:  # The module takes other inputs.
                 failure = failure or error
     raise InputError(f"it runs on none of the inputs that were tried ({failure!r:.120})")
+
+
+def _random(shape: tuple[int, ...], generator: torch.Generator) -> Tensor:
+    return torch.randn(shape, generator=generator, dtype=torch.float32)
 
 
 def _shapes(module: nn.Module) -> Iterator[tuple[int, ...]]:
@@ -101,6 +105,6 @@ def _tried(module: nn.Module, inputs: list[Tensor], generator: torch.Generator) 
 
 def _with_gradients(returned: Any, tensors: list[Tensor], generator: torch.Generator) -> list[Tensor]:
     results = [each for each in tree_leaves(returned) if isinstance(each, Tensor)]
-    loss = sum((result * torch.randn(result.shape, generator=generator)).sum() for result in results)
+    loss = sum((result * _random(result.shape, generator)).sum() for result in results)
     varying = [tensor for tensor in tensors if tensor.requires_grad]
     return [*results, *torch.autograd.grad(loss, varying, materialize_grads=True)]  # type: ignore[arg-type]

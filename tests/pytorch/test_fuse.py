@@ -1,5 +1,7 @@
 """ckgen.torch.fuse, against the function that it was given."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -183,6 +185,8 @@ class Flipped(torch.autograd.Function):
         (lambda x, w: (x * w, w * 2), r"shape \[6\]"),
         (lambda x, w: Flipped.apply(x), "autograd.Function"),
         (lambda x, w: 3, "no tensor"),
+        (lambda x, w: (x * w, SimpleNamespace(y=-x)), "SimpleNamespace"),
+        (lambda x, w, log=[]: log.append(1) or x * w, "assignment"),  # noqa: B006
     ],
 )
 def test_a_refusal_names_the_operation(function, named):

@@ -130,9 +130,12 @@ def test_a_misaligned_weight_is_moved():
 def test_the_report_says_why():
     wrapped, counting = nn.LayerNorm(8), CountingNorm(8)
     wrapped.forward = torch.relu
+    circular = LlamaRMSNorm(8)
+    circular.owners = [circular]
     left = [
         (SortedNorm(), "cannot translate sort"),
         (counting, "changes its module"),
+        (circular, "holds itself"),
         (FickleNorm(), "other values"),
         (PickyNorm(), "none of the inputs"),
         (nn.LazyInstanceNorm2d(), "lazy"),
@@ -144,7 +147,7 @@ def test_the_report_says_why():
     report = patch(model)
     for text, (_, reason) in zip(report.left.values(), left, strict=True):
         assert reason in text and text in str(report)
-    assert "swapped 1 x LayerNorm (8)" in str(report)
+    assert "swapped 1 x LayerNorm (9)" in str(report)
     assert counting.calls == 0 and torch.equal(seed, torch.get_rng_state())
     with pytest.raises(ckgen.CkgenError, match="Module"):
         patch("model")

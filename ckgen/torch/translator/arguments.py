@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-_PLAIN = (bool, int, float, str, type(None), torch.dtype, torch.device, torch.Size)
+PLAIN = (bool, int, float, str, type(None), torch.dtype, torch.device, torch.Size)
 _MEMBERS = ("_parameters", "_buffers", "_modules")
 # A module's hooks, and what `patch` and Hugging Face add to it, are no part of what its forward computes.
 _BOOKKEEPING = {*vars(nn.Module())} - {"training", *_MEMBERS}
@@ -31,7 +31,7 @@ class _Same:
 def key_of(value: Any, tensors: list[Tensor]) -> Hashable:
     """It is equal for values that trace alike. Their tensors are added to the list."""
     kind = type(value)
-    if kind in _PLAIN:
+    if kind in PLAIN:
         return kind.__name__, value
     if isinstance(value, Tensor):
         tensors.append(value)

@@ -15,6 +15,7 @@ from ckgen.runtime.formulas import FormulaFunction, formula
 from ckgen.tensors.dtypes import dtype_name
 from ckgen.torch.references import reference_of
 from ckgen.torch.sites import spec_of
+from ckgen.torch.translator.arguments import PLAIN
 from ckgen.torch.translator.axes import Axis, View, join, leaves, views_between
 from ckgen.torch.translator.graphs import Source, Value
 from ckgen.torch.translator.tracing import Trace, Untranslatable
@@ -35,6 +36,11 @@ class Translation:
 
     def __init__(self, trace: Trace, returned: Any) -> None:
         flat, self._structure = tree_flatten(returned)
+        for each in flat:
+            if not isinstance(each, (Tensor, *PLAIN)):
+                raise Untranslatable(
+                    f"a result of type {type(each).__name__}", "return tensors, in tuples or dicts"
+                )
         self._constants = [_RESULT if isinstance(each, Tensor) else each for each in flat]
         results = [each for each in flat if isinstance(each, Tensor)]
         values = [trace.value_of(result) for result in results]
