@@ -124,4 +124,4 @@ class Candidates:
     def _placed(self, instances: Iterable[Instance]) -> list[Instance]:
         """Those that the target can hold, each once."""
         placed = (i if i.target == self.target else replace(i, target=self.target) for i in instances)
-        return [instance for instance in dict.fromkeys(placed) if not instance.target_refusal()]
+        return list(dict.fromkeys(instance for instance in placed if not instance.target_refusal()))
