@@ -3,6 +3,8 @@
 import os
 import shutil
 import tempfile
+from collections import Counter
+from zlib import crc32
 
 import pytest
 
@@ -19,7 +21,24 @@ def pytest_ignore_collect(collection_path, config):
     return (downloads and not config.getoption("--full")) or None
 
 
+def pytest_collection_modifyitems(config, items):
+    """Tests start their samples at different cases, so that between them they meet every case."""
+    if config.getoption("--full"):
+        return
+    turns, kept, left = Counter(), [], []
+    for item in items:
+        sampled = item.get_closest_marker("sampled")
+        turns[item.function] += 1
+        turn = turns[item.function] + crc32(item.originalname.encode())
+        is_left = sampled and hasattr(item, "callspec") and turn % sampled.args[0]
+        (left if is_left or item.get_closest_marker("full_only") else kept).append(item)
+    config.hook.pytest_deselected(items=left)
+    items[:] = kept
+
+
 def pytest_configure(config):
+    config.addinivalue_line("markers", "sampled(n): without --full, only every nth of its cases runs")
+    config.addinivalue_line("markers", "full_only: it runs only with --full")
     if hasattr(config, "workerinput"):  # pytest-xdist's workers inherit the environment set below
         return
     for name in ("CKGEN_TUNING", "CKGEN_RECORD", "CKGEN_FIBER_ORDER"):

@@ -44,6 +44,7 @@ def test_an_examples_program(program):
 @pytest.mark.parametrize(
     ("op", "row"), [("l2norm", {"shape": "2,96"}), ("matmul", {"shape": "20,9", "other": "9,40"})]
 )
+@pytest.mark.sampled(2)
 def test_an_own_operator_gets_every_command(op, row, tmp_path):
     instances, workloads, row = (
         EXAMPLES / op / "instances.yaml",

@@ -78,6 +78,7 @@ def vector_bytes(instance, written):
 
 
 @pytest.mark.parametrize("target", ["gfx90a", "gfx942", "gfx1100", "gfx1201", "sm_80", "sm_90"])
+@pytest.mark.sampled(2)
 def test_machine_code_has_no_scratch_and_whole_vectors(target, full):
     registry = Registry.from_yaml(target=target)
     instances = registry.instances() if full else sample(registry.instances(), target, 1)

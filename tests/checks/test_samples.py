@@ -79,6 +79,7 @@ def promised(instance):
 
 
 @pytest.mark.parametrize("op", ["softmax", "layernorm_backward", "groupnorm_backward", "permute"])
+@pytest.mark.sampled(2)
 def test_every_shipped_tile_is_drawn_on_its_paths(op):
     served = (tile.serving(find_operator(op), "f16") for tile in shipped_registry("cpu-wave64").pool.tiles)
     instances = [replace(instance, target="cpu-wave64") for instance in served if instance]

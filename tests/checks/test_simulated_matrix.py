@@ -32,12 +32,14 @@ def covering(instances, salt):
     return list(dict.fromkeys([*chosen, *by_operator.values()]))
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(
+    "target", [t if t in MAIN_TARGETS else pytest.param(t, marks=pytest.mark.full_only) for t in TARGETS]
+)
 def test_shipped_instances(target, full):
     source = Source(target=target)
     instances = source.open().instances()
     if not full:
-        instances = covering(instances, target) if target in MAIN_TARGETS else sample(instances, target, 1)
+        instances = covering(instances, target)
     verdicts = list(verify(source, instances, simulate=True))
     assert instances and {verdict.instance for verdict in verdicts} == set(instances)
     failures = [f"{verdict.instance.name}\n{verdict.reason}" for verdict in verdicts if verdict.reason]
@@ -101,6 +103,7 @@ def test_narrow_types(target, full):
 
 
 @pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.sampled(2)
 def test_fused_variants_that_no_list_ships(target, full):
     rows = [
         {"op": "quantize", "group": 32, "scale_dtype": "e8m0"},
@@ -117,6 +120,7 @@ def test_fused_variants_that_no_list_ships(target, full):
 
 
 @pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.sampled(2)
 def test_functors(target, full):
     """The compiler narrows arithmetic to f16 where that is exact, so each type has its own instructions."""
     rows = [{"op": "elementwise", "functor": name, "dtype": dtype} for name in BUILT_IN for dtype in DTYPES]

@@ -208,6 +208,7 @@ def test_doctor_says_how_to_get_what_is_missing(run, monkeypatch):
     assert "missing  cuda-bindings   run `pip install 'ckgen[nvidia]'`" in done.out
 
 
+@pytest.mark.full_only
 def test_doctor_report(run):
     assert run("doctor", "--report", "r.txt").status == 0
     found, _, rest = Path("r.txt").read_text().partition("\nverify on ")

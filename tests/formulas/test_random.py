@@ -54,6 +54,7 @@ def drawn(random, values, length):
 
 
 @pytest.mark.parametrize("part", range(4))
+@pytest.mark.sampled(2)
 def test_against_pytorch(part, full):
     for seed in range(part, 400 if full else 16, 4):
         random, numbers = Random(seed), np.random.default_rng(seed)

@@ -33,6 +33,7 @@ def test_the_reference_is_pytorchs_and_the_function_meets_it(name):
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
+@pytest.mark.sampled(2)
 def test_every_kernel_runs_it(name, full):
     """Without --full, one tile of each kernel, and the examples take turns at them."""
     define(name)
@@ -63,6 +64,7 @@ def test_stages_meet_in_a_cluster_and_no_row_is_too_long():
 
 
 @pytest.mark.parametrize("target", GPU_TARGETS)
+@pytest.mark.sampled(2)
 def test_they_compile_for_gpus(target, full):
     turn = GPU_TARGETS.index(target)
     names = list(EXAMPLES) if full else [list(EXAMPLES)[turn], "norm_to_fp8"]

@@ -20,6 +20,7 @@ BF16 = torch.bfloat16
 
 @pytest.mark.parametrize("code", ["i8", "f8e4m3"])
 @pytest.mark.parametrize("dtype", [torch.float16, BF16])
+@pytest.mark.sampled(2)
 def test_ck_tiles_shapes(dtype, code, full):
     shapes = CK_TILE_SHAPES if full or (dtype, code) == (BF16, "f8e4m3") else CK_TILE_SHAPES[5::9]
     for rows, width, stride in shapes:

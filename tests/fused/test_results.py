@@ -63,6 +63,7 @@ def test_adaln_takes_slices_of_one_tensor(dtype):
 
 @pytest.mark.parametrize(("dtype", "width"), [(BF16, 768), (BF16, 13), (F64, 40)])
 @pytest.mark.parametrize("layout", ["halves", "pairs", "apart"])
+@pytest.mark.sampled(2)
 def test_gated(layout, dtype, width):
     activation, in_pytorch = {
         "halves": ("silu", F.silu),
@@ -91,6 +92,7 @@ def test_gated(layout, dtype, width):
         (13, 6, False, False, False),
     ],
 )
+@pytest.mark.sampled(2)
 def test_rotary(width, turned, interleaved, placed, normed, dtype):
     angles = draw(9, turned // 2, dtype=torch.promote_types(dtype, torch.float32))
     inputs = {
@@ -118,6 +120,7 @@ def test_rotary_in_place_on_q_and_k_with_vllms_cache():
 
 @pytest.mark.parametrize("dtype", [BF16, F64])
 @pytest.mark.parametrize(("kind", "causal"), [(None, False), (None, True), ("bool", True), ("real", False)])
+@pytest.mark.sampled(2)
 def test_softmax(kind, causal, dtype):
     mask = draw(2, 1, 7, 40, dtype=dtype, seed=1)
     inputs = {"x": draw(2, 3, 7, 40, dtype=dtype)}
@@ -156,6 +159,7 @@ LOSS_OPTIONS = [{}, {"label_smoothing": 0.1, "z_loss": 1e-2, "soft_cap": 3.0, "i
 
 @pytest.mark.parametrize(("dtype", "classes"), [(BF16, 50257), (F64, 33)])
 @pytest.mark.parametrize("options", LOSS_OPTIONS)
+@pytest.mark.sampled(2)
 def test_cross_entropy(options, dtype, classes):
     logits = 3 * draw(2, 2, classes, dtype=dtype)
     target = torch.tensor([[0, classes - 1], [options.get("ignore_index", -100), 17]])

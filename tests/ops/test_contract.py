@@ -114,6 +114,7 @@ def test_weight_sums_that_do_not_fit_are_refused(operator, cause, define):
 
 
 @pytest.mark.parametrize("op", [op for op in ROWWISE if op in OPERATORS])
+@pytest.mark.sampled(2)
 def test_a_renamed_operator_computes_the_same(op, define):
     define(replace(OPERATORS[op], name="renamed"))
     row = {"op": "renamed", "dtype": "f32", "shape": [3, 20]} | ROWWISE[op]

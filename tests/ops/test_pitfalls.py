@@ -66,6 +66,7 @@ def test_offsets_past_32_bits_in_layernorm():
 
 
 @every_op
+@pytest.mark.sampled(3)
 def test_offsets_past_32_bits(op):
     problems = []
     for name, spec in matrix(op, (3, 4)).tensors.items():
@@ -82,6 +83,7 @@ def test_offsets_past_32_bits(op):
 
 
 @pytest.mark.parametrize("target", GPU_TARGETS)
+@pytest.mark.sampled(2)
 def test_every_launch_is_legal(target):
     limits = resolve(target)[1]
     for op in OPS:
@@ -97,6 +99,7 @@ def test_every_launch_is_legal(target):
 
 
 @every_op
+@pytest.mark.sampled(4)
 def test_more_rows_than_a_grids_height(op, full):
     """The registry's choice alone, since a block for each row is slow on the CPU."""
     for shape in [(65537, 4)] + [(2**24 + 1, 3)] * (full and op == "softmax"):
@@ -123,6 +126,7 @@ def test_a_folded_grid(monkeypatch, full):
 
 
 @every_op
+@pytest.mark.sampled(3)
 def test_a_misaligned_operand(op):
     aligned = matrix(op, (4, 64))
     plan = shipped_registry(CPU).plan(aligned)
@@ -140,6 +144,7 @@ def test_softmax_of_an_odd_width_in_f64():
 
 
 @every_op
+@pytest.mark.sampled(3)
 def test_odd_widths(op, full):
     some = [1, 2, 3, 5, 31, 33, 63, 65, 127, 255, 257, 513, 1023, 1025, 1100]
     widths = range(1, 1101) if full or op == "softmax" else some
@@ -287,6 +292,7 @@ def test_axes_of_length_one_change_nothing(op):
 
 
 @every_op
+@pytest.mark.sampled(3)
 def test_mixed_layouts(op):
     keywords = {"permute": {"order": [0, 1, 2, 3]}, "reduce": {"dims": 1}}.get(op, {})
     keywords |= {"groups": 2} if "groups" in ROWWISE[op] else {}

@@ -104,6 +104,7 @@ def test_no_function_is_left_out():
 
 
 @every_call
+@pytest.mark.sampled(2)
 def test_first_derivatives(name):
     assert torch.autograd.gradcheck(CALLS[name], inputs(), fast_mode=True)
 
@@ -132,6 +133,7 @@ def test_one_graph_serves_any_number_of_rows(sampled):
 
 
 @every_call
+@pytest.mark.sampled(3)
 def test_per_sample_gradients(name):
     loss = loss_of(CALLS[name])
     samples = [inputs(seed=seed)[0] for seed in range(3)]

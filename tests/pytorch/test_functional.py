@@ -46,18 +46,21 @@ def test_values_gradients_and_layout(name, channels_last):
 
 
 @every_call
+@pytest.mark.sampled(2)
 def test_gradcheck(name):
     tensors = inputs(torch.float64, shape=(2, 4, 1, 4))
     assert torch.autograd.gradcheck(lambda *t: CALLS[name](K, *t), tensors)
 
 
 @every_call
+@pytest.mark.sampled(2)
 def test_opcheck(name):
     check_operators(name, *inputs(channels_last=True), torch.float32)
 
 
 @every_call
 @pytest.mark.filterwarnings("ignore:Mismatch dtype")
+@pytest.mark.sampled(2)
 def test_autocast(name):
     tensors = inputs(torch.bfloat16, torch.float32)
     run = torch.autocast("cpu")(lambda *t: CALLS[name](K, *t))

@@ -19,22 +19,27 @@ def most_load(row):
     return 1.31 if row["op"] == "layernorm" and "quantize" in row else 1
 
 
-def shortened(workload, instance):
+def shortened(workload):
     """`row` and `map` execute the same for each element, however many rows there are."""
     row = workload.row
-    if instance.kernel in ("row", "map") and not row.keys() & {"operands", "other"}:
-        first, *others = row["shape"]
-        return problem_of(row | {"shape": [max(2, first // 64), *others]})
-    if size_of(workload.problem) > SMALL:
-        pytest.skip("it is counted with --full")
-    return workload.problem
+    kernel = shipped_registry("gfx942").select(workload.problem).kernel
+    if kernel not in ("row", "map") or row.keys() & {"operands", "other"}:
+        return workload.problem
+    first, *others = row["shape"]
+    return problem_of(row | {"shape": [max(2, first // 64), *others]})
 
 
-@pytest.mark.parametrize("workload", BANDWIDTH_BOUND, ids=lambda workload: workload.label)
+def pytest_generate_tests(metafunc):
+    full = metafunc.config.getoption("--full")
+    chosen = [each for each in BANDWIDTH_BOUND if full or size_of(shortened(each)) <= SMALL]
+    metafunc.parametrize("workload", chosen, ids=lambda workload: workload.label)
+
+
+@pytest.mark.sampled(2)
 def test_load_waves_and_reads(workload, full):
     registry = shipped_registry("gfx942")
     instance = registry.select(workload.problem)
-    problem = workload.problem if full else shortened(workload, instance)
+    problem = workload.problem if full else shortened(workload)
     work = count(registry, Case(problem), instance)
     assert work.load <= most_load(workload.row)
     assert work.waves >= 8
