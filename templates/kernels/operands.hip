@@ -45,6 +45,7 @@ constexpr int Summed = {{ summed | length }};  // outputs that are sums over the
 constexpr bool WeightsRecur = {{ params.get("SameWeights", params.get("WeightsPerVector") == 1) | int }};
 // Whether the values of an element that several of a formula's passes need are computed once, and kept in registers.
 constexpr bool KeepsTerms = {{ terms }} > 0;
+constexpr bool ShortParts = {{ operands | selectattr("may_be_short") | list | count }} > 0;  // whether any ends before the row
 constexpr int StateBytes = {{ state_bytes }};
 
 // How far an operand's offset moves from one element of a contiguous row to the next.
