@@ -14,7 +14,7 @@ from ckgen.plugins import on_redefinition
 from ckgen.problems.openings import FEW_ROWS, Opening, counting_axis, first_axis
 from ckgen.problems.problem import DTYPE_OPTIONS, Problem, bind, check_scalars, problem, split_epilogue
 from ckgen.runtime.bindings import Binding
-from ckgen.runtime.call_cache import CallCache
+from ckgen.runtime.call_cache import MOST_CALLS, CallCache
 from ckgen.runtime.choices import OpenRows
 from ckgen.runtime.devices import target_of
 from ckgen.runtime.handover import hand_over, opaque
@@ -57,14 +57,14 @@ def dispatch(
     passed = tensors
     if out is not None:
         passed += tuple(out) if type(out) is tuple or type(out) is list else (out,)
-    kinds = tuple(map(type, settings))  # a key alone would take 2.0 and True for the integers that they equal
     try:
-        tag = (op, names, settings, repr(settings) if tuple in kinds else kinds, functor, len(tensors))
-        call, pointers = _calls.find(passed, tag)
+        tag = _token(op, names, functor, len(tensors), *settings)
     except TypeError:  # a setting such as a list cannot be part of a key
         settings = tuple(map(frozen, names, settings))
-        tag = (op, names, settings, repr(settings), functor, len(tensors))
-        call, pointers = _calls.find(passed, tag)
+        tag = None
+    if tag is None:
+        tag = (op, names, functor, len(tensors), settings, repr(settings))
+    call, pointers = _calls.find(passed, tag)
     if call is None:
         outs = passed[len(tensors) :]
         if any(map(is_watched, passed)):
@@ -87,6 +87,16 @@ def dispatch(
     if params or (scalars and tuple(map(type, scalars)) != call.binding.scalar_types):
         scalars = _completed(call.binding, scalars, params)
     return call.run(passed, pointers, scalars, stream)
+
+
+@lru_cache(maxsize=MOST_CALLS, typed=True)
+def _token(op: str, names: tuple[str, ...], epilogue: str | None, inputs: int, *settings: object) -> Hashable:
+    """Stands for these arguments, and is quick to hash.
+
+    Types count, or 2.0 and True would pass for the integers that they equal. The cache sees no types
+    inside a tuple, so settings that hold one get None.
+    """
+    return None if tuple in map(type, settings) else object()
 
 
 def frozen(name: str, setting: Any) -> Hashable:

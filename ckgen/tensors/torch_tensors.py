@@ -6,7 +6,6 @@ They are read directly, since one `__dlpack__` costs more than reading all the t
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from math import gcd
 from typing import Any
 
 import numpy as np
@@ -84,7 +83,8 @@ class TorchTensors(Library):
             ).check
         except (AttributeError, TypeError):  # it is private, so a later PyTorch may lack it
             return None
-        needs_gradient, address = any(tensor.requires_grad for tensor in present), torch.Tensor.data_ptr
+        needs_gradient = any(tensor.requires_grad for tensor in present)
+        last_gap_first = gaps[::-1]
 
         def match(tensors: Any) -> list[int] | None:
             if (
@@ -95,15 +95,18 @@ class TorchTensors(Library):
             ):
                 return None
             if gaps:
-                tensors = list(tensors)
-                for index in reversed(gaps):
+                tensors = [*tensors]
+                for index in last_gap_first:
                     if tensors.pop(index) is not None:
                         return None
             if not same(*tensors):
                 return None
-            pointers = [*map(address, tensors)]
-            if gcd(16, *pointers) != 16 or 0 in pointers:
-                return None
+            pointers = []
+            for tensor in tensors:  # quicker than `map` for so few
+                pointer = tensor.data_ptr()
+                if not pointer or pointer & 15:
+                    return None
+                pointers.append(pointer)
             for index in gaps:
                 pointers.insert(index, 0)
             return pointers
