@@ -11,8 +11,8 @@ from ckgen.ops.operator import give_signature
 from ckgen.problems.problem import OPTIONS
 from ckgen.runtime.dispatch import call, dispatch
 from ckgen.runtime.handover import opaque
+from ckgen.tensors.aliases import Activation, Axes, DTypeLike, Quantization, Results, StreamLike, Tensor
 
-Axes = int | tuple[int, ...]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
@@ -27,23 +27,23 @@ def _signature_of_operator(function: _Function) -> _Function:
 
 @_signature_of_operator
 def layernorm(
-    x: Any,
-    gamma: Any = None,
-    beta: Any = None,
+    x: Tensor,
+    gamma: Tensor = None,
+    beta: Tensor = None,
     *,
     dims: Axes = -1,
     eps: float = 1e-5,
-    residual: Any = None,
+    residual: Tensor = None,
     gamma_offset: float = 0.0,
-    epilogue: Any = None,
-    quantize: Any = None,
+    epilogue: Activation | None = None,
+    quantize: Quantization = None,
     save_stats: bool = False,
-    out: Any = None,
-    out_dtype: Any = None,
-    compute_dtype: Any = None,
-    stats_dtype: Any = None,
-    stream: Any = None,
-) -> Any:
+    out: Results = None,
+    out_dtype: DTypeLike = None,
+    compute_dtype: DTypeLike = None,
+    stats_dtype: DTypeLike = None,
+    stream: StreamLike = None,
+) -> Results:
     """Normalizes x (plus `residual`) over `dims`. Gives y, then the sum, mean and inv_std if asked for."""
     if quantize is not None or type(gamma_offset) is not float or gamma_offset:
         return call("layernorm", **locals())
@@ -54,22 +54,22 @@ def layernorm(
 
 @_signature_of_operator
 def rmsnorm(
-    x: Any,
-    gamma: Any = None,
+    x: Tensor,
+    gamma: Tensor = None,
     *,
     dims: Axes = -1,
     eps: float = 1e-6,
-    residual: Any = None,
+    residual: Tensor = None,
     gamma_offset: float = 0.0,
-    epilogue: Any = None,
-    quantize: Any = None,
+    epilogue: Activation | None = None,
+    quantize: Quantization = None,
     save_stats: bool = False,
-    out: Any = None,
-    out_dtype: Any = None,
-    compute_dtype: Any = None,
-    stats_dtype: Any = None,
-    stream: Any = None,
-) -> Any:
+    out: Results = None,
+    out_dtype: DTypeLike = None,
+    compute_dtype: DTypeLike = None,
+    stats_dtype: DTypeLike = None,
+    stream: StreamLike = None,
+) -> Results:
     """Divides x (plus `residual`) by its root mean square. Gives y, then the sum and inv_std if asked for."""
     if quantize is not None or type(gamma_offset) is not float or gamma_offset:
         return call("rmsnorm", **locals())
@@ -80,21 +80,21 @@ def rmsnorm(
 
 @_signature_of_operator
 def groupnorm(
-    x: Any,
+    x: Tensor,
     groups: int,
-    gamma: Any = None,
-    beta: Any = None,
+    gamma: Tensor = None,
+    beta: Tensor = None,
     *,
     channel_dim: int = 1,
     eps: float = 1e-5,
-    epilogue: Any = None,
+    epilogue: Activation | None = None,
     save_stats: bool = False,
-    out: Any = None,
-    out_dtype: Any = None,
-    compute_dtype: Any = None,
-    stats_dtype: Any = None,
-    stream: Any = None,
-) -> Any:
+    out: Results = None,
+    out_dtype: DTypeLike = None,
+    compute_dtype: DTypeLike = None,
+    stats_dtype: DTypeLike = None,
+    stream: StreamLike = None,
+) -> Results:
     """Normalizes each group of channels of each item along axis 0. Statistics are [N, groups]."""
     names = ("groups", "channel_dim", "save_stats", "out_dtype", "compute_dtype", "stats_dtype")
     settings = (groups, channel_dim, save_stats, out_dtype, compute_dtype, stats_dtype)
@@ -103,20 +103,20 @@ def groupnorm(
 
 @_signature_of_operator
 def batchnorm_infer(
-    x: Any,
-    mean: Any,
-    variance: Any,
-    scale: Any = None,
-    bias: Any = None,
+    x: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    scale: Tensor = None,
+    bias: Tensor = None,
     *,
     channel_dims: Axes = 1,
     eps: float = 1e-5,
-    epilogue: Any = None,
-    out: Any = None,
-    out_dtype: Any = None,
-    compute_dtype: Any = None,
-    stream: Any = None,
-) -> Any:
+    epilogue: Activation | None = None,
+    out: Results = None,
+    out_dtype: DTypeLike = None,
+    compute_dtype: DTypeLike = None,
+    stream: StreamLike = None,
+) -> Results:
     """Normalizes each channel with the given mean and variance."""
     names = ("channel_dims", "out_dtype", "compute_dtype")
     settings = (channel_dims, out_dtype, compute_dtype)
@@ -127,23 +127,23 @@ def batchnorm_infer(
 
 @_signature_of_operator
 def batchnorm_train(
-    x: Any,
-    scale: Any = None,
-    bias: Any = None,
+    x: Tensor,
+    scale: Tensor = None,
+    bias: Tensor = None,
     *,
     channel_dims: Axes = 1,
     eps: float = 1e-5,
-    running_mean: Any = None,
-    running_variance: Any = None,
+    running_mean: Tensor = None,
+    running_variance: Tensor = None,
     momentum: float = 0.1,
-    epilogue: Any = None,
+    epilogue: Activation | None = None,
     save_stats: bool = False,
-    out: Any = None,
-    out_dtype: Any = None,
-    compute_dtype: Any = None,
-    stats_dtype: Any = None,
-    stream: Any = None,
-) -> Any:
+    out: Results = None,
+    out_dtype: DTypeLike = None,
+    compute_dtype: DTypeLike = None,
+    stats_dtype: DTypeLike = None,
+    stream: StreamLike = None,
+) -> Results:
     """Normalizes each channel with the batch's statistics, and updates the running ones in place."""
     names = ("channel_dims", "save_stats", "out_dtype", "compute_dtype", "stats_dtype")
     settings = (channel_dims, save_stats, out_dtype, compute_dtype, stats_dtype)
@@ -161,19 +161,19 @@ def batchnorm_train(
 
 @_signature_of_operator
 def softmax(
-    x: Any,
+    x: Tensor,
     dims: Axes = -1,
     *,
     scale: float = 1.0,
-    mask: Any = None,
+    mask: Tensor = None,
     causal: bool = False,
     alpha: float = 1.0,
     beta: float = 0.0,
-    out: Any = None,
-    out_dtype: Any = None,
-    compute_dtype: Any = None,
-    stream: Any = None,
-) -> Any:
+    out: Results = None,
+    out_dtype: DTypeLike = None,
+    compute_dtype: DTypeLike = None,
+    stream: StreamLike = None,
+) -> Results:
     """out = alpha * softmax(scale * x + mask) + beta * out. With beta = 0, out is never read."""
     if mask is not None or causal is not False or type(scale) is not float or scale != 1:
         return call("softmax", **locals())
@@ -184,14 +184,14 @@ def softmax(
 
 @_signature_of_operator
 def log_softmax(
-    x: Any,
+    x: Tensor,
     dims: Axes = -1,
     *,
-    out: Any = None,
-    out_dtype: Any = None,
-    compute_dtype: Any = None,
-    stream: Any = None,
-) -> Any:
+    out: Results = None,
+    out_dtype: DTypeLike = None,
+    compute_dtype: DTypeLike = None,
+    stream: StreamLike = None,
+) -> Results:
     """The logarithm of the softmax over `dims`."""
     names = ("dims", "out_dtype", "compute_dtype")
     settings = (dims, out_dtype, compute_dtype)
@@ -201,18 +201,18 @@ def log_softmax(
 @_signature_of_operator
 def reduce(
     name: str,
-    x: Any,
+    x: Tensor,
     dims: Axes | None = None,
     *,
     keepdims: bool = False,
     indices: bool = False,
     alpha: float = 1.0,
     beta: float = 0.0,
-    out: Any = None,
-    out_dtype: Any = None,
-    compute_dtype: Any = None,
-    stream: Any = None,
-) -> Any:
+    out: Results = None,
+    out_dtype: DTypeLike = None,
+    compute_dtype: DTypeLike = None,
+    stream: StreamLike = None,
+) -> Results:
     """sum, mean, prod, min, max, amax, norm1, norm2 or logsumexp over `dims`."""
     names = ("name", "dims", "keepdims", "indices", "out_dtype", "compute_dtype")
     settings = (name, dims, keepdims, indices, out_dtype, compute_dtype)
@@ -221,15 +221,15 @@ def reduce(
 
 @_signature_of_operator
 def permute(
-    x: Any,
+    x: Tensor,
     order: tuple[int, ...],
     *,
     scale: float = 1.0,
-    out: Any = None,
-    out_dtype: Any = None,
-    compute_dtype: Any = None,
-    stream: Any = None,
-) -> Any:
+    out: Results = None,
+    out_dtype: DTypeLike = None,
+    compute_dtype: DTypeLike = None,
+    stream: StreamLike = None,
+) -> Results:
     """scale * x with its axes in `order`, as a dense tensor."""
     names = ("order", "out_dtype", "compute_dtype")
     settings = (order, out_dtype, compute_dtype)
@@ -239,13 +239,13 @@ def permute(
 @opaque
 def elementwise(
     functor: str,
-    *inputs: Any,
-    out: Any = None,
-    out_dtype: Any = None,
-    compute_dtype: Any = None,
-    stream: Any = None,
+    *inputs: Tensor,
+    out: Results = None,
+    out_dtype: DTypeLike = None,
+    compute_dtype: DTypeLike = None,
+    stream: StreamLike = None,
     **params: float,
-) -> Any:
+) -> Results:
     """Applies a functor to inputs that broadcast as in NumPy."""
     names = ("functor", "out_dtype", "compute_dtype")
     settings = (functor, out_dtype, compute_dtype)
@@ -254,19 +254,19 @@ def elementwise(
 
 @_signature_of_operator
 def layernorm_backward(
-    dy: Any,
-    x: Any,
-    mean: Any,
-    inv_std: Any,
-    gamma: Any = None,
+    dy: Tensor,
+    x: Tensor,
+    mean: Tensor,
+    inv_std: Tensor,
+    gamma: Tensor = None,
     *,
     dims: Axes = -1,
     weight_gradients: bool = True,
-    out: Any = None,
-    out_dtype: Any = None,
-    compute_dtype: Any = None,
-    stream: Any = None,
-) -> Any:
+    out: Results = None,
+    out_dtype: DTypeLike = None,
+    compute_dtype: DTypeLike = None,
+    stream: StreamLike = None,
+) -> Results:
     """Gives (dx, dgamma, dbeta), or dx alone without `weight_gradients`."""
     names = ("dims", "weight_gradients", "out_dtype", "compute_dtype")
     settings = (dims, weight_gradients, out_dtype, compute_dtype)
@@ -277,18 +277,18 @@ def layernorm_backward(
 
 @_signature_of_operator
 def rmsnorm_backward(
-    dy: Any,
-    x: Any,
-    inv_std: Any,
-    gamma: Any = None,
+    dy: Tensor,
+    x: Tensor,
+    inv_std: Tensor,
+    gamma: Tensor = None,
     *,
     dims: Axes = -1,
     weight_gradients: bool = True,
-    out: Any = None,
-    out_dtype: Any = None,
-    compute_dtype: Any = None,
-    stream: Any = None,
-) -> Any:
+    out: Results = None,
+    out_dtype: DTypeLike = None,
+    compute_dtype: DTypeLike = None,
+    stream: StreamLike = None,
+) -> Results:
     """Gives (dx, dgamma), or dx alone without `weight_gradients`."""
     names = ("dims", "weight_gradients", "out_dtype", "compute_dtype")
     settings = (dims, weight_gradients, out_dtype, compute_dtype)
@@ -297,22 +297,22 @@ def rmsnorm_backward(
 
 @_signature_of_operator
 def groupnorm_backward(
-    dy: Any,
-    x: Any,
+    dy: Tensor,
+    x: Tensor,
     groups: int,
-    mean: Any,
-    inv_std: Any,
-    gamma: Any = None,
-    beta: Any = None,
+    mean: Tensor,
+    inv_std: Tensor,
+    gamma: Tensor = None,
+    beta: Tensor = None,
     *,
     channel_dim: int = 1,
-    epilogue: Any = None,
+    epilogue: Activation | None = None,
     weight_gradients: bool = True,
-    out: Any = None,
-    out_dtype: Any = None,
-    compute_dtype: Any = None,
-    stream: Any = None,
-) -> Any:
+    out: Results = None,
+    out_dtype: DTypeLike = None,
+    compute_dtype: DTypeLike = None,
+    stream: StreamLike = None,
+) -> Results:
     """Gives (dx, dgamma, dbeta), or dx alone. `beta` matters only with an epilogue."""
     names = ("groups", "channel_dim", "weight_gradients", "out_dtype", "compute_dtype")
     settings = (groups, channel_dim, weight_gradients, out_dtype, compute_dtype)
@@ -323,18 +323,18 @@ def groupnorm_backward(
 
 @_signature_of_operator
 def batchnorm_backward(
-    dy: Any,
-    x: Any,
-    mean: Any,
-    inv_std: Any,
-    scale: Any = None,
+    dy: Tensor,
+    x: Tensor,
+    mean: Tensor,
+    inv_std: Tensor,
+    scale: Tensor = None,
     *,
     channel_dims: Axes = 1,
-    out: Any = None,
-    out_dtype: Any = None,
-    compute_dtype: Any = None,
-    stream: Any = None,
-) -> Any:
+    out: Results = None,
+    out_dtype: DTypeLike = None,
+    compute_dtype: DTypeLike = None,
+    stream: StreamLike = None,
+) -> Results:
     """Gives (dx, dscale, dbias)."""
     names = ("channel_dims", "out_dtype", "compute_dtype")
     settings = (channel_dims, out_dtype, compute_dtype)
@@ -345,15 +345,15 @@ def batchnorm_backward(
 
 @_signature_of_operator
 def softmax_backward(
-    dy: Any,
-    y: Any,
+    dy: Tensor,
+    y: Tensor,
     dims: Axes = -1,
     *,
-    out: Any = None,
-    out_dtype: Any = None,
-    compute_dtype: Any = None,
-    stream: Any = None,
-) -> Any:
+    out: Results = None,
+    out_dtype: DTypeLike = None,
+    compute_dtype: DTypeLike = None,
+    stream: StreamLike = None,
+) -> Results:
     """Gives dx, from softmax's result y."""
     names = ("dims", "out_dtype", "compute_dtype")
     settings = (dims, out_dtype, compute_dtype)
@@ -362,15 +362,15 @@ def softmax_backward(
 
 @_signature_of_operator
 def log_softmax_backward(
-    dy: Any,
-    y: Any,
+    dy: Tensor,
+    y: Tensor,
     dims: Axes = -1,
     *,
-    out: Any = None,
-    out_dtype: Any = None,
-    compute_dtype: Any = None,
-    stream: Any = None,
-) -> Any:
+    out: Results = None,
+    out_dtype: DTypeLike = None,
+    compute_dtype: DTypeLike = None,
+    stream: StreamLike = None,
+) -> Results:
     """Gives dx, from log_softmax's result y."""
     names = ("dims", "out_dtype", "compute_dtype")
     settings = (dims, out_dtype, compute_dtype)

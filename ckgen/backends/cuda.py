@@ -8,7 +8,8 @@ from functools import cache
 from importlib import import_module
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import Any, SupportsInt
 
 from ckgen.backends import chips, cuda_releases
 from ckgen.backends.protocol import Device, Launch, Target
@@ -208,7 +209,7 @@ def find_program(name: str) -> str | None:
         return None
 
 
-def _call(function: Any, *arguments: object) -> Any:
+def _call(function: Callable[..., Any], *arguments: object) -> Any:
     """cuda-bindings returns a status and then the result, if there is one."""
     status, *results = function(*arguments)
     if status:
@@ -216,7 +217,7 @@ def _call(function: Any, *arguments: object) -> Any:
     return results[0] if results else None
 
 
-def _package(name: str) -> Any:
+def _package(name: str) -> ModuleType:
     try:
         return import_module(f"cuda.{name}")
     except ImportError as error:
@@ -243,7 +244,7 @@ def _library() -> ctypes.CDLL:
 
 
 @cache
-def _driver() -> Any:
+def _driver() -> ModuleType:
     _library()
     try:
         driver = import_module("cuda.bindings.driver")
@@ -306,7 +307,7 @@ def _describe(index: int) -> Device:
 
 
 @cache
-def _context(device: int) -> Any:
+def _context(device: int) -> SupportsInt:
     driver = _driver()
     return _call(driver.cuDevicePrimaryCtxRetain, _call(driver.cuDeviceGet, device))
 
@@ -319,7 +320,7 @@ def _adopt(device: int) -> None:
 
 
 @contextmanager
-def _on(device: int) -> Iterator[Any]:
+def _on(device: int) -> Iterator[ModuleType]:
     """Makes a device current, and lets this thread load and allocate while a graph is being captured."""
     driver = _driver()
     relaxed = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
@@ -332,13 +333,13 @@ def _on(device: int) -> Iterator[Any]:
 
 
 @cache
-def _timing_stream(device: int) -> Any:
+def _timing_stream(device: int) -> SupportsInt:
     with _on(device) as driver:
         return _call(driver.cuStreamCreate, int(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
 
 
 @cache
-def _module(code: bytes, device: int) -> Any:
+def _module(code: bytes, device: int) -> SupportsInt:
     with _on(device) as driver:
         try:
             return _call(driver.cuModuleLoadData, code)

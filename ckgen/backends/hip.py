@@ -7,7 +7,8 @@ from contextlib import ExitStack, contextmanager
 from functools import cache
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import Any, SupportsInt
 
 from ckgen.backends import amd_driver, chips, comgr, hip_python, rocm
 from ckgen.backends.protocol import Device, Launch, Target
@@ -177,7 +178,7 @@ def count_devices() -> int:
     return count.value
 
 
-def _call(function: Any, *arguments: object) -> Any:
+def _call(function: Callable[..., Any], *arguments: object) -> Any:
     """hip-python returns a status and then the result, if there is one."""
     status, *results = function(*arguments)
     if status and function.__name__.startswith("hiprtc"):
@@ -228,7 +229,7 @@ def _describe(index: int) -> Device:
 
 
 @contextmanager
-def _on(device: int) -> Iterator[Any]:
+def _on(device: int) -> Iterator[ModuleType]:
     """Makes a device current, and lets this thread load and allocate while a graph is being captured."""
     hip = hip_python.hip()
     exchange = _library().hipThreadExchangeStreamCaptureMode  # hip-python's takes no mode
@@ -244,18 +245,18 @@ def _on(device: int) -> Iterator[Any]:
 
 
 @cache
-def _timing_stream(device: int) -> Any:
+def _timing_stream(device: int) -> SupportsInt:
     with _on(device) as hip:
         return _call(hip.hipStreamCreateWithFlags, _NON_BLOCKING)
 
 
 @cache
-def _module(code: bytes, device: int) -> Any:
+def _module(code: bytes, device: int) -> SupportsInt:
     with _on(device) as hip:
         return _call(hip.hipModuleLoadData, code)
 
 
 @cache
-def _function(code: bytes, symbol: str, device: int) -> Any:
+def _function(code: bytes, symbol: str, device: int) -> SupportsInt:
     with _on(device) as hip:
         return _call(hip.hipModuleGetFunction, _module(code, device), symbol.encode())

@@ -8,7 +8,7 @@ from functools import cache
 from importlib import import_module
 from pathlib import Path
 from threading import Lock
-from typing import Any
+from types import ModuleType
 
 from ckgen.backends import rocm
 from ckgen.errors import CkgenError
@@ -17,7 +17,7 @@ _steering = Lock()
 
 
 @cache
-def hiprtc() -> Any:
+def hiprtc() -> ModuleType:
     """The module `hip.hiprtc`."""
     library = rocm.library(rocm.HIPRTC)
     # hiprtc asks for comgr by its name alone, which LD_LIBRARY_PATH could answer with another release's.
@@ -35,7 +35,7 @@ def runtime_path() -> Path:
 
 
 @cache
-def hip() -> Any:
+def hip() -> ModuleType:
     """The module `hip.hip`."""
     library = runtime_path()
     rocm.open_library(library)  # It is loaded here so that it is counted below, whatever hip-python opens.
@@ -48,7 +48,7 @@ def hip() -> Any:
     return module
 
 
-def _bind(name: str, library: Path, first_call: str) -> Any:
+def _bind(name: str, library: Path, first_call: str) -> ModuleType:
     """Each of hip-python's modules opens a library at its first call, and keeps it."""
     try:
         module = getattr(import_module("hip"), name)

@@ -5,6 +5,7 @@ from typing import Any
 
 from ckgen.catalog.reader import coercions as read
 from ckgen.catalog.reader.document import Document
+from ckgen.catalog.reader.nodes import Yaml
 from ckgen.ops.formulas import Formula, define, formula_named
 from ckgen.ops.functors import DEFINED, Functor, functor
 from ckgen.problems.problem import Problem
@@ -17,7 +18,7 @@ Definition = dict[str, Any]  # as a file gives it
 Definitions = dict[tuple[str, str], Definition]  # by key and name
 
 
-def define_all(document: Document, top: Mapping[str, Any]) -> tuple[Functor | Formula, ...]:
+def define_all(document: Document, top: Mapping[str, Yaml]) -> tuple[Functor | Formula, ...]:
     """Defines what a file's top mapping holds."""
     defined: list[Functor | Formula] = []
     for (key, name), given in read_definitions(document, top).items():
@@ -26,7 +27,7 @@ def define_all(document: Document, top: Mapping[str, Any]) -> tuple[Functor | Fo
     return tuple(defined)
 
 
-def read_definitions(document: Document, top: Mapping[str, Any]) -> Definitions:
+def read_definitions(document: Document, top: Mapping[str, Yaml]) -> Definitions:
     """Spelt as `definitions_of` spells them. Nothing is defined."""
     definitions = {}
     for key, reader in zip(KEYS, (_read_functor, _read_formula), strict=True):
@@ -37,7 +38,7 @@ def read_definitions(document: Document, top: Mapping[str, Any]) -> Definitions:
     return definitions
 
 
-def _read_functor(document: Document, name: str, body: Any) -> Definition:
+def _read_functor(document: Document, name: str, body: Yaml) -> Definition:
     table = document.mapping(body, f"functor {name}", FUNCTOR_KEYS, required=["inputs", "expr"])
     inputs = [read.name(item, "an input") for item in read.items(table["inputs"], "inputs")]
     exprs = [read.text(item, "expr") for item in read.items(table["expr"], "expr")]
@@ -45,7 +46,7 @@ def _read_functor(document: Document, name: str, body: Any) -> Definition:
     return _without_empty(inputs=inputs, expr=exprs, params=_params(table), derivative=slope)
 
 
-def _read_formula(document: Document, name: str, body: Any) -> Definition:
+def _read_formula(document: Document, name: str, body: Yaml) -> Definition:
     table = document.mapping(body, f"formula {name}", FORMULA_KEYS, required=FORMULA_KEYS[:3])
     inputs, outputs = (
         {str(operand): read.name(value, operand) for operand, value in read.mapping(table[key], key).items()}
@@ -56,7 +57,7 @@ def _read_formula(document: Document, name: str, body: Any) -> Definition:
     )
 
 
-def _params(table: Mapping[str, Any]) -> dict[str, float]:
+def _params(table: Mapping[str, Yaml]) -> dict[str, float]:
     given = read.mapping(table.get("params") or {}, "params")
     return {str(key): read.number(number, key) for key, number in given.items()}
 

@@ -10,7 +10,7 @@ from typing import Any
 from ckgen.catalog.grids import GRID_KEYS, Grid, integer_cell, read_grids, read_where
 from ckgen.catalog.reader import coercions as read
 from ckgen.catalog.reader.document import Document
-from ckgen.catalog.reader.nodes import Table, located
+from ckgen.catalog.reader.nodes import Table, Yaml, located
 from ckgen.catalog.tile_sets import TileSets, narrowed
 from ckgen.errors import InputError
 from ckgen.kernels.instances import ImpossibleTile, Instance, Value, definitions_of, instance_of
@@ -86,7 +86,7 @@ class _OwnTiles:
 class _SetTiles:
     """The tiles of an entry that names tile sets."""
 
-    place: Any
+    place: Yaml
     tiles: Sequence[Tile]
 
     def __len__(self) -> int:
@@ -111,7 +111,7 @@ class Entry:
     op: str
     functors: Sequence[str | None]
     epilogues: Sequence[str | None]
-    dtypes: Sequence[Any]
+    dtypes: Sequence[Yaml]
     tiles: _OwnTiles | _SetTiles
 
     @property
@@ -128,7 +128,7 @@ class Entry:
         return self.tiles.expand(document, variants)
 
 
-def read_entries(document: Document, nodes: Any, sets: TileSets, wanted: str | None) -> list[Entry]:
+def read_entries(document: Document, nodes: Yaml, sets: TileSets, wanted: str | None) -> list[Entry]:
     """Those of one operator, or of all. Stops at once at a limit."""
     entries: list[Entry] = []
     total = 0
@@ -153,7 +153,7 @@ def read_entries(document: Document, nodes: Any, sets: TileSets, wanted: str | N
     return entries
 
 
-def _table(document: Document, node: Any) -> Table:
+def _table(document: Document, node: Yaml) -> Table:
     names_sets = isinstance(node, Mapping) and "tiles" in map(str.lower, node)
     required = ["op", "tiles" if names_sets else "kernel", "dtypes"]
     table = document.mapping(node, "an entry", ENTRY_KEYS, required=required)
@@ -198,16 +198,16 @@ def _own_tiles(document: Document, table: Table, operator: Operator) -> _OwnTile
     return _OwnTiles(table, kernel, [], {})  # its `where` is wrong, so nothing is multiplied out
 
 
-def _name(node: Any, what: str) -> str | None:
+def _name(node: Yaml, what: str) -> str | None:
     return None if node is None else read.name(node, what)
 
 
-def _epilogue(operator: Operator, node: Any) -> str | None:
+def _epilogue(operator: Operator, node: Yaml) -> str | None:
     epilogue = None if node is None else operator.with_epilogue(read.name(node, "epilogue")).epilogue
     return epilogue.name if epilogue else None
 
 
-def _dtypes(node: Any) -> Any:
+def _dtypes(node: Yaml) -> Any:
     """The node itself, for its line, once its names are known to be dtypes."""
     for value in read.mapping(node, "dtypes").values() if isinstance(node, Mapping) else [node]:
         read.dtype(value)

@@ -8,7 +8,7 @@ from typing import Any
 
 from ckgen.catalog.reader import coercions as read
 from ckgen.catalog.reader.document import Document
-from ckgen.catalog.reader.nodes import Table, located
+from ckgen.catalog.reader.nodes import Table, Yaml, located
 from ckgen.errors import InputError
 from ckgen.kernels.instances import find_parameter, parameter_called
 from ckgen.kernels.kernel import Parameter
@@ -17,14 +17,14 @@ from ckgen.language.rules import ARITIES
 
 GRID_KEYS = ("kernel", "params", "columns", "rows", "where")
 
-CellReader = Callable[[Parameter, Any], int | str]  # reads one number of a parameter's value
+CellReader = Callable[[Parameter, Yaml], int | str]  # reads one number of a parameter's value
 
 
 @dataclass(frozen=True)
 class Grid:
     """Each parameter's values, which multiply out. A row of a table is a grid of one tile."""
 
-    place: Any  # its node in the file
+    place: Yaml  # its node in the file
     choices: Mapping[str, Sequence[Any]]
 
     @property
@@ -35,11 +35,11 @@ class Grid:
         return (dict(zip(self.choices, values, strict=True)) for values in product(*self.choices.values()))
 
 
-def integer_cell(parameter: Parameter, node: Any) -> int:
+def integer_cell(parameter: Parameter, node: Yaml) -> int:
     return read.integer(node, parameter.name, parameter.least, parameter.most)
 
 
-def read_where(node: Any, parameters: Sequence[Parameter], terms: Collection[str]) -> dict[str, str]:
+def read_where(node: Yaml, parameters: Sequence[Parameter], terms: Collection[str]) -> dict[str, str]:
     """Checks an expression over parameters and other `terms`. Gives the one that each of its names means."""
     if node is None:
         return {}
@@ -62,13 +62,13 @@ def read_grids(
     return reader(document, table, parameters, cell)
 
 
-def _value(parameter: Parameter, node: Any, cell: CellReader) -> Any:
+def _value(parameter: Parameter, node: Yaml, cell: CellReader) -> Any:
     listed = isinstance(node, list) and (parameter.count or len(node) == 1)
     numbers = tuple(cell(parameter, item) for item in (node if listed else [node]))
     return numbers if parameter.count else numbers[0]
 
 
-def _choices(document: Document, parameter: Parameter, node: Any, cell: CellReader) -> Sequence[Any]:
+def _choices(document: Document, parameter: Parameter, node: Yaml, cell: CellReader) -> Sequence[Any]:
     """Empty if any is wrong. For a list-valued parameter, a flat list is one value."""
     nodes = read.items(node, parameter.name)
     if not nodes:
@@ -80,7 +80,7 @@ def _choices(document: Document, parameter: Parameter, node: Any, cell: CellRead
 
 
 def _named(
-    document: Document, parameters: Sequence[Parameter], keys: Sequence[Any]
+    document: Document, parameters: Sequence[Parameter], keys: Sequence[Yaml]
 ) -> list[Parameter | None]:
     """The parameter that each key names; None where that is a mistake."""
     found: list[Parameter | None] = []
@@ -115,7 +115,7 @@ def _rows(document: Document, table: Table, parameters: Sequence[Parameter], cel
     if len(columns) > 1 and rows and not isinstance(rows[0], list):  # one row, in place of a list of them
         rows = [rows]
 
-    def grid(row: Any) -> Grid:
+    def grid(row: Yaml) -> Grid:
         nodes = read.items(row, "a row")
         if len(nodes) != len(columns):
             raise InputError(f"this row has {len(nodes)} value(s) for {len(columns)} columns")

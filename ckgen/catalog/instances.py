@@ -12,6 +12,7 @@ from ckgen.catalog.definitions import KEYS, define_all
 from ckgen.catalog.entries import read_entries
 from ckgen.catalog.reader import coercions as read
 from ckgen.catalog.reader.document import Document
+from ckgen.catalog.reader.nodes import Yaml
 from ckgen.catalog.tile_sets import read_tile_sets
 from ckgen.errors import InputError
 from ckgen.kernels.instances import Instance
@@ -132,12 +133,12 @@ class InstancesFile:
         return {}
 
     def _includes(
-        self, value: Any, opened: dict[Path, "InstancesFile"], includers: tuple[Path, ...]
+        self, value: Yaml, opened: dict[Path, "InstancesFile"], includers: tuple[Path, ...]
     ) -> list[tuple["InstancesFile", bool]]:
         """Each file, and whether its entries come with it."""
         chain = (*includers, self.path.resolve())
 
-        def locate(node: Any) -> tuple[Path, bool]:
+        def locate(node: Yaml) -> tuple[Path, bool]:
             name = read.text(node, "a file to include")
             word = name.strip().lower()
             path = INSTANCES if word in SHIPPED else self._relative(name)
@@ -158,7 +159,7 @@ class InstancesFile:
                 opened[path.resolve()] = InstancesFile(path, opened, chain)
         return [(opened[path.resolve()], whole) for path, whole in paths]
 
-    def _check_names(self, top: Mapping[str, Any]) -> None:
+    def _check_names(self, top: Mapping[str, Yaml]) -> None:
         """No two files may give one name to a tile set, or to different functors or formulas."""
         owners: dict[tuple[str, str], tuple[InstancesFile, object]] = {}
         for part in self.parts:
@@ -174,19 +175,19 @@ class InstancesFile:
     def _relative(self, name: str) -> Path:
         return self.path.parent / os.path.expanduser(name)
 
-    def _folder(self, node: Any) -> Path:
+    def _folder(self, node: Yaml) -> Path:
         folder = self._relative(read.text(node, "a folder"))
         if not os.path.isdir(folder):
             raise InputError(f"{folder} is not a folder")
         return folder.resolve()
 
-    def _plugin(self, node: Any) -> Path:
+    def _plugin(self, node: Yaml) -> Path:
         folder = self._folder(node)
         load_folder(folder)
         return folder
 
 
-def _target(node: Any) -> str:
+def _target(node: Yaml) -> str:
     name = read.text(node, "a target").strip()
     with suppress(InputError):
         return resolve(name)[1].name

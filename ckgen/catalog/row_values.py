@@ -7,7 +7,7 @@ from typing import Any
 
 from ckgen.catalog.reader import coercions as read
 from ckgen.catalog.reader.document import Document
-from ckgen.catalog.reader.nodes import located
+from ckgen.catalog.reader.nodes import Yaml, located
 from ckgen.errors import InputError
 from ckgen.ops import split_name
 from ckgen.ops.families import Arguments, Family, family_of
@@ -15,15 +15,15 @@ from ckgen.ops.operator import OPERATORS, Operand
 from ckgen.tensors.specs import TensorSpec
 
 
-def scalar(value: Any, what: str) -> float:
+def scalar(value: Yaml, what: str) -> float:
     return float(value) if isinstance(value, float) else read.number(value, what)
 
 
-def _integers(value: Any, what: str) -> list[int]:
+def _integers(value: Yaml, what: str) -> list[int]:
     return list(read.integers(value, what))
 
 
-def keyword(value: Any, what: str) -> Any:
+def keyword(value: Yaml, what: str) -> Any:
     """A keyword of no known type as plain data. Text is read as what it looks like."""
     if isinstance(value, str):
         for coerce in (read.integer, _integers, read.number, read.boolean):
@@ -39,7 +39,7 @@ def keyword(value: Any, what: str) -> Any:
     return value.tolist() if hasattr(value, "tolist") else value
 
 
-def structure(value: Any, what: str) -> Any:
+def structure(value: Yaml, what: str) -> Any:
     """A mapping or a list, which a command line gives as YAML text."""
     if not isinstance(value, str) or not value.lstrip().startswith(("{", "[")):
         return value
@@ -53,7 +53,7 @@ def is_usual(operand: Operand) -> bool:
     return operand.fill is None or not (operand.variant or operand.updated)
 
 
-def lowered(table: Mapping[str, Any]) -> tuple[Mapping[str, Any], Arguments]:
+def lowered(table: Mapping[str, Yaml]) -> tuple[Mapping[str, Any], Arguments]:
     """A row that names its variant with `functor`, and the fused function's options that this replaces."""
     row = {key.lower(): value for key, value in table.items() if value is not None}
     with located(row.get("op")):

@@ -5,13 +5,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from ckgen.backends.chips import VENDORS
 from ckgen.catalog.grids import GRID_KEYS, Grid, integer_cell, read_grids, read_where
 from ckgen.catalog.reader import coercions as read
 from ckgen.catalog.reader.document import Document
-from ckgen.catalog.reader.nodes import located
+from ckgen.catalog.reader.nodes import Yaml, located
 from ckgen.errors import InputError
 from ckgen.kernels.instances import definitions_of
 from ckgen.kernels.kernel import KERNELS, Parameter
@@ -27,7 +26,7 @@ SET_KEYS = (*GRID_KEYS, "vendor")
 TileSets = Mapping[str, tuple[Tile, ...]]
 
 
-def read_tile_sets(document: Document, value: Any, thorough: bool) -> dict[str, tuple[Tile, ...]]:
+def read_tile_sets(document: Document, value: Yaml, thorough: bool) -> dict[str, tuple[Tile, ...]]:
     """If `thorough`, it is also a mistake that a row, or all of a product, is impossible for any operator."""
     sets: dict[str, tuple[Tile, ...]] = {}
     with document.at(value):
@@ -44,7 +43,7 @@ def read_tile_sets(document: Document, value: Any, thorough: bool) -> dict[str, 
     return sets
 
 
-def narrowed(tiles: Sequence[Tile], where: Any) -> tuple[Tile, ...]:
+def narrowed(tiles: Sequence[Tile], where: Yaml) -> tuple[Tile, ...]:
     """The tiles with one more condition, which may read the parameters of any of their kernels."""
     if where is None or not tiles:
         return tuple(tiles)
@@ -64,7 +63,7 @@ def parameters_of(kernels: Iterable[str], sought: set[str] | None = None) -> lis
     return list(found)
 
 
-def _check_expression(node: Any, kernels: Iterable[str]) -> None:
+def _check_expression(node: Yaml, kernels: Iterable[str]) -> None:
     with located(node):
         names = names_in(read.text(node, "where")) - CLASS_TERMS.keys()
     read_where(node, parameters_of(kernels, names), CLASS_TERMS)
@@ -76,7 +75,7 @@ def _operators(kernel: str) -> Iterator[Operator]:
             yield replace(operator, functor=operator.functors[0]) if operator.functors else operator
 
 
-def _group(document: Document, node: Any, room: int, thorough: bool) -> tuple[Tile, ...]:
+def _group(document: Document, node: Yaml, room: int, thorough: bool) -> tuple[Tile, ...]:
     table = document.mapping(node, "a set's tiles", SET_KEYS, required=["kernel"])
     if read.name(table["kernel"], "kernel").lower() not in KERNELS:
         load_entry_points()
@@ -96,7 +95,7 @@ def _group(document: Document, node: Any, room: int, thorough: bool) -> tuple[Ti
     return narrowed(tiles, table.get("where"))
 
 
-def _cell(kernel: str, parameter: Parameter, node: Any) -> int | str:
+def _cell(kernel: str, parameter: Parameter, node: Yaml) -> int | str:
     """A number, or an expression."""
     if not isinstance(node, str) or not re.search("[A-Za-z]", node):
         return integer_cell(parameter, node)

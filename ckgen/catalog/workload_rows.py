@@ -6,7 +6,7 @@ from inspect import Parameter
 from typing import Any
 
 from ckgen.catalog.reader import coercions as read
-from ckgen.catalog.reader.nodes import located
+from ckgen.catalog.reader.nodes import Yaml, located
 from ckgen.catalog.row_values import is_usual, keyword, lowered, scalar, structure
 from ckgen.errors import InputError
 from ckgen.ops import find_operator, split_name
@@ -22,19 +22,19 @@ LAYOUTS = {
 }
 
 
-def _other(value: Any, what: str) -> Any:
+def _other(value: Yaml, what: str) -> Any:
     if isinstance(value, str) and value.strip()[:1].isalpha():
         return read.name(value, what, ["transposed"])
     return list(read.shape(value, what))
 
 
-_TENSOR: dict[str, Callable[[Any, str], Any]] = {
+_TENSOR: dict[str, Callable[[Yaml, str], Any]] = {
     "shape": lambda value, what: list(read.shape(value, what)),
     "dtype": read.dtype,
     "strides": lambda value, what: list(read.integers(value, what)),
     "alignment": read.integer,
 }
-_SHARED: dict[str, Callable[[Any, str], Any]] = {  # the keys of every operator's rows
+_SHARED: dict[str, Callable[[Yaml, str], Any]] = {  # the keys of every operator's rows
     **_TENSOR,
     "set": read.text,
     "layout": lambda value, what: read.name(value, what, ("nchw", "nhwc"), aliases=LAYOUTS),
@@ -51,7 +51,7 @@ def _keywords(operator: Operator) -> dict[str, Parameter]:
     return {key: parameter for key, parameter in operator.signature.parameters.items() if key not in taken}
 
 
-def _operator(table: Mapping[str, Any]) -> tuple[Operator, dict[str, Any]]:
+def _operator(table: Mapping[str, Yaml]) -> tuple[Operator, dict[str, Any]]:
     """The operator of a row, and the keys that say which it is."""
     head = {key.lower(): value for key, value in table.items() if value is not None}
     if "op" not in head:
@@ -90,7 +90,7 @@ def _with_epilogue(operator: Operator, name: str) -> Operator:
     return find_operator(operator.name, operator.functor, name)
 
 
-def _operands(operator: Operator, value: Any) -> dict[str, Any]:
+def _operands(operator: Operator, value: Yaml) -> dict[str, Any]:
     names = [operand.name for operand in operator.operands]
     table = read.mapping(structure(value, "operands"), "operands", names, kind="operand")
     operands: dict[str, Any] = dict.fromkeys(map(str, table))
@@ -123,7 +123,7 @@ def _typed(given: Mapping[str, Any]) -> tuple[Operator, dict[str, Any]]:
     return operator, row
 
 
-def typed_row(row: Any) -> dict[str, Any]:
+def typed_row(row: Yaml) -> dict[str, Any]:
     """A row as plain data: keys in their proper spelling, and text read as numbers, lists and booleans."""
     table = read.mapping(row, "a workload")
     variant, options = lowered(table)

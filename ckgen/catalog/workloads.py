@@ -21,6 +21,7 @@ from ckgen.catalog.definitions import (
 from ckgen.catalog.editing import one_line, with_item, with_items_restored, with_value, without_last_items
 from ckgen.catalog.reader import coercions as read
 from ckgen.catalog.reader.document import Document
+from ckgen.catalog.reader.nodes import Yaml
 from ckgen.catalog.reader.parsing import MAX_BYTES, MAX_VALUES, count_values
 from ckgen.catalog.rewrite import rewrite
 from ckgen.catalog.workload_rows import problem_of, row_of, typed_row
@@ -55,7 +56,7 @@ class Workload:
         return " ".join([*(_brief(value, "x") for value in first), *rest])
 
 
-def _brief(value: Any, comma: str = ",") -> str:
+def _brief(value: Yaml, comma: str = ",") -> str:
     if isinstance(value, Mapping):
         return "{" + " ".join(f"{key}:{_brief(item)}" for key, item in value.items()) + "}"
     return comma.join(map(_brief, value)) or "[]" if isinstance(value, list) else str(value)

@@ -6,7 +6,6 @@ import pickle
 import resource
 import signal
 from collections.abc import Callable
-from typing import Any
 
 from ckgen.backends import register_backend
 from ckgen.backends.simulator import Simulator
@@ -47,7 +46,7 @@ def main() -> None:
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # a kernel or a plug-in may print
 
-    def say(**message: Any) -> None:
+    def say(**message: object) -> None:
         print(json.dumps(message), file=answers, flush=True)
 
     requests = os.fdopen(0, "rb")

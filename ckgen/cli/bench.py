@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
@@ -13,6 +13,7 @@ from ckgen.errors import InputError
 from ckgen.kernels.instances import Instance
 from ckgen.paths import WORKLOADS
 from ckgen.system.files import write_named
+from ckgen.timing.scores import Report, Row
 
 if TYPE_CHECKING:
     from ckgen.catalog.workloads import Workload
@@ -114,7 +115,7 @@ def _peer_names(flag: str | None) -> list[str] | None:
     return [] if flag == "none" else flag.split(",")
 
 
-def _add_row(report: dict[str, Any], chosen: Instance | None, row: dict[str, Any], out: Path | None) -> None:
+def _add_row(report: Report, chosen: Instance | None, row: Row, out: Path | None) -> None:
     """Saves the report at once, so that a run that is cut short loses nothing."""
     from ckgen.timing.report import save
 
@@ -128,11 +129,11 @@ def _add_row(report: dict[str, Any], chosen: Instance | None, row: dict[str, Any
         note(f"{name} failed on {row['label']}: {reason}")
 
 
-def _has_failure(results: Iterable[dict[str, Any]]) -> bool:
+def _has_failure(results: Iterable[Row]) -> bool:
     return any(result.get("status") == "failed" or result.get("failed_instances") for result in results)
 
 
-def _show(report: dict[str, Any], as_json: bool) -> None:
+def _show(report: Report, as_json: bool) -> None:
     from ckgen.timing.report import worst_as_workloads
     from ckgen.timing.tables import caption, tables
 
@@ -147,9 +148,7 @@ def _show(report: dict[str, Any], as_json: bool) -> None:
         print(f"\n{worst_as_workloads(report)}", end="")
 
 
-def _write_views(
-    report: dict[str, Any], markdown: Path | None, worst: Path | None, plot: Path | None
-) -> None:
+def _write_views(report: Report, markdown: Path | None, worst: Path | None, plot: Path | None) -> None:
     from ckgen.timing import plots, tables
     from ckgen.timing.report import worst_as_workloads
 

@@ -14,7 +14,7 @@ def note(text: str) -> None:
     print(text, file=sys.stderr)
 
 
-def record(instance: Instance, **more: Any) -> dict[str, Any]:
+def record(instance: Instance, **more: object) -> dict[str, Any]:
     """An instance as an entry of --json's list, with keys such as status, reason and time_us."""
     keys = ("name", "op", "kernel", "functor", "epilogue", "dtypes", "params", "target")
     return {key: getattr(instance, key) for key in keys} | more
@@ -25,7 +25,7 @@ def print_json(records: Iterable[Mapping[str, Any]]) -> None:
     print("[" + ",".join(f"\n {json.dumps(entry)}" for entry in records) + "\n]")
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Aligned columns: text to the left, numbers to the right. None is a dash."""
     body = [["-" if cell is None else printable(str(cell)) for cell in row] for row in rows]
     columns = list(zip(header, *body, strict=True))

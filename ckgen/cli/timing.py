@@ -16,10 +16,10 @@ def file_flag(flag: str, text: str) -> Any:
     return Option(flag, metavar="FILE", dir_okay=False, help=text)
 
 
-def timing_record(timing: "Timing", **more: Any) -> dict[str, Any]:
+def timing_record(timing: "Timing", **more: object) -> dict[str, Any]:
     return record(timing.instance, **{key: getattr(timing, key) for key in MEASURES}, **more)
 
 
-def no_instance(target: str, op: str, **more: Any) -> dict[str, Any]:
+def no_instance(target: str, op: str, **more: object) -> dict[str, Any]:
     """The keys of a record, for a problem that no instance ran."""
     return dict.fromkeys(("name", "kernel", "dtypes", "params")) | {"op": op, "target": target} | more

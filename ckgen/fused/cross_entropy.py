@@ -9,6 +9,7 @@ from ckgen.ops.families import Arguments, Variant, word_of
 from ckgen.ops.operator import Operand
 from ckgen.ops.space import integer
 from ckgen.problems.problem import number
+from ckgen.tensors.aliases import Tensor
 from ckgen.tensors.dtypes import REALS, WIDE_INTEGERS
 
 _PATTERN = r"_loss(?P<smoothed>_smoothed)?(?P<capped>_capped)?(?P<gradient>_gradient)?"
@@ -63,8 +64,8 @@ def _variant(smoothed: str | None, capped: str | None, gradient: str | None) -> 
 
 @function_of(_PATTERN, _variant, "loss")
 def cross_entropy(
-    logits: Any,
-    target: Any,
+    logits: Tensor,
+    target: Tensor,
     *,
     ignore_index: int = -100,
     label_smoothing: float = 0.0,

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import wraps
-from typing import Any, ParamSpec
+from typing import ParamSpec
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from ckgen.ops.operator import Operand, Operator
 from ckgen.runtime.dispatch import call
 from ckgen.runtime.handover import opaque
 from ckgen.tensors import spec_of
+from ckgen.tensors.aliases import Results, Tensor
 from ckgen.tensors.dtypes import REALS
 
 X = Operand("x", leads=True, accepts=REALS)
@@ -22,15 +23,15 @@ _Options = ParamSpec("_Options")
 
 def function_of(
     pattern: str, make: Callable[..., Variant | Operator], usual: str
-) -> Callable[[Callable[_Options, Arguments]], Callable[_Options, Any]]:
+) -> Callable[[Callable[_Options, Arguments]], Callable[_Options, Results]]:
     """Registers a family, and turns its `lower` into the public function."""
 
-    def register(lower: Callable[_Options, Arguments]) -> Callable[_Options, Any]:
+    def register(lower: Callable[_Options, Arguments]) -> Callable[_Options, Results]:
         family = Family(lower.__name__, lower, pattern, make, usual)
         register_family(family)
 
         @wraps(lower)
-        def function(*args: _Options.args, **kwargs: _Options.kwargs) -> Any:
+        def function(*args: _Options.args, **kwargs: _Options.kwargs) -> Results:
             return call(family.name, **family.lowered(args, kwargs))
 
         return opaque(function)
@@ -44,5 +45,5 @@ def switch(name: str, value: object) -> bool:
     return bool(value)
 
 
-def shape_of(name: str, tensor: Any) -> Sequence[int]:
+def shape_of(name: str, tensor: Tensor) -> Sequence[int]:
     return getattr(tensor, "shape", None) or spec_of(name, tensor).shape

@@ -7,6 +7,7 @@ from ckgen.fused.definition import X, Y, function_of, switch
 from ckgen.fused.quantize import QUANTIZED, finished, quantizing
 from ckgen.ops.families import Arguments, Variant, optional
 from ckgen.ops.operator import Operand
+from ckgen.tensors.aliases import Activation, Quantization, Tensor
 from ckgen.tensors.dtypes import REALS
 
 _BODIES = {
@@ -23,12 +24,12 @@ def _variant(layout: str, quantized: str | None) -> Variant:
 
 @function_of(rf"_(?P<layout>{'|'.join(_BODIES)}){QUANTIZED}?", _variant, "halves")
 def gated(
-    x: Any,
-    up: Any = None,
+    x: Tensor,
+    up: Tensor = None,
     *,
-    activation: Any = "silu",
+    activation: Activation = "silu",
     interleaved: bool = False,
-    quantize: Any = None,
+    quantize: Quantization = None,
     **options: Any,
 ) -> Arguments:
     """activation(gate) * up. With no `up`, the gate is x's first half, or its even places."""

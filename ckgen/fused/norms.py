@@ -13,6 +13,7 @@ from ckgen.ops.normalization import BETA, GAMMA, INV_STD, MEAN
 from ckgen.ops.operator import Operand
 from ckgen.ops.space import Space
 from ckgen.problems.problem import number
+from ckgen.tensors.aliases import Quantization
 
 _PATTERN = rf"(?:_plain|(?P<add>_add)?(?P<offset>_offset)?(?P<activated>_activated)?{QUANTIZED}?)"
 _SUM = Operand("sum", output=True, role="residual", default="residual")
@@ -54,7 +55,7 @@ def _space(usual: Callable[..., Space], **arguments: Any) -> Space:
     return usual(**arguments)
 
 
-def _lower(*, gamma_offset: Any = 0.0, quantize: Any = None, **arguments: Any) -> Arguments:
+def _lower(*, gamma_offset: float = 0.0, quantize: Quantization = None, **arguments: Any) -> Arguments:
     offset = number("gamma_offset", gamma_offset)
     if offset:
         if arguments.get("gamma") is None:

@@ -14,6 +14,7 @@ from ckgen.ops.families import Arguments, Variant, word_of
 from ckgen.ops.operator import Operand
 from ckgen.ops.space import Space, integer
 from ckgen.problems.problem import number
+from ckgen.tensors.aliases import DTypeLike, Quantization, Tensor
 from ckgen.tensors.arguments import naming
 from ckgen.tensors.dtypes import DTYPES, FLOATS, dtype_name
 
@@ -68,7 +69,7 @@ def _scale(largest: str, quantized: str) -> list[str]:
     return [*lines, "scale = rounded(exact, scale)"]
 
 
-def quantizing(arguments: Arguments, quantize: Any) -> Arguments:
+def quantizing(arguments: Arguments, quantize: Quantization) -> Arguments:
     """A variant's arguments, with those that `quantize=` stands for."""
     match quantize:
         case None:
@@ -86,12 +87,12 @@ def quantizing(arguments: Arguments, quantize: Any) -> Arguments:
 
 def _quantizing(
     arguments: Arguments,
-    dtype: Any,
-    group: Any = None,
-    scale: Any = None,
-    limit: Any = None,
-    scale_dtype: Any = "f32",
-    power_of_two: Any = False,
+    dtype: DTypeLike,
+    group: int | None = None,
+    scale: Tensor = None,
+    limit: float | None = None,
+    scale_dtype: DTypeLike = "f32",
+    power_of_two: bool = False,
 ) -> Arguments:
     code = dtype_name(dtype)
     if code not in CODES:
@@ -126,13 +127,13 @@ def _quantizing(
 
 @function_of(QUANTIZED, lambda quantized: finished(Variant((X, Y), "v = x", {}), quantized), "qrow")
 def quantize(
-    x: Any,
-    dtype: Any = "f8e4m3",
+    x: Tensor,
+    dtype: DTypeLike = "f8e4m3",
     *,
     group: int | None = None,
-    scale: Any = None,
+    scale: Tensor = None,
     limit: float | None = None,
-    scale_dtype: Any = "f32",
+    scale_dtype: DTypeLike = "f32",
     power_of_two: bool = False,
     **options: Any,
 ) -> Arguments:

@@ -10,6 +10,7 @@ from ckgen.language.parts import HALVES, PAIRS, REST
 from ckgen.ops.families import Arguments, Variant, optional, word_of
 from ckgen.ops.operator import Operand
 from ckgen.ops.space import Space
+from ckgen.tensors.aliases import Tensor
 from ckgen.tensors.dtypes import REALS, WIDE_INTEGERS
 from ckgen.tensors.specs import TensorSpec
 
@@ -88,13 +89,13 @@ def _space(
 
 @function_of(_PATTERN, _variant, "halves")
 def rotary(
-    x: Any,
-    cos: Any,
-    sin: Any,
-    positions: Any = None,
+    x: Tensor,
+    cos: Tensor,
+    sin: Tensor,
+    positions: Tensor = None,
     *,
     interleaved: bool = False,
-    gamma: Any = None,
+    gamma: Tensor = None,
     eps: float = 1e-6,
     **options: Any,
 ) -> Arguments:

@@ -11,6 +11,7 @@ from ckgen.ops.families import Arguments, Family, Variant, register_family, word
 from ckgen.ops.operator import Operand
 from ckgen.ops.space import Space
 from ckgen.problems.problem import number
+from ckgen.tensors.aliases import Axes, Tensor
 from ckgen.tensors.dtypes import FLOATS
 from ckgen.tensors.specs import TensorSpec
 
@@ -43,7 +44,9 @@ def _spellings_of_last(x: TensorSpec) -> list[object]:
     return [form for axis in (-1, len(x.shape) - 1) for form in (axis, (axis,), [axis])]
 
 
-def _lower_softmax(*, scale: Any = 1.0, mask: Any = None, causal: Any = False, **arguments: Any) -> Arguments:
+def _lower_softmax(
+    *, scale: float = 1.0, mask: Tensor = None, causal: bool = False, **arguments: Any
+) -> Arguments:
     blend = {name: number(name, arguments.pop(name, usual)) for name, usual in _BLEND.items()}
     word = word_of(
         scaled=True, masked=mask is not None, causal=switch("causal", causal), blended=blend != _BLEND
@@ -62,7 +65,7 @@ def _logsumexp() -> Variant:
 def _reduce_space(
     usual: Callable[..., Space],
     x: TensorSpec,
-    dims: Any = None,
+    dims: Axes | None = None,
     keepdims: bool = False,
     indices: bool = False,
 ) -> Space:
@@ -71,7 +74,7 @@ def _reduce_space(
     return replace(usual(x=x, dims=range(len(x.shape)) if dims is None else dims), keepdims=bool(keepdims))
 
 
-def _lower_reduce(name: Any, **arguments: Any) -> Arguments:
+def _lower_reduce(name: str, **arguments: Any) -> Arguments:
     return arguments | ({"functor": "logsumexp"} if str(name).lower() == "logsumexp" else {"name": name})
 
 

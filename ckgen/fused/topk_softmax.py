@@ -13,8 +13,9 @@ from ckgen.language.reductions import Array
 from ckgen.ops.derived import with_signature
 from ckgen.ops.families import Arguments, Variant, optional, word_of
 from ckgen.ops.gradient_rules import ByReference, Call, Rule, Step, Tensors
-from ckgen.ops.operator import Operand, Operator
+from ckgen.ops.operator import Operand, Operator, Values
 from ckgen.ops.space import Space, axis_of, integer
+from ckgen.tensors.aliases import Tensor
 from ckgen.tensors.dtypes import REALS, WIDE_INTEGERS
 from ckgen.tensors.specs import TensorSpec
 
@@ -25,14 +26,14 @@ _IDS = Operand("ids", "kept", default="i32", listed=True, accepts=WIDE_INTEGERS)
 _SAMPLES = ((1, 1, 1), (5, 19, 15), (37, 128, 8), (3, 64, 64), (9, 99, 40), (2, 777, 3), (4096, 256, 8))
 
 
-def _space(x: TensorSpec, k: Any = 1, bias: TensorSpec | None = None) -> Space:
+def _space(x: TensorSpec, k: int = 1, bias: TensorSpec | None = None) -> Space:
     last = axis_of("the experts' axis", -1, x)
     if not 0 < integer("k", k) <= x.shape[last] < 2**31:
         raise InputError(f"k must be from 1 to the {x.shape[last]} experts, who are under 2^31; it is {k}")
     return Space(x.shape, reduced=(last,), weights=(last,), listed=int(k))
 
 
-def _ranked(v: Any) -> tuple[Array, Array, Array]:
+def _ranked(v: Values) -> tuple[Array, Array, Array]:
     """The experts, best first; and in that order their scores, and the keys that they are chosen by."""
     xp = v.xp
     powers = xp.exp(v.x - xp.amax(v.x, -1, keepdims=True))
@@ -44,7 +45,7 @@ def _ranked(v: Any) -> tuple[Array, Array, Array]:
     return order, take(scores, order, -1), take(keys, order, -1)
 
 
-def _reference(v: Any) -> dict[str, Array]:
+def _reference(v: Values) -> dict[str, Array]:
     order, scores, _ = _ranked(v)
     weights = scores[..., : v.entries]
     if "renormalized" in v.functor:
@@ -53,7 +54,7 @@ def _reference(v: Any) -> dict[str, Array]:
     return {"weights": weights, "ids": order[..., : v.entries]}
 
 
-def _magnitudes(v: Any) -> dict[str, Array]:
+def _magnitudes(v: Values) -> dict[str, Array]:
     """With a bias the keys are rounded, so any choice will do in a row where two are within rounding."""
     keys = _ranked(v)[2][..., : v.entries + 1]
     gaps = keys[..., :-1] - keys[..., 1:]
@@ -98,7 +99,13 @@ def _word(score: str, biased: bool, renormalize: bool) -> str:
     r"_(?P<score>softmax|sigmoid)(?P<biased>_biased)?(?P<renormalized>_renormalized)?", _forward, "softmax"
 )
 def topk_softmax(
-    x: Any, k: int, *, score: str = "softmax", bias: Any = None, renormalize: bool = False, **options: Any
+    x: Tensor,
+    k: int,
+    *,
+    score: str = "softmax",
+    bias: Tensor = None,
+    renormalize: bool = False,
+    **options: Any,
 ) -> Arguments:
     """Gives (weights, ids) of each row's k best experts, best first. `bias` counts only for the choice."""
     return options | {"x": x, "bias": bias, "k": k, "functor": _word(score, bias is not None, renormalize)}
@@ -128,10 +135,10 @@ def _backward_space(usual: Callable[..., Space], x: TensorSpec, **lists: TensorS
 
 @function_of(r"_(?P<score>softmax|sigmoid)(?P<renormalized>_renormalized)?", _backward, "softmax")
 def topk_softmax_backward(
-    d_weights: Any,
-    x: Any,
-    weights: Any,
-    ids: Any,
+    d_weights: Tensor,
+    x: Tensor,
+    weights: Tensor,
+    ids: Tensor,
     *,
     score: str = "softmax",
     renormalize: bool = False,

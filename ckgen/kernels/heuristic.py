@@ -12,11 +12,12 @@ from collections.abc import Mapping
 from functools import cache
 from math import inf, log2
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ckgen.errors import InputError
 from ckgen.kernels.costs import MODELS, Walk, Work
 from ckgen.kernels.instances import Instance
+from ckgen.language.reductions import Array
 from ckgen.language.rules import evaluate
 from ckgen.problems.problem import Problem
 
@@ -39,7 +40,7 @@ class Terms(NamedTuple):
     launches: Mapping[str, float]
 
 
-def combined(memory: Any, instructions: Any, waiting: Any, launches: Any) -> Any:
+def combined(memory: Array, instructions: Array, waiting: Array, launches: Array) -> Array:
     """For numbers or arrays."""
     return (memory**OVERLAP + instructions**OVERLAP + waiting**OVERLAP) ** (1 / OVERLAP) + launches
 

@@ -9,8 +9,10 @@ from ckgen.errors import InputError
 from ckgen.language.bodies import Body
 from ckgen.language.parts import split_key
 from ckgen.language.programs import Program
-from ckgen.ops.operator import Operand, Operator
+from ckgen.language.reductions import Array
+from ckgen.ops.operator import Operand, Operator, Values
 from ckgen.ops.space import Space, axes_of, axis_of, broadcast_shape
+from ckgen.tensors.aliases import Axes
 from ckgen.tensors.specs import TensorSpec
 
 SpaceOf = Callable[..., Space]
@@ -23,10 +25,10 @@ def operator_of(
     early = {split_key(program.steps[index].atom)[0] for index in arguments}
     operands = tuple(replace(o, early=o.spans == "weights" and o.name in early) for o in operands)
 
-    def reference(v: Any) -> dict[str, Any]:
+    def reference(v: Values) -> dict[str, Array]:
         return v._evaluator.assembled(program, bare.result_keys, v._evaluator.results(program, vars(v)))
 
-    def magnitudes(v: Any) -> dict[str, Any]:
+    def magnitudes(v: Values) -> dict[str, Array]:
         errors = [error / v._tolerance for error in v._evaluator.errors(program, vars(v), v._tolerance)]
         return v._evaluator.assembled(program, bare.result_keys, errors)
 
@@ -77,7 +79,9 @@ def with_signature(space: SpaceOf, inputs: Sequence[Operand], defaults: Mapping[
     return space
 
 
-def space_of(program: Program, operands: Sequence[Operand], tensors: Mapping[str, Any], dims: Any) -> Space:
+def space_of(
+    program: Program, operands: Sequence[Operand], tensors: Mapping[str, TensorSpec], dims: Axes
+) -> Space:
     """The full-size inputs among `tensors` broadcast, and `dims` make a row."""
     full = [o for o in operands if o.spans == "all" and not o.output and o.name in tensors]
     shape = broadcast_shape({operand.name: _halved(operand, tensors[operand.name]) for operand in full})

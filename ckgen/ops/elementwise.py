@@ -1,5 +1,6 @@
 """Operators with no reduction: a functor over broadcast inputs, and permute."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 from inspect import Parameter, Signature
@@ -36,7 +37,7 @@ def elementwise_operator(functor: Functor) -> Operator:
     return replace(operator, functor=functor.name, formula=functor, magnitudes=None)
 
 
-def _permute(x: TensorSpec, order: Any) -> Space:
+def _permute(x: TensorSpec, order: Sequence[int]) -> Space:
     axes = order_of("order", order, x)
     if sorted(axes) != list(range(len(x.shape))):
         raise InputError(f"order must name each of x's {len(x.shape)} axes once; it is {order}")

@@ -16,6 +16,7 @@ from ckgen.ops.functors import Functor
 from ckgen.ops.gradient_rules import Rule
 from ckgen.ops.operator import OPERATORS, Operand, Operator, register_operator
 from ckgen.ops.space import Space
+from ckgen.tensors.aliases import Axes
 from ckgen.tensors.dtypes import DTYPES
 
 Arguments = dict[str, Any]
@@ -42,7 +43,7 @@ class Variant:
         body = read_body(self.body, kinds, params, outputs, DTYPES, {"epilogue": apply}.get, is_shipped=True)
         operands = with_parts(self.operands, body)
 
-        def usual(dims: Any = -1, **arguments: Any) -> Space:
+        def usual(dims: Axes = -1, **arguments: Any) -> Space:
             return space_of(body.program, operands, arguments, dims)
 
         def space(**arguments: Any) -> Space:

@@ -16,6 +16,7 @@ from ckgen.ops.derived import needs_rows, operator_of, space_of, with_parts, wit
 from ckgen.ops.functors import DEFINED, MAX_TENSORS, Functor, check_variables, checked_params, find_functor
 from ckgen.ops.operator import OPERATORS, Operand, Operator, register_operator
 from ckgen.ops.space import Space
+from ckgen.tensors.aliases import Axes
 from ckgen.tensors.dtypes import DTYPES, SPELLINGS, dtype_name
 from ckgen.tensors.specs import TensorSpec
 
@@ -205,7 +206,7 @@ def _operator(formula: Formula, body: Body) -> Operator:
             output if level == Level.ELEMENT else replace(output, spans="kept", listed=level == Level.GROUP)
         )
 
-    def space(dims: Any = -1, **tensors: TensorSpec) -> Space:
+    def space(dims: Axes = -1, **tensors: TensorSpec) -> Space:
         return space_of(program, operands, tensors, dims)
 
     signed = with_signature(space, inputs, {"dims": -1, **dict(formula.params)})

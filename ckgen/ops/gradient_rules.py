@@ -3,7 +3,8 @@
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
-Tensor = Any  # of any library
+from ckgen.tensors.aliases import Tensor
+
 Tensors = Mapping[str, Tensor]  # by operand
 Call = Callable[..., Any]  # `ckgen.call`
 

@@ -1,13 +1,13 @@
 """Layernorm, RMSnorm, groupnorm and batchnorm, forward."""
 
 from math import prod
-from typing import Any
 
 from ckgen.errors import InputError
 from ckgen.language.reductions import Array
 from ckgen.ops.gradient_rules import GIVEN_STATISTICS, NORM
-from ckgen.ops.operator import Operand, Operator, register_operator
+from ckgen.ops.operator import Operand, Operator, Values, register_operator
 from ckgen.ops.space import Space, axes_of, axis_of, integer
+from ckgen.tensors.aliases import Axes
 from ckgen.tensors.specs import TensorSpec
 
 MEANS = (-0.5, 0.5)  # the domains of given statistics
@@ -23,12 +23,12 @@ MEAN = Operand("mean", "kept", output=True, role="stats", default="wide", when="
 INV_STD = Operand("inv_std", "kept", output=True, role="stats", default="wide", when="save_stats")
 
 
-def layer_space(x: TensorSpec, dims: Any) -> Space:
+def layer_space(x: TensorSpec, dims: Axes) -> Space:
     axes = axes_of("dims", dims, x)
     return Space(x.shape, reduced=axes, weights=axes, any_order=True)
 
 
-def group_space(x: TensorSpec, groups: Any, channel_dim: Any) -> Space:
+def group_space(x: TensorSpec, groups: int, channel_dim: int) -> Space:
     axis = axis_of("channel_dim", channel_dim, x)
     if axis == 0:
         raise InputError("channel_dim cannot be axis 0, which is the batch")
@@ -38,7 +38,7 @@ def group_space(x: TensorSpec, groups: Any, channel_dim: Any) -> Space:
     return Space(x.shape, reduced, weights=(axis, axis + 1), split=(axis, int(groups)), any_order=True)
 
 
-def batch_space(x: TensorSpec, channel_dims: Any) -> Space:
+def batch_space(x: TensorSpec, channel_dims: Axes) -> Space:
     channels = axes_of("channel_dims", channel_dims, x)
     return Space(x.shape, tuple(axis for axis in range(len(x.shape)) if axis not in channels), any_order=True)
 
@@ -52,7 +52,7 @@ def average(t: Array, axes: tuple[int, ...]) -> Array:
     return total(t, axes) / prod([t.shape[axis] for axis in axes])
 
 
-def _normalize(v: Any, gamma: Any, beta: Any, centred: bool = True) -> dict[str, Any]:
+def _normalize(v: Values, gamma: Array, beta: Array, centred: bool = True) -> dict[str, Array]:
     x = v.stored("sum", v.x + v.residual) if "residual" in v.given else v.x
     mean = average(x, v.axes) if centred else 0.0
     mean = mean + (average(x - mean, v.axes) if centred else 0.0)  # undoes the first sum's rounding
@@ -62,7 +62,7 @@ def _normalize(v: Any, gamma: Any, beta: Any, centred: bool = True) -> dict[str,
     return {"y": y, "sum": x, "mean": mean, "inv_std": inv_std, "variance": variance}
 
 
-def _batchnorm_train_reference(v: Any) -> dict[str, Any]:
+def _batchnorm_train_reference(v: Values) -> dict[str, Array]:
     results = _normalize(v, v.scale, v.bias)
     batch = {
         "running_mean": results["mean"],
@@ -74,7 +74,7 @@ def _batchnorm_train_reference(v: Any) -> dict[str, Any]:
     return results
 
 
-def _infer_space(x: TensorSpec, channel_dims: Any) -> Space:
+def _infer_space(x: TensorSpec, channel_dims: Axes) -> Space:
     return Space(x.shape, weights=axes_of("channel_dims", channel_dims, x))
 
 

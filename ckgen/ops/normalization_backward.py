@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
+from ckgen.language.reductions import Array
 from ckgen.ops.normalization import (
     BETA,
     GAMMA,
@@ -15,8 +15,9 @@ from ckgen.ops.normalization import (
     layer_space,
     total,
 )
-from ckgen.ops.operator import Operand, Operator, register_operator
+from ckgen.ops.operator import Operand, Operator, Values, register_operator
 from ckgen.ops.space import Space
+from ckgen.tensors.aliases import Activation, Axes, Tensor
 
 DY = Operand("dy")
 DX = Operand("dx", output=True)
@@ -27,19 +28,21 @@ DGAMMA = Operand("dgamma", "weights", output=True, default="gamma", when="weight
 DBETA = replace(DGAMMA, name="dbeta", role="dbeta", field="dbeta", default="dgamma")
 
 
-def _terms(v: Any) -> tuple[Any, Any]:
+def _terms(v: Values) -> tuple[Array, Array]:
     """The normalized input, and the gradient before the epilogue."""
     normalized = (v.x - getattr(v, "mean", 0.0)) * v.inv_std
     return normalized, v.dy * v.slope(normalized * getattr(v, "gamma", 1.0) + getattr(v, "beta", 0.0))
 
 
-def _weight_sums(v: Any, axes: tuple[int, ...], of: Callable[[Any], Any] = lambda t: t) -> dict[str, Any]:
+def _weight_sums(
+    v: Values, axes: tuple[int, ...], of: Callable[[Array], Array] = lambda t: t
+) -> dict[str, Array]:
     normalized, dy = _terms(v)
     scale, shift = (total(of(t), axes) for t in (dy * normalized, dy))
     return {"dgamma": scale, "dscale": scale, "dbeta": shift, "dbias": shift}
 
 
-def _reference(v: Any) -> dict[str, Any]:
+def _reference(v: Values) -> dict[str, Array]:
     normalized, dy = _terms(v)
     g = dy * (v.gamma if hasattr(v, "gamma") else v.scale)
     centre = average(g, v.axes) if hasattr(v, "mean") else 0.0
@@ -48,15 +51,15 @@ def _reference(v: Any) -> dict[str, Any]:
 
 
 def _weight_gradient(
-    dy: Any,
-    x: Any,
-    inv_std: Any,
-    mean: Any = None,
-    gamma: Any = None,
-    beta: Any = None,
+    dy: Tensor,
+    x: Tensor,
+    inv_std: Tensor,
+    mean: Tensor = None,
+    gamma: Tensor = None,
+    beta: Tensor = None,
     *,
-    dims: Any = 0,
-    epilogue: Any = None,
+    dims: Axes = 0,
+    epilogue: Activation | None = None,
     with_beta: bool = True,
 ) -> Space:
     """It has no public function, so this is its signature."""

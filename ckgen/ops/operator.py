@@ -8,18 +8,21 @@ from functools import cached_property
 from math import inf
 from numbers import Real
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, Literal
 
 from ckgen.errors import InputError, unknown
 from ckgen.language.names import check_member, check_name
 from ckgen.language.parts import LEADING, PAIRS, REST
 from ckgen.language.programs import Program
+from ckgen.language.reductions import Array
 from ckgen.ops.functors import Functor, find_functor
 from ckgen.ops.gradient_rules import Rule
 from ckgen.plugins import redefined
 
+Values = SimpleNamespace  # what a reference is given: the operands in float64, and facts of the call
 # The values that checks give an input: an interval, or a function that moves any reals into the domain.
-Domain = tuple[float, float] | Callable[[Any, Any], Any]
+Domain = tuple[float, float] | Callable[[Array, Values], Array]
 _DOMAINS_BY_NAME = {
     "variance": (0.5, 2.0),
     "running_variance": (0.5, 2.0),
@@ -126,10 +129,10 @@ class Operator:
     template: str
     operands: tuple[Operand, ...]
     space: Callable[..., Any]
-    reference: Callable[[Any], Mapping[str, Any]]
+    reference: Callable[[Values], Mapping[str, Array]]
     kernels: tuple[str, ...] = ("row", "packed", "column", "sweep", "split")
     state_size: int = 4  # at least the size of the template's State and Row, in values of the compute type
-    magnitudes: Callable[[Any], Mapping[str, Any]] | None = None
+    magnitudes: Callable[[Values], Mapping[str, Array]] | None = None
     functors: tuple[str, ...] = ()  # the names that its first argument may take, if it has such
     spellings: Mapping[str, str] = field(default_factory=dict)  # its own names for kernels' parameters
     folder: Path | None = None  # searched for templates

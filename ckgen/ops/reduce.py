@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from math import prod
 from types import ModuleType
-from typing import Any
 
 from ckgen.errors import InputError
 from ckgen.language.reductions import Array
-from ckgen.ops.operator import Operand, Operator, register_operator
+from ckgen.ops.operator import Operand, Operator, Values, register_operator
 from ckgen.ops.softmax import SPELLINGS, blend
 from ckgen.ops.space import Space, axes_of
+from ckgen.tensors.aliases import Axes
 from ckgen.tensors.specs import TensorSpec
 
 Fold = Callable[[ModuleType, Array], Array]  # over the last axis
@@ -30,7 +30,7 @@ _PICKS: dict[str, Fold] = {
 }
 
 
-def _space(name: str, x: TensorSpec, dims: Any, keepdims: bool, indices: bool) -> Space:
+def _space(name: str, x: TensorSpec, dims: Axes, keepdims: bool, indices: bool) -> Space:
     axes = axes_of("dims", range(len(x.shape)) if dims is None else dims, x)
     if indices and name not in _PICKS:
         raise InputError(f"indices=True is for min, max and amax, not {name}")
@@ -39,25 +39,25 @@ def _space(name: str, x: TensorSpec, dims: Any, keepdims: bool, indices: bool) -
     return Space(x.shape, axes, keepdims=bool(keepdims), any_order=not indices)
 
 
-def _fold(v: Any, x: Array, fold: Fold) -> Array:
+def _fold(v: Values, x: Array, fold: Fold) -> Array:
     shape = [1 if axis in v.axes else length for axis, length in enumerate(x.shape)]
     last = v.xp.moveaxis(x, v.axes, tuple(range(x.ndim - len(v.axes), x.ndim)))
     return fold(v.xp, last.reshape(prod(shape), v.count)).reshape(shape)
 
 
-def _reference(v: Any) -> dict[str, Any]:
+def _reference(v: Values) -> dict[str, Array]:
     indices = _fold(v, v.x, _PICKS[v.functor]) if v.functor in _PICKS else None
     return {"y": blend(v, _fold(v, v.x, _FOLDS[v.functor])), "indices": indices}
 
 
-def _magnitudes(v: Any) -> dict[str, Any]:
+def _magnitudes(v: Values) -> dict[str, Array]:
     if v.functor not in ("sum", "mean"):
         return {}
     total = abs(v.x).sum(v.axes, keepdims=True)
     return {"y": abs(v.alpha) * (total / v.count if v.functor == "mean" else total) + abs(blend(v, 0.0))}
 
 
-def _domain(t: Any, v: Any) -> Any:
+def _domain(t: Array, v: Values) -> Array:
     """A product gets signs, and so few other factors that it stays near 1."""
     if v.functor != "prod":
         return t

@@ -20,6 +20,7 @@ from ckgen.plugins import on_redefinition
 from ckgen.problems.terms import MAX_RANK, Terms
 from ckgen.problems.weight_sums import weight_sums_call
 from ckgen.tensors import spec_of
+from ckgen.tensors.aliases import Results, Tensor
 from ckgen.tensors.arguments import naming
 from ckgen.tensors.dtypes import category, dtype_name
 from ckgen.tensors.overlap import overlaps_itself
@@ -139,7 +140,7 @@ class Problem:
         return f"{name} of {spec.dtype} {spec.shape}{strides}{keywords}"
 
 
-def split_epilogue(epilogue: Any) -> tuple[Any, dict[str, Any]]:
+def split_epilogue(epilogue: object) -> tuple[str | None, dict[str, Any]]:
     """An epilogue's name, and its parameters as the operator's scalars."""
     match epilogue:
         case None | str():
@@ -244,7 +245,7 @@ def problem(op: str, /, *args: Any, **kwargs: Any) -> Problem:
     return result
 
 
-def given_outputs(out: Any, outputs: tuple[Operand, ...]) -> tuple[Any, ...]:
+def given_outputs(out: Results, outputs: tuple[Operand, ...]) -> tuple[Tensor, ...]:
     """`out=` as one entry for each output; None where it is to be allocated."""
     given = () if out is None else tuple(out) if isinstance(out, tuple | list) else (out,)
     if len(given) > len(outputs):

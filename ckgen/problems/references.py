@@ -10,9 +10,10 @@ from ckgen.errors import InputError
 from ckgen.language.evaluation import NUMPY, Arithmetic, Evaluator, Types
 from ckgen.language.programs import Program
 from ckgen.language.reductions import Array
-from ckgen.ops.operator import Operand
+from ckgen.ops.operator import Operand, Values
 from ckgen.problems.problem import Problem, bind, given_outputs, problem
 from ckgen.tensors import to_numpy
+from ckgen.tensors.aliases import Results
 from ckgen.tensors.arguments import naming
 from ckgen.tensors.dtypes import DTYPES, stored
 from ckgen.tensors.specs import TensorSpec
@@ -58,9 +59,7 @@ def out_of_space(problem: Problem, operand: Operand, array: Array, xp: ModuleTyp
     return ordered.reshape(problem.tensors[operand.name].shape)
 
 
-def values_of(
-    problem: Problem, arrays: Mapping[str, Array], arithmetic: Arithmetic = NUMPY
-) -> SimpleNamespace:
+def values_of(problem: Problem, arrays: Mapping[str, Array], arithmetic: Arithmetic = NUMPY) -> Values:
     """The object that `reference`, `magnitudes` and `domain` are given. Operands hide its other names."""
     xp, epilogue = arithmetic.xp, problem.operator.epilogue
     evaluator = evaluator_of(problem, arithmetic)
@@ -118,7 +117,7 @@ def _result(problem: Problem, operand: Operand, result: Array | None) -> np.ndar
     return np.array(shaped, "i8" if operand.kind == "index" else "f8", order="C")
 
 
-def reference(op: str, /, *args: Any, **kwargs: Any) -> Any:
+def reference(op: str, /, *args: Any, **kwargs: Any) -> Results:
     """What `ckgen.<op>` returns for these arguments, as float64 NumPy arrays. No argument is written."""
     described = problem(op, *args, **kwargs)
     tensors = bind(op, args, kwargs).arguments

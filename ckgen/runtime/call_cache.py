@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Hashable
-from typing import Any
 
 from ckgen.errors import InputError
 from ckgen.problems.openings import FEW_ROWS
@@ -10,6 +9,7 @@ from ckgen.runtime.calls import Call
 from ckgen.runtime.choices import OpenRows
 from ckgen.runtime.families import Family, Key, surname
 from ckgen.tensors import LIBRARIES
+from ckgen.tensors.aliases import Tensor
 
 # A program whose shapes never repeat must not grow without end, so the oldest entry makes room.
 MOST_CALLS = 4096  # of each kind: planned, derived, and derived and then repeated
@@ -17,7 +17,7 @@ MOST_SURNAMES = 512
 MOST_FAMILIES = 16  # of one surname
 
 
-def read(tensors: tuple[Any, ...], tag: Hashable) -> tuple[Key | None, list[int]]:
+def read(tensors: tuple[Tensor, ...], tag: Hashable) -> tuple[Key | None, list[int]]:
     """A key, equal for tensors that one Call can serve (None if one is unreadable), and their addresses."""
     key, pointers = [tag], []
     try:
@@ -48,7 +48,7 @@ class CallCache:
         self._derived: deque[tuple[Family, int]] = deque()
         self._surnames: deque[Hashable] = deque()
 
-    def find(self, tensors: tuple[Any, ...], tag: Hashable) -> tuple[Call | None, list[int]]:
+    def find(self, tensors: tuple[Tensor, ...], tag: Hashable) -> tuple[Call | None, list[int]]:
         """The call for these tensors, if there is one, and their addresses."""
         call = self._latest.get(tag)
         if call and call.match and (pointers := call.match(tensors)):
@@ -73,14 +73,14 @@ class CallCache:
             call = self._find_relative(key, tensors)
         return call, pointers
 
-    def _repeat(self, call: Call, tensors: tuple[Any, ...], tag: Hashable) -> Call:
+    def _repeat(self, call: Call, tensors: tuple[Tensor, ...], tag: Hashable) -> Call:
         if not call.repeated:
             call.match = call.binding.library.matcher(tensors)
             call.repeated = True
         self._latest[tag] = call
         return call
 
-    def _find_relative(self, key: Key, tensors: tuple[Any, ...]) -> Call | None:
+    def _find_relative(self, key: Key, tensors: tuple[Tensor, ...]) -> Call | None:
         for family in self._families.get(surname(key), ()):
             if count := family.count_in(key):
                 if call := family.calls.get(count):
@@ -101,7 +101,9 @@ class CallCache:
                 owner.calls.pop(oldest, None)
         return call
 
-    def add(self, tensors: tuple[Any, ...], tag: Hashable, call: Call, rows: OpenRows | None = None) -> None:
+    def add(
+        self, tensors: tuple[Tensor, ...], tag: Hashable, call: Call, rows: OpenRows | None = None
+    ) -> None:
         """Keeps a call whose tensors have been checked. With `rows`, it serves other counts too."""
         key = read(tensors, tag)[0]
         if key is None:

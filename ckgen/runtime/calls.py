@@ -7,6 +7,7 @@ from ckgen.language.partial import Numbers
 from ckgen.problems.problem import check_range
 from ckgen.runtime.bindings import Binding, Hazard
 from ckgen.tensors import LIBRARIES, stream_handle
+from ckgen.tensors.aliases import Results, StreamLike, Tensor
 from ckgen.tensors.arguments import naming
 from ckgen.tensors.library import Allocator, Matcher
 from ckgen.tensors.overlap import overlap
@@ -40,13 +41,13 @@ class Call:
 
     def run(
         self,
-        tensors: tuple[Any, ...],
-        values: list[Any],
+        tensors: tuple[Tensor, ...],
+        values: list[int],
         scalars: Any = None,
-        stream: Any = None,
-        workspace: Any = None,
+        stream: StreamLike = None,
+        workspace: Tensor = None,
         handle: int | None = None,
-    ) -> Any:
+    ) -> Results:
         """Launches on the tensors at addresses `values`. `handle` is a stream that is already current."""
         global _launches
         binding = self.binding
@@ -114,7 +115,7 @@ class Call:
                 " an output may only be the very same view as a full-size input"
             )
 
-    def _workspace(self, workspace: Any, pointers: list[int]) -> tuple[Any, int]:
+    def _workspace(self, workspace: Tensor, pointers: list[int]) -> tuple[Tensor, int]:
         """A caller's workspace, which may have any dtype, and the address to use in it."""
         binding = self.binding
         with naming("workspace"):

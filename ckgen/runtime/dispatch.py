@@ -20,6 +20,7 @@ from ckgen.runtime.devices import target_of
 from ckgen.runtime.handover import hand_over, opaque
 from ckgen.runtime.registry import Registry, shipped_registry
 from ckgen.tensors import describe, is_watched
+from ckgen.tensors.aliases import Activation, Results, StreamLike, Tensor
 from ckgen.tensors.loans import is_foreign, with_loans
 
 _calls = CallCache()
@@ -42,14 +43,14 @@ def use(registry: Registry | None) -> None:
 
 def dispatch(
     op: str,
-    tensors: tuple[Any, ...],
+    tensors: tuple[Tensor, ...],
     names: tuple[str, ...],
-    settings: tuple[Any, ...],
+    settings: tuple[object, ...],
     scalars: tuple[Any, ...] | dict[str, Any],
-    epilogue: Any,
-    out: Any,
-    stream: Any,
-) -> Any:
+    epilogue: Activation | None,
+    out: Results,
+    stream: StreamLike,
+) -> Results:
     """Runs an operator on all of its input `tensors`. `scalars` are in order or by name."""
     functor = params = None
     if epilogue is not None:
@@ -99,7 +100,7 @@ def _token(op: str, names: tuple[str, ...], epilogue: str | None, inputs: int, *
     return None if tuple in map(type, settings) else object()
 
 
-def frozen(name: str, setting: Any) -> Hashable:
+def frozen(name: str, setting: object) -> Hashable:
     """A setting in a form that can be part of a key."""
     if isinstance(setting, np.ndarray):
         setting = setting.tolist()
@@ -144,11 +145,11 @@ on_redefinition.append(_operator.cache_clear)
 
 def _problem(
     op: str,
-    tensors: tuple[Any, ...],
+    tensors: tuple[Tensor, ...],
     names: tuple[str, ...],
-    values: tuple[Any, ...],
+    values: tuple[object, ...],
     epilogue: str | None,
-    outs: tuple[Any, ...],
+    outs: tuple[Tensor, ...],
 ) -> Problem:
     settings = dict(zip(names, values, strict=True))
     if op == "elementwise":
@@ -189,7 +190,7 @@ def warm(
 
 
 @opaque
-def call(op: str, /, *args: Any, **kwargs: Any) -> Any:
+def call(op: str, /, *args: Any, **kwargs: Any) -> Results:
     """Runs any operator by name, a user's included, with the arguments of its function."""
     operator, arguments, options = bind(op, args, kwargs)
     tensors = tuple(arguments.pop(operand.name, None) for operand in operator.inputs)

@@ -10,6 +10,7 @@ from ckgen.runtime.bindings import Binding
 from ckgen.runtime.calls import Call
 from ckgen.runtime.choices import Choice, OpenRows
 from ckgen.runtime.devices import demands
+from ckgen.tensors.aliases import Tensor
 from ckgen.tensors.library import Pattern
 
 Key = tuple[Any, ...]  # a tag, then each tensor's signature: its kind, shape, strides and more
@@ -22,7 +23,7 @@ def surname(key: Key) -> Hashable:
 
 
 class Family:
-    def __init__(self, key: Key, tensors: tuple[Any, ...], binding: Binding, rows: OpenRows) -> None:
+    def __init__(self, key: Key, tensors: tuple[Tensor, ...], binding: Binding, rows: OpenRows) -> None:
         """`tensors` have this key and more than FEW_ROWS, and were checked for this binding."""
         self.calls: dict[int, Call] = {}  # by their count; the cache fills it, and keeps it small
         self._key = key

@@ -7,6 +7,7 @@ from ckgen.ops.formulas import Formula, define, from_text, restore
 from ckgen.runtime.dispatch import call, dispatch
 from ckgen.runtime.gradients import backward
 from ckgen.runtime.handover import opaque, traced_as
+from ckgen.tensors.aliases import DTypeLike, Results, StreamLike, Tensor
 
 _SETTINGS = ("dims", "out_dtype", "compute_dtype")
 
@@ -23,14 +24,14 @@ class FormulaFunction:
     def __call__(
         self,
         /,
-        *inputs: Any,
+        *inputs: Tensor,
         dims: int | tuple[int, ...] = -1,
-        out: Any = None,
-        out_dtype: Any = None,
-        compute_dtype: Any = None,
-        stream: Any = None,
+        out: Results = None,
+        out_dtype: DTypeLike = None,
+        compute_dtype: DTypeLike = None,
+        stream: StreamLike = None,
         **named: Any,
-    ) -> Any:
+    ) -> Results:
         """`named` has parameters, and any inputs that are not given in order."""
         restore(self.definition)
         settings = (dims, out_dtype, compute_dtype)
@@ -40,14 +41,14 @@ class FormulaFunction:
         return call(self.name, *inputs, **named, **options, out=out, stream=stream)
 
     @traced_as(lambda self, *arguments, **named: _by_text(self._text, "backward", arguments, named))
-    def backward(self, gradients: Any, /, *inputs: Any, **named: Any) -> tuple[Any, ...]:
+    def backward(self, gradients: Results, /, *inputs: Tensor, **named: Any) -> tuple[Tensor, ...]:
         """`ckgen.backward` of this formula."""
         restore(self.definition)
         return backward(self.name, gradients, *inputs, **named)
 
 
 @opaque
-def _by_text(text: str, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _by_text(text: str, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Results:
     """A compiler's graph can hold text, but not an object of ours."""
     return getattr(FormulaFunction(from_text(text)), method)(*args, **kwargs)
 

@@ -15,10 +15,11 @@ from ckgen.problems.problem import Problem, bind, problem
 from ckgen.runtime.dispatch import call
 from ckgen.runtime.handover import opaque
 from ckgen.tensors import spec_of
+from ckgen.tensors.aliases import Results, StreamLike, Tensor
 from ckgen.tensors.dtypes import REALS
 from ckgen.tensors.specs import TensorSpec
 
-Tensors = Mapping[str, Any]  # by operand
+Tensors = Mapping[str, Tensor]  # by operand
 Sum = dict[str, Any]  # the keywords of a reduction
 
 
@@ -32,7 +33,7 @@ class Derived:
     sums: Mapping[str, Sequence[Sum]]  # for each input that gets a gradient
     renamed: Mapping[str, str] = field(default_factory=dict)  # its argument for an input, if that differs
 
-    def run(self, inputs: Tensors, gradients: Tensors, stream: Any = None) -> dict[str, Any]:
+    def run(self, inputs: Tensors, gradients: Tensors, stream: StreamLike = None) -> dict[str, Tensor]:
         arguments = {self.renamed.get(name, name): tensor for name, tensor in inputs.items()}
         arguments |= {seed: gradients[name] for name, seed in self.seeds.items()}
         results = call(self.op, **arguments, **self.keywords, stream=stream)
@@ -44,7 +45,7 @@ class Derived:
 
 
 @opaque
-def backward(op: str, gradients: Any, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+def backward(op: str, gradients: Results, /, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
     """From the `gradients` of the results of `ckgen.<op>(*args, **kwargs)`, gives each input's.
 
     `gradients` is a tensor, or a tuple with None for a result that has none. An input gets None if it is
@@ -122,7 +123,7 @@ def _may_vary(operand: Operand, spec: TensorSpec) -> bool:
     return spec.dtype in REALS and not operand.table and not operand.listed
 
 
-def _given(forward: Problem, gradients: Any) -> dict[str, Any]:
+def _given(forward: Problem, gradients: Results) -> dict[str, Tensor]:
     listed = gradients if isinstance(gradients, tuple | list) else [gradients]
     names = [operand.name for operand in forward.outputs]
     if len(listed) != len(names) or all(gradient is None for gradient in listed):

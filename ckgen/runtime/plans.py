@@ -15,6 +15,7 @@ from ckgen.runtime.choices import OpenRows
 from ckgen.runtime.devices import check_device, name_of
 from ckgen.runtime.launchers import Code
 from ckgen.tensors import TensorFacts, describe, spec_of
+from ckgen.tensors.aliases import Results, StreamLike, Tensor
 from ckgen.tensors.loans import is_foreign, with_loans
 from ckgen.tensors.specs import TensorSpec
 
@@ -47,8 +48,13 @@ class Plan:
         return f"Plan({self.instance.name} for {self.problem})"
 
     def __call__(
-        self, *tensors: Any, out: Any = None, stream: Any = None, workspace: Any = None, **named: Any
-    ) -> Any:
+        self,
+        *tensors: Tensor,
+        out: Results = None,
+        stream: StreamLike = None,
+        workspace: Tensor = None,
+        **named: Any,
+    ) -> Results:
         """Takes the function's tensors in order or by name, and any float scalar by name."""
         scalars = None
         if named:
@@ -65,16 +71,16 @@ class Plan:
             self._calls.add(passed, len(tensors), call, self._rows)
         return call.run(passed, pointers, scalars, stream, workspace)
 
-    def _call_with(self, scalars: dict[str, Any], tensors: tuple[Any, ...], **options: Any) -> Any:
+    def _call_with(self, scalars: dict[str, Any], tensors: tuple[Tensor, ...], **options: Any) -> Results:
         return self(*tensors, **scalars, **options)
 
     def _sort(
-        self, tensors: tuple[Any, ...], named: dict[str, Any]
-    ) -> tuple[tuple[Any, ...], tuple[float, ...]]:
+        self, tensors: tuple[Tensor, ...], named: dict[str, Any]
+    ) -> tuple[tuple[Tensor, ...], tuple[float, ...]]:
         tensors += tuple(named.pop(o.name, None) for o in self.problem.operator.inputs[len(tensors) :])
         return tensors, tuple(check_scalars(self.problem.scalars, named).values())
 
-    def bind(self, tensors: tuple[Any, ...], outs: tuple[Any, ...]) -> Call:
+    def bind(self, tensors: tuple[Tensor, ...], outs: tuple[Tensor, ...]) -> Call:
         """Checks these tensors against the plan, and prepares its launches for all that are like them."""
         problem, inputs = self.problem, self.problem.operator.inputs
         if len(tensors) > len(inputs):
@@ -131,7 +137,7 @@ class OpenPlan(Plan):
         """Compiles those in parallel and loads them on a device, so that no count waits for either."""
         self._rows.registry.preload(device, instances=self.instances(most_rows))
 
-    def bind(self, tensors: tuple[Any, ...], outs: tuple[Any, ...]) -> Call:
+    def bind(self, tensors: tuple[Tensor, ...], outs: tuple[Tensor, ...]) -> Call:
         followers = self._rows.opening.followers
         for operand, tensor in zip(self.problem.operator.inputs, tensors, strict=False):
             if tensor is not None and operand.name in followers:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ckgen.errors import InputError
+from ckgen.tensors.aliases import StreamLike, Tensor
 from ckgen.tensors.device_array import DeviceArray
 from ckgen.tensors.dlpack import Loan
 from ckgen.tensors.dlpack_tensors import DeviceArrays, ForeignTensors
@@ -63,7 +64,7 @@ def naming(argument: str) -> Iterator[None]:
         raise InputError(f"{argument}: {error}") from error.__cause__
 
 
-def is_tensor(value: Any) -> bool:
+def is_tensor(value: object) -> bool:
     try:
         LIBRARIES[type(value)]
     except InputError:
@@ -71,17 +72,17 @@ def is_tensor(value: Any) -> bool:
     return True
 
 
-def is_watched(value: Any) -> bool:
+def is_watched(value: object) -> bool:
     return value is not None and is_tensor(value) and LIBRARIES[type(value)].is_watched(value)
 
 
-def describe(name: str, tensor: Any) -> TensorFacts:
+def describe(name: str, tensor: Tensor) -> TensorFacts:
     """Checks that a kernel may be given the argument `name`, and says what it is."""
     with naming(name):
         return LIBRARIES[type(tensor)].describe(tensor)
 
 
-def spec_of(name: str, tensor: Any) -> TensorSpec:
+def spec_of(name: str, tensor: Tensor) -> TensorSpec:
     """The spec of a tensor, wherever it lies and whether or not it needs a gradient; or a spec itself."""
     if isinstance(tensor, TensorSpec):
         return tensor
@@ -89,7 +90,7 @@ def spec_of(name: str, tensor: Any) -> TensorSpec:
         return LIBRARIES[type(tensor)].spec(tensor)
 
 
-def stream_handle(stream: Any) -> int:
+def stream_handle(stream: StreamLike) -> int:
     """The driver's handle of a PyTorch or CuPy stream, or of anything with `__cuda_stream__`."""
     if isinstance(stream, int | np.integer):
         if not isinstance(stream, bool) and 0 <= stream < 2**64:

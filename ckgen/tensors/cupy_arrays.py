@@ -4,7 +4,6 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from math import prod
 from types import SimpleNamespace
-from typing import Any
 
 import cupy
 import numpy as np
@@ -26,17 +25,17 @@ from ckgen.tensors.library import (
 
 
 class CuPyArrays(Library):
-    def read(self, array: Any) -> tuple[Hashable, int]:
+    def read(self, array: cupy.ndarray) -> tuple[Hashable, int]:
         pointer = array.data.ptr
         return ("cupy", array.shape, array.strides, array.dtype, array.data.device_id, pointer & 15), pointer
 
-    def describe(self, array: Any) -> TensorFacts:
+    def describe(self, array: cupy.ndarray) -> TensorFacts:
         spec = spec_at(array.data.ptr, array.shape, array.dtype, element_strides(array))
         return TensorFacts(
             spec, (ROCM if cupy.cuda.runtime.is_hip else CUDA, array.data.device_id), True, self
         )
 
-    def memory(self, array: Any) -> tuple[Place, int, int]:
+    def memory(self, array: cupy.ndarray) -> tuple[Place, int, int]:
         if not (array.flags.c_contiguous or array.flags.f_contiguous):
             raise InputError(NOT_PLAIN)
         return tuple(array.__dlpack_device__()), array.data.ptr, array.nbytes
@@ -48,7 +47,7 @@ class CuPyArrays(Library):
             steps = tuple([stride * kind.itemsize for stride in strides])
             size = prod(shape) * kind.itemsize or 1
 
-            def allocate() -> tuple[Any, int]:
+            def allocate() -> tuple[cupy.ndarray, int]:
                 if cupy.cuda.runtime.getDevice() != place[1]:
                     with cupy.cuda.Device(place[1]):
                         return allocate()
@@ -59,7 +58,7 @@ class CuPyArrays(Library):
 
         return allocator
 
-    def to_numpy(self, array: Any) -> np.ndarray:
+    def to_numpy(self, array: cupy.ndarray) -> np.ndarray:
         with cupy.cuda.Device(array.data.device_id) as device:
             device.synchronize()
             return array.get(order="A")
@@ -74,7 +73,7 @@ class CuPyArrays(Library):
             yield
 
 
-def _stream(handle: int) -> Any:
+def _stream(handle: int) -> cupy.cuda.Stream:
     if handle == 0:
         return cupy.cuda.Stream.null
     if hasattr(cupy.cuda.Stream, "from_external"):  # CuPy 14 deprecates ExternalStream for it

@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
 
 from ckgen.backends.protocol import Backend
 from ckgen.errors import CkgenError, InputError
 from ckgen.tensors import device_memory, dlpack
+from ckgen.tensors.aliases import StreamLike
 from ckgen.tensors.dtypes import BYTES, numpy_dtype
 from ckgen.tensors.library import Place, byte_strides, spec_at
 from ckgen.tensors.specs import WIDEST_ACCESS, TensorSpec
@@ -65,11 +66,11 @@ class DeviceArray:
     def __dlpack__(
         self,
         *,
-        stream: Any = None,
+        stream: StreamLike = None,
         max_version: tuple[int, int] | None = None,
         dl_device: Place | None = None,
         copy: bool | None = None,
-    ) -> Any:
+    ) -> object:
         place = self.__dlpack_device__()
         if copy or (dl_device is not None and tuple(dl_device) != place):
             raise BufferError("a DeviceArray exports only its own memory; .numpy() makes a copy")

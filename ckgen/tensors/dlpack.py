@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ckgen.errors import InputError
+from ckgen.tensors.aliases import Tensor
 from ckgen.tensors.dtypes import BYTES, DTYPES
 from ckgen.tensors.library import CPU, CUDA, ROCM, Place, byte_strides
 from ckgen.tensors.specs import TensorSpec, dense_strides
@@ -72,13 +73,13 @@ class Borrowed(NamedTuple):
 class Loan:
     """Stands for a producer during one call, so that it exports once. `stream` gives the kernel's handle."""
 
-    def __init__(self, producer: Any, stream: Callable[[Place], int]) -> None:
+    def __init__(self, producer: Tensor, stream: Callable[[Place], int]) -> None:
         self.producer = producer
         self.stream = stream
         self.taken: Borrowed | None = None
 
 
-def borrow(producer: Any) -> Borrowed:
+def borrow(producer: Tensor) -> Borrowed:
     """A producer's memory. It orders its work before its loan's stream, or else before the null stream."""
     if type(producer) is not Loan:
         producer = Loan(producer, lambda place: 0)
@@ -132,7 +133,7 @@ def _read(capsule: object) -> Borrowed:
     )
 
 
-def export(owner: Any, pointer: int, spec: TensorSpec, place: Place, versioned: bool) -> Any:
+def export(owner: object, pointer: int, spec: TensorSpec, place: Place, versioned: bool) -> object:
     """A capsule that keeps `owner` alive until its consumer is done.
 
     A deleter must be C: it runs on any thread, during exceptions and at exit. So NumPy makes the capsule,
@@ -156,7 +157,7 @@ def export(owner: Any, pointer: int, spec: TensorSpec, place: Place, versioned: 
     return capsule
 
 
-def _open(capsule: Any) -> tuple[_Tensor, int]:
+def _open(capsule: object) -> tuple[_Tensor, int]:
     """The tensor inside a capsule, not a copy of it, and its flags."""
     if _is_named(capsule, b"dltensor"):
         return _Tensor.from_address(_contents(capsule, b"dltensor")), 0

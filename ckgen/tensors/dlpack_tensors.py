@@ -5,13 +5,13 @@ from collections.abc import Hashable
 from contextlib import AbstractContextManager
 from functools import lru_cache, partial
 from threading import get_ident
-from typing import Any
 
 import numpy as np
 
 from ckgen import backends
 from ckgen.errors import CkgenError, InputError
 from ckgen.tensors import device_memory, dlpack
+from ckgen.tensors.aliases import Tensor
 from ckgen.tensors.device_array import DeviceArray, empty, wrap
 from ckgen.tensors.dtypes import LONG_NAMES
 from ckgen.tensors.library import NOT_PLAIN, Allocator, Allocators, Library, Place, TensorFacts, spec_at
@@ -73,13 +73,13 @@ class DeviceArrays(Library):
 
 
 class ForeignTensors(DeviceArrays):
-    def read(self, tensor: Any) -> tuple[Hashable, int]:
+    def read(self, tensor: Tensor) -> tuple[Hashable, int]:
         if type(tensor) is not dlpack.Loan:
             raise InputError("its address is known only while it is on loan")
         dtype, shape, strides, place, writable, pointer, _ = dlpack.borrow(tensor)
         return ("dlpack", shape, strides, dtype, place, writable, pointer & 15 if pointer else None), pointer
 
-    def describe(self, tensor: Any) -> TensorFacts:
+    def describe(self, tensor: Tensor) -> TensorFacts:
         borrowed = dlpack.borrow(tensor)
         spec = _spec(borrowed)
         try:
@@ -90,7 +90,7 @@ class ForeignTensors(DeviceArrays):
             raise InputError("it has no memory")
         return TensorFacts(spec, borrowed.place, borrowed.writable, self)
 
-    def memory(self, tensor: Any) -> tuple[Place, int, int]:
+    def memory(self, tensor: Tensor) -> tuple[Place, int, int]:
         borrowed = dlpack.borrow(tensor)
         elements = TensorSpec(borrowed.shape, "f16", borrowed.strides)
         if not (borrowed.writable and elements.dense):
@@ -98,10 +98,10 @@ class ForeignTensors(DeviceArrays):
         bits = re.search(r"\d+", borrowed.dtype)
         return borrowed.place, borrowed.pointer, elements.size * (int(bits[0]) if bits else 8) // 8
 
-    def spec(self, tensor: Any) -> TensorSpec:
+    def spec(self, tensor: Tensor) -> TensorSpec:
         return _spec(dlpack.borrow(tensor))
 
-    def to_numpy(self, tensor: Any) -> np.ndarray:
+    def to_numpy(self, tensor: Tensor) -> np.ndarray:
         borrowed = dlpack.borrow(tensor)  # it holds the memory until the copy is made
         device_type, device = borrowed.place
         return wrap(borrowed.pointer, _spec(borrowed), backends.for_dlpack(device_type), device).numpy()

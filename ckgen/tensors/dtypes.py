@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ckgen.errors import InputError, unknown
+from ckgen.language.reductions import Array
+from ckgen.tensors.aliases import DTypeLike
 
 
 class Dtype(NamedTuple):
@@ -53,7 +55,7 @@ SPELLINGS = {
 }
 
 
-def dtype_name(dtype: Any) -> str:
+def dtype_name(dtype: DTypeLike) -> str:
     """The short name of a dtype given as text, or as NumPy's, CuPy's or PyTorch's object."""
     if isinstance(dtype, np.dtype) and not dtype.isnative:
         raise InputError(f"dtype {dtype} is not in this machine's byte order")
@@ -78,7 +80,7 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
     return np.dtype(getattr(ml_dtypes, LONG_NAMES[name]))
 
 
-def saturated(values: Any, name: str, xp: ModuleType = np) -> Any:
+def saturated(values: Array, name: str, xp: ModuleType = np) -> Array:
     """Reals, NumPy's or PyTorch's, as a store to this type limits them before it rounds."""
     largest = float(DTYPES[name].largest)
     if name in FLOATS:
@@ -92,7 +94,7 @@ def saturated(values: Any, name: str, xp: ModuleType = np) -> Any:
     return xp.nan_to_num(values).clip(0 if name == "u8" else -largest - 1, largest)
 
 
-def stored(values: Any, name: str, xp: ModuleType = np) -> Any:
+def stored(values: Array, name: str, xp: ModuleType = np) -> Array:
     """Reals as a kernel would store them, in an array of this type."""
     limited = saturated(values, name, xp)
     kind = numpy_dtype(name) if xp is np else getattr(xp, LONG_NAMES[name])

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ckgen.errors import InputError
+from ckgen.tensors.aliases import DTypeLike, Tensor
 from ckgen.tensors.dtypes import BYTES, dtype_name
 from ckgen.tensors.specs import TensorSpec, alignment_of
 
@@ -18,9 +19,9 @@ HOST = (CPU, 0)
 NOT_PLAIN = "it must be dense and writable"
 
 Place = tuple[int, int]  # a DLPack device type and the device's index
-Matcher = Callable[[tuple[Any, ...]], list[int] | None]
-OpenMatcher = Callable[[tuple[Any, ...]], tuple[int, list[int]] | None]  # gives the count too
-Allocator = Callable[[], tuple[Any, int]]  # gives a new tensor and its address
+Matcher = Callable[[tuple[Tensor, ...]], list[int] | None]
+OpenMatcher = Callable[[tuple[Tensor, ...]], tuple[int, list[int]] | None]  # gives the count too
+Allocator = Callable[[], tuple[Tensor, int]]  # gives a new tensor and its address
 Allocators = Callable[[tuple[int, ...], tuple[int, ...]], Allocator]
 
 
@@ -59,10 +60,10 @@ class Pattern:
 class Library(ABC):
     """Reads and makes one library's tensors."""
 
-    written: Callable[[Any], None] | None = None  # tells the library that a kernel wrote into a tensor
+    written: Callable[[Tensor], None] | None = None  # tells the library that a kernel wrote into a tensor
 
     @abstractmethod
-    def read(self, tensor: Any) -> tuple[Hashable, int]:
+    def read(self, tensor: Tensor) -> tuple[Hashable, int]:
         """A signature, and the address of the first element. Runs at every call, so it checks nothing.
 
         Tensors with equal signatures get the same answer, or the same error, from `describe`. A signature
@@ -70,31 +71,31 @@ class Library(ABC):
         from those. This may raise anything; `describe` then says why.
         """
 
-    def matcher(self, tensors: tuple[Any, ...]) -> Matcher | None:
+    def matcher(self, tensors: tuple[Tensor, ...]) -> Matcher | None:
         """If the library has a quicker way than `read`: a function that recognises a call's tensors.
 
         Given tensors (or None) with the same signatures as these, it may return their addresses; else None.
         """
         return None
 
-    def open_matcher(self, tensors: tuple[Any, ...], patterns: Sequence[Pattern]) -> OpenMatcher | None:
+    def open_matcher(self, tensors: tuple[Tensor, ...], patterns: Sequence[Pattern]) -> OpenMatcher | None:
         """As `matcher`, for tensors that follow these patterns with any one count."""
         return None
 
     @abstractmethod
-    def describe(self, tensor: Any) -> TensorFacts:
+    def describe(self, tensor: Tensor) -> TensorFacts:
         """Raises InputError if no kernel may be given the tensor."""
 
-    def is_watched(self, tensor: Any) -> bool:
+    def is_watched(self, tensor: Tensor) -> bool:
         """Whether its library must see what is done with it: for a gradient, a tracer or a transform."""
         return False
 
-    def spec(self, tensor: Any) -> TensorSpec:
+    def spec(self, tensor: Tensor) -> TensorSpec:
         """The layout alone, also of a tensor that no kernel can reach."""
         return self.describe(tensor).spec
 
     @abstractmethod
-    def memory(self, tensor: Any) -> tuple[Place, int, int]:
+    def memory(self, tensor: Tensor) -> tuple[Place, int, int]:
         """The place, address and bytes of a tensor of any dtype, which must be dense and writable."""
 
     @abstractmethod
@@ -106,19 +107,21 @@ class Library(ABC):
         return self.allocators("f32", place)
 
     @abstractmethod
-    def to_numpy(self, tensor: Any) -> np.ndarray:
+    def to_numpy(self, tensor: Tensor) -> np.ndarray:
         """A copy on the host, taken when the tensor's device has finished its work."""
 
     def current_stream(self, place: Place) -> Callable[[], int]:
         """A function that gives the handle of the library's current stream."""
         return lambda: 0
 
-    def on_stream(self, handle: int, place: Place) -> AbstractContextManager[Any]:
+    def on_stream(self, handle: int, place: Place) -> AbstractContextManager[object]:
         """A context, for one use, whose allocations belong to a stream and are reused only in its order."""
         return nullcontext()
 
 
-def spec_at(pointer: int, shape: Sequence[int], dtype: Any, strides: Sequence[int] | None) -> TensorSpec:
+def spec_at(
+    pointer: int, shape: Sequence[int], dtype: DTypeLike, strides: Sequence[int] | None
+) -> TensorSpec:
     """The spec of a tensor at an address, with the alignment that it has there."""
     name = dtype_name(dtype)
     if 0 in shape:
@@ -128,7 +131,7 @@ def spec_at(pointer: int, shape: Sequence[int], dtype: Any, strides: Sequence[in
     return TensorSpec(shape, name, strides, alignment_of(pointer))
 
 
-def element_strides(array: Any) -> tuple[int, ...]:
+def element_strides(array: Tensor) -> tuple[int, ...]:
     """The strides of a NumPy or CuPy array, which count bytes, in elements."""
     size = BYTES[dtype_name(array.dtype)]
     steps = [stride for length, stride in zip(array.shape, array.strides, strict=True) if length > 1]

@@ -6,6 +6,7 @@ from typing import Any
 
 from ckgen import backends
 from ckgen.errors import InputError
+from ckgen.tensors.aliases import Results, StreamLike, Tensor
 from ckgen.tensors.arguments import LIBRARIES, is_tensor, stream_handle
 from ckgen.tensors.dlpack import Borrowed, Loan
 from ckgen.tensors.dlpack_tensors import ForeignTensors
@@ -14,14 +15,18 @@ from ckgen.tensors.library import Place
 _captured: list[Borrowed] = []  # kept for good, since a graph may be replayed at any time
 
 
-def is_foreign(value: Any) -> bool:
+def is_foreign(value: object) -> bool:
     """Whether it is a tensor that ckgen knows only through DLPack, and has yet to borrow."""
     return is_tensor(value) and type(LIBRARIES[type(value)]) is ForeignTensors and type(value) is not Loan
 
 
 def with_loans(
-    call: Callable[..., Any], inputs: tuple[Any, ...], outs: tuple[Any, ...], stream: Any, **named: Any
-) -> Any:
+    call: Callable[..., Results],
+    inputs: tuple[Tensor, ...],
+    outs: tuple[Tensor, ...],
+    stream: StreamLike,
+    **named: Any,
+) -> Results:
     """Makes a call with a Loan in place of each foreign tensor, and ends the loans when its work is done."""
     given = None if stream is None else stream_handle(stream)
     tensors = [tensor for tensor in (*inputs, *outs, *named.values()) if tensor is not None]
@@ -29,7 +34,7 @@ def with_loans(
     def handle(place: Place) -> int:
         return LIBRARIES[type(tensors[0])].current_stream(place)() if given is None else given
 
-    def lent(tensor: Any) -> Any:
+    def lent(tensor: Tensor) -> Tensor:
         return loans.get(id(tensor), tensor)
 
     loans = {id(tensor): Loan(tensor, handle) for tensor in tensors if is_foreign(tensor)}
@@ -54,5 +59,5 @@ def _finish(place: Place, stream: Callable[[Place], int]) -> bool:
     return True
 
 
-def _returned(result: Any) -> Any:
+def _returned(result: Results) -> Results:
     return result.producer if type(result) is Loan else result

@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable
 from math import prod
-from typing import Any
 
 import numpy as np
 
@@ -23,7 +22,7 @@ from ckgen.tensors.specs import WIDEST_ACCESS
 
 
 class NumPyArrays(Library):
-    def read(self, array: Any) -> tuple[Hashable, int]:
+    def read(self, array: np.ndarray) -> tuple[Hashable, int]:
         pointer = array.ctypes.data
         kind: object = type(array)  # keeps masked arrays apart
         signature = kind, array.shape, array.strides, array.dtype, array.flags.writeable, pointer & 15

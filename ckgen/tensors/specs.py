@@ -10,6 +10,7 @@ from typing import Any
 
 from ckgen.errors import InputError
 from ckgen.language.symbols import Number, Symbol
+from ckgen.tensors.aliases import DTypeLike
 from ckgen.tensors.dtypes import BYTES, dtype_name
 
 WIDEST_ACCESS = 16  # bytes; no kernel asks for more alignment than this
@@ -48,7 +49,11 @@ class TensorSpec:
     alignment: int
 
     def __init__(
-        self, shape: Sequence[int], dtype: Any, strides: Sequence[int] | None = None, alignment: int = 16
+        self,
+        shape: Sequence[int],
+        dtype: DTypeLike,
+        strides: Sequence[int] | None = None,
+        alignment: int = 16,
     ) -> None:
         shape, dtype = _integers("shape", shape), dtype_name(dtype)
         strides = dense_strides(shape) if strides is None else _integers("strides", strides)

@@ -41,7 +41,7 @@ _PLAIN = torch.Tensor.__torch_dispatch__
 class TorchTensors(Library):
     written = staticmethod(increment_version)
 
-    def read(self, tensor: Any) -> tuple[Hashable, int]:
+    def read(self, tensor: torch.Tensor) -> tuple[Hashable, int]:
         if (type(tensor) is not torch.Tensor and is_stand_in(tensor)) or _is_tracing():
             raise InputError("its address or its shape only stands for one")
         pointer = tensor.data_ptr()
@@ -58,7 +58,7 @@ class TorchTensors(Library):
             pointer & 15 if pointer else None,
         ), pointer
 
-    def matcher(self, tensors: tuple[Any, ...], patterns: Sequence[Pattern] = ()) -> Matcher | None:
+    def matcher(self, tensors: tuple[torch.Tensor, ...], patterns: Sequence[Pattern] = ()) -> Matcher | None:
         """TensorGuards, made for torch.compile, compares all but the addresses in one call into C++.
 
         It leaves unchecked the lengths and strides that `patterns` leave open.
@@ -86,7 +86,7 @@ class TorchTensors(Library):
         needs_gradient = any(tensor.requires_grad for tensor in present)
         last_gap_first = gaps[::-1]
 
-        def match(tensors: Any) -> list[int] | None:
+        def match(tensors: Sequence[torch.Tensor]) -> list[int] | None:
             if (
                 len(tensors) != count
                 or (needs_gradient and is_grad_enabled())
@@ -113,14 +113,16 @@ class TorchTensors(Library):
 
         return match
 
-    def open_matcher(self, tensors: tuple[Any, ...], patterns: Sequence[Pattern]) -> OpenMatcher | None:
+    def open_matcher(
+        self, tensors: tuple[torch.Tensor, ...], patterns: Sequence[Pattern]
+    ) -> OpenMatcher | None:
         match = self.matcher(tensors, patterns)
         if match is None:
             return None
         (first, first_axis), *others = [(pattern.place, pattern.axis) for pattern in patterns]
         growing = [pattern for pattern in patterns if pattern.grows]
 
-        def match_with_count(tensors: Any) -> tuple[int, list[int]] | None:
+        def match_with_count(tensors: tuple[torch.Tensor, ...]) -> tuple[int, list[int]] | None:
             pointers = match(tensors)
             if not pointers:
                 return None
@@ -135,10 +137,10 @@ class TorchTensors(Library):
 
         return match_with_count
 
-    def is_watched(self, tensor: Any) -> bool:
+    def is_watched(self, tensor: torch.Tensor) -> bool:
         return (tensor.requires_grad and is_grad_enabled()) or is_recorded() or is_stand_in(tensor)
 
-    def describe(self, tensor: Any) -> TensorFacts:
+    def describe(self, tensor: torch.Tensor) -> TensorFacts:
         spec = self.spec(tensor)
         if tensor.device.type not in ("cpu", "cuda"):
             raise InputError(f'it is on the device "{tensor.device.type}"; ckgen runs on CPU, CUDA and ROCm')
@@ -157,12 +159,12 @@ class TorchTensors(Library):
             raise InputError(f"this {type(tensor).__name__} has no memory of its own, which a plan needs")
         return TensorFacts(spec, place_of(tensor), True, self)
 
-    def spec(self, tensor: Any) -> TensorSpec:
+    def spec(self, tensor: torch.Tensor) -> TensorSpec:
         check_strided(tensor)
         pointer = _address(tensor) or tensor.storage_offset() * tensor.element_size()
         return spec_at(pointer, tensor.shape, tensor.dtype, tensor.stride())
 
-    def memory(self, tensor: Any) -> tuple[Place, int, int]:
+    def memory(self, tensor: torch.Tensor) -> tuple[Place, int, int]:
         if not tensor.is_contiguous() or not (tensor.is_cuda or tensor.is_cpu):
             raise InputError(NOT_PLAIN)
         return place_of(tensor), tensor.data_ptr(), tensor.nbytes
@@ -175,7 +177,7 @@ class TorchTensors(Library):
         always_direct = direct is not None and (place == HOST or torch.cuda.device_count() == 1)
 
         def allocator(shape: tuple[int, ...], strides: tuple[int, ...]) -> Allocator:
-            def allocate() -> tuple[Any, int]:
+            def allocate() -> tuple[torch.Tensor, int]:
                 if always_direct or (direct is not None and torch._C._cuda_getDevice() == place[1]):
                     tensor = direct(shape, strides, kind)
                 else:
@@ -186,7 +188,7 @@ class TorchTensors(Library):
 
         return allocator
 
-    def to_numpy(self, tensor: Any) -> np.ndarray:
+    def to_numpy(self, tensor: torch.Tensor) -> np.ndarray:
         if tensor.is_cuda:
             torch.cuda.synchronize(tensor.device)
         host = tensor.detach().resolve_neg().to("cpu", copy=True)
@@ -200,7 +202,7 @@ class TorchTensors(Library):
             return super().current_stream(place)
         return partial(torch._C._cuda_getCurrentRawStream, place[1])
 
-    def on_stream(self, handle: int, place: Place) -> AbstractContextManager[Any]:
+    def on_stream(self, handle: int, place: Place) -> AbstractContextManager[object]:
         if place == HOST or handle == torch._C._cuda_getCurrentRawStream(place[1]):
             return nullcontext()
         if handle in (0, 1):  # the null stream's two handles; ExternalStream(0) would be a new stream
@@ -208,7 +210,7 @@ class TorchTensors(Library):
         return torch.cuda.stream(torch.cuda.ExternalStream(handle, device=place[1]))
 
 
-def check_strided(tensor: Any) -> None:
+def check_strided(tensor: torch.Tensor) -> None:
     if tensor.is_nested or tensor.layout != torch.strided:
         layout = "nested" if tensor.is_nested else tensor.layout
         raise InputError(f"its layout is {layout}; only plain strided tensors are supported")
@@ -219,22 +221,22 @@ def is_recorded() -> bool:
     return _len_torch_dispatch_stack() > 0 or _is_tracing()
 
 
-def is_stand_in(tensor: Any) -> bool:
+def is_stand_in(tensor: torch.Tensor) -> bool:
     """Whether its operators do more than work on its memory: it is meta, fake, sharded or batched."""
     return (
         type(tensor).__torch_dispatch__ is not _PLAIN or tensor.is_meta or is_functorch_wrapped_tensor(tensor)
     )
 
 
-def _is_dual(tensor: Any) -> bool:
+def _is_dual(tensor: torch.Tensor) -> bool:
     return forward_ad.unpack_dual(tensor).tangent is not None
 
 
-def place_of(tensor: Any) -> Place:
+def place_of(tensor: torch.Tensor) -> Place:
     return (ROCM if torch.version.hip else CUDA, tensor.device.index) if tensor.is_cuda else HOST
 
 
-def _address(tensor: Any) -> int:
+def _address(tensor: torch.Tensor) -> int:
     """Zero for a tensor that only stands for one: meta, fake, or wrapped by a transform."""
     if isinstance(tensor, torch._subclasses.FakeTensor):
         return 0

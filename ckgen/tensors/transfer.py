@@ -1,23 +1,22 @@
 """Moves tensors between the host and a device."""
 
-from typing import Any
-
 import numpy as np
 
 from ckgen import backends
 from ckgen.backends.protocol import Backend
 from ckgen.errors import CkgenError, InputError
+from ckgen.tensors.aliases import Tensor
 from ckgen.tensors.arguments import LIBRARIES, naming, spec_of
 from ckgen.tensors.device_array import DeviceArray, empty, wrap
 from ckgen.tensors.specs import TensorSpec
 
 
-def to_numpy(tensor: Any) -> np.ndarray:
+def to_numpy(tensor: Tensor) -> np.ndarray:
     """A copy of any tensor on the host, taken when its device has finished its work."""
     return LIBRARIES[type(tensor)].to_numpy(tensor)
 
 
-def to_device(array: Any, device: int = 0, *, target: str | None = None) -> DeviceArray:
+def to_device(array: Tensor, device: int = 0, *, target: str | None = None) -> DeviceArray:
     """A copy of an array on the GPU, or on a device of `target`'s back end.
 
     A dense array keeps its order in memory; any other becomes row-major.
@@ -49,7 +48,7 @@ def from_pointer(
         return wrap(int(pointer), spec, backend, int(device))
 
 
-def _is_integer(value: Any) -> bool:
+def _is_integer(value: object) -> bool:
     return isinstance(value, int | np.integer) and not isinstance(value, bool)
 
 

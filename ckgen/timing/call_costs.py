@@ -15,6 +15,7 @@ import ckgen
 from ckgen.backends import found_gpu, resolve
 from ckgen.runtime.registry import shipped_registry
 from ckgen.system.children import start
+from ckgen.tensors.aliases import Tensor
 from ckgen.tensors.library import CPU
 from ckgen.timing.fixture import torch_reaches
 
@@ -52,10 +53,10 @@ def _measure(device: str) -> dict[str, Any]:
     import torch
     from torch.nn.functional import layer_norm
 
-    def random(*shape: int) -> Any:
+    def random(*shape: int) -> Tensor:
         return torch.randn(shape, dtype=torch.float16, device=device)
 
-    def seconds(call: Callable[[], Any], count: int = 1) -> float:
+    def seconds(call: Callable[[], object], count: int = 1) -> float:
         if device == "cuda":
             torch.cuda.synchronize()
         begin = perf_counter()

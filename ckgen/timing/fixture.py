@@ -6,7 +6,6 @@ from importlib.util import find_spec
 from math import inf, prod
 from statistics import median
 from time import perf_counter
-from typing import Any
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from ckgen.ops.operator import Operand
 from ckgen.problems.problem import Problem
 from ckgen.runtime.plans import Plan
 from ckgen.tensors import LIBRARIES, to_numpy
+from ckgen.tensors.aliases import Tensor
 from ckgen.tensors.device_array import empty
 from ckgen.tensors.dtypes import BYTES, numpy_dtype
 from ckgen.tensors.library import CPU, CUDA, ROCM, byte_strides
@@ -72,7 +72,7 @@ class Fixture:
         self.written = [operand for operand in problem.operands if operand.written]
 
     @cached_property
-    def sets(self) -> list[dict[str, Any]]:
+    def sets(self) -> list[dict[str, Tensor]]:
         """Every tensor by name, `count` times. Results are checked on the first set."""
         columns = {operand.name: self._tensors(operand) for operand in self.problem.operands}
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
@@ -92,14 +92,14 @@ class Fixture:
             view[...] = self.arrays[operand.name]
         return image
 
-    def _tensors(self, operand: Operand) -> list[Any]:
+    def _tensors(self, operand: Operand) -> list[Tensor]:
         spec = self.problem.tensors[operand.name]
         (size, start), images = slot_of(spec), np.tile(self._image(operand), self.count)
         pool = empty(TensorSpec((images.size // 4,), "f32"), self.backend, 0)
         self.backend.copy(pool.pointer, images.ctypes.data, images.size, 0)
         return [pool.view(spec, start + index * size) for index in range(self.count)]
 
-    def _workspace(self, size: int) -> Any:
+    def _workspace(self, size: int) -> Tensor:
         return empty(TensorSpec((-(-size // 4),), "f32"), self.backend, 0)
 
     def reset(self) -> None:
@@ -118,7 +118,7 @@ class Fixture:
         return Case(self.problem, self.arrays)
 
     @cached_property
-    def _arguments(self) -> list[tuple[tuple[Any, ...], tuple[Any, ...]]]:
+    def _arguments(self) -> list[tuple[tuple[Tensor, ...], tuple[Tensor, ...]]]:
         inputs, outputs = self.problem.operator.inputs, self.problem.outputs
         return [(tuple(s.get(o.name) for o in inputs), tuple(s[o.name] for o in outputs)) for s in self.sets]
 

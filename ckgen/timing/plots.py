@@ -4,12 +4,16 @@ from importlib.util import find_spec
 from io import BytesIO
 from pathlib import Path
 from statistics import geometric_mean
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ckgen.errors import CkgenError, InputError
 from ckgen.system.files import write_named
 from ckgen.timing.scores import Report, Row, score_of, sorted_scores
 from ckgen.timing.tables import TITLES
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 _STYLES: dict[str, dict[str, Any]] = {  # colours that the colour-blind can tell apart
     "ckgen": {"color": "#0072b2", "marker": "o", "zorder": 5},
@@ -58,12 +62,12 @@ def plot(report: Report, path: Path) -> None:
     write_named(path, image.getvalue())
 
 
-def _draw(axes: Any, who: str, points: list[Any], **style: Any) -> None:
+def _draw(axes: "Axes", who: str, points: list[Any], **style: Any) -> None:
     if points:
         axes.plot(*zip(*points, strict=True), label=TITLES.get(who, who), **_STYLES[who], **style)
 
 
-def _sweep(figure: Any, rows: list[Row], runners: list[str]) -> None:
+def _sweep(figure: "Figure", rows: list[Row], runners: list[str]) -> None:
     ops = list(dict.fromkeys(row["op"] for row in rows))
     for axes, op in zip(figure.subplots(1, len(ops), sharey=True, squeeze=False)[0], ops, strict=True):
         own = [row for row in rows if row["op"] == op]
@@ -80,7 +84,7 @@ def _sweep(figure: Any, rows: list[Row], runners: list[str]) -> None:
     figure.axes[0].set(ylabel=_MEASURE, ylim=(0, None))
 
 
-def _distribution(figure: Any, rows: list[Row], runners: list[str]) -> None:
+def _distribution(figure: "Figure", rows: list[Row], runners: list[str]) -> None:
     """Liger and quack have too few of the operators for their curves to compare with the others."""
     axes = figure.subplots()
     for who in runners:
@@ -97,7 +101,7 @@ def _distribution(figure: Any, rows: list[Row], runners: list[str]) -> None:
     axes.set(ylabel=_MEASURE, xlim=(0, 1), ylim=(0, None))
 
 
-def _dots(figure: Any, rows: list[Row], runners: list[str]) -> None:
+def _dots(figure: "Figure", rows: list[Row], runners: list[str]) -> None:
     axes = figure.subplots()
     for who in runners:
         points = [(score, place) for place, row in enumerate(rows) if (score := score_of(row, who))]

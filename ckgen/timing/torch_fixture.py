@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from functools import cache, cached_property, partial
 from itertools import pairwise
-from typing import Any
 
 import torch
 
 from ckgen.checks.data import domain_of
+from ckgen.language.reductions import Array
 from ckgen.ops.operator import Operand
 from ckgen.problems.references import values_of
 from ckgen.problems.tolerances import Bound, bounds_of, first_outside
@@ -22,7 +22,7 @@ _PART = 1 << 24  # elements that are drawn at a time
 
 
 @cache
-def _capture_stream() -> Any:
+def _capture_stream() -> torch.cuda.Stream:
     return torch.cuda.Stream()
 
 
@@ -30,14 +30,14 @@ class TorchFixture(Fixture):
     copy_method = "the faster of memcpy and an elementwise PyTorch kernel, timed like the operators"
 
     @cached_property
-    def device(self) -> Any:
+    def device(self) -> torch.device:
         return torch.device("cuda", 0) if self.on_gpu else torch.device("cpu")
 
     @cached_property
-    def _generator(self) -> Any:
+    def _generator(self) -> torch.Generator:
         return torch.Generator(self.device).manual_seed(0)
 
-    def _tensors(self, operand: Operand) -> list[Any]:
+    def _tensors(self, operand: Operand) -> list[torch.Tensor]:
         spec = self.problem.tensors[operand.name]
         size, start = (count // BYTES[spec.dtype] for count in slot_of(spec))
         pool = torch.empty(self.count * size, dtype=torch_dtype(spec.dtype), device=self.device)
@@ -45,7 +45,7 @@ class TorchFixture(Fixture):
             part.copy_(stored(self._values(operand, len(part)), spec.dtype, torch))
         return [pool.as_strided(spec.shape, spec.strides, start + i * size) for i in range(self.count)]
 
-    def _values(self, operand: Operand, count: int) -> Any:
+    def _values(self, operand: Operand, count: int) -> torch.Tensor:
         """Random values of the operand's domain."""
         domain = domain_of(self.problem, operand)
         values = torch.empty(count, dtype=torch.float64, device=self.device)
@@ -60,7 +60,7 @@ class TorchFixture(Fixture):
             domain(values.cpu().numpy(), values_of(self.problem, {}))
         )  # a user's takes NumPy
 
-    def _workspace(self, size: int) -> Any:
+    def _workspace(self, size: int) -> torch.Tensor:
         return torch.full((size,), 255, dtype=torch.uint8, device=self.device)
 
     @cached_property
@@ -76,7 +76,7 @@ class TorchFixture(Fixture):
                 tensor.fill_(torch.nan if tensor.is_floating_point() else -1)
 
     @cached_property
-    def arrays(self) -> dict[str, Any]:
+    def arrays(self) -> dict[str, Array]:
         return {o.name: to_numpy(self._before.get(o.name, self.sets[0][o.name])) for o in self.read}
 
     @cached_property
@@ -95,11 +95,11 @@ class TorchFixture(Fixture):
     def wrong(self) -> str | None:
         return first_outside(self.expected, self.sets[0], torch) if self.expected else super().wrong()
 
-    def time_torch(self, calls: list[Callable[[], Any]]) -> float:
+    def time_torch(self, calls: list[Callable[[], object]]) -> float:
         """Microseconds for PyTorch code, given a call for each set. Results stay alive, and so rotate."""
 
         def seconds(launches: int, repeats: int) -> list[float]:
-            results: list[Any] = [None] * len(calls)
+            results: list[object] = [None] * len(calls)
 
             def work(stream: int = 0) -> None:
                 for index in range(launches):
@@ -122,7 +122,7 @@ class TorchFixture(Fixture):
         }
 
 
-def _replay(work: Callable[[], None], warm_up: Callable[[], Any], repeats: int) -> list[float]:
+def _replay(work: Callable[[], None], warm_up: Callable[[], object], repeats: int) -> list[float]:
     """As `Backend.time`, but PyTorch must do the capturing for its allocator to serve the graph."""
     graph = torch.cuda.CUDAGraph()
     events = [torch.cuda.Event(enable_timing=True) for _ in range(repeats + 1)]

@@ -12,6 +12,7 @@ from ckgen.errors import InputError
 from ckgen.ops.operator import Operator
 from ckgen.problems.problem import given_outputs, option_roles
 from ckgen.tensors import LIBRARIES, stream_handle
+from ckgen.tensors.aliases import Results, StreamLike
 from ckgen.tensors.torch_tensors import check_strided, place_of
 from ckgen.torch.registration import results_of
 from ckgen.torch.sharding import on_shards
@@ -24,12 +25,12 @@ class CallError(InputError, ValueError, RuntimeError):
 
 def run(
     operator: Operator,
-    inputs: tuple[Any, ...],
+    inputs: tuple[torch.Tensor | None, ...],
     settings: dict[str, Any],
     scalars: dict[str, float],
-    outs: tuple[Any, ...],
-    stream: Any,
-) -> Any:
+    outs: tuple[torch.Tensor, ...],
+    stream: StreamLike,
+) -> Results:
     if forward_ad._current_level >= 0:  # PyTorch would drop the tangents without a word
         raise CallError("ckgen has no forward-mode derivatives, and would lose a dual tensor's tangent")
     pairs = zip(operator.inputs, inputs, strict=True)

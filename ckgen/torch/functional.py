@@ -46,7 +46,7 @@ def _out(
     )
 
 
-def _result_dtype(name: str, x: Tensor) -> Any:
+def _result_dtype(name: str, x: Tensor) -> torch.dtype:
     dtype = x.dtype
     if dtype in _HALVES and x.is_cuda and _WIDENED[name] and torch.is_autocast_enabled("cuda"):
         return torch.float32
@@ -204,7 +204,9 @@ def batch_norm(
     return y
 
 
-def _softmax(name: str, function: Callable[..., Tensor], x: Tensor, dim: int, dtype: Any) -> Tensor:
+def _softmax(
+    name: str, function: Callable[..., Tensor], x: Tensor, dim: int, dtype: torch.dtype | None
+) -> Tensor:
     _check_plain(x)
     if dtype is None:
         dtype = _result_dtype(name, x)
@@ -215,14 +217,18 @@ def _softmax(name: str, function: Callable[..., Tensor], x: Tensor, dim: int, dt
     return function(x, dim, out=_out(x, dtype), out_dtype=dtype)
 
 
-def softmax(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: Any = None) -> Tensor:
+def softmax(
+    input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: torch.dtype | None = None
+) -> Tensor:
     """As torch.nn.functional.softmax."""
     if dim is None:
         dim = _get_softmax_dim("softmax", input.dim(), _stacklevel)
     return _softmax("softmax.int", functions.softmax, input, dim, dtype)
 
 
-def log_softmax(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: Any = None) -> Tensor:
+def log_softmax(
+    input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: torch.dtype | None = None
+) -> Tensor:
     """As torch.nn.functional.log_softmax."""
     if dim is None:
         dim = _get_softmax_dim("log_softmax", input.dim(), _stacklevel)

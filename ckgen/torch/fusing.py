@@ -1,6 +1,6 @@
 """`fuse`: a function of PyTorch's tensors as one kernel."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial, wraps
 from inspect import isroutine
 from typing import Any
@@ -20,7 +20,9 @@ Function = Callable[..., Any]
 MOST_TRANSLATIONS = 1024  # of one function
 
 
-def translate(function: Function, args: Any, kwargs: Any, surroundings: Sequence[Any] = ()) -> Translation:
+def translate(
+    function: Function, args: Sequence[Any], kwargs: Mapping[str, Any], surroundings: Sequence[Any] = ()
+) -> Translation:
     """Runs the function on uninitialised tensors. It reads its surroundings by itself."""
     with (
         _disable_current_modes(),
@@ -50,7 +52,7 @@ class Translations:
         self._function = function
         self._known: dict[Hashable, Translation | Untranslatable] = {}
 
-    def run(self, args: Any, kwargs: Any, surroundings: Sequence[Any] = ()) -> Any:
+    def run(self, args: Sequence[Any], kwargs: Mapping[str, Any], surroundings: Sequence[Any] = ()) -> Any:
         tensors: list[Tensor] = []
         arguments = key_of((args, kwargs), tensors)
         count = len(tensors)

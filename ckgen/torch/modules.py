@@ -14,7 +14,7 @@ from ckgen.torch.policies import Policy, Swap
 from ckgen.torch.ways import KNOWN
 
 
-def _run(self: Any, *args: Any, **kwargs: Any) -> Any:
+def _run(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
     """A wrapper's closure may still hold this after `unpatch`."""
     swap = self.__dict__.get("_ckgen_swap")
     return swap.run(self, args, kwargs) if swap else type(self).forward(self, *args, **kwargs)
@@ -26,17 +26,17 @@ def _forward(own: Function) -> Function:
     return wraps(own)(FunctionType(_run.__code__, getattr(own, "__globals__", {})))
 
 
-def __reduce_ex__(self: Any, protocol: int) -> Any:
+def __reduce_ex__(self: nn.Module, protocol: int) -> Any:
     state = {name: each for name, each in self.__getstate__().items() if not _is_added(name, each)}
     return _blank, (type(self),), state
 
 
-def __prepare_scriptable__(self: Any) -> nn.Module:
+def __prepare_scriptable__(self: nn.Module) -> nn.Module:
     self._ckgen_swap.policy.decline("it is being scripted, and the program should not need ckgen")
     return getattr(type(self), "__prepare_scriptable__", lambda same: same)(self)
 
 
-def _replicate_for_data_parallel(self: Any) -> nn.Module:
+def _replicate_for_data_parallel(self: nn.Module) -> nn.Module:
     replica = type(self)._replicate_for_data_parallel(self)
     for name, each in vars(self).items():
         if _is_added(name, each):

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import nn
@@ -80,7 +79,7 @@ def _way(module: nn.Module, tried: dict[Hashable, Way | InputError]) -> Way:
     return way
 
 
-def _realign(module: Any) -> None:
+def _realign(module: nn.Module) -> None:
     """Weights that are mapped from a checkpoint file may start at any byte, where no kernel can read them."""
     for tensor in (*module.parameters(), *module.buffers()):
         if type(tensor) in (torch.Tensor, nn.Parameter) and tensor.data_ptr() % tensor.itemsize:

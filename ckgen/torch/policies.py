@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -35,7 +36,9 @@ class Policy:
             self.warned.add(reason)
             warnings.warn(f"a module that ckgen patched runs its own forward: {reason}", stacklevel=2)
 
-    def attempt(self, ours: Function, theirs: Function, args: Any, kwargs: Any) -> Any:
+    def attempt(
+        self, ours: Function, theirs: Function, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Any:
         """A call that PyTorch refuses too raises PyTorch's error."""
         reason = _obstacle(args, kwargs)
         if reason is None:
@@ -59,7 +62,7 @@ def _decline_export(policy: Policy) -> None:
 _decline_export._dynamo_marked_constant = True  # type: ignore[attr-defined]  # A tracer runs it at once.
 
 
-def _obstacle(args: Any, kwargs: Any) -> str | None:
+def _obstacle(args: Sequence[Any], kwargs: Mapping[str, Any]) -> str | None:
     for each in (*args, *kwargs.values()):
         if type(each) not in _PLAIN and hasattr(each, "__torch_function__"):
             shards = sys.modules.get("torch.distributed.tensor")
@@ -73,7 +76,7 @@ class Swap:
     way: Way
     policy: Policy
 
-    def run(self, module: nn.Module, args: Any, kwargs: Any) -> Any:
+    def run(self, module: nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         own = type(module).forward
         if torch.compiler.is_compiling():
             return self._compiled(module, own, args, kwargs)
@@ -90,7 +93,7 @@ class Swap:
                 return own(module, *args, **kwargs)
         return own(module, *args, **kwargs)
 
-    def _is_too_small(self, module: nn.Module, x: Any) -> bool:
+    def _is_too_small(self, module: nn.Module, x: torch.Tensor) -> bool:
         """A forward that is written out launches many kernels, so ckgen loses to it only through autograd."""
         if self.policy.strict or type(x) is not Tensor or not x.is_cuda or x.numel() >= LEAST_ELEMENTS:
             return False
@@ -98,7 +101,9 @@ class Swap:
             return True
         return torch.is_grad_enabled() and any(each.requires_grad for each in (x, *module.parameters()))
 
-    def _compiled(self, module: nn.Module, own: Function, args: Any, kwargs: Any) -> Any:
+    def _compiled(
+        self, module: nn.Module, own: Function, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Any:
         if _is_exporting():
             _decline_export(self.policy)
         elif _beats_the_compiler(module, own) and args and _is_plain(args[0]):
@@ -106,11 +111,11 @@ class Swap:
         return own(module, *args, **kwargs)
 
 
-def _beats_the_compiler(module: Any, own: Function) -> bool:
+def _beats_the_compiler(module: nn.Module, own: Function) -> bool:
     """It runs the other norms as fast, and fuses them with their neighbours."""
     breaks_the_graph = own is nn.BatchNorm2d.forward and module.training and module.momentum is None
     return own is nn.GroupNorm.forward or breaks_the_graph
 
 
-def _is_plain(x: Any) -> bool:
+def _is_plain(x: torch.Tensor) -> bool:
     return type(x) is Tensor and (x.is_cuda or x.is_cpu) and x.layout == torch.strided

@@ -10,6 +10,7 @@ from torch import Tensor
 from ckgen.errors import CkgenError, InputError
 from ckgen.language.evaluation import Arithmetic
 from ckgen.language.formulas import FUNCTIONS
+from ckgen.language.reductions import Array
 from ckgen.ops import find_operator
 from ckgen.ops.gradient_rules import Step
 from ckgen.problems.problem import Problem, problem
@@ -22,7 +23,7 @@ TensorFunction = Callable[..., Any]
 def _bound(both: TensorFunction, side: str) -> TensorFunction:
     """min or max, either of whose operands may be a number."""
 
-    def bound(a: Any, b: Any) -> Any:
+    def bound(a: Array, b: Array) -> Array:
         a, b = (b, a) if isinstance(a, float) else (a, b)
         return a.clamp(**{side: b}) if isinstance(b, float) else both(a, b)
 
@@ -34,7 +35,7 @@ def _test(test: TensorFunction) -> TensorFunction:
     return lambda *given: test(*given).to(next(t.dtype for t in given if not isinstance(t, float)))
 
 
-def _where(test: Any, a: Any, b: Any) -> Any:
+def _where(test: Array, a: Array, b: Array) -> Array:
     both_numbers = isinstance(a, float) and isinstance(b, float)
     return torch.where(test != 0, torch.full_like(test, a) if both_numbers else a, b)
 
@@ -58,7 +59,7 @@ _STEPS: dict[str, TensorFunction] = {  # those that torch does not know by the f
 _FUNCTIONS = {kind: _STEPS.get(kind) or getattr(torch, kind) for kind in FUNCTIONS}
 
 
-def arithmetic(device: Any = None, dtype: Any = torch.float64) -> Arithmetic:
+def arithmetic(device: torch.device | None = None, dtype: torch.dtype = torch.float64) -> Arithmetic:
     return Arithmetic(torch, _FUNCTIONS, {"device": device, "dtype": dtype})
 
 

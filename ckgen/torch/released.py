@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ckgen import functions
+from ckgen.tensors.aliases import Results
 from ckgen.torch.functional import image_layout, last
 from ckgen.torch.registration import LIBRARY
 
@@ -21,7 +22,7 @@ def _define(schema: str, function: Callable[..., Any]) -> None:
     LIBRARY.impl(LIBRARY.define(schema), function, "CompositeImplicitAutograd")
 
 
-def _laid_out(results: Any, like: Tensor | None = None) -> tuple[Tensor, ...]:
+def _laid_out(results: Results, like: Tensor | None = None) -> tuple[Tensor, ...]:
     """The first result is row-major, or in the layout of an image."""
     first, *others = results if isinstance(results, tuple) else (results,)
     return first.contiguous(
@@ -29,23 +30,27 @@ def _laid_out(results: Any, like: Tensor | None = None) -> tuple[Tensor, ...]:
     ), *others
 
 
-def _layer_norm(x: Tensor, weight: Weight, bias: Weight, axes: int, eps: float, dtype: torch.dtype) -> Any:
+def _layer_norm(
+    x: Tensor, weight: Weight, bias: Weight, axes: int, eps: float, dtype: torch.dtype
+) -> tuple[Tensor, ...]:
     return _laid_out(
         functions.layernorm(x, weight, bias, dims=last(axes), eps=eps, save_stats=True, out_dtype=dtype)
     )
 
 
-def _rms_norm(x: Tensor, weight: Weight, axes: int, eps: float, dtype: torch.dtype) -> Any:
+def _rms_norm(x: Tensor, weight: Weight, axes: int, eps: float, dtype: torch.dtype) -> tuple[Tensor, ...]:
     return _laid_out(functions.rmsnorm(x, weight, dims=last(axes), eps=eps, save_stats=True, out_dtype=dtype))
 
 
-def _group_norm(x: Tensor, weight: Weight, bias: Weight, groups: int, eps: float, dtype: torch.dtype) -> Any:
+def _group_norm(
+    x: Tensor, weight: Weight, bias: Weight, groups: int, eps: float, dtype: torch.dtype
+) -> tuple[Tensor, ...]:
     return _laid_out(
         functions.groupnorm(x, groups, weight, bias, eps=eps, save_stats=True, out_dtype=dtype), x
     )
 
 
-def _batch_norm_train(x: Tensor, weight: Weight, bias: Weight, eps: float) -> Any:
+def _batch_norm_train(x: Tensor, weight: Weight, bias: Weight, eps: float) -> tuple[Tensor, ...]:
     variance = x.new_zeros(x.shape[1], dtype=_WIDE(x.dtype))
     options: dict[str, Any] = {"eps": eps, "running_variance": variance, "momentum": 1.0, "save_stats": True}
     return *_laid_out(functions.batchnorm_train(x, weight, bias, **options), x), variance
@@ -57,7 +62,9 @@ def _batch_norm_eval(
     return _laid_out(functions.batchnorm_infer(x, mean, variance, weight, bias, eps=eps), x)[0]
 
 
-def _row_backward(function: Callable[..., Any], dy: Tensor, x: Tensor, weight: Weight, *rest: Any) -> Any:
+def _row_backward(
+    function: Callable[..., Any], dy: Tensor, x: Tensor, weight: Weight, *rest: Any
+) -> tuple[Tensor, ...]:
     *statistics, axes, full = rest
     return _laid_out(
         function(dy, x, *statistics, weight, dims=last(axes), weight_gradients=full, out_dtype=x.dtype)
@@ -66,21 +73,21 @@ def _row_backward(function: Callable[..., Any], dy: Tensor, x: Tensor, weight: W
 
 def _group_backward(
     dy: Tensor, x: Tensor, weight: Weight, mean: Tensor, inv_std: Tensor, groups: int, full: bool
-) -> Any:
+) -> tuple[Tensor, ...]:
     options: dict[str, Any] = {"weight_gradients": full, "out_dtype": x.dtype}
     return _laid_out(functions.groupnorm_backward(dy, x, groups, mean, inv_std, weight, **options), x)
 
 
 def _train_backward(
     dy: Tensor, x: Tensor, weight: Weight, mean: Tensor, inv_std: Tensor, eps: float, full: bool
-) -> Any:
+) -> tuple[Tensor, ...]:
     found = functions.batchnorm_backward(dy, x, mean, inv_std, weight, out_dtype=x.dtype)
     return _laid_out(found if full else found[0], x)
 
 
 def _eval_backward(
     dy: Tensor, x: Tensor, weight: Weight, mean: Tensor, variance: Tensor, eps: float, full: bool
-) -> Any:
+) -> tuple[Tensor, ...]:
     inv_std = (variance.to(_WIDE(variance.dtype)) + eps).rsqrt()
     sums = _train_backward(dy, x, weight, mean, inv_std, eps, True)[1:] if full else ()
     dx = functions.batchnorm_infer(dy, torch.zeros_like(mean), variance, weight, eps=eps, out_dtype=x.dtype)

@@ -24,7 +24,7 @@ class _CallsNorm(BaseException):
     """Ends a trial. The module's own handlers must not catch it."""
 
 
-def _stop(*_: Any) -> None:
+def _stop(*_: object) -> None:
     raise _CallsNorm
 
 

@@ -1,6 +1,6 @@
 """The three ways in which ckgen runs a normalization module."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, Literal
 
@@ -14,19 +14,19 @@ from ckgen.torch.fusing import Function, Translations
 Way = Literal["known", "redirected", "translated"]
 
 
-def _layer_norm(self: Any, input: Tensor) -> Tensor:
+def _layer_norm(self: nn.LayerNorm, input: Tensor) -> Tensor:
     return functional.layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
 
 
-def _rms_norm(self: Any, x: Tensor) -> Tensor:
+def _rms_norm(self: nn.RMSNorm, x: Tensor) -> Tensor:
     return functional.rms_norm(x, self.normalized_shape, self.weight, self.eps)
 
 
-def _group_norm(self: Any, input: Tensor) -> Tensor:
+def _group_norm(self: nn.GroupNorm, input: Tensor) -> Tensor:
     return functional.group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
 
 
-def _batch_norm(self: Any, input: Tensor) -> Tensor:
+def _batch_norm(self: nn.modules.batchnorm._BatchNorm, input: Tensor) -> Tensor:
     self._check_input_dim(input)
     momentum = 0.0 if self.momentum is None else self.momentum
     mean, variance = self.running_mean, self.running_var
@@ -42,11 +42,11 @@ def _batch_norm(self: Any, input: Tensor) -> Tensor:
     return y
 
 
-def _softmax(self: Any, input: Tensor) -> Tensor:
+def _softmax(self: nn.Softmax, input: Tensor) -> Tensor:
     return functional.softmax(input, self.dim, _stacklevel=5)
 
 
-def _log_softmax(self: Any, input: Tensor) -> Tensor:
+def _log_softmax(self: nn.LogSoftmax, input: Tensor) -> Tensor:
     return functional.log_softmax(input, self.dim, _stacklevel=5)
 
 
@@ -71,7 +71,13 @@ class Redirect(TorchFunctionMode):
         super().__init__()
         self.choose = choose
 
-    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(
+        self,
+        function: Callable[..., Any],
+        types: Sequence[type],
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
         if function in _NORMS:
             return self.choose(_NORMS[function], function, args, kwargs or {})
         return function(*args, **kwargs or {})

@@ -13,6 +13,7 @@ from ckgen.catalog.reader.nodes import (
     Mistakes,
     Table,
     Text,
+    Yaml,
     duplicate_key,
     fail,
     line_of,
@@ -29,7 +30,7 @@ _BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(
 )
 
 
-def _refuse(value: Any, what: str, expected: str) -> NoReturn:
+def _refuse(value: Yaml, what: str, expected: str) -> NoReturn:
     fail(line_of(value), f"{what} must be {expected}; it is {show(value)}")
 
 
@@ -40,7 +41,7 @@ def _spellings(known: Iterable[str], aliases: Mapping[str, str] | None) -> dict[
 
 
 def sort_keys(
-    value: Any, what: str, known: Iterable[str] | None, aliases: Mapping[str, str] | None, kind: str
+    value: Yaml, what: str, known: Iterable[str] | None, aliases: Mapping[str, str] | None, kind: str
 ) -> tuple[Table, list[tuple[int, str]]]:
     """The entries whose keys are good, under their proper spelling, and the mistakes in the others."""
     if not isinstance(value, Mapping):
@@ -69,7 +70,7 @@ def missing_keys(table: Table, what: str, required: Iterable[str]) -> list[tuple
 
 
 def mapping(
-    value: Any,
+    value: Yaml,
     what: str,
     known: Iterable[str] | None = None,
     *,
@@ -85,7 +86,7 @@ def mapping(
 
 
 def coerced(
-    value: Any, what: str, coercions: Mapping[str, Callable[[Any, str], Any]], required: Iterable[str] = ()
+    value: Yaml, what: str, coercions: Mapping[str, Callable[[Yaml, str], Any]], required: Iterable[str] = ()
 ) -> dict[str, Any]:
     """A mapping with each value but null passed through its key's coercion. Raises all mistakes at once."""
     table, found = sort_keys(value, what, coercions, None, "key")
@@ -101,21 +102,21 @@ def coerced(
     return result
 
 
-def items(value: Any, what: str) -> list[Any]:
+def items(value: Yaml, what: str) -> list[Yaml]:
     """A list. Any other value, a mapping too, stands for a list of one."""
     if value is None:
         _refuse(value, what, "a list")
     return placed(Items(value if isinstance(value, list | tuple) else [value]), line_of(value))
 
 
-def text(value: Any, what: str) -> str:
+def text(value: Yaml, what: str) -> str:
     if not isinstance(value, str):
         _refuse(value, what, "text")
     return str(value)
 
 
 def name(
-    value: Any, what: str, known: Iterable[str] | None = None, *, aliases: Mapping[str, str] | None = None
+    value: Yaml, what: str, known: Iterable[str] | None = None, *, aliases: Mapping[str, str] | None = None
 ) -> str:
     """One of `known`, in any letter case or by an alias; without `known`, any identifier."""
     if not isinstance(value, str):
@@ -130,14 +131,14 @@ def name(
     return value.strip()
 
 
-def dtype(value: Any, what: str = "dtype") -> str:
+def dtype(value: Yaml, what: str = "dtype") -> str:
     if value is None or isinstance(value, Mapping | list | tuple):
         _refuse(value, what, "a name such as f16")
     with located(value):
         return dtype_name(value)
 
 
-def integer(value: Any, what: str, minimum: int | None = None, maximum: int | None = None) -> int:
+def integer(value: Yaml, what: str, minimum: int | None = None, maximum: int | None = None) -> int:
     """A decimal integer that fits 64 bits."""
     digits = isinstance(value, str) and re.fullmatch(r"[+-]?[0-9]+(_[0-9]+)*", value.strip())
     if not digits and (isinstance(value, bool) or not isinstance(value, Integral)):
@@ -151,7 +152,7 @@ def integer(value: Any, what: str, minimum: int | None = None, maximum: int | No
     return result
 
 
-def number(value: Any, what: str) -> float:
+def number(value: Yaml, what: str) -> float:
     """A float. It is never NaN, and infinite only where that is spelt out (`inf` or `.inf`)."""
     if isinstance(value, str | Real) and not isinstance(value, bool):
         with suppress(ValueError, OverflowError):
@@ -162,7 +163,7 @@ def number(value: Any, what: str) -> float:
     _refuse(value, what, "a number that fits a 64-bit float")
 
 
-def boolean(value: Any, what: str) -> bool:
+def boolean(value: Yaml, what: str) -> bool:
     if isinstance(value, str) and (result := _BOOLEANS.get(value.strip().lower())) is not None:
         return result
     if isinstance(value, int) and value in (0, 1):
@@ -170,7 +171,7 @@ def boolean(value: Any, what: str) -> bool:
     _refuse(value, what, "true or false")
 
 
-def integers(value: Any, what: str, minimum: int | None = None) -> tuple[int, ...]:
+def integers(value: Yaml, what: str, minimum: int | None = None) -> tuple[int, ...]:
     """A list of integers, one integer, or text such as `2,3`, `2x3` or `(2, 3)`."""
     if isinstance(value, str):
         inside = value.strip()
@@ -185,11 +186,11 @@ def integers(value: Any, what: str, minimum: int | None = None) -> tuple[int, ..
     return tuple(integer(item, f"each of {what}", minimum) for item in items(value, what))
 
 
-def shape(value: Any, what: str = "shape") -> tuple[int, ...]:
+def shape(value: Yaml, what: str = "shape") -> tuple[int, ...]:
     return integers(value, what, minimum=0)
 
 
-def version(root: Any, newest: int = 1) -> int:
+def version(root: Yaml, newest: int = 1) -> int:
     """The format version in a file's top mapping; 1 if it has none."""
     entries = root.items() if isinstance(root, Mapping) else ()
     given = next((value for key, value in entries if str(key).lower() == "version"), None)

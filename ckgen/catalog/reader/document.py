@@ -3,10 +3,10 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from ckgen.catalog.reader.coercions import items, missing_keys, sort_keys, version
-from ckgen.catalog.reader.nodes import MAX_ERRORS, Mistakes, Table, line_of, mistakes
+from ckgen.catalog.reader.nodes import MAX_ERRORS, Mistakes, Table, Yaml, line_of, mistakes
 from ckgen.catalog.reader.parsing import MAX_BYTES, decode, parse
 from ckgen.errors import InputError, printable
 
@@ -24,7 +24,7 @@ class Document:
         self, path: str | os.PathLike[str], newest_version: int = 1, *, source: str | None = None
     ) -> None:
         self.path = os.fspath(path)
-        self.root: Any = None
+        self.root: Yaml = None
         self.version = 1
         self._errors: set[tuple[int, str]] = set()
         self._line = 1
@@ -37,7 +37,7 @@ class Document:
         self.finish()
 
     @contextmanager
-    def at(self, node: Any) -> Iterator[None]:
+    def at(self, node: Yaml) -> Iterator[None]:
         """Records an InputError raised inside and goes on after the block.
 
         Its line is that of the value that a coercion refused, else `node`'s, else the enclosing block's.
@@ -51,12 +51,12 @@ class Document:
         finally:
             self._line = outer
 
-    def error(self, node: Any, cause: object) -> None:
+    def error(self, node: Yaml, cause: object) -> None:
         self._record(line_of(node), str(cause))
 
     def mapping(
         self,
-        value: Any,
+        value: Yaml,
         what: str,
         known: Iterable[str] | None = None,
         *,
@@ -72,7 +72,7 @@ class Document:
             raise mistakes(missing)
         return table
 
-    def each(self, value: Any, convert: Callable[[Any], T]) -> tuple[T, ...]:
+    def each(self, value: Yaml, convert: Callable[[Yaml], T]) -> tuple[T, ...]:
         """The items of a list, converted. Those that are wrong are recorded and left out."""
         results = []
         for item in () if value is None else items(value, "a list"):

@@ -8,27 +8,29 @@ from ckgen.errors import InputError
 
 MAX_ERRORS = 200
 
+Yaml = Any  # a Text, Items, Table or None from a file, or the plain value that a program gives in its place
+
 
 class Text(str):
     line: int
 
 
-class Items(list[Any]):
+class Items(list[Yaml]):
     line: int
 
 
-class Table(dict[str, Any]):
+class Table(dict[str, Yaml]):
     """A mapping. In a file, its keys are Text."""
 
     line: int
 
 
-def placed(node: Any, line: int) -> Any:
+def placed(node: Yaml, line: int) -> Yaml:
     node.line = line
     return node
 
 
-def line_of(node: Any) -> int:
+def line_of(node: Yaml) -> int:
     """0 for null, and for a value that is not from a file."""
     return getattr(node, "line", 0)
 
@@ -50,7 +52,7 @@ def fail(line: int, cause: object) -> NoReturn:
 
 
 @contextmanager
-def located(node: Any) -> Iterator[None]:
+def located(node: Yaml) -> Iterator[None]:
     """Gives `node`'s line to an InputError raised inside that has none."""
     try:
         yield
@@ -60,7 +62,7 @@ def located(node: Any) -> Iterator[None]:
         fail(line_of(node), error)
 
 
-def show(value: Any) -> str:
+def show(value: Yaml) -> str:
     if value is None or isinstance(value, Mapping | list | tuple):
         return "empty" if value is None else "a mapping" if isinstance(value, Mapping) else "a list"
     if isinstance(value, int) and value.bit_length() > 128:

@@ -15,6 +15,7 @@ from ckgen.catalog.reader.nodes import (
     Items,
     Table,
     Text,
+    Yaml,
     duplicate_key,
     fail,
     line_of,
@@ -63,7 +64,7 @@ def decode(data: bytes) -> str:
     return source
 
 
-def parse(source: str, record: Record) -> Any:
+def parse(source: str, record: Record) -> Yaml:
     try:
         root = _Composer(yaml.parse(source, _LOADER), record).root()
     except yaml.MarkedYAMLError as error:
@@ -73,7 +74,7 @@ def parse(source: str, record: Record) -> Any:
     return root
 
 
-def count_values(node: Any) -> int:
+def count_values(node: Yaml) -> int:
     """What a node takes of MAX_VALUES."""
     if isinstance(node, Table):
         return 1 + len(node) + sum(map(count_values, node.values()))
@@ -96,7 +97,7 @@ def _syntax_errors(error: Any, lines: list[str]) -> list[tuple[int, str]]:
 
 
 class _Anchored(NamedTuple):
-    value: Any
+    value: Yaml
     size: int
     characters: int
     height: int
@@ -112,7 +113,7 @@ class _Composer:
         self.size = 0
         self.characters = 0
 
-    def root(self) -> Any:
+    def root(self) -> Yaml:
         root, seen = None, False
         for event in self.events:
             if isinstance(event, yaml.DocumentStartEvent):
@@ -124,7 +125,7 @@ class _Composer:
                     root, seen = value, True
         return root
 
-    def value(self, event: Any, depth: int) -> tuple[Any, int]:
+    def value(self, event: Any, depth: int) -> tuple[Yaml, int]:
         """The value that starts with `event`, and the number of levels in it."""
         line, kind = event.start_mark.line + 1, type(event)
         if kind is yaml.AliasEvent:
@@ -175,7 +176,7 @@ class _Composer:
         return placed(Text(event.value), line)
 
     def table(self, flat: Items) -> Table:
-        own: dict[str, tuple[Text, Any]] = {}
+        own: dict[str, tuple[Text, Yaml]] = {}
         for key, value in zip(flat[::2], flat[1::2], strict=True):
             if not isinstance(key, Text):
                 line = line_of(key) or line_of(value) or flat.line

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from math import prod
-from typing import Any
 
 import torch
 
@@ -29,12 +28,12 @@ def _softmax_backward(problem: Problem) -> Form | None:
     )
 
 
-def _gradient_terms(problem: Problem) -> Callable[[Tensors], tuple[Any, Any]]:
+def _gradient_terms(problem: Problem) -> Callable[[Tensors], tuple[torch.Tensor, torch.Tensor]]:
     """From tensors in the space: the normalized input, and the gradient before the epilogue."""
     epilogue = problem.operator.epilogue
     slope = function(epilogue.slope, epilogue.inputs, epilogue_params(problem)) if epilogue else None
 
-    def terms(s: Tensors) -> tuple[Any, Any]:
+    def terms(s: Tensors) -> tuple[torch.Tensor, torch.Tensor]:
         normal = (s["x"] - s["mean"] if "mean" in s else s["x"]) * s["inv_std"]
         if not slope:
             return normal, s["dy"]

@@ -5,14 +5,13 @@ Its `run` closes over plain values only, so that torch.compile traces it whole.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 
 from ckgen.problems.problem import Problem
 from ckgen.tensors.dtypes import LONG_NAMES
 
-Tensors = dict[str, Any]
+Tensors = dict[str, torch.Tensor]
 
 
 @dataclass(frozen=True)
@@ -24,7 +23,7 @@ class Form:
     )
 
 
-def torch_dtype(name: str) -> Any:
+def torch_dtype(name: str) -> torch.dtype:
     return getattr(torch, LONG_NAMES[name])
 
 

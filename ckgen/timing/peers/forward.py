@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from math import prod
-from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -93,10 +92,10 @@ def _batchnorm(problem: Problem) -> Form | None:
     return Form(run, widened) if axis is not None and paired else None
 
 
-def _blend(problem: Problem) -> Callable[[Any, Tensors], Any]:
+def _blend(problem: Problem) -> Callable[[torch.Tensor, Tensors], torch.Tensor]:
     alpha, beta = problem.scalars.get("alpha", 1.0), problem.scalars.get("beta", 0.0)
 
-    def blend(y: Any, t: Tensors) -> Any:
+    def blend(y: torch.Tensor, t: Tensors) -> torch.Tensor:
         y = y if alpha == 1 else alpha * y
         return y.reshape(t["y"].shape) + beta * t["y"] if beta else y
 

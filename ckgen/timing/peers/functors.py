@@ -1,7 +1,6 @@
 """Functors and formulas in PyTorch: its own function where it has one, else the program step by step."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -30,7 +29,7 @@ def function(
     """One output of a functor's program, as a function of its inputs. It holds PyTorch's operations alone."""
     evaluator = Evaluator(arithmetic())
 
-    def run(tensors: Any) -> Any:
+    def run(tensors: Sequence[torch.Tensor]) -> torch.Tensor:
         named = {name: tensors[index] for index, name in enumerate(inputs)}
         return evaluator.results(program, {**params, **named})[output]
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from importlib import import_module
-from typing import Any
 
 import torch
 
 from ckgen.problems.problem import Problem
+from ckgen.tensors.aliases import Results
 from ckgen.tensors.specs import TensorSpec
 from ckgen.timing.peers.forms import Form, Tensors
 
@@ -47,7 +47,7 @@ def _as_rows(t: Tensors) -> Tensors:
     return {name: v.view(-1, v.shape[-1]) if name in full else v.reshape(-1) for name, v in t.items()}
 
 
-def _named(names: str, results: Any) -> Tensors:
+def _named(names: str, results: Results) -> Tensors:
     return dict(zip(names.split(), results, strict=False))
 
 

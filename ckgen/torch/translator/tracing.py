@@ -1,6 +1,6 @@
 """Follows a function as it runs. An operator with no translation is refused before it has any effect."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from operator import itemgetter
 from typing import Any
 
@@ -30,7 +30,13 @@ class Untranslatable(InputError):
 class Naming(TorchFunctionMode):
     """Puts the name that the user wrote in a refusal, and sees what never reaches an operator."""
 
-    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(
+        self,
+        function: Callable[..., Any],
+        types: Sequence[type],
+        args: Sequence[Any] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
         name = getattr(function, "__name__", function)
         if name in _EXITS:
             raise Untranslatable(name, "it hands a tensor's values to Python")
@@ -68,7 +74,13 @@ class Trace(TorchDispatchMode):
         self._values[tensor] = self.graph.input(tensor, source)
         self._given.add(_storage(tensor))
 
-    def __torch_dispatch__(self, op: OpOverload, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(
+        self,
+        op: OpOverload,
+        types: Sequence[type],
+        args: Sequence[Any] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
         try:
             return self._follow(op, args, kwargs or {})
         except InputError as error:
