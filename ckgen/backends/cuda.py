@@ -288,7 +288,9 @@ def _ask_for_cluster(target: Target, device: int) -> int:
     with _on(device) as driver:
         function = driver.CUfunction(_function(_EMPTY_KERNEL, "nothing", device, target.cluster_size))
         config = driver.CUlaunchConfig()
-        config.gridDimX, config.gridDimY, config.gridDimZ = target.cluster_size, 1, 1
+        config.gridDimX = target.cluster_size
+        config.gridDimY = 1
+        config.gridDimZ = 1
         config.blockDimX, config.blockDimY, config.blockDimZ = 1024, 1, 1
         config.sharedMemBytes = target.shared_per_block
         largest = _call(driver.cuOccupancyMaxPotentialClusterSize, function, config)

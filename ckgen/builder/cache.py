@@ -105,7 +105,8 @@ def entries() -> list[CachedInstance]:
     for path in _own_files():
         if path.suffix == ".json" and (listed := _read(path)):
             with suppress(OSError):
-                name, code = path.name.partition("-")[0], listed[0]
+                name = path.name.partition("-")[0]
+                code = listed[0]
                 found.append(
                     CachedInstance(
                         name, path.parent.name, path.with_suffix(".hip"), code, code.stat().st_size

@@ -68,7 +68,8 @@ def _template_line(error: Exception) -> str:
 
 def _formulas(signature: Signature, target: Target) -> dict[str, Any]:
     """The program and the epilogue as C++, and each scalar's name there. No name of the user's is used."""
-    operator, epilogue = signature.operator, signature.operator.epilogue
+    operator = signature.operator
+    epilogue = signature.operator.epilogue
     names = {name: name for name in operator.scalars}
     context: dict[str, Any] = {"epilogue": "x", "epilogue_slope": "1"}
     if operator.program:

@@ -80,12 +80,14 @@ def build(
                     store, instance, entry, earlier.get(entry.name)
                 )
         missing = [instance for instance, outcome in outcomes.items() if outcome.status == "built"]
-        done, prelude_failed = 0, set()
+        done = 0
+        prelude_failed = set()
         if progress and missing:
             progress(0, len(missing))
         with closing(compile_batches(missing, jobs, executor)) as results:
             for result in results:
-                batch, target = result.instances, str(result.instances[0].target)
+                batch = result.instances
+                target = str(result.instances[0].target)
                 if result.error is None:
                     code = store.add_code(
                         target, resolve(target)[0].suffix, result.code, (entries[i] for i in batch)

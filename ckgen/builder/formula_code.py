@@ -105,7 +105,8 @@ class _Printer:
         )
 
     def _stage(self, stage: int) -> StageCode:
-        program, steps = self.program, self.program.steps
+        program = self.program
+        steps = self.program.steps
         states = self._states_of(stage - 1)
         earlier = [index for index in program.kept if steps[index].stage < stage]
         own = {f"{self._holder}.v{i} = v{i};": i for i in program.kept if steps[i].stage == stage}
@@ -166,7 +167,8 @@ class _Printer:
         """The last values of an element that several passes over a row compute alike."""
         if not self.saves_arithmetic:
             return []
-        program, steps = self.program, self.program.steps
+        program = self.program
+        steps = self.program.steps
         passes = [[state.argument for state in self._states_of(stage)] for stage in range(program.stages)]
         # Exponentials take one more pass, for their peak.
         passes += [[state.argument] for state in program.states if state.family == _EXPONENTIALS]

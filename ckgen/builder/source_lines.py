@@ -47,7 +47,8 @@ def with_directives(text: str, lines_before: int) -> str:
         mark = _MARK.search(line)
         if not (lines and lines[-1].endswith("\\")):  # A directive would cut a macro short.
             if mark and (mark[2], int(mark[1])) != (file, number):
-                file, number = mark[2], int(mark[1])
+                file = mark[2]
+                number = int(mark[1])
                 lines.append(f"#line {number} {file}")
             elif not mark and file != _GENERATED:
                 file = _GENERATED

@@ -108,7 +108,8 @@ def _fastest(entries: Iterable[tuple[Key, Winner]]) -> dict[Key, Winner]:
 
 
 def _entries(document: Document) -> dict[Key, Winner]:
-    found, fields = [], (*Key._fields, *Winner._fields)
+    found = []
+    fields = (*Key._fields, *Winner._fields)
     with document.at(document.root):
         top = document.mapping(document.root, "a tuning file", ("version", "entries"), required=["entries"])
         for node in read.items(top["entries"], "entries"):

@@ -27,7 +27,8 @@ class Arena:
     """Each tensor has its own pages, and lies as near to their start, or end, as its alignment allows."""
 
     def __init__(self, specs: Mapping[str, TensorSpec], written: Iterable[str], at_end: bool) -> None:
-        self.specs, self.written = specs, set(written)
+        self.specs = specs
+        self.written = set(written)
         self.pages: dict[str, range] = {}  # a tensor's own, without the guard page on either side
         self.origins: dict[str, int] = {}  # of first elements
         size = 0
@@ -37,12 +38,11 @@ class Arena:
             end = start + -(-(high - low + 2 * WIDEST_ACCESS) // _PAGE) * _PAGE
             period = min(2 * spec.alignment, WIDEST_ACCESS)  # no better aligned than the spec promises
             first, last = start - low, end - high
-            first, last = first + (spec.alignment - first) % period, last - (last - spec.alignment) % period
-            self.pages[name], self.origins[name], size = (
-                range(start, end),
-                last if at_end else first,
-                end + _PAGE,
-            )
+            first = first + (spec.alignment - first) % period
+            last = last - (last - spec.alignment) % period
+            self.pages[name] = range(start, end)
+            self.origins[name] = last if at_end else first
+            size = end + _PAGE
         self.memory = np.frombuffer(mmap.mmap(-1, size, mmap.MAP_PRIVATE), np.uint8)
         for name, pages in self.pages.items():
             poison = _AROUND_OUTPUTS if name in self.written else _AROUND_INPUTS
@@ -58,7 +58,9 @@ class Arena:
     @contextmanager
     def on(self, target: str, device: int) -> Iterator[dict[str, DeviceArray]]:
         """The tensors on a device. Afterwards this arena holds what the device left."""
-        backend, address, size = resolve(target)[0], self.memory.ctypes.data, self.memory.size
+        backend = resolve(target)[0]
+        address = self.memory.ctypes.data
+        size = self.memory.size
         self._before = self.memory.copy()
 
         def tensors(base: int) -> dict[str, DeviceArray]:

@@ -58,7 +58,8 @@ class Case:
 
     def attempt(self, plan: Plan, at_end: bool = True) -> Attempt:
         """Runs a plan once, among guard zones."""
-        problem, target = self.problem, str(plan.instance.target)
+        problem = self.problem
+        target = str(plan.instance.target)
         scratch = (
             {_WORKSPACE: TensorSpec((-(-plan.workspace_bytes // 2),), "f16")} if plan.workspace_bytes else {}
         )

@@ -50,7 +50,8 @@ def domain_of(problem: Problem, operand: Operand) -> Domain | None:
 def _values(
     problem: Problem, operand: Operand, generator: np.random.Generator, change: Change | None
 ) -> np.ndarray:
-    spec, domain = problem.tensors[operand.name], domain_of(problem, operand)
+    spec = problem.tensors[operand.name]
+    domain = domain_of(problem, operand)
     values = generator.random(spec.shape, np.float64 if spec.dtype == "f64" else np.float32)
     if not spec.size:
         return values

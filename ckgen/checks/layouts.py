@@ -111,7 +111,8 @@ def complete(instance: Instance, row: Row, optional: bool = True, misaligned: Se
 
     What `row` says stands. Weight gradients are left out where they would be another instance's work.
     """
-    operator, dtypes = instance.definitions()[0].operator, instance.dtypes
+    operator = instance.definitions()[0].operator
+    dtypes = instance.dtypes
     head: Row = {"op": instance.op, "dtype": dtypes[operator.lead.role]}
     head |= {key: value for key in ("functor", "epilogue") if (value := getattr(instance, key))}
     if unusual := unusual_dtypes(operator, dtypes):

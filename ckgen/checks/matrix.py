@@ -135,7 +135,8 @@ class _Child:
         return f"{_MEANINGS.get(-status, 'it crashed')} ({signal.strsignal(-status)})"
 
     def stop(self) -> None:
-        process, self.process = self.process, None
+        process = self.process
+        self.process = None
         if process:
             with suppress(BrokenPipeError), process, self.log:
                 process.kill()

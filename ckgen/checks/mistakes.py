@@ -23,7 +23,8 @@ _MARGIN = 8  # how many times that effect a result may be off
 def _masked(problem: Problem, operand: Operand, values: np.ndarray) -> np.ndarray:
     """Rows take turns to lose all but their last element, every second element, and their second half."""
     if operand == problem.operator.lead:
-        view, axes = into_space(problem, operand, values), problem.space.reduced
+        view = into_space(problem, operand, values)
+        axes = problem.space.reduced
         place = np.ones([n if axis in axes else 1 for axis, n in enumerate(view.shape)], int)
         place = place.cumsum().reshape(place.shape)
         turn = np.ones([1 if axis in axes else n for axis, n in enumerate(view.shape)], int)

@@ -10,5 +10,6 @@ from ckgen.kernels.launches import task_for
 def resources(instance: Instance, code: bytes) -> machine_code.Resources:
     if not (problem := typical(instance)):
         raise CkgenError(f"{instance.name} supports none of the problems drawn for it")
-    launch, target = task_for(instance, problem).launches[0], resolve(str(instance.target))[1]
+    launch = task_for(instance, problem).launches[0]
+    target = resolve(str(instance.target))[1]
     return machine_code.resources_of(code, instance.symbol, target, launch.block, launch.shared_bytes)

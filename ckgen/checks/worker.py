@@ -26,7 +26,8 @@ def _run(registry: Registry, instance: Instance, say: Callable[..., None]) -> st
     problems = samples(instance)
     probe = probe_among(problems)
     for index, problem in enumerate(problems):
-        case, plan = Case(problem), registry.plan(problem, instance.name)
+        case = Case(problem)
+        plan = registry.plan(problem, instance.name)
         for turn, order in enumerate(orders):
             signal.alarm(PATIENCE)
             os.environ[_ORDER] = order

@@ -53,7 +53,8 @@ def _verify(registry: Registry) -> Iterator[tuple[str, bool]]:
     on_cpu = registry.target.startswith("cpu")
     sample = {(i.kernel, on_cpu or i.op): i for i in reversed(registry.instances())}
     for verdict in verify(Source(), list(sample.values())):
-        name, reason = verdict.instance.name, verdict.reason
+        name = verdict.instance.name
+        reason = verdict.reason
         yield f"FAILED {name}\n{reason}" if reason else f"ok {name} ({verdict.problems} problems)", not reason
 
 

@@ -19,7 +19,8 @@ def list_instances(
 
     targets = [target]
     if build and target is None:  # a build that has no default target here is listed whole
-        built, gpu = Build.open(build).targets, found_gpu()
+        built = Build.open(build).targets
+        gpu = found_gpu()
         if built and (gpu[1].target if gpu else "cpu-wave64") not in built:
             targets = [*built]
     registries = (o.open_registry(build, instances, name, op, instance)[0] for name in targets)

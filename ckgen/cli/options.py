@@ -107,7 +107,8 @@ def matching_workloads(
     workloads: Sequence["Workload"], registry: Registry, sets: str | None, op: str | None, pattern: str | None
 ) -> list["Workload"]:
     """Those that --set and --op leave. It is an error if there are none, or if --instance serves none."""
-    names, known = sets.split(",") if sets else [], {w.set for w in workloads if w.set}
+    names = sets.split(",") if sets else []
+    known = {w.set for w in workloads if w.set}
     names = [name if name in known else _SHOWN_SETS.get(name, name) for name in names]
     for name in names:
         if name not in known:
@@ -137,7 +138,8 @@ def row_from(words: Sequence[str] | None, op: str | None = None) -> dict[str, An
         key = key.replace("-", "_")
         value: Any = text
         if not equals and key.startswith("no_"):
-            key, value = key[3:], False
+            key = key[3:]
+            value = False
         elif not equals:
             value = rest.pop(0) if rest and not rest[0].startswith("--") else True
         if key in row:

@@ -33,7 +33,8 @@ def verify(
     if simulate:
         Simulator(registry.target)  # It refuses a target that it does not know, before anything is fetched.
         o.fetch_compiler(registry.target)
-    chosen, verdicts = o.matching(registry.instances(), op, instance), {}
+    chosen = o.matching(registry.instances(), op, instance)
+    verdicts = {}
     for each in chosen:
         split_name(each.op)  # a build may hold a user's operator that is not loaded
     say = note if as_json else print
@@ -51,10 +52,8 @@ def verify(
             record(v.instance, status="failed" if v.reason else "ok", reason=v.reason, problems=v.problems)
             for v in (verdicts[instance] for instance in chosen)
         )
-    failed, problems = (
-        sum(bool(v.reason) for v in verdicts.values()),
-        sum(v.problems for v in verdicts.values()),
-    )
+    failed = sum(bool(v.reason) for v in verdicts.values())
+    problems = sum(v.problems for v in verdicts.values())
     device = f"a simulated {registry.target}" if simulate else registry.target
     say(f"{len(chosen) - failed} of {len(chosen)} passed on {device} ({problems} problems)")
     if failed:

@@ -64,7 +64,8 @@ def _functions(
     workloads: Iterable[Workload], registry: Registry, open_rows: bool, pattern: str
 ) -> list[CFunction]:
     """One for each row. Rows that differ only in scalars or in their open length share the first one's."""
-    functions, named = [], {}
+    functions = []
+    named = {}
     for workload in workloads:
         try:
             opened = workload.row.get("open_rows", open_rows)

@@ -91,7 +91,9 @@ def _brief(value: Any) -> str:
 
 def with_rows(workload: Workload, count: Any) -> dict[str, Any]:
     """The row with another leading length, also in the other shapes that it spells out."""
-    row, operator, placed = workload.row, workload.problem.operator, workload.problem.space.axes
+    row = workload.row
+    operator = workload.problem.operator
+    placed = workload.problem.space.axes
     if not (lead := row["shape"]):
         raise InputError("the rows cannot be left open, since the shape has no axis")
 

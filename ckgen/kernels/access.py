@@ -51,7 +51,8 @@ def vector_rules(
     signature: Signature, operand: Operand, group: str, width: str, unless: str = "0"
 ) -> list[Rule]:
     """What it takes to move an operand along a group of axes in aligned vectors of `width` elements."""
-    terms, name = f"{operand.field}.{group}", operand.name
+    terms = f"{operand.field}.{group}"
+    name = operand.name
     fits = f"{unless} or {terms}.run % {width} == 0"
     size = f"min(16, {width} * {signature.bytes[operand.field]})"
     length = "a row length" if group == "reduced" else f"{name}'s contiguous run along {_ALONG[group]}"

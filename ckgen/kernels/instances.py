@@ -175,7 +175,8 @@ def definition_digest(operator: Operator) -> str:
 def kernel_for(
     op: str, kernel: str, dtypes: tuple[tuple[str, str], ...], functor: str | None, epilogue: str | None
 ) -> tuple[Signature, Kernel]:
-    operator, roles = find_operator(op, functor, epilogue), dict(dtypes)
+    operator = find_operator(op, functor, epilogue)
+    roles = dict(dtypes)
     if kernel not in operator.all_kernels or kernel not in KERNELS:
         raise unknown(f"kernel for {op}", kernel, (name for name in operator.all_kernels if name in KERNELS))
     operands = operator.kernel_operands(roles)

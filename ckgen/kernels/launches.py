@@ -71,7 +71,9 @@ def second_reduction_after(instance: Instance, problem: Problem) -> Problem | No
 
 
 def task_for(instance: Instance, problem: Problem) -> Task:
-    recipe, scope, head = instance.recipe, scope_of(instance, problem), head_of(instance)
+    recipe = instance.recipe
+    scope = scope_of(instance, problem)
+    head = head_of(instance)
     if not problem.has_work:
         return Task(instance, problem, head, (), 0)
     words: list[Number] = []

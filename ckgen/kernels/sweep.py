@@ -40,11 +40,13 @@ def _vectors(signature: Signature) -> tuple[list[Parameter], dict[str, str], dic
     for operand in signature.operands:
         if operand in signature.summed:
             continue
-        title, direction = operand.field.title().replace("_", ""), dim
+        title = operand.field.title().replace("_", "")
+        direction = dim
         if operand.spans == "kept":
             if not operand.output or operand.listed:
                 continue
-            new, direction = Parameter("SaveMeanInvStdDstVectorSize", "sv", "1", most=16), "0"
+            new = Parameter("SaveMeanInvStdDstVectorSize", "sv", "1", most=16)
+            direction = "0"
         elif operand.spans == "weights":
             direction = f"{title}SrcVectorDim"
             parameters[direction] = Parameter(direction, f"{title.lower()}d", dim, least=0, most=1)

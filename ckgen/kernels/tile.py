@@ -22,9 +22,11 @@ from ckgen.tensors.specs import WIDEST_ACCESS
 def tile_kernel(signature: Signature) -> Kernel:
     lists, widths = vector_lists(signature, "1")
     values = {"cell": reduce("max({}, {})".format, widths.values())}
-    rules, mask = [INDEX_FITS], []
+    rules = [INDEX_FITS]
+    mask = []
     for index, operand in enumerate(signature.operands):
-        field, width = operand.field, widths[operand.field]
+        field = operand.field
+        width = widths[operand.field]
         size = f"min(16, {width} * {signature.bytes[field]})"
         for group in ("fast", "cross"):
             values[f"{field}_{group}"] = (

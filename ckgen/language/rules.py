@@ -77,7 +77,9 @@ def _closure(node: Node) -> Evaluator:
     function = FUNCTIONS[node.kind][1]
     if function and not rest:
         return lambda names: function(first(names))
-    second, last, constant = rest[0], rest[-1], node.operands[1].number
+    second = rest[0]
+    last = rest[-1]
+    constant = node.operands[1].number
     if function and node.operands[1].kind == "number":
         return lambda names: function(first(names), constant)
     if function:

@@ -173,7 +173,8 @@ def _gap(a: Number, b: Number) -> Bounds:
 
 def _simplified(kind: str, operands: tuple[Number, ...]) -> Number | None:
     """The result, if it is one of the operands or has a plainer form."""
-    a, b = operands[0], operands[-1]
+    a = operands[0]
+    b = operands[-1]
     constants = [None if type(operand) is Symbol else operand for operand in operands]
     match kind, *constants:
         case ("+" | "-", _, 0) | ("*" | "//" | "cdiv", _, 1):

@@ -33,7 +33,8 @@ def split_name(name: object, functor: object = None) -> tuple[str, str | None]:
 def find_operator(name: object, functor: object = None, epilogue: object = None) -> Operator:
     """An operator, made specific to a functor or a variant, and to an epilogue."""
     key, implied = split_name(name, functor)
-    operator, functor = OPERATORS[key], implied or functor
+    operator = OPERATORS[key]
+    functor = implied or functor
     family = family_of(key)
     word = family and family.usual if functor is None else str(functor).lower()
     if word and (family or formula_named(key)) and GRADIENT_WORD.fullmatch(word):

@@ -85,7 +85,8 @@ def functor(
         new.tree(text)
     if name in BUILT_IN or name in ALIASES:
         raise InputError(f'"{name}" is a built-in functor; choose another name')
-    old, DEFINED[name] = DEFINED.get(name, new), new
+    old = DEFINED.get(name, new)
+    DEFINED[name] = new
     if old != new:
         redefined()
     return new
@@ -132,7 +133,8 @@ def find_functor(name: object, inputs: int | None = None) -> Functor:
         raise unknown("functor", name, [*BUILT_IN, *DEFINED])
     if not 2 < int(count) < MAX_TENSORS:
         raise InputError(f"{fold} takes 2 to {MAX_TENSORS - 1} inputs; it was given {count}")
-    names, expr = "abcdefghijklmnopqrstuvw"[: int(count)], "a"
+    names = "abcdefghijklmnopqrstuvw"[: int(count)]
+    expr = "a"
     for variable in names[1:]:
         expr = FOLDS[fold].format(expr, variable)
     return Functor(key, tuple(names), (expr,))

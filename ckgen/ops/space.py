@@ -164,6 +164,7 @@ class Space:
         lengths, strides = [1] * len(self.lengths), [0] * len(self.lengths)
         for covered, length, stride in zip(placement, spec.shape, spec.strides, strict=True):
             for axis in reversed(covered) if length != 1 else ():
-                lengths[axis], strides[axis] = self.lengths[axis], stride
+                lengths[axis] = self.lengths[axis]
+                strides[axis] = stride
                 stride *= self.lengths[axis]
         return tuple(lengths), tuple(strides)

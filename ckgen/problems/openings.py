@@ -135,7 +135,8 @@ class Opening:
 
     def _own_axis(self, operand: Operand) -> int | None:
         """The tensor's axis that is the open one: that which it may lengthen, and step along."""
-        space, spec = self.problem.space, self.problem.tensors[operand.name]
+        space = self.problem.space
+        spec = self.problem.tensors[operand.name]
         if self.count == 1 and operand.spans == "weights" and self.axis not in space.weights:
             return None  # it is broadcast
         longer = replace(space, shape=_with(space.shape, self.axis, self.count + 2))

@@ -193,7 +193,8 @@ def bind(op: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Bound:
         else:
             args, kwargs = (), family.lowered(args, kwargs)
     options = {key: value for key, value in kwargs.items() if key in OPTIONS}
-    base, kwargs = OPERATORS[name], {key: value for key, value in kwargs.items() if key not in OPTIONS}
+    base = OPERATORS[name]
+    kwargs = {key: value for key, value in kwargs.items() if key not in OPTIONS}
     if base.formula:
         if functor is None:
             functor, args = (args[0], args[1:]) if args else (kwargs.pop("functor", None), args)

@@ -61,7 +61,8 @@ def out_of_space(problem: Problem, operand: Operand, array: Array, xp: ModuleTyp
 
 def values_of(problem: Problem, arrays: Mapping[str, Array], arithmetic: Arithmetic = NUMPY) -> Values:
     """The object that `reference`, `magnitudes` and `domain` are given. Operands hide its other names."""
-    xp, epilogue = arithmetic.xp, problem.operator.epilogue
+    xp = arithmetic.xp
+    epilogue = problem.operator.epilogue
     evaluator = evaluator_of(problem, arithmetic)
 
     def through(program: Program, t: Array) -> Array:

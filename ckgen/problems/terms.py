@@ -38,7 +38,8 @@ def _packed(axes: Sequence[Axis], operands: int) -> tuple[int, ...]:
     """The words of a kernel's `Axes`; templates/kernels/axes.hip explains them."""
     if len(axes) > MAX_RANK:
         raise InputError(f"a kernel walks at most {MAX_RANK} axes; this problem has {len(axes)}")
-    words, previous = [len(axes), prod(axis.length for axis in axes)], Axis(1, (0,) * operands)
+    words = [len(axes), prod(axis.length for axis in axes)]
+    previous = Axis(1, (0,) * operands)
     for axis in axes or [previous]:
         length = max(axis.length, 1)
         shift = apply("shift", length)
@@ -178,7 +179,8 @@ class Terms(dict[str, Any]):
         raise KeyError(name)
 
     def _start(self, index: int) -> int:
-        spec, part = self.specs[index], self.operands[index].part
+        spec = self.specs[index]
+        part = self.operands[index].part
         return places_of(part, self.space.cut).start * spec.strides[-1] if spec and part else 0
 
     def _follows(self, index: int) -> bool:

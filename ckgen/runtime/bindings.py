@@ -93,7 +93,8 @@ class Binding:
 
     def _head(self, task: Task) -> list[int]:
         """Places in a call's one list: passed and allocated addresses, the workspace, 0, and the scalars."""
-        recipe, null = task.instance.recipe, self._workspace_place + 1
+        recipe = task.instance.recipe
+        null = self._workspace_place + 1
         pointers = [self._places[name] if name in task.problem.tensors else null for name in recipe.pointers]
         scalars = [null + 1 + list(self.problem.scalars).index(name) for name in recipe.scalars]
         return [*pointers, self._workspace_place, *scalars]

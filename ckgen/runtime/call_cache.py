@@ -19,7 +19,8 @@ MOST_FAMILIES = 16  # of one surname
 
 def read(tensors: tuple[Tensor, ...], tag: Hashable) -> tuple[Key | None, list[int]]:
     """A key, equal for tensors that one Call can serve (None if one is unreadable), and their addresses."""
-    key, pointers = [tag], []
+    key = [tag]
+    pointers = []
     try:
         for tensor in tensors:
             signature, pointer = (None, 0) if tensor is None else LIBRARIES[type(tensor)].read(tensor)

@@ -200,7 +200,8 @@ def call(op: str, /, *args: Any, **kwargs: Any) -> Results:
     settings = arguments | {key: options[key] for key in DTYPE_OPTIONS if key in options}
     if operator.functor and not operator.functors:
         settings["functor"] = operator.functor
-    names, values = tuple(settings), (*settings.values(),)
+    names = tuple(settings)
+    values = (*settings.values(),)
     return dispatch(
         operator.name, tensors, names, values, scalars, epilogue, options.get("out"), options.get("stream")
     )

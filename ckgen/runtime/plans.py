@@ -82,7 +82,8 @@ class Plan:
 
     def bind(self, tensors: tuple[Tensor, ...], outs: tuple[Tensor, ...]) -> Call:
         """Checks these tensors against the plan, and prepares its launches for all that are like them."""
-        problem, inputs = self.problem, self.problem.operator.inputs
+        problem = self.problem
+        inputs = self.problem.operator.inputs
         if len(tensors) > len(inputs):
             raise InputError(
                 f"the plan takes ({', '.join(o.name for o in inputs)}); it was given {len(tensors)}"
@@ -141,7 +142,8 @@ class OpenPlan(Plan):
         followers = self._rows.opening.followers
         for operand, tensor in zip(self.problem.operator.inputs, tensors, strict=False):
             if tensor is not None and operand.name in followers:
-                shape, follower = spec_of(operand.label, tensor).shape, followers[operand.name]
+                shape = spec_of(operand.label, tensor).shape
+                follower = followers[operand.name]
                 if len(shape) == len(follower.spec.shape):
                     return self.at(shape[follower.axis]).bind(tensors, outs)
         return super().bind(tensors, outs)  # which says what is amiss

@@ -64,7 +64,8 @@ class CuPyArrays(Library):
             return array.get(order="A")
 
     def current_stream(self, place: Place) -> Callable[[], int]:
-        current, index = cupy.cuda.get_current_stream, place[1]
+        current = cupy.cuda.get_current_stream
+        index = place[1]
         return lambda: current(index).ptr
 
     @contextmanager

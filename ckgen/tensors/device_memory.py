@@ -74,7 +74,8 @@ def _drop(backend: Backend, device: int, block: _Block) -> None:
 
 def free_dropped(backend: Backend, device: int) -> None:
     """Waits for the device, if there is anything to free."""
-    dropped, blocks = _dropped[backend.dlpack_device, device], []
+    dropped = _dropped[backend.dlpack_device, device]
+    blocks = []
     with suppress(IndexError):  # Other threads may be taking blocks too.
         while True:
             blocks.append(dropped.popleft())

@@ -26,7 +26,8 @@ def _workspace(place: Place, stream: int, thread: int, log_length: int) -> Devic
 
 class DeviceArrays(Library):
     def read(self, array: DeviceArray) -> tuple[Hashable, int]:
-        spec, place = array.spec, array.__dlpack_device__()
+        spec = array.spec
+        place = array.__dlpack_device__()
         return ("ckgen", spec.shape, spec.strides, spec.dtype, spec.alignment, place), array.pointer
 
     def describe(self, array: DeviceArray) -> TensorFacts:

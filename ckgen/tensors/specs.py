@@ -19,7 +19,8 @@ SYMBOLS: set[type] = {Symbol}  # what may stand for a length; ckgen.torch adds P
 
 def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> tuple[int, ...]:
     """The strides of a gapless tensor whose axes lie in memory in `order`, slowest first."""
-    strides, step = [0] * len(shape), 1
+    strides = [0] * len(shape)
+    step = 1
     for axis in reversed(range(len(shape)) if order is None else order):
         strides[axis] = step
         step *= max(shape[axis], 1)
@@ -55,7 +56,8 @@ class TensorSpec:
         strides: Sequence[int] | None = None,
         alignment: int = 16,
     ) -> None:
-        shape, dtype = _integers("shape", shape), dtype_name(dtype)
+        shape = _integers("shape", shape)
+        dtype = dtype_name(dtype)
         strides = dense_strides(shape) if strides is None else _integers("strides", strides)
         if any(length < 0 for length in shape):
             raise InputError(f"shape {shape} has a negative length")

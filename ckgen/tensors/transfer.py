@@ -28,7 +28,8 @@ def to_device(array: Tensor, device: int = 0, *, target: str | None = None) -> D
     spec = spec_of("array", host)
     slowest_first = sorted(range(host.ndim), key=lambda axis: -spec.strides[axis])
     if min(spec.strides, default=0) < 0 or not host.transpose(slowest_first).flags.c_contiguous:
-        host, spec = host.copy("C"), TensorSpec(spec.shape, spec.dtype)
+        host = host.copy("C")
+        spec = TensorSpec(spec.shape, spec.dtype)
     result = empty(spec, backend, int(device))
     if host.size:
         backend.copy(result.pointer, host.ctypes.data, host.nbytes, result.device)

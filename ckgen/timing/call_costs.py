@@ -27,7 +27,8 @@ def call_costs(target: str) -> dict[str, Any]:
     """`status`, and the times or else a `reason`. They are those of the shipped instances."""
     if not torch_reaches(target):
         return {"status": "refused", "reason": f"it needs PyTorch with a device for {target}"}
-    device, results = "cpu" if resolve(target)[0].dlpack_device == CPU else "cuda", []
+    device = "cpu" if resolve(target)[0].dlpack_device == CPU else "cuda"
+    results = []
     with ExitStack() as stack:
         env = {"CKGEN_CACHE_DIR": stack.enter_context(TemporaryDirectory(prefix="ckgen-"))}
         log = stack.enter_context(TemporaryFile("w+"))
@@ -64,7 +65,10 @@ def _measure(device: str) -> dict[str, Any]:
             call()
         return (perf_counter() - begin) / count
 
-    x, y, gamma, beta = random(ROWS, LENGTH), random(ROWS, LENGTH), random(LENGTH), random(LENGTH)
+    x = random(ROWS, LENGTH)
+    y = random(ROWS, LENGTH)
+    gamma = random(LENGTH)
+    beta = random(LENGTH)
     seconds(lambda: layer_norm(x, (LENGTH,), gamma, beta))
     print("ready", flush=True)
     sys.stdin.readline()

@@ -63,7 +63,9 @@ class Fixture:
     copy_method = "memcpy's speed on one large block, by the host's clock, scaled to the bytes"
 
     def __init__(self, problem: Problem, target: str, most_sets: int = MOST_SETS) -> None:
-        self.problem, self.backend, self.bytes = problem, resolve(target)[0], bytes_moved(problem)
+        self.problem = problem
+        self.backend = resolve(target)[0]
+        self.bytes = bytes_moved(problem)
         if not all(spec.size for spec in problem.tensors.values()):
             raise InputError(f"{problem} has no elements, so there is nothing to time")
         self.on_gpu = self.backend.dlpack_device != CPU
@@ -94,7 +96,8 @@ class Fixture:
 
     def _tensors(self, operand: Operand) -> list[Tensor]:
         spec = self.problem.tensors[operand.name]
-        (size, start), images = slot_of(spec), np.tile(self._image(operand), self.count)
+        size, start = slot_of(spec)
+        images = np.tile(self._image(operand), self.count)
         pool = empty(TensorSpec((images.size // 4,), "f32"), self.backend, 0)
         self.backend.copy(pool.pointer, images.ctypes.data, images.size, 0)
         return [pool.view(spec, start + index * size) for index in range(self.count)]
@@ -105,7 +108,8 @@ class Fixture:
     def reset(self) -> None:
         """Poisons the first set's results, and restores those that are also read."""
         for operand in self.written:
-            image, start = self._image(operand), slot_of(self.problem.tensors[operand.name])[1]
+            image = self._image(operand)
+            start = slot_of(self.problem.tensors[operand.name])[1]
             self.backend.copy(self.sets[0][operand.name].pointer - start, image.ctypes.data, image.size, 0)
 
     def wrong(self) -> str | None:
@@ -119,12 +123,14 @@ class Fixture:
 
     @cached_property
     def _arguments(self) -> list[tuple[tuple[Tensor, ...], tuple[Tensor, ...]]]:
-        inputs, outputs = self.problem.operator.inputs, self.problem.outputs
+        inputs = self.problem.operator.inputs
+        outputs = self.problem.outputs
         return [(tuple(s.get(o.name) for o in inputs), tuple(s[o.name] for o in outputs)) for s in self.sets]
 
     def check(self, plan: Plan) -> str | None:
         """Runs a plan once. None if its results are right, else what is wrong."""
-        (inputs, out), size = self._arguments[0], plan.workspace_bytes
+        inputs, out = self._arguments[0]
+        size = plan.workspace_bytes
         workspace = self._workspace(size) if size else None
         self.reset()
         plan(*inputs, out=out, workspace=workspace)
@@ -164,7 +170,9 @@ class Fixture:
     def copies(self) -> dict[str, float]:
         """Microseconds for each way to copy as many bytes as the problem moves."""
         half = TensorSpec(((ROTATED_BYTES if self.on_gpu else self.bytes) // 4 + 1,), "f32")
-        source, destination, seconds = empty(half, self.backend, 0), empty(half, self.backend, 0), []
+        source = empty(half, self.backend, 0)
+        destination = empty(half, self.backend, 0)
+        seconds = []
         for _ in range(_REPEATS):
             start = perf_counter()
             self.backend.copy(destination.pointer, source.pointer, half.span[1], 0)

@@ -42,11 +42,14 @@ def plot(report: Report, path: Path) -> None:
     if not rows:
         raise InputError("there are no rows to plot")
     if "survey" in report:
-        draw, size = _distribution, (8, 4.4)
+        draw = _distribution
+        size = (8, 4.4)
     elif all(row["workload"].get("set") == "sweep" for row in rows):
-        draw, size = _sweep, (11, 4.2)
+        draw = _sweep
+        size = (11, 4.2)
     else:
-        draw, size = _dots, (11, 1.6 + 0.22 * len(rows))
+        draw = _dots
+        size = (11, 1.6 + 0.22 * len(rows))
     figure = Figure(figsize=size, layout="constrained")
     draw(figure, rows, runners)
     legend: dict[str, Any] = {}

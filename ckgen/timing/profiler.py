@@ -74,9 +74,11 @@ def profile(
     """
     problem = registry.prepare(problem)
     chosen = registry.supported(problem) if instances is None else list(instances)
-    uncompiled, size = precompile(registry, [(problem, chosen)]), bytes_moved(problem)
+    uncompiled = precompile(registry, [(problem, chosen)])
+    size = bytes_moved(problem)
     fixture = fixture or fixture_for(problem, registry.target)
-    rows, best = [], inf
+    rows = []
+    best = inf
     for instance in chosen:
         try:
             plan = registry.plan(problem, instance)

@@ -53,7 +53,9 @@ def pending(
         second = problem.second_reduction
         for part in (second, problem) if second and registry.candidates(second) else (problem,):
             distinct.setdefault(problem_key(part), part)
-    done, device, work = Tuning.read(out) if out.exists() else Tuning(), device_name(registry.target), []
+    done = Tuning.read(out) if out.exists() else Tuning()
+    device = device_name(registry.target)
+    work = []
     for problem in distinct.values():
         able = candidates(registry, problem, pattern)
         name = done.choice(device, registry.target, problem)

@@ -47,7 +47,8 @@ def sort_keys(
     if not isinstance(value, Mapping):
         _refuse(value, what, "a mapping (key: value)")
     spellings = _spellings(known or (), aliases)
-    table, found = placed(Table(), line_of(value)), []
+    table = placed(Table(), line_of(value))
+    found = []
     given: dict[str, str] = {}
     for key, item in value.items():
         proper = spellings.get(str(key).lower(), str(key) if known is None else None)

@@ -42,7 +42,8 @@ class Document:
 
         Its line is that of the value that a coercion refused, else `node`'s, else the enclosing block's.
         """
-        outer, self._line = self._line, line_of(node) or self._line
+        outer = self._line
+        self._line = line_of(node) or self._line
         try:
             yield
         except InputError as error:

@@ -122,12 +122,14 @@ class _Composer:
                 if seen and value is not None:
                     fail(line_of(value), 'a second document starts here; remove the "---" before it')
                 if value is not None:
-                    root, seen = value, True
+                    root = value
+                    seen = True
         return root
 
     def value(self, event: Any, depth: int) -> tuple[Yaml, int]:
         """The value that starts with `event`, and the number of levels in it."""
-        line, kind = event.start_mark.line + 1, type(event)
+        line = event.start_mark.line + 1
+        kind = type(event)
         if kind is yaml.AliasEvent:
             value, size, characters, height = self.alias(event.anchor, line)
             self.count(size, characters, depth + height, line)
@@ -139,9 +141,11 @@ class _Composer:
         if event.anchor:
             self.anchors[event.anchor] = None
         if kind is yaml.ScalarEvent:
-            value, height = self.scalar(event, line), 0
+            value = self.scalar(event, line)
+            height = 0
         else:
-            value, height = placed(Items(), line), 0
+            value = placed(Items(), line)
+            height = 0
             while not isinstance(child := next(self.events), yaml.CollectionEndEvent):
                 item, below = self.value(child, depth + 1)
                 value.append(item)

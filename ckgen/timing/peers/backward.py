@@ -22,7 +22,8 @@ aten = torch.ops.aten
 
 
 def _softmax_backward(problem: Problem) -> Form | None:
-    axes, backward = problem.space.reduced, getattr(aten, f"_{problem.op}_data")
+    axes = problem.space.reduced
+    backward = getattr(aten, f"_{problem.op}_data")
     return (
         Form(lambda t: {"dx": backward(t["dy"], t["y"], axes[0], t["y"].dtype)}) if len(axes) == 1 else None
     )
@@ -45,7 +46,8 @@ def _gradient_terms(problem: Problem) -> Callable[[Tensors], tuple[torch.Tensor,
 def _gradient_formula(problem: Problem) -> Form | None:
     """Any normalization's gradients, step by step."""
     in_space, terms = into_space(problem), _gradient_terms(problem)
-    axes, summed = problem.space.reduced, problem.weight_axes
+    axes = problem.space.reduced
+    summed = problem.weight_axes
     wanted = [o.name for o in problem.outputs]
 
     def run(t: Tensors) -> Tensors:
@@ -69,8 +71,10 @@ def _layernorm_backward(problem: Problem) -> Form | None:
     axes, last = to_the_end(problem)
     if axes != last or "gamma" not in problem.tensors or not is_plain(problem):
         return _gradient_formula(problem)
-    shape, weights = [problem.space.shape[axis] for axis in axes], "dgamma" in problem.tensors
-    names, kept = [o.name for o in problem.outputs], problem.views["inv_std"][0]
+    shape = [problem.space.shape[axis] for axis in axes]
+    weights = "dgamma" in problem.tensors
+    names = [o.name for o in problem.outputs]
+    kept = problem.views["inv_std"][0]
     steps = _gradient_formula(problem)
 
     def prepare(t: Tensors) -> Tensors:
@@ -78,7 +82,8 @@ def _layernorm_backward(problem: Problem) -> Form | None:
         return t if t["x"].is_cuda else t | {k: t[k].to(t["gamma"].dtype) for k in ("mean", "inv_std")}
 
     def layer(t: Tensors) -> Tensors:
-        stats, mask = (t["mean"].reshape(kept), t["inv_std"].reshape(kept)), [True, weights, weights]
+        stats = (t["mean"].reshape(kept), t["inv_std"].reshape(kept))
+        mask = [True, weights, weights]
         # beta lends only its shape, so gamma can stand for it.
         found = aten.native_layer_norm_backward(t["dy"], t["x"], shape, *stats, t["gamma"], t["gamma"], mask)
         return {name: found[index] for index, name in enumerate(names)}
@@ -97,18 +102,23 @@ def _layernorm_backward(problem: Problem) -> Form | None:
 
 def _groupnorm_backward(problem: Problem) -> Form | None:
     assert problem.space.split
-    (axis, groups), steps, in_space = problem.space.split, _gradient_formula(problem), into_space(problem)
+    axis, groups = problem.space.split
+    steps = _gradient_formula(problem)
+    in_space = into_space(problem)
     swish = problem.epilogue in ("swish", "silu") and epilogue_params(problem).get("beta", 1.0) == 1
     usual = axis == 1 and "gamma" in problem.tensors and is_plain(problem) and (swish or not problem.epilogue)
     if not steps or not usual:
         return steps
-    shape, weights = problem.space.shape, "dgamma" in problem.tensors
-    names, sizes = [o.name for o in problem.outputs], (shape[0], shape[1], prod(shape[2:]), groups)
+    shape = problem.space.shape
+    weights = "dgamma" in problem.tensors
+    names = [o.name for o in problem.outputs]
+    sizes = (shape[0], shape[1], prod(shape[2:]), groups)
     by_steps = steps.run
 
     def prepare(t: Tensors) -> Tensors:
         """What autograd keeps of the forward pass: a row-major x, statistics of its type, swish's input."""
-        x, s = t["x"].contiguous(), in_space(t)
+        x = t["x"].contiguous()
+        s = in_space(t)
         saved = {"saved_x": x, "saved_mean": t["mean"].to(x.dtype), "saved_inv_std": t["inv_std"].to(x.dtype)}
         if swish:
             y = (s["x"] - s["mean"]) * s["inv_std"] * s["gamma"] + s.get("beta", 0.0)

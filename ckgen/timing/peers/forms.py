@@ -33,7 +33,8 @@ def epilogue_params(problem: Problem) -> dict[str, float]:
 
 def to_the_end(problem: Problem) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """The reduced axes, and as many last ones."""
-    axes, rank = problem.space.reduced, len(problem.space.lengths)
+    axes = problem.space.reduced
+    rank = len(problem.space.lengths)
     return axes, tuple(range(rank - len(axes), rank))
 
 

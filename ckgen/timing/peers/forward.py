@@ -27,12 +27,17 @@ def _epilogue(problem: Problem) -> TensorFunction:
 
 
 def _layernorm(problem: Problem) -> Form | None:
-    (axes, last), eps, epilogue = to_the_end(problem), problem.scalars["eps"], _epilogue(problem)
-    shape, centred = [problem.space.shape[axis] for axis in axes], problem.op == "layernorm"
-    stored, stats = torch_dtype(problem.dtypes.get("residual", "f32")), "inv_std" in problem.tensors
+    axes, last = to_the_end(problem)
+    eps = problem.scalars["eps"]
+    epilogue = _epilogue(problem)
+    shape = [problem.space.shape[axis] for axis in axes]
+    centred = problem.op == "layernorm"
+    stored = torch_dtype(problem.dtypes.get("residual", "f32"))
+    stats = "inv_std" in problem.tensors
 
     def run(t: Tensors) -> Tensors:
-        x, results = t["x"], {}
+        x = t["x"]
+        results = {}
         if "residual" in t:
             results["sum"] = (x + t["residual"]).to(stored)
             x = results["sum"].to(x.dtype)
@@ -55,11 +60,14 @@ def _layernorm(problem: Problem) -> Form | None:
 
 def _groupnorm(problem: Problem) -> Form | None:
     assert problem.space.split
-    (axis, groups), eps, epilogue = problem.space.split, problem.scalars["eps"], _epilogue(problem)
+    axis, groups = problem.space.split
+    eps = problem.scalars["eps"]
+    epilogue = _epilogue(problem)
     stats = "inv_std" in problem.tensors
 
     def run(t: Tensors) -> Tensors:
-        x, results = t["x"].movedim(axis, 1), {}
+        x = t["x"].movedim(axis, 1)
+        results = {}
         if stats:
             sizes = x.shape[0], x.shape[1], prod(x.shape[2:]), groups
             y, results["mean"], results["inv_std"] = torch.native_group_norm(
@@ -73,13 +81,16 @@ def _groupnorm(problem: Problem) -> Form | None:
 
 
 def _batchnorm(problem: Problem) -> Form | None:
-    axis, epilogue, training = channel_axis(problem), _epilogue(problem), problem.op == "batchnorm_train"
+    axis = channel_axis(problem)
+    epilogue = _epilogue(problem)
+    training = problem.op == "batchnorm_train"
     names = ("running_mean", "running_variance") if training else ("mean", "variance")
     settings = training, problem.scalars.get("momentum", 0.0), problem.scalars["eps"]
     stats = "inv_std" in problem.tensors
 
     def run(t: Tensors) -> Tensors:
-        x, weights = t["x"].movedim(axis, 1), (t.get("scale"), t.get("bias"))
+        x = t["x"].movedim(axis, 1)
+        weights = (t.get("scale"), t.get("bias"))
         held = t.get(names[0]), t.get(names[1])
         results = {name: t[name] for name in names if training and name in t}
         if stats or x.dtype == torch.float64:  # the reference does without cuDNN
@@ -103,7 +114,9 @@ def _blend(problem: Problem) -> Callable[[torch.Tensor, Tensors], torch.Tensor]:
 
 
 def _softmax(problem: Problem) -> Form | None:
-    (axes, last), blend, softmax = to_the_end(problem), _blend(problem), getattr(torch, problem.op)
+    axes, last = to_the_end(problem)
+    blend = _blend(problem)
+    softmax = getattr(torch, problem.op)
 
     def run(t: Tensors) -> Tensors:
         if len(axes) == 1:
@@ -115,7 +128,9 @@ def _softmax(problem: Problem) -> Form | None:
 
 
 def _reduce(problem: Problem) -> Form | None:
-    (axes, last), blend, name = to_the_end(problem), _blend(problem), str(problem.functor)
+    axes, last = to_the_end(problem)
+    blend = _blend(problem)
+    name = str(problem.functor)
     indices = "indices" in problem.tensors
     folds: dict[str, TensorFunction] = {
         **{"sum": torch.sum, "mean": torch.mean, "min": torch.amin, "max": torch.amax},
@@ -137,7 +152,8 @@ def _reduce(problem: Problem) -> Form | None:
 
 
 def _permute(problem: Problem) -> Form:
-    places, scale = problem.space.axes["x"], problem.scalars["scale"]
+    places = problem.space.axes["x"]
+    scale = problem.scalars["scale"]
     order = [places.index(axis) for axis in range(len(places))]
 
     def run(t: Tensors) -> Tensors:
@@ -150,7 +166,8 @@ def _permute(problem: Problem) -> Form:
 def _elementwise(problem: Problem) -> Form:
     functor = problem.operator.formula
     assert functor
-    names, inputs = [o.name for o in problem.outputs], functor.inputs
+    names = [o.name for o in problem.outputs]
+    inputs = functor.inputs
     outputs = dict(zip(names, functions(functor, problem.scalars), strict=True))
     return Form(lambda t: {name: f(*[t[key] for key in inputs]) for name, f in outputs.items()})
 

@@ -61,7 +61,9 @@ def liger_form(problem: Problem) -> Form | None:
         import_module(f"liger_kernel.ops.{name}")
         for name in ("layer_norm", "rms_norm", "fused_add_rms_norm", "group_norm", "softmax", "utils")
     )
-    eps, shape, split = problem.scalars.get("eps"), problem.space.shape, problem.space.split
+    eps = problem.scalars.get("eps")
+    shape = problem.space.shape
+    split = problem.space.split
     in_f32 = "gemma"  # liger's name for it
 
     def rms_backward(t: Tensors) -> Tensors:
@@ -71,7 +73,8 @@ def liger_form(problem: Problem) -> Form | None:
         )
 
     if problem.op == "groupnorm" and split:
-        forward, counts = group.group_norm_forward, (shape[1], split[1])
+        forward = group.group_norm_forward
+        counts = (shape[1], split[1])
         return Form(lambda t: _named("y", forward(t["x"], *counts, t["gamma"], t["beta"], eps)))
     runs: dict[str, Callable[[Tensors], Tensors]] = {
         "layernorm": lambda t: _named("y", layer.layer_norm_forward(t["x"], t["gamma"], t["beta"], eps)),
@@ -139,11 +142,9 @@ def _liger_cross_entropy(problem: Problem) -> Form:
 def quack_form(problem: Problem) -> Form | None:
     if not _simple(problem):
         return None
-    norm, soft, eps = (
-        import_module("quack.rmsnorm"),
-        import_module("quack.softmax"),
-        problem.scalars.get("eps"),
-    )
+    norm = import_module("quack.rmsnorm")
+    soft = import_module("quack.softmax")
+    eps = problem.scalars.get("eps")
     if _variant(problem) == "layernorm":  # it takes its weights in f32 only
         return Form(
             lambda t: {"y": norm.layernorm_fwd(t["x"], t["gamma"], t["beta"], eps)},

@@ -105,7 +105,8 @@ def _reshaped(graph: Graph, seen: Seen) -> list[Value]:
 
 def _cast(graph: Graph, seen: Seen) -> list[Value]:
     ((key, value),) = seen.operands.items()
-    old, new = seen.arguments[key], seen.results[0]
+    old = seen.arguments[key]
+    new = seen.results[0]
     if old.device != new.device and old.dim():
         raise InputError("it moves a tensor to another device")
     is_widened = old.is_floating_point() and new.is_floating_point() and old.itemsize < new.itemsize
