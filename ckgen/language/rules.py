@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 from ckgen.errors import InputError
 from ckgen.language.expressions import Node, check
-from ckgen.language.symbols import Number
 
 Names = Mapping[str, Any]
 Evaluator = Callable[[Names], Any]
@@ -23,7 +22,7 @@ def _power(base: int, exponent: int) -> int:
     return base**exponent
 
 
-def _product(a: Number, b: Number) -> Number:
+def _product(a: Any, b: Any) -> Any:
     """Bounded, so that no expression's numbers grow long enough to make it slow."""
     product = +a * +b  # The signs refuse a list, which Python would repeat.
     if type(product) is int and product.bit_length() > 1024:
