@@ -58,17 +58,17 @@ def _values(
     values *= 2
     values -= 1
     context = values_of(problem, {})
-    reach = 1  # no value is further from 0
+    amplitude = 1  # no value is further from 0
     if operand.spans == "all" and problem.space.reduced:
         if any(output.kind == "index" for output in problem.outputs):
-            reach = 3  # each extreme occurs about twice in a row, anywhere
-            values = np.where(abs(values) * context.count < 4, np.copysign(reach, values), values)
+            amplitude = 3  # each extreme occurs about twice in a row, anywhere
+            values = np.where(abs(values) * context.count < 4, np.copysign(amplitude, values), values)
         else:
-            reach = 2
+            amplitude = 2
             _add_waves(values)
     if isinstance(domain, tuple):
         low, high = domain
-        return low + (values / reach + 1) * ((high - low) / 2)
+        return low + (values / amplitude + 1) * ((high - low) / 2)
     if change:
         values = change(problem, operand, values)
     return domain(values, context) if domain else values

@@ -144,9 +144,7 @@ class Operator:
     backward: bool | None = None  # whether it gives gradients; by default, whether its first input is dy
     takes_integers: bool = False  # inputs may be integers, and the template sees i32 and i64 operands as i64
     copies_if: str = ""  # C++ over the Element `e`: when its one output is its one input, bit for bit
-    program: Program | None = (
-        None  # the steps of a functor or a formula, which give its template and reference
-    )
+    program: Program | None = None  # a functor's or formula's steps, which give its template and reference
     gradient: Rule | None = None  # how a hand-written backward operator serves autograd
 
     def __post_init__(self) -> None:

@@ -29,13 +29,15 @@ def overlaps_itself(spec: TensorSpec) -> bool:
     """Whether two indices name one element."""
     steps = zip(spec.strides, spec.shape, strict=True)
     axes = sorted((abs(stride), length) for stride, length in steps if length > 1 and spec.size)
-    reach = 0
+    last_offset = 0
     for count, (stride, length) in enumerate(axes):
-        if stride <= reach:  # interleaved: does a step along this axis land on the faster axes' elements?
+        if (
+            stride <= last_offset
+        ):  # interleaved: does a step along this axis land on the faster axes' elements?
             strides, shape = [s for s, _ in axes[:count]], [n for _, n in axes[:count]]
             rest = TensorSpec([*shape, length - 1], spec.dtype, [*strides, stride])
             base = 1 << 62
             if overlap(TensorSpec(shape, spec.dtype, strides), base, rest, base + stride * BYTES[spec.dtype]):
                 return True
-        reach += stride * (length - 1)
+        last_offset += stride * (length - 1)
     return False
