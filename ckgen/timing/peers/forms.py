@@ -18,9 +18,7 @@ Tensors = dict[str, torch.Tensor]
 class Form:
     run: Callable[[Tensors], Tensors]  # results by name, in any shape with the right order of elements
     prepare: Callable[[Tensors], Tensors] = dict  # not timed: what a model would hold ready
-    unrounded: Callable[[Tensors], Tensors] | None = (
-        None  # the reference, if `run` rounds to the outputs' types
-    )
+    unrounded: Callable[[Tensors], Tensors] | None = None  # the reference, if `run` rounds its results
 
 
 def torch_dtype(name: str) -> torch.dtype:
