@@ -6,8 +6,8 @@
 PYTHON ?= python3
 VENV := .venv
 # The PyTorch that the tests install: a requirement, with any options for pip. A CPU build is enough.
-# Python 3.15 has no wheel of this one, and takes the newest.
-TORCH ?= 'torch==2.13.0; python_version < "3.15"'
+# A GPU build decides the NVRTC too. Python 3.15 has no wheel of this PyTorch, and takes the newest.
+TORCH ?= 'torch==2.13.0; python_version < "3.15"' 'nvidia-cuda-nvrtc==13.0.*; python_version < "3.15"'
 # The number of test processes, and more options for pytest.
 JOBS ?= auto
 PYTEST_FLAGS ?=
