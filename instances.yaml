@@ -102,6 +102,7 @@ tiles:
       columns: &held [BlockSize, VectorSize, VectorsPerThread, Rounds, ClusterSize, MinBlocks, SumsWeights, IndexBits]
       rows: [[256, *half, 8, 32, 1, 2, 1, 32], [256, *whole, 8, 16, 1, 2, 1, 32]]
       where: VectorSize * held_bytes <= 16
+    - {kernel: column, vendor: amd, columns: *held, rows: [[512, *half, 8, 32, 1, 0, 1, 32]], where: weight_sums}  # wide groups
     - {kernel: column, vendor: amd, columns: *held, rows: [[1024, *half, 16, 1, 1, 0, 0, 32]], where: *lean}
     - {kernel: row, params: {VectorsPerThread: 2, Contiguous: 0, WeightsPerVector: VectorSize, MaxSplits: 16, IndexBits: 32}, where: weights and bytes == 4}
   weighted_columns:  # the weights change down a strided axis

@@ -47,6 +47,8 @@ struct Arguments {
 
 {% include kernel_template %}
 
-KERNEL({{ symbol }}, run, {{ params.get("BlockSize", 1024) }}, {{ params.get("MinBlocks", 0) }})
+{# Before Hopper, a row of runs needs a few more registers, and would spill them. #}
+{% set spared = 1 if params.get("RunByRun") and target.cluster_size == 1 else 0 %}
+KERNEL({{ symbol }}, run, {{ params.get("BlockSize", 1024) }}, {{ [params.get("MinBlocks", 0) - spared, 0] | max }})
 
 }  // namespace {{ name }}

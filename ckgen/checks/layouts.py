@@ -46,6 +46,8 @@ def _layouts(operator: Operator) -> list[Layout]:
     def reducing(shape: Sequence[int], *axes: int) -> Row:
         kept = [axis for axis in range(len(shape)) if axis not in axes]
         named = {key: value for key, value in (("dims", axes), ("channel_dims", kept)) if key in keywords}
+        if not named and len(axes) == 1 and axes[0] < len(shape) - 1:
+            return _with_row_last(shape, (*kept, *axes))
         return {"shape": list(shape), **{key: list(value) for key, value in named.items()}}
 
     weights = [o for o in operator.inputs if o.spans == "weights"]
@@ -69,6 +71,12 @@ def _layouts(operator: Operator) -> list[Layout]:
         lambda m, k: reducing([3, m, k], 0, 2),
         *(steady if weights else []),
     ]
+
+
+def _with_row_last(shape: Sequence[int], order: Sequence[int]) -> Row:
+    """A view of a dense tensor, for an operator whose rows always lie along the last axis."""
+    strides = dense_strides(shape)
+    return {"shape": [shape[axis] for axis in order], "strides": [strides[axis] for axis in order]}
 
 
 def _pointwise(operator: Operator) -> list[Layout]:

@@ -76,6 +76,18 @@ def test_aligned_rows_and_images(variant, target, full):
     assert lacking(rows, target) == {}
 
 
+@pytest.mark.parametrize("target", TARGETS)
+def test_one_wide_group_of_channels_last(target):
+    row = {
+        "op": "groupnorm_backward",
+        "dtype": "f16",
+        "shape": [3, 1472, 17, 16],
+        "layout": "nhwc",
+        "groups": 1,
+    }
+    assert lacking([row, row | {"epilogue": "swish"}], target) == {}
+
+
 @pytest.mark.parametrize("kind", ["copy", "include"])
 def test_the_path_of_a_file_changes_nothing(kind, tmp_path):
     """A copy is also checked for mistakes, which the shipped file is spared."""

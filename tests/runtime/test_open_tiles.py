@@ -24,7 +24,8 @@ COUNTS = [96, 88, 89, 9, 16, 1280, 1032, 1279, 80_000]
 
 def tiles_of(op, target):
     served = (tile.serving(find_operator(op), "f16") for tile in shipped_registry(target).pool.tiles)
-    return [replace(instance, target=target) for instance in served if instance]
+    tiles = dict.fromkeys(replace(instance, target=target) for instance in served if instance)
+    return Registry.from_instances(list(tiles), target).instances()  # which leaves out the other vendor's
 
 
 def openable_samples(instance):
