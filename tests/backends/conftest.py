@@ -14,7 +14,9 @@ from ckgen import backends, paths
 from ckgen.backends import amd_driver, rocm
 
 HERE = Path(__file__).parent
-EARLIER_HIP_PYTHON = "6.3.3"
+# Earlier releases, each with the last Python that it has a wheel for.
+LAST_PYTHON = {"6.3.3": (3, 13), "7.2.2": (3, 14)}
+EARLIER_HIP_PYTHON = [release for release, last in LAST_PYTHON.items() if sys.version_info[:2] <= last]
 ECHO = '#!/bin/sh\necho "$0" "$@"\n'
 PREAMBLE = """
 import sys
@@ -39,13 +41,13 @@ def stand_in(tmp_path_factory):
     return build
 
 
-@pytest.fixture(params=["installed", EARLIER_HIP_PYTHON])
+@pytest.fixture(params=["installed", *EARLIER_HIP_PYTHON])
 def hip_python_path(request):
     """The folders to put ahead on the import path, for each release of hip-python."""
     if request.param == "installed":
         return []
-    folder = Path(sys.prefix, "hip-python-6")
-    with FileLock(folder.with_suffix(".lock")):
+    folder = Path(sys.prefix, f"hip-python-{request.param}")
+    with FileLock(f"{folder}.lock"):
         if not (folder / "hip").is_dir():
             install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", folder]
             subprocess.run([*install, f"hip-python=={request.param}.*"], check=True)

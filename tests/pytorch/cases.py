@@ -6,6 +6,7 @@ from torch.testing import assert_close
 
 import ckgen.torch  # which registers torch.ops.ckgen
 
+HAS_TORCHSCRIPT = hasattr(torch.jit, "script")  # PyTorch 2.16 has neither script nor trace
 TOLERANCE = {torch.float16: 1e-3, torch.bfloat16: 8e-3, torch.float32: 1e-5, torch.float64: 1e-12}
 
 

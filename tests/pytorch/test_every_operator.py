@@ -9,6 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import ckgen
 import ckgen.torch
 from ckgen.ops.operator import OPERATORS
+from tests.pytorch.cases import HAS_TORCHSCRIPT
 
 GATED_NORM = ckgen.formula(
     "every_operators_norm",
@@ -161,8 +162,9 @@ def test_tracers_see_a_call_that_is_cached():
     function = lambda x: ckgen.softmax(x)  # noqa: E731
     for _ in range(3):
         function(x)
-    for traced in make_fx(function)(x), torch.jit.trace(function, x):
-        assert_close(traced(other), other.softmax(-1))
+    assert_close(make_fx(function)(x)(other), other.softmax(-1))
+    if HAS_TORCHSCRIPT:
+        assert_close(torch.jit.trace(function, x)(other), other.softmax(-1))
 
 
 @pytest.mark.parametrize("compiled", [False, True])

@@ -14,7 +14,7 @@ from transformers.models.t5.modeling_t5 import T5LayerNorm
 
 import ckgen
 from ckgen.torch import patch, unpatch
-from tests.pytorch.cases import assert_same_step, every_module
+from tests.pytorch.cases import HAS_TORCHSCRIPT, assert_same_step, every_module
 
 
 def patched(original):
@@ -140,14 +140,15 @@ def test_the_report_says_why():
         (PickyNorm(), "none of the inputs"),
         (nn.LazyInstanceNorm2d(), "lazy"),
         (wrapped, "replaced on the instance"),
-        (torch.jit.script(nn.LayerNorm(8)), "TorchScript"),
     ]
+    if HAS_TORCHSCRIPT:
+        left.append((torch.jit.script(nn.LayerNorm(8)), "TorchScript"))
     model = nn.Sequential(*(module for module, _ in left), nn.Linear(8, 8), nn.LayerNorm(8))
     seed = torch.get_rng_state()
     report = patch(model)
     for text, (_, reason) in zip(report.left.values(), left, strict=True):
         assert reason in text and text in str(report)
-    assert "swapped 1 x LayerNorm (9)" in str(report)
+    assert f"swapped 1 x LayerNorm ({len(model) - 1})" in str(report)
     assert counting.calls == 0 and torch.equal(seed, torch.get_rng_state())
     with pytest.raises(ckgen.CkgenError, match="Module"):
         patch("model")

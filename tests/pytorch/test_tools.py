@@ -21,6 +21,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import ckgen
 from ckgen.torch import patch, unpatch
+from tests.pytorch.cases import HAS_TORCHSCRIPT
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 
@@ -132,9 +133,12 @@ SERVED = {
     "make_fx": lambda model, x: torch.fx.experimental.proxy_tensor.make_fx(model)(x)(x + 1),
     "dynamic quantisation": lambda model, x: torch.ao.quantization.quantize_dynamic(model, {nn.Linear})(x),
 }
-DECLINED = {
+TORCHSCRIPT = {
     "script": (lambda model, x: reloaded(torch.jit.script(model), x), "scripted"),
     "trace": (lambda model, x: reloaded(torch.jit.trace(model, x, check_trace=False), x), "traced"),
+}
+DECLINED = {
+    **(TORCHSCRIPT if HAS_TORCHSCRIPT else {}),
     "export": (lambda model, x: exported(model, x, False), "exported"),
     "strict export": (lambda model, x: exported(model, x, True), "exported"),
     "onnx": (lambda model, x: onnx_operators(model, x, True), "exported"),
@@ -146,6 +150,7 @@ DECLINED = {
     "subclass": (lambda model, x: model(x.as_subclass(Tagged)), "Tagged"),
     "nested": (lambda model, x: model[1](torch.nested.nested_tensor([x, x[1:]])).unbind(), "nested"),
 }
+STRICT = ["script", "trace", "export", "symbolic trace", "forward mode", "subclass"]
 
 
 def warnings_of(tool, model):
@@ -182,7 +187,7 @@ def test_the_module_runs_its_own_forward_and_warns_once(name):
     assert ckgen.launch_count() == before + 3
 
 
-@pytest.mark.parametrize("name", ["script", "trace", "export", "symbolic trace", "forward mode", "subclass"])
+@pytest.mark.parametrize("name", [name for name in STRICT if name in DECLINED])
 def test_strict_raises(name):
     tool, reason = DECLINED[name]
     model = small_model()
