@@ -103,6 +103,6 @@ def _as_stored(values: np.ndarray, spec: TensorSpec) -> np.ndarray:
     """What reads back from a tensor whose elements share memory, as with a zero stride."""
     low, high = spec.span
     strides = [stride * values.itemsize for stride in spec.strides]
-    view = np.ndarray(spec.shape, values.dtype, np.empty(high - low, np.uint8), -low, strides)
+    view: np.ndarray = np.ndarray(spec.shape, values.dtype, np.empty(high - low, np.uint8), -low, strides)
     view[...] = values
     return view.copy()

@@ -47,7 +47,8 @@ class DeviceArray:
         self._backend.synchronize(self.device)
         self._backend.copy(memory.ctypes.data, self.pointer + low, high - low, self.device)
         device_memory.free_dropped(self._backend, self.device)
-        array = np.ndarray(self.shape, numpy_dtype(self.dtype), memory, -low, byte_strides(self.spec))
+        strides = byte_strides(self.spec)
+        array: np.ndarray = np.ndarray(self.shape, numpy_dtype(self.dtype), memory, -low, strides)
         return array if low == 0 and array.nbytes == high else array.copy("K")
 
     def view(self, spec: TensorSpec, offset_bytes: int = 0) -> "DeviceArray":

@@ -90,7 +90,8 @@ class Fixture:
         size, start = slot_of(spec)
         image = np.full(size, 255, np.uint8)
         if operand in self.read:
-            view = np.ndarray(spec.shape, numpy_dtype(spec.dtype), image, start, byte_strides(spec))
+            strides = byte_strides(spec)
+            view: np.ndarray = np.ndarray(spec.shape, numpy_dtype(spec.dtype), image, start, strides)
             view[...] = self.arrays[operand.name]
         return image
 

@@ -46,9 +46,8 @@ def _at_once(site: Site, size: int, one: Tensors, stacked: Tensors, scalars: Sca
             tensor = (
                 stacked[operand.name] if operand.name in stacked else one[operand.name].expand(size, *shape)
             )
-            whole[operand.name] = tensor[
-                (slice(None), *[None] * (rank - len(shape)) * (operand.spans == "all"))
-            ]
+            new_axes = rank - len(shape) if operand.spans == "all" else 0
+            whole[operand.name] = tensor[(slice(None),) + (None,) * new_axes]
     if "dims" in site.operator.signature.parameters:
         site = site.changed(dims=tuple(axis + 1 for axis in single.space.reduced or single.space.weights))
     try:
