@@ -21,8 +21,7 @@ from ckgen.checks import Case, device_of
 from ckgen.checks.paths import paths_of
 from ckgen.checks.samples import samples, size_of
 from ckgen.ops import find_operator
-from ckgen.tensors.dtypes import numpy_dtype
-from ckgen.tensors.library import byte_strides
+from ckgen.tensors.library import view_of
 
 OPERATORS = "groupnorm_backward layernorm_backward layernorm softmax reduce batchnorm_infer permute add"
 SMALL = 20_000  # elements
@@ -86,7 +85,7 @@ def fault_of(plan: ckgen.Plan, target: str) -> str | None:
         origin = -low + (spec.alignment + low) % 16  # no better aligned than the problem says
         memory = np.full(origin + high, 0xFF, np.uint8)
         if name in case.arrays:
-            view = np.ndarray(spec.shape, numpy_dtype(spec.dtype), memory, origin, byte_strides(spec))
+            view = view_of(spec, memory, origin)
             view[...] = case.arrays[name]
         blocks.append(backend.allocate(memory.size, device))
         backend.copy(blocks[-1], memory.ctypes.data, memory.size, device)

@@ -11,8 +11,8 @@ from ckgen.backends import resolve
 from ckgen.backends.simulator import Extent, Simulator
 from ckgen.tensors import HOST, DeviceArray
 from ckgen.tensors.device_array import empty, wrap
-from ckgen.tensors.dtypes import BYTES, numpy_dtype
-from ckgen.tensors.library import byte_strides
+from ckgen.tensors.dtypes import BYTES
+from ckgen.tensors.library import view_of
 from ckgen.tensors.specs import WIDEST_ACCESS, TensorSpec
 
 _PAGE = mmap.PAGESIZE
@@ -53,7 +53,7 @@ class Arena:
 
     def _view(self, memory: np.ndarray, name: str) -> np.ndarray:
         spec = self.specs[name]
-        return np.ndarray(spec.shape, numpy_dtype(spec.dtype), memory, self.origins[name], byte_strides(spec))
+        return view_of(spec, memory, self.origins[name])
 
     @contextmanager
     def on(self, target: str, device: int) -> Iterator[dict[str, DeviceArray]]:

@@ -11,6 +11,7 @@ from ckgen.ops.space import USUAL_ENTRIES
 from ckgen.problems.problem import Problem
 from ckgen.problems.references import evaluator_of, values_of
 from ckgen.tensors.dtypes import INTEGERS, stored
+from ckgen.tensors.library import view_of
 from ckgen.tensors.overlap import overlaps_itself
 from ckgen.tensors.specs import TensorSpec
 
@@ -102,7 +103,6 @@ def _finite_interval(problem: Problem) -> Domain | None:
 def _as_stored(values: np.ndarray, spec: TensorSpec) -> np.ndarray:
     """What reads back from a tensor whose elements share memory, as with a zero stride."""
     low, high = spec.span
-    strides = [stride * values.itemsize for stride in spec.strides]
-    view: np.ndarray = np.ndarray(spec.shape, values.dtype, np.empty(high - low, np.uint8), -low, strides)
+    view = view_of(spec, np.empty(high - low, np.uint8), -low)
     view[...] = values
     return view.copy()

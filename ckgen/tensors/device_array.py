@@ -11,7 +11,7 @@ from ckgen.errors import CkgenError, InputError
 from ckgen.tensors import device_memory, dlpack
 from ckgen.tensors.aliases import StreamLike
 from ckgen.tensors.dtypes import BYTES, numpy_dtype
-from ckgen.tensors.library import Place, byte_strides, spec_at
+from ckgen.tensors.library import Place, spec_at, view_of
 from ckgen.tensors.specs import WIDEST_ACCESS, TensorSpec
 
 
@@ -47,8 +47,7 @@ class DeviceArray:
         self._backend.synchronize(self.device)
         self._backend.copy(memory.ctypes.data, self.pointer + low, high - low, self.device)
         device_memory.free_dropped(self._backend, self.device)
-        strides = byte_strides(self.spec)
-        array: np.ndarray = np.ndarray(self.shape, numpy_dtype(self.dtype), memory, -low, strides)
+        array = view_of(self.spec, memory, -low)
         return array if low == 0 and array.nbytes == high else array.copy("K")
 
     def view(self, spec: TensorSpec, offset_bytes: int = 0) -> "DeviceArray":

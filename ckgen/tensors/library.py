@@ -10,7 +10,7 @@ import numpy as np
 
 from ckgen.errors import InputError
 from ckgen.tensors.aliases import DTypeLike, Tensor
-from ckgen.tensors.dtypes import BYTES, dtype_name
+from ckgen.tensors.dtypes import BYTES, dtype_name, numpy_dtype
 from ckgen.tensors.specs import TensorSpec, alignment_of
 
 CPU, CUDA, ROCM = 1, 2, 10  # DLPack's device types
@@ -142,3 +142,8 @@ def element_strides(array: Tensor) -> tuple[int, ...]:
 
 def byte_strides(spec: TensorSpec) -> tuple[int, ...]:
     return tuple(stride * BYTES[spec.dtype] for stride in spec.strides)
+
+
+def view_of(spec: TensorSpec, memory: np.ndarray, origin: int) -> np.ndarray:
+    """The tensor whose first element lies `origin` bytes into `memory`."""
+    return np.ndarray(spec.shape, numpy_dtype(spec.dtype), memory, origin, byte_strides(spec))

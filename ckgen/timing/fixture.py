@@ -18,8 +18,8 @@ from ckgen.runtime.plans import Plan
 from ckgen.tensors import LIBRARIES, to_numpy
 from ckgen.tensors.aliases import Tensor
 from ckgen.tensors.device_array import empty
-from ckgen.tensors.dtypes import BYTES, numpy_dtype
-from ckgen.tensors.library import CPU, CUDA, ROCM, byte_strides
+from ckgen.tensors.dtypes import BYTES
+from ckgen.tensors.library import CPU, CUDA, ROCM, view_of
 from ckgen.tensors.specs import WIDEST_ACCESS, TensorSpec
 
 ROTATED_BYTES = 256 << 20  # the last cache of an MI300X
@@ -90,8 +90,7 @@ class Fixture:
         size, start = slot_of(spec)
         image = np.full(size, 255, np.uint8)
         if operand in self.read:
-            strides = byte_strides(spec)
-            view: np.ndarray = np.ndarray(spec.shape, numpy_dtype(spec.dtype), image, start, strides)
+            view = view_of(spec, image, start)
             view[...] = self.arrays[operand.name]
         return image
 
