@@ -113,7 +113,9 @@ class Space:
         """The length of the last axis of an operand that has parts, or is listed."""
         if operand.listed:
             return self.listed
-        return self.cut if LEADING in operand.parts else 2 * self.cut + self.rest * (REST in operand.parts)
+        if LEADING in operand.parts:
+            return self.cut
+        return 2 * self.cut + (self.rest if REST in operand.parts else 0)
 
     def count_along(self, axis: int) -> int:
         """An axis's length, before its rows are cut."""

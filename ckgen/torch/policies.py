@@ -17,6 +17,7 @@ from ckgen.torch.ways import KNOWN, Redirect, Way, translated
 
 # Under this many elements a GPU waits for the host, where one of PyTorch's kernels costs less than ckgen's.
 LEAST_ELEMENTS = 1 << 22
+LEAST_ELEMENTS_WITH_AUTOGRAD = 1 << 24
 
 _PLAIN = (Tensor, nn.Parameter)
 _is_exporting = getattr(torch.compiler, "is_exporting", bool)  # PyTorch 2.6 lacks it.
@@ -36,6 +37,14 @@ class Policy:
             self.warned.add(reason)
             warnings.warn(f"a module that ckgen patched runs its own forward: {reason}", stacklevel=2)
 
+    def declines_export(self) -> bool:
+        """A tracer must run this and not read it: PyTorch 2.11's takes `is_exporting()` to be always true."""
+        if _is_exporting():
+            self.decline("it is being exported, and the program should not need ckgen")
+        return _is_exporting()
+
+    declines_export._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
     def attempt(
         self, ours: Function, theirs: Function, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Any:
@@ -53,13 +62,6 @@ class Policy:
         result = theirs(*args, **kwargs)
         self.decline(reason)
         return result
-
-
-def _decline_export(policy: Policy) -> None:
-    policy.decline("it is being exported, and the program should not need ckgen")
-
-
-_decline_export._dynamo_marked_constant = True  # type: ignore[attr-defined]  # A tracer runs it at once.
 
 
 def _obstacle(args: Sequence[Any], kwargs: Mapping[str, Any]) -> str | None:
@@ -95,20 +97,25 @@ class Swap:
 
     def _is_too_small(self, module: nn.Module, x: torch.Tensor) -> bool:
         """A forward that is written out launches many kernels, so ckgen loses to it only through autograd."""
-        if self.policy.strict or type(x) is not Tensor or not x.is_cuda or x.numel() >= LEAST_ELEMENTS:
+        if self.policy.strict or type(x) is not Tensor or not x.is_cuda:
             return False
-        if self.way != "translated":
+        if self.way == "translated":
+            return x.numel() < LEAST_ELEMENTS and _needs_gradient(module, x)
+        if x.numel() < LEAST_ELEMENTS:
             return True
-        return torch.is_grad_enabled() and any(each.requires_grad for each in (x, *module.parameters()))
+        return x.numel() < LEAST_ELEMENTS_WITH_AUTOGRAD and _needs_gradient(module, x)
 
     def _compiled(
         self, module: nn.Module, own: Function, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Any:
-        if _is_exporting():
-            _decline_export(self.policy)
-        elif _beats_the_compiler(module, own) and args and _is_plain(args[0]):
+        is_exported = self.policy.declines_export()
+        if not is_exported and _beats_the_compiler(module, own) and args and _is_plain(args[0]):
             return KNOWN[own](module, *args)
         return own(module, *args, **kwargs)
+
+
+def _needs_gradient(module: nn.Module, x: Tensor) -> bool:
+    return torch.is_grad_enabled() and any(each.requires_grad for each in (x, *module.parameters()))
 
 
 def _beats_the_compiler(module: nn.Module, own: Function) -> bool:

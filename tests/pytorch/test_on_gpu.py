@@ -80,9 +80,11 @@ def test_a_graph_captured_on_another_stream_sees_new_input():
     assert ckgen.launch_count() == launches
 
 
-@pytest.mark.parametrize(("rows", "launches"), [(3, 0), (1024, 1)])
-def test_small_tensors_are_left_to_pytorch(rows, launches):
-    model = torch.nn.LayerNorm(4096, device=DEVICE)
+@pytest.mark.parametrize(
+    ("rows", "trains", "launches"), [(3, False, 0), (1024, False, 1), (1024, True, 0), (4096, True, 1)]
+)
+def test_small_tensors_are_left_to_pytorch(rows, trains, launches):
+    model = torch.nn.LayerNorm(4096, device=DEVICE).requires_grad_(trains)
     ckgen.torch.patch(model)
     before = ckgen.launch_count()
     model(torch.randn(rows, 4096, device=DEVICE))

@@ -83,6 +83,7 @@ OVER_A_ROW = {
 # PyTorch's decompositions serve for these, and for the operators that it tags as pointwise.
 DECOMPOSED = {"hardswish", "_prelu_kernel", "log_sigmoid_forward", "glu", "aminmax", "nansum"}
 DECOMPOSED |= {"mse_loss", "smooth_l1_loss", "huber_loss", "binary_cross_entropy_with_logits"}
+DECOMPOSED |= {"leaky_relu", "leaky_relu_", "celu_", "elu_", "selu_", "hardsigmoid_", "hardtanh_"}
 
 OPTIONS = ("approximate", "rounding_mode", "ord")
 WHEN_ABSENT = {"weight": 1, "bias": 0, "correction": 1, "min": -float("inf"), "max": float("inf")}
