@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from transformers.models.qwen3 import modeling_qwen3
 
 import ckgen
-from examples.decoder_layer import Layer, fp8_linear
+from examples.decoder_layer import Layer
 
 Step = Callable[[], tuple[Tensor, ...]]
 
@@ -150,19 +150,26 @@ def _quantized(x: Tensor) -> tuple[Tensor, Tensor]:
     return (x / scale[:, None]).to(torch.float8_e4m3fn), scale
 
 
+def _scaled_product(x: tuple[Tensor, Tensor], weight: tuple[Tensor, Tensor]) -> Tensor:
+    codes, scale = x
+    weight_codes, weight_scale = weight
+    scales = scale[:, None], weight_scale[None]
+    return torch._scaled_mm(codes, weight_codes.T, *scales, out_dtype=torch.bfloat16, use_fast_accum=True)
+
+
 def _layer_in_pytorch(layer: Layer, x: Tensor, residual: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     source, config = layer.source, layer.config
     attention = source.self_attn
     residual = x + residual
-    heads = fp8_linear(_quantized(source.input_layernorm(residual)), layer.qkv)
+    heads = layer.product(_quantized(source.input_layernorm(residual)), layer.qkv)
     heads = heads.unflatten(-1, (-1, config.head_dim)).transpose(0, 1)[None]
     q, k, v = heads.split([config.num_attention_heads, *[config.num_key_value_heads] * 2], 1)
     q, k = modeling_qwen3.apply_rotary_pos_emb(attention.q_norm(q), attention.k_norm(k), cos, sin)
     mixed = F.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
-    residual = residual + fp8_linear(_quantized(mixed[0].transpose(0, 1).flatten(1)), attention.o_proj.weight)
+    residual = residual + layer.product(_quantized(mixed[0].transpose(0, 1).flatten(1)), layer.mixer)
     normed = _quantized(source.post_attention_layernorm(residual))
-    gate, up = fp8_linear(normed, layer.gate_and_up).chunk(2, -1)
-    return fp8_linear(_quantized(F.silu(gate) * up), source.mlp.down_proj.weight) + residual
+    gate, up = layer.product(normed, layer.gate_and_up).chunk(2, -1)
+    return layer.product(_quantized(F.silu(gate) * up), layer.down) + residual
 
 
 def decoder_layers(tiny: bool) -> Iterator[Case]:
@@ -172,6 +179,10 @@ def decoder_layers(tiny: bool) -> Iterator[Case]:
         **small if tiny else {"intermediate_size": 12288, "num_key_value_heads": 8}
     )
     layer = Layer(modeling_qwen3.Qwen3DecoderLayer(config, 0).bfloat16(), config, "f8e4m3")
+    if not tiny:  # A GPU has real products in fp8.
+        layer.product = _scaled_product
+        for name in ("qkv", "mixer", "gate_and_up", "down"):
+            setattr(layer, name, _quantized(getattr(layer, name).detach()))
 
     def ours(x: Tensor, residual: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
         half = config.head_dim // 2

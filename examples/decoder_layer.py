@@ -31,7 +31,9 @@ class Layer:
         self.quantize = quantize
         self.product = fp8_linear if quantize else linear
         self.qkv = torch.cat([attention.q_proj.weight, attention.k_proj.weight, attention.v_proj.weight])
+        self.mixer = attention.o_proj.weight
         self.gate_and_up = torch.cat([mlp.gate_proj.weight, mlp.up_proj.weight])
+        self.down = mlp.down_proj.weight
 
     def add_and_norm(self, x, residual, norm):
         options = {"eps": self.config.rms_norm_eps, "quantize": self.quantize}
@@ -42,21 +44,19 @@ class Layer:
         attention, config = self.source.self_attn, self.config
         heads = self.product(x, self.qkv).unflatten(-1, (-1, config.head_dim))
         q, k, v = heads.split([config.num_attention_heads, *[config.num_key_value_heads] * 2], 1)
-        for part, norm in (q, attention.q_norm), (k, attention.k_norm):
-            ckgen.rotary(part, cos, sin, positions, gamma=norm.weight, eps=config.rms_norm_eps, out=part)
+        q = ckgen.rotary(q, cos, sin, positions, gamma=attention.q_norm.weight, eps=config.rms_norm_eps)
+        k = ckgen.rotary(k, cos, sin, positions, gamma=attention.k_norm.weight, eps=config.rms_norm_eps)
         by_head = (part.transpose(0, 1)[None] for part in (q, k, v))
         mixed = F.scaled_dot_product_attention(*by_head, is_causal=True, enable_gqa=True)
         mixed = mixed[0].transpose(0, 1).flatten(1)
-        return self.product(
-            ckgen.quantize(mixed, self.quantize) if self.quantize else mixed, attention.o_proj.weight
-        )
+        return self.product(ckgen.quantize(mixed, self.quantize) if self.quantize else mixed, self.mixer)
 
     def __call__(self, x, residual, cos, sin, positions):
         x, residual = self.add_and_norm(x, residual, self.source.input_layernorm)
         x = self.attend(x, cos, sin, positions)
         x, residual = self.add_and_norm(x, residual, self.source.post_attention_layernorm)
         x = ckgen.gated(self.product(x, self.gate_and_up), quantize=self.quantize)
-        return self.product(x, self.source.mlp.down_proj.weight), residual
+        return self.product(x, self.down), residual
 
 
 @torch.no_grad()

@@ -1,5 +1,7 @@
 """The example on pretrained weights, and the model benchmark."""
 
+import json
+
 import pytest
 
 from benchmarks import models
@@ -21,7 +23,8 @@ def test_pretrained_models_keep_their_predictions(name, norms, prediction, capsy
     assert printed.count(prediction) == 2
 
 
-def test_the_benchmark_prints_its_table(capsys, full):
+def test_the_benchmark_prints_its_report(capsys, full):
     models.main(["--tiny", *([] if full else ["loss", "layer"])])
-    rows = [line.split(" | ") for line in capsys.readouterr().out.splitlines() if "| eager |" in line]
-    assert len(rows) == (13 if full else 2) and all(float(row[3]) > 0 and int(row[5]) > 0 for row in rows)
+    rows = json.loads(capsys.readouterr().out)["rows"]
+    assert len(rows) == (13 if full else 2)
+    assert all(row["ckgen_ms"] > 0 and row["launches"] > 0 for row in rows)
