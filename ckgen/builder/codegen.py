@@ -74,7 +74,7 @@ def _formulas(signature: Signature, target: Target) -> dict[str, Any]:
     context: dict[str, Any] = {"epilogue": "x", "epilogue_slope": "1"}
     if operator.program:
         names = {name: f"parameter{index}" for index, name in enumerate(names)}
-        context["formula"] = formula_code(signature, names, target.scarce_arithmetic)
+        context["formula"] = formula_code(signature, names)
     elif epilogue:
         own = {name: f"parameter{index}" for index, (name, _) in enumerate(epilogue.params)}
         names |= {f"epilogue_{name}": field for name, field in own.items()}

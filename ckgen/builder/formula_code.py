@@ -66,13 +66,13 @@ def inline(program: Program, names: Mapping[str, str]) -> str:
     return texts[program.outputs[0]]
 
 
-def formula_code(signature: Signature, scalars: Mapping[str, str], saves_arithmetic: bool) -> FormulaCode:
-    """`scalars` gives each parameter's name in C++. Arithmetic is saved by picks and by shared terms."""
+def formula_code(signature: Signature, scalars: Mapping[str, str]) -> FormulaCode:
+    """`scalars` gives each parameter's name in C++."""
     program = signature.operator.program
     assert program
     integers = program.integers(integer_inputs(signature.operator, signature.dtypes))
     fields = {o.key if o.counts is None else str(o.counts): o.field for o in signature.operands}
-    return _Printer(program, signature, integers, {**fields, **scalars}, saves_arithmetic).code()
+    return _Printer(program, signature, integers, {**fields, **scalars}).code()
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,6 @@ class _Printer:
     signature: Signature
     integers: Collection[int]
     fields: Mapping[str, str]
-    saves_arithmetic: bool
 
     def code(self) -> FormulaCode:
         program = self.program
@@ -165,8 +164,6 @@ class _Printer:
     @cached_property
     def _shared_terms(self) -> list[int]:
         """The last values of an element that several passes over a row compute alike."""
-        if not self.saves_arithmetic:
-            return []
         program = self.program
         steps = self.program.steps
         passes = [[state.argument for state in self._states_of(stage)] for stage in range(program.stages)]
@@ -204,7 +201,7 @@ class _Printer:
         """The first stage's sums of `where(index == place, value, 0)`, each with its place in the row."""
         steps = self.program.steps
         picks = {}
-        for state in self.program.states if self.saves_arithmetic else ():
+        for state in self.program.states:
             term = steps[state.argument]
             if state.family != _SUM or term.kind != "where" or term.stage > 0:
                 continue
@@ -267,7 +264,7 @@ class _Printer:
                 return _real(float(DTYPES[self._dtype(step.atom)].largest))
             case "rounded":
                 return f"as_stored<{self._dtype(step.atom)}>({operands[0]})"
-            case "==" if self.saves_arithmetic and is_integer and self._is_index(step.operands[0]):
+            case "==" if is_integer and self._is_index(step.operands[0]):
                 return f"is_at(e, converted<Index>({operands[1]}))"
             case "<" | "<=" | ">" | ">=" | "==" | "!=" if is_integer and self._is_index(step.operands[0]):
                 return f"e.index {step.kind} converted<Index>({operands[1]})"  # in 32 bits where it can be

@@ -213,7 +213,9 @@ def _values(signature: Signature, summing: str) -> dict[str, str]:
         "cluster": "where(parts <= largest_cluster, parts, 1)",
         # A step of its own merges the parts' states, where they are too many for each block to merge them.
         "merges_first": f"parts > cluster and (not {applies} or parts > 128)",
-        "rows_per_block": "where(parts > 1 or SharedKB, 1, max(1, min(BlockSize, 4 * wave_size) // lanes))",
+        # A block that only reads is soon done, and smaller ones could not be started fast enough.
+        "full_block": f"min(BlockSize, {'4 * wave_size' if applies else 'max(4 * wave_size, 256)'})",
+        "rows_per_block": "where(parts > 1 or SharedKB, 1, max(1, full_block // lanes))",
         "blocks": "cdiv(kept.size, rows_per_block) * parts",
         "neighbours": "where(cluster > 1, parts, blocks // parts)",
         "neighbours_reciprocal": "where(MaxSplits > 1, cdiv(2 ** 32, neighbours), 0)",

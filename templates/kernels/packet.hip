@@ -10,7 +10,11 @@ template <class Real> DEVICE Real maximum(Real a, Real b) { return a > b || a !=
 // `maximum` for results of math::abs, and -infinity. As integers their bits have the same order, with a NaN on top.
 template <class Real>
 DEVICE Real maximum_magnitude(Real a, Real b) {
-    if constexpr (ScarceArithmetic && sizeof(Real) == 4) return bit_cast<Real>(greater(bit_cast<i32>(a), bit_cast<i32>(b)));
+#ifdef HARDWARE_MAXIMUM_PASSES_NAN
+    if constexpr (sizeof(Real) == 4) return hardware::maximum(a, b);
+#else
+    if constexpr (sizeof(Real) == 4) return bit_cast<Real>(greater(bit_cast<i32>(a), bit_cast<i32>(b)));
+#endif
     else return maximum(a, b);
 }
 

@@ -4,8 +4,9 @@
 // workspace, and a later step reads them again. With SumsWeights, each run of a row is one weight's, and the team
 // adds up that weight's sums on the way.
 
-{# A thread spares 64 registers for a formula's terms. #}
-{% set room_for_terms = 0 if params.SharedKB else 64 // (params.VectorsPerThread * params.VectorSize) %}
+{# A thread spares these registers for a formula's terms. On NVIDIA, more would cost too many resident blocks. #}
+{% set spare_registers = 64 if target.scarce_arithmetic else 32 %}
+{% set room_for_terms = 0 if params.SharedKB else spare_registers // (params.VectorsPerThread * params.VectorSize) %}
 {% include "kernels/operands.hip" %}
 
 {% include "kernels/share.hip" %}
@@ -301,7 +302,7 @@ DEVICE void run(const Arguments& a) {
     State* partials = (State*)a.workspace + i64(team.row) * team.parts;
     const int saved = a.merges_first ? 1 : team.parts;
     State state = team.resumed ? merge_partials<Op>(partials, saved, team.lane, team.lanes) : elements.reduce(row);
-    using Merge = {{ "LastMerge" if stages > 1 and target.scarce_arithmetic else "Op" }};
+    using Merge = {{ "LastMerge" if stages > 1 else "Op" }};
     state = merge_threads<Merge>(state, team.lanes, team.index * team.lanes, scratch.by_wave[LastStage]);
     if (team.clustered) {
         state = meet_in_cluster(team, scratch, LastStage, state);

@@ -102,7 +102,7 @@ struct Op : Steps {
     static DEVICE void apply(Element& e, const Row& row) {
 {{ statements(formula.apply) }}    }
 };
-{% if stages > 1 and target.scarce_arithmetic %}
+{% if stages > 1 %}
 
 // The last stage's merge, which leaves out the states that earlier stages finished.
 struct LastMerge : Op {

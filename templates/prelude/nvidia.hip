@@ -150,6 +150,16 @@ DEVICE float rsqrt(float x) {
     return x;
 }
 
+#if __CUDA_ARCH__ >= 800
+#define HARDWARE_MAXIMUM_PASSES_NAN
+
+// It is for reductions only: NVRTC never merges equal asm statements, so each lane would repeat what follows from one.
+DEVICE float maximum(float a, float b) {
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+}
+#endif
+
 #if __CUDA_ARCH__ >= 890
 #define HARDWARE_FLOAT8_IS_FNUZ false
 
