@@ -4,8 +4,9 @@ import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from datetime import date
-from math import inf
+from math import ceil, inf
 from pathlib import Path
+from random import Random
 
 from ckgen.catalog.workloads import problem_of, read_workloads
 from ckgen.errors import CkgenError, InputError
@@ -23,6 +24,7 @@ VERSION = 1
 FIRST_SEED = 101  # far from the seeds that surveys are published for
 _SIZES = (MOST_BYTES, MOST_BYTES, MOST_BYTES, MOST_BYTES, MOST_BYTES // 16, MOST_BYTES // 256)
 _MOST_SETS = 32
+_WIDTH_STEP = 256  # It keeps whole groups in both halves of a gated row.
 
 
 @dataclass(frozen=True)
@@ -63,11 +65,29 @@ class Timings:
 
 
 def calibration_rows(count: int) -> list[Row]:
-    """The shipped workloads, and `count` random problems. bf16 stands for f16, which halves the compiling."""
+    """The shipped workloads, `count` random problems, and about a third more of rows and fused operators.
+
+    bf16 stands for f16, which halves the compiling.
+    """
     each = -(-count // len(_SIZES))
     drawn = [row for seed, size in enumerate(_SIZES, FIRST_SEED) for row in survey_rows(each, seed, size)]
-    rows = [*(dict(workload.row) for workload in read_workloads(WORKLOADS)), *drawn[:count]]
+    listed = [dict(workload.row) for workload in read_workloads(WORKLOADS)]
+    more_rows = [row for row in survey_rows(count, FIRST_SEED - 1) if row["set"] in ("rows", "view")]
+    fused = [row for row in listed if row["set"] == "fused"]
+    resized = [_resized(fused[seed % len(fused)], Random(seed)) for seed in range(count // 7)]
+    rows = [*listed, *drawn[:count], *more_rows, *resized]
     return [row | {"dtype": "bf16"} if row["dtype"] == "f16" else row for row in rows]
+
+
+def _resized(row: Row, random: Random) -> Row:
+    """A fused row with fewer tokens. A matrix also gets another width, which is as well aligned."""
+    shape = list(row["shape"])
+    tokens = 1 if "operands" in row else 0  # Its operands follow axis 0.
+    shape[tokens] = ceil(shape[tokens] * 512 ** -(random.random() ** 2))
+    if len(shape) == 2:
+        pieces, rest = divmod(shape[1], _WIDTH_STEP)
+        shape[1] = ceil(pieces * 2 ** random.uniform(-4, 1)) * _WIDTH_STEP + rest
+    return row | {"shape": shape}
 
 
 def plausible(registry: Registry, problem: Problem) -> list[Instance]:
