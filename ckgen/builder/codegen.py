@@ -74,7 +74,6 @@ def _formulas(signature: Signature, target: Target) -> dict[str, Any]:
     context: dict[str, Any] = {"epilogue": "x", "epilogue_slope": "1"}
     if operator.program:
         names = {name: f"parameter{index}" for index, name in enumerate(names)}
-        context["formula"] = formula_code(signature, names)
     elif epilogue:
         own = {name: f"parameter{index}" for index, (name, _) in enumerate(epilogue.params)}
         names |= {f"epilogue_{name}": field for name, field in own.items()}
@@ -82,6 +81,8 @@ def _formulas(signature: Signature, target: Target) -> dict[str, Any]:
         context["epilogue"] = inline(epilogue.program, variables)
         if operator.backward or epilogue.derivative:
             context["epilogue_slope"] = inline(epilogue.slope, variables)
+    if operator.program or operator.body:
+        context["formula"] = formula_code(signature, names)
     return context | {"scalars": list(names.values()), "scalar_names": names}
 
 

@@ -8,19 +8,22 @@ from math import isinf, isnan
 from typing import NamedTuple
 
 from ckgen.kernels.kernel import Signature
-from ckgen.language.formulas import FUNCTIONS, INTEGER_FORMS
-from ckgen.language.programs import Level, Program, State, state_of
+from ckgen.language.formulas import APPROXIMATE_FORMS, FUNCTIONS, INTEGER_FORMS
+from ckgen.language.programs import HOOKS, Level, Program, State, state_of
 from ckgen.language.reductions import REDUCTIONS
 from ckgen.ops.roles import integer_inputs
 from ckgen.tensors.dtypes import DTYPES
 
 _SUM = REDUCTIONS["sum"].family
-_LARGEST = REDUCTIONS["_max"].family
 _EXPONENTIALS = REDUCTIONS["_total"].family
+_OF_MAGNITUDES = {
+    REDUCTIONS["_max"].family: "LargestMagnitude",
+    REDUCTIONS["argmax"].family: "FirstExtreme<Real, true, LargestMagnitude>",
+}
 
 
 class StateCode(NamedTuple):
-    name: str
+    member: str  # how it is reached from the operator's State, as in ".state0"; empty if it is that State
     family: str
     term: str
 
@@ -68,9 +71,11 @@ def inline(program: Program, names: Mapping[str, str]) -> str:
 
 def formula_code(signature: Signature, scalars: Mapping[str, str]) -> FormulaCode:
     """`scalars` gives each parameter's name in C++."""
-    program = signature.operator.program
+    operator = signature.operator
+    names = [operand.name for operand in signature.operands]
+    program = operator.body(operator.functor, names) if operator.body else operator.program
     assert program
-    integers = program.integers(integer_inputs(signature.operator, signature.dtypes))
+    integers = program.integers(integer_inputs(operator, signature.dtypes))
     fields = {o.key if o.counts is None else str(o.counts): o.field for o in signature.operands}
     return _Printer(program, signature, integers, {**fields, **scalars}).code()
 
@@ -123,6 +128,10 @@ class _Printer:
         return [state for state in states if self.program.steps[state.argument].stage == stage]
 
     @property
+    def _is_declared(self) -> bool:
+        return self.signature.operator.body is not None
+
+    @property
     def _holder(self) -> str:
         """What holds the `kept` values."""
         return "e" if self.program.stages > 1 else "row"
@@ -133,7 +142,7 @@ class _Printer:
         outputs = (operand for operand in self.signature.operands if operand.output)
         for operand, index in zip(outputs, self.program.outputs, strict=True):
             step = self.program.steps[index]
-            is_applied = operand.spans == "all" or operand.listed
+            is_applied = operand.spans != "kept" or operand.listed
             if step.kind == "rounded" and step.atom == operand.name and step.operands[0] not in self.integers:
                 is_kept = is_applied and index in self.program.kept
                 index = index if is_kept else step.operands[0]  # the store itself rounds
@@ -164,6 +173,8 @@ class _Printer:
     @cached_property
     def _shared_terms(self) -> list[int]:
         """The last values of an element that several passes over a row compute alike."""
+        if self._is_declared:  # They would halve a backward norm's occupancy.
+            return []
         program = self.program
         steps = self.program.steps
         passes = [[state.argument for state in self._states_of(stage)] for stage in range(program.stages)]
@@ -186,12 +197,14 @@ class _Printer:
 
     def _state(self, state: State) -> StateCode:
         kind = self._type(state.argument) if state.family.takes_integers else "Real"
-        name = f"state{self.program.states.index(state)}"
+        # A struct around a lone state costs some tiles of the declared operators registers on NVIDIA.
+        is_alone = self._is_declared and len(self.program.states) == 1
+        member = "" if is_alone else f".state{self.program.states.index(state)}"
         family = state.family.cpp.format(T=kind)
-        if state.family == _LARGEST and self._is_magnitude(state.argument):
-            family = "LargestMagnitude"
+        if self._is_magnitude(state.argument):
+            family = _OF_MAGNITUDES.get(state.family, family)
         term = f"Term<{kind}>{{{kind}(v{state.argument}), e.index}}"
-        return StateCode(name, family, term)
+        return StateCode(member, family, term)
 
     def _is_magnitude(self, index: int) -> bool:
         return self.program.steps[index].kind == "abs" and index not in self.integers
@@ -221,7 +234,7 @@ class _Printer:
     def _add_picks(self) -> list[str]:
         terms = self._statements((state.argument for state in self._picks), ())
         states = map(self._state, self._picks)
-        return [*terms, *(f"{state.family}::add(state.{state.name}, {state.term});" for state in states)]
+        return [*terms, *(f"{state.family}::add(state{state.member}, {state.term});" for state in states)]
 
     def _statements(
         self, results: Iterable[int], held: Collection[int], fresh: Collection[int] = ()
@@ -274,7 +287,13 @@ class _Printer:
             case "where":
                 return FUNCTIONS["where"][0].format(f"v{step.operands[0]}", *operands[1:])
             case kind if kind in REDUCTIONS:
-                return REDUCTIONS[kind].cpp.format(state=f"state.{self._state(state_of(step)).name}")
+                return REDUCTIONS[kind].cpp.format(state=f"state{self._state(state_of(step)).member}")
+            case kind if kind in HOOKS:
+                return f"{HOOKS[kind]}(e, {operands[0]})"
+            case "rsqrt" if self._is_declared and step.level == Level.ROW:
+                return f"inverse_root({operands[0]})"
+            case kind if self._is_declared and kind in APPROXIMATE_FORMS:
+                return APPROXIMATE_FORMS[kind].format(*operands)
         form = INTEGER_FORMS.get(step.kind) if is_integer else None
         return (form or FUNCTIONS[step.kind][0]).format(*operands)
 

@@ -9,7 +9,7 @@ from ckgen.fused.definition import X, Y
 from ckgen.fused.quantize import QUANTIZED, finished, quantizing
 from ckgen.ops.families import Arguments, Family, Variant, optional, register_family, word_of
 from ckgen.ops.gradient_rules import NORM
-from ckgen.ops.normalization import BETA, GAMMA, INV_STD, MEAN
+from ckgen.ops.normalization import ADDED, BETA, GAMMA, INV_STD, INVERSE_RMS, MEAN
 from ckgen.ops.operator import Operand
 from ckgen.ops.space import Space
 from ckgen.problems.problem import number
@@ -22,17 +22,14 @@ _CENTRED = """
     inv_std = rsqrt(var(h) + eps)
     v = centred(h) * inv_std * weight + beta
 """
-_SCALED = """
-    inv_std = rsqrt(mean(h * h) + eps)
-    v = h * weight * inv_std
-"""
+_SCALED = f"{INVERSE_RMS}; v = h * weight * inv_std"
 
 
 def _variant(is_centred: bool, add: str, offset: str, activated: str, quantized: str) -> Variant:
     inputs = [X, GAMMA, *[BETA] * is_centred, optional(Operand("residual"), bool(add))]
     outputs = [Y, *[_SUM] * bool(add), *[MEAN] * is_centred, INV_STD]
     keywords: Arguments = {"dims": -1, "eps": 1e-5 if is_centred else 1e-6, "save_stats": False}
-    lines = ["h = rounded(x + residual, residual); sum = h" if add else "h = x"]
+    lines = [ADDED if add else "h = x"]
     lines.append("weight = gamma + gamma_offset" if offset else "weight = gamma")
     lines.append(_CENTRED if is_centred else _SCALED)
     if offset:

@@ -4,13 +4,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
 from types import ModuleType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ckgen.language.formulas import EXACT, FUNCTIONS
 from ckgen.language.parts import REST, places_of, split_key
-from ckgen.language.programs import Level, Program, Step
+from ckgen.language.programs import HOOKS, Level, Program, Step
 from ckgen.language.reductions import REDUCTIONS, Array
 
 Value = Array | float  # a constant stays a float, as it would in a user's PyTorch code
@@ -114,7 +114,9 @@ class Evaluator:
             values.append(self._value(step, [values[operand] for operand in step.operands], names))
         return values
 
-    def _value(self, step: Step, operands: list[Value], names: Mapping[str, Value]) -> Value:
+    def _value(self, step: Step, operands: list[Value], names: Mapping[str, Any]) -> Value:
+        if step.kind in HOOKS:
+            return names[step.kind](*operands)
         if step.kind in ("input", "parameter"):
             name, part = split_key(step.atom)
             return self._part(names[name], part) if part else names[name]

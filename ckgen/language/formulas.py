@@ -46,6 +46,9 @@ FUNCTIONS: dict[str, tuple[str, Callable[..., Any]]] = {
 ARITIES = {name: form.count("{}") for name, (form, _) in FUNCTIONS.items()}
 CONSTANTS = {"pi": math.pi, "inf": math.inf, "nan": math.nan}
 
+# A declared operator takes the chip's approximations. It divides only by counts and sums of exponentials.
+APPROXIMATE_FORMS = {"/": "({} * math::rcp({}))", "rsqrt": "math::rsqrt({})"}
+
 # These round nothing. With + - and *, they give an integer of integers.
 EXACT = {*TESTS, "negate", "detached", "where", "min", "max", "clamp", "abs", "floor", "ceil", "rint"}
 INTEGER_FORMS = {"abs": "greater({0}, -{0})", **dict.fromkeys(("floor", "ceil", "rint"), "{}")}

@@ -10,6 +10,9 @@ from ckgen.language.expressions import Node, parse
 from ckgen.language.formulas import CONSTANTS, EXACT
 from ckgen.language.reductions import REDUCTIONS, STABLE_FORMS, Family
 
+# The steps that call an operator's epilogue and its derivative, each with its function in C++.
+HOOKS = {"epilogue": "epilogue", "slope": "epilogue_slope"}
+
 
 class Level(IntEnum):
     """How often a value changes."""
@@ -21,8 +24,8 @@ class Level(IntEnum):
 
 
 class Step(NamedTuple):
-    # A function, a reduction, or one of: number, input, parameter, index, count, index_along, count_along,
-    # largest, rounded, item, group_max, _placed.
+    # A function, a reduction, a hook, or one of: number, input, parameter, index, count, index_along,
+    # count_along, largest, rounded, item, group_max, _placed.
     kind: str
     operands: tuple[int, ...] = ()  # earlier steps
     atom: str = ""  # a number's text, or the operand, parameter, dtype or axis that it is about

@@ -40,6 +40,15 @@ def _max(xp: ModuleType, v: Array) -> Array:
     return xp.amax(v, -1)[..., None]
 
 
+def _min(xp: ModuleType, v: Array) -> Array:
+    return xp.amin(v, -1)[..., None]
+
+
+def _norm(xp: ModuleType, v: Array) -> Array:
+    """Unlike the root of a sum, it has a gradient at a row of zeros."""
+    return xp.linalg.norm(v, axis=-1)[..., None]
+
+
 def _argmax(xp: ModuleType, v: Array) -> Array:
     return xp.asarray(v.argmax(-1)[..., None], dtype=v.dtype)
 
@@ -89,10 +98,12 @@ def _no_error(xp: ModuleType, v: Array, error: Array, share: float) -> Array:
     return xp.zeros_like(v[..., :1])
 
 
+_FIRST_LARGEST = Family("FirstExtreme<{T}, true>", 1, has_index=True)
+_FIRST_SMALLEST = Family("FirstExtreme<{T}, false>", 1, has_index=True)
 _EXPONENTIALS = Family("Exponentials", 2, takes_integers=False)
 _MOMENTS = Family("Moments", 4, takes_integers=False)
 
-# A name that starts with _ is for the stable forms alone.
+# A name that starts with _ is for the stable forms and the shipped operators alone.
 REDUCTIONS = {
     "sum": Reduction(
         Family("Sum<{T}>", 1),
@@ -105,14 +116,19 @@ REDUCTIONS = {
         Family("Product<{T}>", 1), "{state}.value", lambda xp, v: v.prod(-1)[..., None], 1.0, _product_error
     ),
     "_max": Reduction(Family("Extreme<{T}, true>", 1), "{state}.value", _max, -inf, _extreme_error),
-    "_min": Reduction(
-        Family("Extreme<{T}, false>", 1), "{state}.value", lambda xp, v: -_max(xp, -v), inf, _extreme_error
+    "_min": Reduction(Family("Extreme<{T}, false>", 1), "{state}.value", _min, inf, _extreme_error),
+    "_norm": Reduction(
+        Family("Squares", 1, takes_integers=False),
+        "math::sqrt({state}.value)",
+        _norm,
+        0.0,
+        lambda xp, v, error, share: _norm(xp, error + share * abs(v)),
     ),
-    "argmax": Reduction(
-        Family("FirstExtreme<{T}, true>", 1, True), "{state}.index", _argmax, nan, _argmax_error
-    ),
+    "_at_argmax": Reduction(_FIRST_LARGEST, "{state}.value", _max, -inf, _extreme_error),
+    "_at_argmin": Reduction(_FIRST_SMALLEST, "{state}.value", _min, inf, _extreme_error),
+    "argmax": Reduction(_FIRST_LARGEST, "{state}.index", _argmax, nan, _argmax_error),
     "argmin": Reduction(
-        Family("FirstExtreme<{T}, false>", 1, True),
+        _FIRST_SMALLEST,
         "{state}.index",
         lambda xp, v: _argmax(xp, -v),
         nan,

@@ -71,11 +71,11 @@ def word_of(**words: object) -> str:
 class Family:
     name: str
     # From the function's arguments to those of a variant, whose word is `functor`. Where a plain operator is
-    # written by hand, `lower` takes all by name.
+    # declared apart, `lower` takes all by name.
     lower: Callable[..., Arguments]
     pattern: str  # of the words, each after an underscore; `make` is given its named groups
     make: Callable[..., Variant | Operator]
-    usual: str | None = None  # the word if none is given; None where the plain operator is written by hand
+    usual: str | None = None  # the word if none is given; None where the plain operator is declared apart
 
     @cached_property
     def options(self) -> Mapping[str, inspect.Parameter]:
@@ -85,11 +85,11 @@ class Family:
 
     @cached_property
     def extras(self) -> Mapping[str, Any]:
-        """The options that a hand-written plain operator lacks, with the values that ask for nothing."""
+        """The options that the plain operator lacks, with the values that ask for nothing."""
         return {name: p.default for name, p in self.options.items() if p.default is not p.empty}
 
     def is_plain(self, kwargs: Arguments) -> bool:
-        """Whether the hand-written operator serves a call."""
+        """Whether the plain operator serves a call."""
         given = ((kwargs.get(name, usual), usual) for name, usual in self.extras.items())
         asks_nothing = all(
             value is usual or (isinstance(value, Real) and value == usual) for value, usual in given

@@ -1,4 +1,4 @@
-"""How the hand-written backward operators give the gradients of their forward ones."""
+"""How the shipped backward operators give the gradients of their forward ones."""
 
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple

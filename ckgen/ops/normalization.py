@@ -1,9 +1,11 @@
 """Layernorm, RMSnorm, groupnorm and batchnorm, forward."""
 
+from collections.abc import Collection
 from math import prod
 
 from ckgen.errors import InputError
 from ckgen.language.reductions import Array
+from ckgen.ops.declared import declare
 from ckgen.ops.gradient_rules import GIVEN_STATISTICS, NORM
 from ckgen.ops.operator import Operand, Operator, Values, register_operator
 from ckgen.ops.space import Space, axes_of, axis_of, integer
@@ -21,6 +23,10 @@ RESIDUAL = Operand("residual", fill=0.0, variant=True)
 SUM = Operand("sum", output=True, role="residual", when="residual", variant=True)
 MEAN = Operand("mean", "kept", output=True, role="stats", default="wide", when="save_stats")
 INV_STD = Operand("inv_std", "kept", output=True, role="stats", default="wide", when="save_stats")
+
+# The fused variants share these lines.
+ADDED = "h = rounded(x + residual, residual); sum = h"
+INVERSE_RMS = "inv_std = rsqrt(mean(h * h) + eps)"
 
 
 def layer_space(x: TensorSpec, dims: Axes) -> Space:
@@ -43,20 +49,21 @@ def batch_space(x: TensorSpec, channel_dims: Axes) -> Space:
     return Space(x.shape, tuple(axis for axis in range(len(x.shape)) if axis not in channels), any_order=True)
 
 
-def total(t: Array, axes: tuple[int, ...]) -> Array:
+def _rmsnorm(functor: str | None, operands: Collection[str]) -> str:
+    first = ADDED if "residual" in operands else "h = x"
+    return "\n".join([first, INVERSE_RMS, "y = epilogue(h * inv_std * gamma)"])
+
+
+def _average(t: Array, axes: tuple[int, ...]) -> Array:
     """PyTorch would take no axes for all of them."""
-    return t.sum(axes, keepdims=True) if axes else t
+    return t.sum(axes, keepdims=True) / prod([t.shape[axis] for axis in axes]) if axes else t
 
 
-def average(t: Array, axes: tuple[int, ...]) -> Array:
-    return total(t, axes) / prod([t.shape[axis] for axis in axes])
-
-
-def _normalize(v: Values, gamma: Array, beta: Array, centred: bool = True) -> dict[str, Array]:
+def _normalize(v: Values, gamma: Array, beta: Array) -> dict[str, Array]:
     x = v.stored("sum", v.x + v.residual) if "residual" in v.given else v.x
-    mean = average(x, v.axes) if centred else 0.0
-    mean = mean + (average(x - mean, v.axes) if centred else 0.0)  # undoes the first sum's rounding
-    variance = average((x - mean) ** 2, v.axes)
+    mean = _average(x, v.axes)
+    mean = mean + _average(x - mean, v.axes)  # undoes the first sum's rounding
+    variance = _average((x - mean) ** 2, v.axes)
     inv_std = 1 / v.xp.sqrt(variance + v.eps)
     y = v.epilogue((x - mean) * inv_std * gamma + beta)
     return {"y": y, "sum": x, "mean": mean, "inv_std": inv_std, "variance": variance}
@@ -88,16 +95,14 @@ register_operator(
         gradient=NORM,
     )
 )
-register_operator(
-    Operator(
-        "rmsnorm",
-        "ops/rmsnorm.hip",
-        (X, GAMMA, RESIDUAL, Y, SUM, INV_STD),
-        layer_space,
-        lambda v: _normalize(v, v.gamma, 0.0, centred=False),
-        state_size=1,
-        gradient=NORM,
-    )
+declare(
+    "rmsnorm",
+    (X, GAMMA, RESIDUAL, Y, SUM, INV_STD),
+    layer_space,
+    _rmsnorm,
+    scalars=("eps",),
+    state_size=1,
+    gradient=NORM,
 )
 register_operator(
     Operator(
@@ -126,21 +131,19 @@ register_operator(
         gradient=NORM,
     )
 )
-register_operator(
-    Operator(
-        "batchnorm_infer",
-        "ops/batchnorm_infer.hip",
-        (
-            X,
-            Operand("mean", "weights", default="wide", domain=MEANS),
-            Operand("variance", "weights", default="wide", domain=VARIANCES),
-            Operand("scale", "weights", fill=1.0),
-            Operand("bias", "weights", fill=0.0),
-            Y,
-        ),
-        _infer_space,
-        lambda v: {"y": v.epilogue((v.x - v.mean) / v.xp.sqrt(v.variance + v.eps) * v.scale + v.bias)},
-        kernels=("map", "tile"),
-        gradient=GIVEN_STATISTICS,
-    )
+declare(
+    "batchnorm_infer",
+    (
+        X,
+        Operand("mean", "weights", default="wide", domain=MEANS),
+        Operand("variance", "weights", default="wide", domain=VARIANCES),
+        Operand("scale", "weights", fill=1.0),
+        Operand("bias", "weights", fill=0.0),
+        Y,
+    ),
+    _infer_space,
+    "y = epilogue((x - mean) * (rsqrt(variance + eps) * scale) + bias)",
+    scalars=("eps",),
+    kernels=("map", "tile"),
+    gradient=GIVEN_STATISTICS,
 )

@@ -2,7 +2,7 @@
 
 import dataclasses
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import inf
@@ -145,7 +145,9 @@ class Operator:
     takes_integers: bool = False  # inputs may be integers, and the template sees i32 and i64 operands as i64
     copies_if: str = ""  # C++ over the Element `e`: when its one output is its one input, bit for bit
     program: Program | None = None  # a functor's or formula's steps, which give its template and reference
-    gradient: Rule | None = None  # how a hand-written backward operator serves autograd
+    gradient: Rule | None = None  # how a backward operator serves autograd
+    # The steps of a declared operator, from its functor and the names of the operands that it has.
+    body: Callable[[str | None, Collection[str]], Program] | None = None
 
     def __post_init__(self) -> None:
         if self.backward is None:

@@ -1,4 +1,4 @@
-{# A functor or a formula. builder/formula_code.py gives its steps; no name in them is the user's. #}
+{# A functor, a formula or a declared operator's body. builder/formula_code.py gives its steps; no name in them is the user's. #}
 {% macro statements(lines) %}
 {% for line in lines %}
         {{ line }}
@@ -13,11 +13,16 @@ DEVICE bool is_at(const Element& e, Index place) { return advance(place, e.index
 
 struct Op : Steps {
 {% if formula.states %}
+{% set lone = formula.states | rejectattr("member") | first | default(none) %}
+{% if lone %}
+    using State = {{ lone.family }}::State;
+{% else %}
     struct State {
 {% for state in formula.states %}
-        {{ state.family }}::State {{ state.name }};
+        {{ state.family }}::State {{ state.member[1:] }};
 {% endfor %}
     };
+{% endif %}
     static constexpr bool AnchorsAll = false{% for state in formula.states %} || {{ state.family }}::AnchorsAll{% endfor %};
 {% if formula.kept and formula.stages | length == 1 %}
 
@@ -34,7 +39,7 @@ struct Op : Steps {
         if (stage_of(e) == {{ loop.index0 }}) {
 {{ statements(stage.terms) | indent(first=true) | trim("\n") }}
 {% for state in stage.states %}
-            {{ state.family }}::{{ hook }}(state.{{ state.name }}, {{ state.term }});
+            {{ state.family }}::{{ hook }}(state{{ state.member }}, {{ state.term }});
 {% endfor %}
         }
 {% endfor %}
@@ -63,16 +68,20 @@ struct Op : Steps {
 
     static DEVICE void count(State& state, int added) {
 {% for state in formula.states %}
-        {{ state.family }}::count(state.{{ state.name }}, added);
+        {{ state.family }}::count(state{{ state.member }}, added);
 {% endfor %}
     }
 
     static DEVICE State merge(const State& a, const State& b) {
+{% if lone %}
+        return {{ lone.family }}::merge(a, b);
+{% else %}
         return {
 {% for state in formula.states %}
-            {{ state.family }}::merge(a.{{ state.name }}, b.{{ state.name }}),
+            {{ state.family }}::merge(a{{ state.member }}, b{{ state.member }}),
 {% endfor %}
         };
+{% endif %}
     }
 {% else %}
     static DEVICE void add(State&, const Element&) {}
@@ -108,7 +117,7 @@ struct Op : Steps {
 struct LastMerge : Op {
     static DEVICE State merge(State a, const State& b) {
 {% for state in formula.stages[-1].states %}
-        a.{{ state.name }} = {{ state.family }}::merge(a.{{ state.name }}, b.{{ state.name }});
+        a{{ state.member }} = {{ state.family }}::merge(a{{ state.member }}, b{{ state.member }});
 {% endfor %}
         return a;
     }

@@ -2,7 +2,11 @@
 
 // Layernorm and groupnorm, which differ only in their axes.
 struct Op : Moments {
-{% include "ops/residual.hip" %}
+{% if "residual" in dtypes %}
+    // The row that is normalized is the sum as it is stored.
+    static DEVICE void load(Element& e) { e.x = e.sum = as_stored<tensor_sum::Type>(e.x + e.residual); }
+
+{% endif %}
     static DEVICE Row finish(const State& state, Element& row) {
         Real variance;
         return normalize(state, row, variance);

@@ -16,6 +16,10 @@ struct Sum : Steps {
     static DEVICE State merge(const State& a, const State& b) { return {a.value + b.value}; }
 };
 
+struct Squares : Sum<Real> {
+    static DEVICE void add(State& state, const Term<Real>& term) { state.value += term.x * term.x; }
+};
+
 template <class T>
 struct Product : Steps {
     struct State { T value = 1; };
@@ -39,20 +43,21 @@ struct Extreme : Steps {
 
 // The largest of terms that are magnitudes.
 struct LargestMagnitude : Extreme<Real, true> {
-    static DEVICE void add(State& state, const Term<Real>& term) { state.value = maximum_magnitude(state.value, term.x); }
-    static DEVICE State merge(const State& a, const State& b) { return {maximum_magnitude(a.value, b.value)}; }
+    static DEVICE Real fold(Real a, Real b) { return maximum_magnitude(a, b); }
+    static DEVICE void add(State& state, const Term<Real>& term) { state.value = fold(state.value, term.x); }
+    static DEVICE State merge(const State& a, const State& b) { return {fold(a.value, b.value)}; }
 };
 
 // Of the elements that hold the extreme, the earliest.
-template <class T, bool Largest>
+template <class T, bool Largest, class Values = Extreme<T, Largest>>
 struct FirstExtreme : Steps {
     struct State {
-        T value = Extreme<T, Largest>::weakest();
+        T value = Values::weakest();
         Index index = sizeof(Index) == 4 ? 0x7fffffff : 0x7fffffffffffffff;
     };
 
     static DEVICE State merge(const State& a, const State& b) {
-        const T value = Extreme<T, Largest>::fold(a.value, b.value);
+        const T value = Values::fold(a.value, b.value);
         const bool a_holds = a.value == value || a.value != a.value;
         const bool b_holds = b.value == value || b.value != b.value;
         return {value, a_holds && (!b_holds || a.index < b.index) ? a.index : b.index};

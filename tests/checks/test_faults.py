@@ -15,6 +15,7 @@ SOFTMAX = "{op: softmax, kernel: sweep, dtypes: f32, params: {BlockSize: 128}}"
 ADD = "{op: add, kernel: map, dtypes: f32, params: {BlockSize: 64, ScalarPerVector: 1}}"
 WRONG = r"y\[[\d, ]+\] is \S+; it should be"
 TAIL = ("kernels/map.hip", r"(size = a\.walk\.size)")
+APPLY = ("ops/formula.hip", r"(\{\{ statements\(formula\.apply\) \}\})")
 
 
 def planted(folder, template, pattern, replacement, *entries, target="cpu-wave64"):
@@ -65,7 +66,7 @@ def test_hard_wired_wave_size(tmp_path):
 
 
 def test_all_zero_softmax_and_the_command_that_repeats_it(tmp_path, capsys):
-    source = planted(tmp_path, "ops/softmax.hip", r"\be\.y = [^;]+;", "e.y = 0;", SOFTMAX)
+    source = planted(tmp_path, *APPLY, r"\1 e.y = 0;", SOFTMAX)
     problem, wrong, repeat = reasons(source)["softmax"].splitlines()
     assert (
         problem.startswith("problem: {op: softmax, dtype: f32, shape: [") and " is 0; it should be" in wrong

@@ -105,12 +105,13 @@ struct Op : Steps {
 };
 """,
     "geometric": """
-{% include "ops/sums.hip" %}
-struct Op : Sums<1> {
+struct Op : Steps {
+    struct State { Real sum = 0; };
     struct Row { Real mean; };
-    static DEVICE void add(State& s, const Element& e) { s.sum[0] += math::log(e.scores); }
+    static DEVICE void add(State& s, const Element& e) { s.sum += math::log(e.scores); }
+    static DEVICE State merge(const State& a, const State& b) { return {a.sum + b.sum}; }
     static DEVICE Row finish(const State& s, Element& row) {
-        row.each = math::exp(s.sum[0] / row.count);
+        row.each = math::exp(s.sum / row.count);
         return {row.each};
     }
     static DEVICE void apply(Element& e, const Row& r) { e.y = e.scores / r.mean; }

@@ -9,7 +9,7 @@ import pytest
 from ckgen.checks.matrix import verify
 from ckgen.cli import main
 from ckgen.runtime.source import Source
-from tests.checks.test_faults import ADD, SOFTMAX, TAIL, planted
+from tests.checks.test_faults import ADD, APPLY, SOFTMAX, TAIL, planted
 
 # Commit 3e53217 made this build with hiprtc 6.3.3, which moved an exchange into a branch on gfx1100.
 MISCOMPILED = Path(__file__).parents[1] / "data" / "miscompiled"
@@ -57,13 +57,14 @@ def test_a_dropped_barrier(tmp_path):
 def test_a_race_that_stays_within_the_tolerance(tmp_path):
     """Every wave puts its number in one word of LDS, and the lowest bit of each result follows it."""
     race = r"""
+        \1
         __shared__ u32 last;
         last = threadIdx.x / WaveSize;
         __syncthreads();
-        e.y = bit_cast<float>(bit_cast<u32>(float(\1)) ^ (last & 1));
+        e.y = bit_cast<float>(bit_cast<u32>(float(e.y)) ^ (last & 1));
     """
     entry = "{op: softmax, kernel: sweep, dtypes: f32, params: {BlockSize: 128}}"
-    source = planted(tmp_path, "ops/softmax.hip", r"\be\.y = ([^;]+);", race, entry, target="gfx942")
+    source = planted(tmp_path, *APPLY, race, entry, target="gfx942")
     assert "depends on the order of waves: two runs give different bits" in reason(source)
 
 
