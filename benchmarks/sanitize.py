@@ -23,7 +23,12 @@ from ckgen.checks.samples import samples, size_of
 from ckgen.ops import find_operator
 from ckgen.tensors.library import view_of
 
-OPERATORS = "groupnorm_backward layernorm_backward layernorm softmax reduce batchnorm_infer permute add"
+# A functor or a variant follows a colon.
+OPERATORS = """
+    groupnorm_backward layernorm_backward layernorm softmax reduce:sum batchnorm_infer permute add
+    layernorm:offset_qrow rmsnorm:add_qgroup128 rotary:halves_placed_normed cross_entropy:loss_gradient
+    topk_softmax
+"""
 SMALL = 20_000  # elements
 LARGE = 600_000  # a path that needs more is taken once, whatever the switches
 # Each picks other code in a kernel, by being 0, 1 or more.
@@ -39,12 +44,14 @@ def form_of(instance: ckgen.Instance) -> tuple[object, ...]:
     switches = (min(int(params.get(name, 0)), 2) for name in SWITCHES)
     is_staged = bool(params.get("SharedKB"))
     in_registers = int(params.get("ElementsPerThread", 16)) < 16
-    return instance.kernel, instance.definitions()[0].operator.applies, is_staged, in_registers, *switches
+    operator = instance.definitions()[0].operator
+    variant = operator.functor if operator.program else None
+    return instance.kernel, operator.applies, variant, is_staged, in_registers, *switches
 
 
 def instances_of(registry: ckgen.Registry, op: str) -> list[ckgen.Instance]:
     """One for each form among the tile sets."""
-    operator = find_operator(op, "sum" if op == "reduce" else None)
+    operator = find_operator(*op.split(":"))
     served = filter(None, (tile.serving(operator, "f16") for tile in registry.pool.tiles))
     placed = (replace(instance, target=registry.target) for instance in served)
     return list({form_of(i): i for i in placed if not i.target_refusal()}.values())

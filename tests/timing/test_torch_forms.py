@@ -22,8 +22,9 @@ def shrunk(row):
     return row | changes | ({"other": small(row["other"])} if isinstance(row.get("other"), list) else {})
 
 
-FUSED_SETS = ("fused", "decode")  # tests/fused has these
-SHIPPED = [shrunk(each.row) for each in read_workloads(WORKLOADS) if each.set not in FUSED_SETS]
+ROWS = [each.row for each in read_workloads(WORKLOADS)]
+SHIPPED = [shrunk(row) for row in ROWS if row["set"] not in ("fused", "decode")]
+DECODE = [row | {"shape": [3, *row["shape"][1:]]} for row in ROWS if row["set"] == "decode"]
 OTHERS = [
     {"op": "layernorm", "dims": [0, 2], "save_stats": True, "epilogue": "gelu"},
     {"op": "rmsnorm", "gamma": False, "save_stats": True, "epilogue": ["swish", {"beta": 2.0}]},
@@ -63,7 +64,7 @@ def test_peers_run_and_compile_traces_one_graph(monkeypatch, full):
         return graph
 
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
-    for row in SHIPPED:
+    for row in SHIPPED + DECODE:
         fixture = TorchFixture(problem_of(row), "cpu-wave64")
         assert time_peer("eager", fixture).get("reason") is None, row
         if full or row["op"] == "groupnorm_backward":

@@ -1,12 +1,18 @@
-"""The fused operators that PyTorch has functions for. The others run their formula's steps."""
+"""The usual variants of the fused operators, as a user of PyTorch writes them.
 
+The others run their formula's steps, which torch.compile fuses less well.
+"""
+
+import re
 from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
 
 from ckgen.problems.problem import Problem
+from ckgen.problems.references import values_of
 from ckgen.timing.peers.forms import Tensors, torch_dtype
+from ckgen.torch.references import arithmetic
 
 Run = Callable[[Tensors], Tensors]  # on tensors that lie along the axes of the space
 
@@ -69,8 +75,59 @@ def _topk_softmax(problem: Problem, words: list[str]) -> Run:
     return run
 
 
+def _rotary(problem: Problem, words: list[str]) -> Run | None:
+    if words[:2] != ["halves", "placed"]:
+        return None
+    compute = torch_dtype(problem.dtypes["compute"])
+
+    def run(t: Tensors) -> Tensors:
+        x = t["x"].to(compute)
+        x = _normalized(problem, x, t["gamma"]) if "normed" in words else x
+        cos, sin = (t[name].flatten(1)[t["positions"][..., 0]] for name in ("cos", "sin"))
+        first, second = x.chunk(2, -1)
+        y = torch.cat([first * cos - second * sin, second * cos + first * sin], -1)
+        return {"y": y.to(torch_dtype(problem.dtypes["y"]))}
+
+    return run
+
+
+def _normalized(problem: Problem, x: torch.Tensor, gamma: torch.Tensor) -> torch.Tensor:
+    return x * torch.rsqrt(x.square().mean(-1, keepdim=True) + problem.scalars["eps"]) * gamma
+
+
+def _quantizing(problem: Problem, words: list[str]) -> Run | None:
+    """To fp8 by rows or by whole groups: x itself, its gated halves, or its sum with a residual, normed."""
+    usual = re.fullmatch(r"(halves_|add_)?q(?:row|group(\d+))", str(problem.functor))
+    code = torch_dtype(problem.dtypes["y"])
+    if not usual or not code.is_floating_point or "inv_std" in problem.tensors:
+        return None
+    length = problem.tensors["y"].shape[-1]
+    group = int(usual[2] or length)
+    if length % group or problem.dtypes["scale"] == "e8m0":
+        return None
+    compute = torch_dtype(problem.dtypes["compute"])
+    top = min(problem.scalars["limit"], torch.finfo(code).max)
+    activation = values_of(problem, {}, arithmetic(None, compute)).epilogue
+
+    def run(t: Tensors) -> Tensors:
+        total = {"sum": t["x"] + t["residual"]} if "add" in words else {}
+        v = total.get("sum", t["x"]).to(compute)
+        if problem.op == "rmsnorm":
+            v = _normalized(problem, v, t.get("gamma", 1))
+        if problem.op == "gated":
+            gate, up = v.chunk(2, -1)
+            v = activation(gate) * up
+        groups = v.unflatten(-1, (-1, group))
+        scale = (groups.abs().amax(-1, keepdim=True) / top).clamp(min=1e-10)
+        return {"y": (groups / scale).to(code), "scale": scale, **total}
+
+    return run
+
+
 _RUNS: dict[str, Callable[[Problem, list[str]], Run | None]] = {
     "softmax": _softmax,
     "cross_entropy": _cross_entropy,
     "topk_softmax": _topk_softmax,
+    "rotary": _rotary,
+    **dict.fromkeys(("quantize", "gated", "rmsnorm"), _quantizing),
 }
