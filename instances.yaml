@@ -25,7 +25,12 @@ tiles:
         - [256, 4, 0, 0, *many, 32]
         - [256, 8, 0, 0, *many, 32]
       where: &fits reduces and (held_bytes == bytes or VectorsPerThread * BlockSize <= 2048 and VectorsPerThread < 8)
-    - {kernel: row, vendor: nvidia, columns: *row, rows: [[256, 2, 0, 72, *many, 32]], where: reduces}
+    - {kernel: row, vendor: nvidia, columns: *row, rows: [[512, 3, 0, 0, 1, 32]], where: *fits}
+    - {kernel: row, vendor: nvidia, columns: *row, rows: [[256, 2, 0, 52, *many, 32], [256, 2, 0, 72, *many, 32]], where: reduces}
+    - kernel: row  # A large state is merged least often by few threads that read much.
+      vendor: nvidia
+      params: {BlockSize: 128, VectorsPerThread: 12, MaxSplits: *many, ClusterSize: 1, IndexBits: 32}
+      where: &only_reads reduces and not writes_elements and held_bytes == bytes and state_bytes > 8
     - kernel: row  # 128 KB of inputs in registers, or less beside a large state
       vendor: amd
       columns: *row
@@ -55,7 +60,12 @@ tiles:
         - [256, 4, 1, 0, *many, 32]
         - [256, 8, 1, 0, *many, 32]
       where: *fits
+    - {kernel: row, vendor: nvidia, columns: *row, rows: [[256, 2, 4, 0, 1, 32], [256, 3, 2, 0, 1, 32], [256, 6, 1, 0, *many, 32]], where: *fits}
     - {kernel: row, vendor: nvidia, columns: *row, rows: [[256, 2, 1, 72, *many, 32]], where: reduces}
+    - kernel: row
+      vendor: nvidia
+      params: {BlockSize: 128, VectorsPerThread: 12, EdgeElements: 1, MaxSplits: *many, ClusterSize: 1, IndexBits: 32}
+      where: *only_reads
     - {kernel: row, vendor: amd, columns: *row, rows: [[1024, *fill, 1, 0, 1, 32]], where: reduces}
     - {kernel: row, params: {VectorsPerThread: 2, EdgeElements: 1, MaxSplits: *many, ClusterSize: 1, IndexBits: 32}, where: not reduces}
     - kernel: band
@@ -95,7 +105,7 @@ tiles:
         - [256, *half, 128, 64, 1, 16, 3, 1, 32]
         - [128, *whole, 128, 44, 1, 16, 4, 1, 32]
         - [256, *whole, 64, 96, 1, 16, 2, 1, 32]
-        - [256, *half, 256, 40, 1 if writes_elements else 4, 1, 4, 1, 32]
+        - [256, *half, 256, &deep 40 if held_bytes == bytes or weights else 32, 1 if writes_elements else 4, 1, 4, 1, 32]
       where: BlockSize > 128 or held_bytes == bytes
     - kernel: column
       vendor: amd
@@ -121,7 +131,7 @@ tiles:
     - kernel: column
       columns: [BlockSize, VectorSize, StripBytes, SharedKB, MinBlocks, Relays, WeightsPerVector, LineWeights, IndexBits]
       rows: [[256, 1, 128, 44, 4, 1, 1, 1, 32], [256, 1, 256, 44, 4, 1, 1, 1, 32], [512, 1, 256, 100, 2, 1, 1, 1, 32]]
-    - {kernel: column, params: {VectorSize: *half, Folds: 1, StripBytes: 256, SharedKB: 40, Rounds: [1, 4], MinBlocks: 4, IndexBits: 32}}
+    - {kernel: column, params: {VectorSize: *half, Folds: 1, StripBytes: 256, SharedKB: *deep, Rounds: [1, 4], MinBlocks: 4, IndexBits: 32}}
     - {kernel: column, params: {VectorSize: 1, Relays: 1, SharedKB: 64, SameWeights: 1, SumsWeights: 1, MinBlocks: 3, IndexBits: 32}, where: weights}
 
   elements:
@@ -133,7 +143,9 @@ tiles:
     columns: [MPerBlock, NPerBlock, MPerThread, NPerThread, InScalarPerVector, OutScalarPerVector, IndexBits]
     rows: [[128 // bytes, 64, *whole, *whole, *whole, *whole, 32]]
     where: not weights
-  odd_transposes: {kernel: box, params: {IndexBits: 32}}
+  odd_transposes:
+    - {kernel: box, params: {IndexBits: 32}}
+    - {kernel: box, vendor: nvidia, params: {BlockSize: 128, MPerBlock: 128 // bytes, NPerBlock: [64, 128], IndexBits: 32}}
   choices: {kernel: choice, params: {ElementsPerThread: [4, 8, 16], IndexBits: 32}}
 
 # What to build. The functions compile any tile of the sets on first use.

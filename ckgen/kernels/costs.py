@@ -5,10 +5,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from math import gcd
 
+from ckgen.language.programs import Level
 from ckgen.problems.problem import Problem
 from ckgen.problems.terms import Terms
 from ckgen.tensors.dtypes import BYTES
 from ckgen.tensors.specs import WIDEST_ACCESS
+
+_PLAIN_STEPS = 4
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,7 @@ class Work:
     weights: int
     state_size: int
     steps: int  # a rough count of the operator's steps for each element
+    formula_steps: int  # for each element, beyond those of a plain operator
     sums_weights: bool
     reduces: bool
 
@@ -39,6 +43,7 @@ class Work:
         state_size = (
             sum(f.values + 2 * f.has_index for f, _ in program.states) if program else operator.state_size
         )
+        levels = [step.level for step in operator.program.steps] if operator.program else []
         return cls(
             terms=terms,
             full=full,
@@ -48,6 +53,7 @@ class Work:
             weights=weights,
             state_size=state_size + 2 * has_index,
             steps=len(full) + operator.applies + 2 * (has_index + bool(operator.epilogue)),
+            formula_steps=max(0, levels.count(Level.ELEMENT) - _PLAIN_STEPS),
             sums_weights=problem.sums_weights,
             reduces=operator.reduces,
         )

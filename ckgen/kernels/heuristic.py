@@ -107,6 +107,8 @@ def terms(instance: Instance, problem: Problem, walk: Walk) -> Terms:
         waiting={
             "trips to memory": waves * walk.trips * passes,
             "a thread's own work": waves * walk.accesses * (walk.width + 4) * work.steps / 200,
+            "a formula's steps": waves * walk.accesses * walk.width * work.formula_steps / 200,
+            "starting blocks": on_each_unit / 7,
             "waiting for the cluster": waves * log2(cluster) / 2,
         },
         launches={

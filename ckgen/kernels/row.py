@@ -235,11 +235,14 @@ def _values(signature: Signature, summing: str) -> dict[str, str]:
 def _walk(
     work: Work,
     *,
+    BlockSize: int,
     VectorSize: int,
     VectorsPerThread: int,
     EdgeElements: int,
     Contiguous: int,
     SharedKB: int,
+    IndexBits: int,
+    registers_per_unit: int,
     lanes: int,
     chunk: int,
     parts: int,
@@ -263,10 +266,12 @@ def _walk(
     )
     vectors = -(-chunk // lanes)
     held = VectorsPerThread * work.inputs * max(1, VectorSize * work.size // 4)
+    for_formula = work.reduces * work.formula_steps * VectorsPerThread // 2
+    registers = 32 + held + 6 * work.weights + 4 * EdgeElements + for_formula
     return Walk(
         accesses=vectors,
         width=VectorSize,
-        registers=32 + held + 6 * work.weights + 4 * EdgeElements,
+        registers=registers,
         merges=log2(lanes * parts) * work.reduces,
         reads_twice=work.reduces and parts > cluster,
         is_overkill=is_overkill,
@@ -274,6 +279,9 @@ def _walk(
         instructions={
             "staging": 20 * vectors * bool(SharedKB) * len(work.full),
             "edges": 10 * (EdgeElements + vectors * bool(EdgeElements)) * (len(work.full) + work.weights),
+            "empty places": 10 * (-vectors % VectorsPerThread) * len(work.full),
+            "spills": 10 * max(0, registers - registers_per_unit // BlockSize),
+            "wide indices": 100 * (IndexBits > 32),
             "weight sums": 60 * SumsWeights * -(-runs * run_lanes // lanes),
         },
     )
