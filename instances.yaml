@@ -25,9 +25,8 @@ tiles:
         - [256, 4, 0, 0, *many, 32]
         - [256, 8, 0, 0, *many, 32]
       where: &fits reduces and (held_bytes == bytes or VectorsPerThread * BlockSize <= 2048 and VectorsPerThread < 8)
-    - {kernel: row, vendor: nvidia, columns: *row, rows: [[512, 3, 0, 0, 1, 32]], where: *fits}
-    - {kernel: row, vendor: nvidia, columns: *row, rows: [[256, 2, 0, 52, *many, 32], [256, 2, 0, 72, *many, 32]], where: reduces}
-    - kernel: row  # A large state is merged least often by few threads that read much.
+    - {kernel: row, vendor: nvidia, columns: *row, rows: [[256, 2, 0, 72, *many, 32]], where: reduces}
+    - kernel: row  # Few threads that read much merge a large state least often.
       vendor: nvidia
       params: {BlockSize: 128, VectorsPerThread: 12, MaxSplits: *many, ClusterSize: 1, IndexBits: 32}
       where: &only_reads reduces and not writes_elements and held_bytes == bytes and state_bytes > 8
@@ -60,7 +59,8 @@ tiles:
         - [256, 4, 1, 0, *many, 32]
         - [256, 8, 1, 0, *many, 32]
       where: *fits
-    - {kernel: row, vendor: nvidia, columns: *row, rows: [[256, 2, 4, 0, 1, 32], [256, 3, 2, 0, 1, 32], [256, 6, 1, 0, *many, 32]], where: *fits}
+    - {kernel: row, vendor: nvidia, columns: *row, rows: [[256, 3, 2, 0, 1, 32], [256, 6, 1, 0, *many, 32]], where: *fits}
+    - {kernel: row, vendor: nvidia, columns: *row, rows: [[256, 2, 4, 0, 1, 32]], where: reduces and weights}
     - {kernel: row, vendor: nvidia, columns: *row, rows: [[256, 2, 1, 72, *many, 32]], where: reduces}
     - kernel: row
       vendor: nvidia
@@ -173,19 +173,23 @@ instances:
 
   # The fused operators of language models. docs/fused.md explains the words for their variants.
   - {op: rmsnorm, functor: [add_qrow, add_qgroup128], dtypes: bf16, tiles: &fused [generic, rows]}
-  - {op: layernorm, functor: [offset, offset_qrow], dtypes: bf16, tiles: *fused, where: &long VectorsPerThread == 0 or VectorsPerThread >= 8}
+  - {op: layernorm, functor: [offset, offset_qrow], dtypes: bf16, tiles: *fused, where: not 0 < VectorsPerThread < 4}
   - {op: quantize, functor: [qrow, qgroup128], dtypes: bf16, tiles: *fused}
   - {op: gated, functor: [halves_qrow, halves_qgroup128], epilogue: silu, dtypes: bf16, tiles: *fused}
   - {op: gated, functor: halves, epilogue: silu, dtypes: bf16, tiles: [generic, elements]}
-  - {op: rotary, functor: [halves_placed, halves_placed_normed], dtypes: bf16, tiles: *fused, where: VectorsPerThread < 2}
+  - {op: rotary, functor: [halves_placed, halves_placed_normed], dtypes: bf16, tiles: *fused, where: VectorsPerThread <= 2 and not SharedKB}
   - {op: softmax, functor: scaled_masked, dtypes: bf16, tiles: *fused}
-  - {op: cross_entropy, functor: [loss, loss_gradient], dtypes: bf16, tiles: [generic, rows, odd_rows], where: *long}
+  - {op: cross_entropy, functor: [loss, loss_gradient], dtypes: bf16, tiles: [generic, rows, odd_rows], where: not 0 < VectorsPerThread < 8 or SharedKB}
+  - {op: cross_entropy, functor: loss_gradient, dtypes: bf16, tiles: rows, where: VectorsPerThread == 4}
   - {op: topk_softmax, dtypes: f32, tiles: [generic, choices]}
 
   # The rest of workloads.yaml.
-  - {op: layernorm, dtypes: [f16, f32], tiles: [rows, odd_rows], where: &u8 VectorsPerThread == 8}
-  - {op: [softmax, log_softmax], dtypes: [bf16, f32], tiles: odd_rows, where: *u8}
-  - {op: reduce, functor: norm2, dtypes: f32, tiles: rows, where: *u8}
+  - {op: layernorm, dtypes: f32, tiles: rows, where: &long VectorsPerThread >= 4}
+  - {op: reduce, functor: norm2, dtypes: f32, tiles: rows, where: *long}
+  - {op: layernorm, dtypes: f16, tiles: odd_rows, where: VectorsPerThread > 3 and EdgeElements < 4}
+  - {op: softmax, dtypes: bf16, tiles: odd_rows, where: &odd VectorsPerThread > 2 and EdgeElements == 1}
+  - {op: softmax, dtypes: f16, tiles: odd_rows, where: EdgeElements == 2}
+  - {op: log_softmax, dtypes: f32, tiles: odd_rows, where: *odd}
   - {op: softmax, dtypes: f32, tiles: [rows, shallow_columns]}
   - {op: softmax, dtypes: f16, tiles: [columns, unusual], where: MinBlocks > 1 == DepthAxes or Contiguous or VectorsPerThread == 16}
   - {op: reduce, functor: sum, dtypes: bf16, tiles: columns}

@@ -27,6 +27,7 @@ class Work:
     state_size: int
     steps: int  # a rough count of the operator's steps for each element
     formula_steps: int  # for each element, beyond those of a plain operator
+    row_steps: int  # a formula's, which every thread of the row repeats
     sums_weights: bool
     reduces: bool
 
@@ -54,6 +55,7 @@ class Work:
             state_size=state_size + 2 * has_index,
             steps=len(full) + operator.applies + 2 * (has_index + bool(operator.epilogue)),
             formula_steps=max(0, levels.count(Level.ELEMENT) - _PLAIN_STEPS),
+            row_steps=levels.count(Level.ROW),
             sums_weights=problem.sums_weights,
             reduces=operator.reduces,
         )

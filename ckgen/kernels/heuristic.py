@@ -102,6 +102,7 @@ def terms(instance: Instance, problem: Problem, walk: Walk) -> Terms:
             "arithmetic": instruction * 3 * walk.accesses * walk.width * work.steps,
             "accesses": instruction * 4 * walk.accesses * (len(work.full) + work.weights) * passes,
             "merges": instruction * 8 * walk.merges * work.state_size,
+            "a formula's steps for the row": instruction * 10 * work.row_steps,
             **{name: instruction * count for name, count in walk.instructions.items()},
         },
         waiting={
