@@ -18,6 +18,7 @@ from ckgen.torch.ways import KNOWN, Redirect, Way, translated
 # Under this many elements a GPU waits for the host, where one of PyTorch's kernels costs less than ckgen's.
 LEAST_ELEMENTS = 1 << 22
 LEAST_ELEMENTS_WITH_AUTOGRAD = 1 << 24
+LEAST_ELEMENTS_COMPILED = 1 << 24
 
 _PLAIN = (Tensor, nn.Parameter)
 _is_exporting = getattr(torch.compiler, "is_exporting", bool)  # PyTorch 2.6 lacks it.
@@ -109,19 +110,20 @@ class Swap:
         self, module: nn.Module, own: Function, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Any:
         is_exported = self.policy.declines_export()
-        if not is_exported and _beats_the_compiler(module, own) and args and _is_plain(args[0]):
+        if not is_exported and args and self._beats_the_compiler(module, own, args[0]):
             return KNOWN[own](module, *args)
         return own(module, *args, **kwargs)
+
+    def _beats_the_compiler(self, module: nn.Module, own: Function, x: Tensor) -> bool:
+        """It runs the other norms as fast, and fuses them with their neighbours."""
+        if own is nn.GroupNorm.forward and _is_plain(x):
+            return self.policy.strict or x.is_cpu or x.numel() >= LEAST_ELEMENTS_COMPILED
+        breaks_the_graph = own is nn.BatchNorm2d.forward and module.training and module.momentum is None
+        return breaks_the_graph and _is_plain(x)
 
 
 def _needs_gradient(module: nn.Module, x: Tensor) -> bool:
     return torch.is_grad_enabled() and any(each.requires_grad for each in (x, *module.parameters()))
-
-
-def _beats_the_compiler(module: nn.Module, own: Function) -> bool:
-    """It runs the other norms as fast, and fuses them with their neighbours."""
-    breaks_the_graph = own is nn.BatchNorm2d.forward and module.training and module.momentum is None
-    return own is nn.GroupNorm.forward or breaks_the_graph
 
 
 def _is_plain(x: torch.Tensor) -> bool:

@@ -11,7 +11,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import _are_functorch_transforms_active
+from torch._C import (
+    _after_autograd_keyset,
+    _any_requires_grad,
+    _are_functorch_transforms_active,
+    _AutoDispatchBelowAutograd,
+)
 
 from ckgen.tensors.torch_tensors import is_recorded, is_stand_in
 from ckgen.torch.batching import batched
@@ -21,6 +26,7 @@ from ckgen.torch.sites import Scalars, Site, Tensors, read_site
 LIBRARY = torch.library.Library("ckgen", "DEF")
 # The results' layout follows from the inputs', so the compiler must not change that.
 _KEEP_STRIDES = getattr(torch.Tag, "needs_exact_strides", torch.Tag.needs_fixed_stride_order)
+_DEVICE_KEYS = (torch.DispatchKey.CUDA, torch.DispatchKey.CPU)
 
 
 def _functional(
@@ -33,14 +39,17 @@ def _functional(
     return [*run(site, named | copies, scalars, copies), *(copies[o.name] for o in site.updated)]
 
 
-def _setup(ctx: Context, inputs: tuple[list[Tensor], str, Scalars], output: list[Tensor]) -> None:
-    tensors, text, scalars = inputs
-    keep(ctx, read_site(text), scalars, tensors, output, [tensor.requires_grad for tensor in tensors])
-
-
-def _backward(ctx: Context, seeds: list[Tensor | None]) -> tuple[Any, ...]:
-    """PyTorch expects the arguments' own structure, in which an empty list is no leaf."""
-    return gradients(ctx, seeds), None, None if ctx.scalars else []
+def _with_autograd(
+    keys: torch.DispatchKeySet, tensors: list[Tensor], text: str, scalars: Scalars
+) -> list[Tensor]:
+    """Unlike `register_autograd`, it spares a compiled graph a second trip through the dispatcher."""
+    if torch.is_grad_enabled() and _any_requires_grad(*tensors):
+        return [*_Transformed.apply(_Static(read_site(text), scalars), *tensors)]
+    later = keys & _after_autograd_keyset
+    if later.highestPriorityTypeId() in _DEVICE_KEYS:
+        return _functional(Site.launch, tensors, text, scalars)
+    with _AutoDispatchBelowAutograd():
+        return torch.ops.ckgen.call.default.redispatch(later, tensors, text, scalars)
 
 
 LIBRARY.define(
@@ -48,8 +57,8 @@ LIBRARY.define(
     tags=(_KEEP_STRIDES, torch.Tag.pt2_compliant_tag),
 )
 LIBRARY.impl("call", partial(_functional, Site.launch), "CompositeExplicitAutograd")
+LIBRARY.impl("call", _with_autograd, "Autograd", with_keyset=True)
 torch.library.register_fake("ckgen::call", partial(_functional, Site.allocate), lib=LIBRARY)
-torch.library.register_autograd("ckgen::call", _backward, setup_context=_setup, lib=LIBRARY)
 torch.library.register_vmap("ckgen::call", batched, lib=LIBRARY)
 
 

@@ -89,3 +89,14 @@ def test_small_tensors_are_left_to_pytorch(rows, trains, launches):
     before = ckgen.launch_count()
     model(torch.randn(rows, 4096, device=DEVICE))
     assert ckgen.launch_count() == before + launches
+
+
+@pytest.mark.parametrize(("images", "launches"), [(2, 0), (16, 1)])
+@torch.no_grad()
+def test_small_group_norms_are_left_to_the_compiler(images, launches):
+    torch.compiler.reset()
+    model = torch.nn.GroupNorm(32, 256, device=DEVICE)
+    ckgen.torch.patch(model)
+    before = ckgen.launch_count()
+    torch.compile(model, fullgraph=True, backend="aot_eager")(torch.randn(images, 256, 64, 64, device=DEVICE))
+    assert ckgen.launch_count() == before + launches
