@@ -152,7 +152,7 @@ VARIANTS = {
         WRONG,
     ),
     "undeclared_domain": ("geometric", "", "", "", "no finite y.*`domain`"),
-    "wrong_in_its_domain": ("geometric", POSITIVE, "s.sum[0] +=", "s.sum[0] =", WRONG),
+    "wrong_in_its_domain": ("geometric", POSITIVE, "s.sum +=", "s.sum =", WRONG),
 }
 FAULTS = {name: variant[-1] for name, variant in VARIANTS.items()}
 FAULTS["borrowed_weight_sums"] = "its weight_sums, weight_gradient, has another reference: dgamma"
