@@ -32,7 +32,7 @@ def patched(model: nn.Module) -> tuple[nn.Module, nn.Module]:
 
 
 class UNetBlock(nn.Module):
-    """The residual block of Stable Diffusion's U-Net."""
+    """The residual block of Stable Diffusion's U-Net. It is timed channels-last."""
 
     def __init__(self, channels: int) -> None:
         super().__init__()
@@ -117,13 +117,12 @@ def image_models(tiny: bool) -> Iterator[Case]:
     x = torch.randn((2, 4, 32) if tiny else (32, 1024, 1152), dtype=dtype)
     block = DiTBlock(x.shape[2], 16).to(dtype)
     yield Case(f"DiT block, {_shape(x)}", patched(block), partial(forward, (x, x[:, 0])))
-    x = torch.randn((2, 64, 4, 4) if tiny else (16, 320, 64, 64)).to(dtype, memory_format=torch.channels_last)
-    forms = patched(UNetBlock(x.shape[1]).to(dtype, memory_format=torch.channels_last))
-    inputs = x, torch.randn(len(x), 4 * x.shape[1], dtype=dtype)
-    yield Case(f"UNet block, channels-last {_shape(x)}", forms, partial(forward, inputs))
-    yield Case("UNet block, the same with its backward pass", forms, partial(both_ways, inputs))
-    halves = tuple(each[: len(x) // 2] for each in inputs)
-    yield Case(f"UNet block, channels-last {_shape(halves[0])}", forms, partial(forward, halves))
+    for shape in [(2, 64, 4, 4)] if tiny else [(2, 320, 128, 128), (8, 320, 64, 64), (16, 320, 64, 64)]:
+        x = torch.randn(shape).to(dtype, memory_format=torch.channels_last)
+        forms = patched(UNetBlock(x.shape[1]).to(dtype, memory_format=torch.channels_last))
+        inputs = x, torch.randn(len(x), 4 * x.shape[1], dtype=dtype)
+        yield Case(f"UNet block, {_shape(x)}", forms, partial(forward, inputs))
+    yield Case(f"UNet block, both ways, {_shape(x)}", forms, partial(both_ways, inputs))
     sizes = {"hidden_sizes": [8] * 4, "depths": [1] * 4} if tiny else {}
     model = transformers.ConvNextModel(transformers.ConvNextConfig(**sizes, layer_scale_init_value=0.1))
     x = torch.randn((1, 3, 32, 32) if tiny else (64, 3, 224, 224), dtype=dtype)

@@ -272,8 +272,9 @@ def _largest_cluster(target: Target) -> int:
     if not able:
         return target.cluster_size
     driver = _driver()
-    status, current = driver.cuCtxGetDevice()
-    device = int(current) if not status and int(current) in able else able[0]
+    has_context = int(_call(driver.cuCtxGetCurrent))  # Sanitizers report every call that fails.
+    current = int(_call(driver.cuCtxGetDevice)) if has_context else able[0]
+    device = current if current in able else able[0]
     units = driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT
     if _call(driver.cuDeviceGetAttribute, units, _call(driver.cuDeviceGet, device)) >= target.compute_units:
         return target.cluster_size

@@ -3,6 +3,7 @@
 All of it goes on the instance. The class stays, since fusers, sharding plans and quantisers look it up.
 """
 
+from collections.abc import Mapping, Sequence
 from functools import cache, wraps
 from types import FunctionType, MethodType
 from typing import Any
@@ -10,20 +11,32 @@ from typing import Any
 from torch import nn
 
 from ckgen.torch.fusing import Function
-from ckgen.torch.policies import Policy, Swap
+from ckgen.torch.policies import Policy, Swap, is_left_to_the_compiler
 from ckgen.torch.ways import KNOWN
 
 
-def _run(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
-    """A wrapper's closure may still hold this after `unpatch`."""
-    swap = self.__dict__.get("_ckgen_swap")
-    return swap.run(self, args, kwargs) if swap else type(self).forward(self, *args, **kwargs)
+def _choose(module: nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """A wrapper's closure may still call this after `unpatch`."""
+    own = type(module).forward
+    if is_left_to_the_compiler(own) or "_ckgen_swap" not in module.__dict__:
+        return own(module, *args, **kwargs)
+    return module._ckgen_swap.run(module, args, kwargs)
+
+
+def _without_globals(choose: Function) -> Function:
+    def run(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
+        return choose(self, args, kwargs)
+
+    return run
+
+
+_run = _without_globals(_choose)
 
 
 @cache
 def _forward(own: Function) -> Function:
     """TorchScript compiles the source of the function that this wraps, but with this one's globals."""
-    return wraps(own)(FunctionType(_run.__code__, getattr(own, "__globals__", {})))
+    return wraps(own)(FunctionType(_run.__code__, getattr(own, "__globals__", {}), closure=_run.__closure__))
 
 
 def __reduce_ex__(self: nn.Module, protocol: int) -> Any:

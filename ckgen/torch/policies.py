@@ -18,10 +18,23 @@ from ckgen.torch.ways import KNOWN, Redirect, Way, translated
 # Under this many elements a GPU waits for the host, where one of PyTorch's kernels costs less than ckgen's.
 LEAST_ELEMENTS = 1 << 22
 LEAST_ELEMENTS_WITH_AUTOGRAD = 1 << 24
-LEAST_ELEMENTS_COMPILED = 1 << 24
 
 _PLAIN = (Tensor, nn.Parameter)
-_is_exporting = getattr(torch.compiler, "is_exporting", bool)  # PyTorch 2.6 lacks it.
+
+
+def _is_exporting() -> bool:
+    """A tracer must run this and not read it: PyTorch 2.11's takes `is_exporting()` to be always true."""
+    return getattr(torch.compiler, "is_exporting", bool)()  # PyTorch 2.6 lacks it.
+
+
+_is_exporting._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+def is_left_to_the_compiler(own: Function) -> bool:
+    """It reads nothing of the module, since a compiled call checks again all that was read."""
+    if not torch.compiler.is_compiling() or _is_exporting():
+        return False
+    return own is not nn.GroupNorm.forward and own is not nn.BatchNorm2d.forward
 
 
 @dataclass(eq=False)
@@ -39,7 +52,7 @@ class Policy:
             warnings.warn(f"a module that ckgen patched runs its own forward: {reason}", stacklevel=2)
 
     def declines_export(self) -> bool:
-        """A tracer must run this and not read it: PyTorch 2.11's takes `is_exporting()` to be always true."""
+        """A tracer runs this too, so that it can warn."""
         if _is_exporting():
             self.decline("it is being exported, and the program should not need ckgen")
         return _is_exporting()
@@ -117,7 +130,7 @@ class Swap:
     def _beats_the_compiler(self, module: nn.Module, own: Function, x: Tensor) -> bool:
         """It runs the other norms as fast, and fuses them with their neighbours."""
         if own is nn.GroupNorm.forward and _is_plain(x):
-            return self.policy.strict or x.is_cpu or x.numel() >= LEAST_ELEMENTS_COMPILED
+            return not self._is_too_small(module, x)
         breaks_the_graph = own is nn.BatchNorm2d.forward and module.training and module.momentum is None
         return breaks_the_graph and _is_plain(x)
 

@@ -91,7 +91,7 @@ def test_small_tensors_are_left_to_pytorch(rows, trains, launches):
     assert ckgen.launch_count() == before + launches
 
 
-@pytest.mark.parametrize(("images", "launches"), [(2, 0), (16, 1)])
+@pytest.mark.parametrize(("images", "launches"), [(2, 0), (4, 1)])
 @torch.no_grad()
 def test_small_group_norms_are_left_to_the_compiler(images, launches):
     torch.compiler.reset()
