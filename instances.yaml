@@ -195,4 +195,5 @@ instances:
   - {op: reduce, functor: sum, dtypes: bf16, tiles: columns}
   - {op: groupnorm, dtypes: f32, tiles: [columns, odd_columns], where: not LineWeights}
   - {op: [batchnorm_train, batchnorm_infer], dtypes: f32, tiles: [channels_first, elements]}
+  - {op: batchnorm_train, dtypes: f32, tiles: columns, where: Rounds == 16}
   - {op: [add, permute], dtypes: f16, tiles: [transposes, odd_transposes]}

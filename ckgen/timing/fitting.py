@@ -22,7 +22,7 @@ _STEPS = 1500
 _RATE = 0.05
 _SHARPNESS = 30  # a choice is modelled as random, with odds of 1 to e against a tile estimated 1/30 slower
 _ACCURACY = 0.1  # how much the estimates' own errors count, beside the regret
-_PRIOR = 2e-5  # how strongly a factor is held to 1
+_PRIOR = 2e-4  # how strongly a factor is held to 1; weaker ones suit an H100 no better, and other chips worse
 
 
 @dataclass(frozen=True)
