@@ -94,7 +94,8 @@ tiles:
         - [256, *whole, *most, 1, 0, 3, 1, 1, *many, 32]
         - [256, *whole, 2, 2, 72, 3, 1, 1, *many, 32]
         - [256, 2, 6, 1, 0, 0, 1, 1, 1, 32]
-    - {kernel: row, params: {Contiguous: 0, WeightsPerVector: 2, IndexBits: 32}, where: weights and not weight_sums}
+    - {kernel: row, params: {Contiguous: 0, WeightsPerVector: 2, IndexBits: 32}, where: &forward weights and not weight_sums}
+    - {kernel: row, params: {Contiguous: 0, WeightsPerVector: 2, EdgeElements: 2, IndexBits: 32}, where: *forward}
 
   columns:
     - kernel: column

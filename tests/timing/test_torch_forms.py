@@ -25,6 +25,7 @@ def shrunk(row):
 ROWS = [each.row for each in read_workloads(WORKLOADS)]
 SHIPPED = [shrunk(row) for row in ROWS if row["set"] not in ("fused", "decode")]
 DECODE = [row | {"shape": [3, *row["shape"][1:]]} for row in ROWS if row["set"] == "decode"]
+LOSS = {"op": "cross_entropy", "dtype": "bf16", "shape": [9, 50], "gradient": True, "label_smoothing": 0.25}
 OTHERS = [
     {"op": "layernorm", "dims": [0, 2], "save_stats": True, "epilogue": "gelu"},
     {"op": "rmsnorm", "gamma": False, "save_stats": True, "epilogue": ["swish", {"beta": 2.0}]},
@@ -64,7 +65,7 @@ def test_peers_run_and_compile_traces_one_graph(monkeypatch, full):
         return graph
 
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
-    for row in SHIPPED + DECODE:
+    for row in [*SHIPPED, *DECODE, LOSS]:
         fixture = TorchFixture(problem_of(row), "cpu-wave64")
         assert time_peer("eager", fixture).get("reason") is None, row
         if full or row["op"] == "groupnorm_backward":

@@ -20,11 +20,7 @@ Run = Callable[[Tensors], Tensors]  # on tensors that lie along the axes of the 
 def own_run(problem: Problem) -> Run | None:
     words = str(problem.functor).split("_")
     is_by_rows = problem.space.reduced == (len(problem.space.shape) - 1,)
-    if (
-        problem.op not in _RUNS
-        or not is_by_rows
-        or {"backward", "blended", "causal", "gradient"} & set(words)
-    ):
+    if problem.op not in _RUNS or not is_by_rows or {"backward", "blended", "causal"} & set(words):
         return None
     return _RUNS[problem.op](problem, words)
 
@@ -55,7 +51,13 @@ def _cross_entropy(problem: Problem, words: list[str]) -> Run | None:
         loss = F.cross_entropy(
             logits, target, ignore_index=ignored, reduction="none", label_smoothing=smoothing
         )
-        return {"loss": loss}
+        if "gradient" not in words:
+            return {"loss": loss}
+        count = logits.shape[1]
+        is_target = torch.arange(count, device=logits.device) == target[:, None]
+        slopes = logits.softmax(-1) - torch.where(is_target, 1 - smoothing, 0) - smoothing / count
+        d_logits = slopes.where(target[:, None] != ignored, 0)
+        return {"loss": loss, "d_logits": d_logits.to(t["logits"].dtype)}
 
     return run
 
