@@ -5,7 +5,9 @@
 In a page, each table follows a comment that names it.
 """
 
+import json
 import re
+from collections import defaultdict
 from pathlib import Path
 
 from ckgen.timing import tables
@@ -18,7 +20,12 @@ WORKLOADS, BUILD, SURVEY, SWEEP, CK = (
     load(ROOT / f"docs/performance/h100{name}.json")
     for name in ("", "-build", "-survey", "-sweep", "-ck-tiles")
 )
+MODELS = json.loads((ROOT / "docs/performance/h100-models.json").read_text())
+_FUSED_SETS = ("fused", "decode")
+_MODES = ("eager", "eager, as a graph", "compiled", "compiled, as a graph")
 _HEADLINES = {
+    "fused": "fused operators, on thousands of tokens",
+    "decode": "the same in a decode step, and routing",
     "model": "sizes from real models",
     "hard": "odd lengths, very long or short rows, strided axes",
     "seed": "small problems",
@@ -42,10 +49,20 @@ def _headline() -> tables.Table:
     return ["workloads", "ckgen", "torch.compile", "PyTorch eager"], lines
 
 
-def _rows() -> tables.Table:
-    header, lines = tables.row_table(WORKLOADS, WORKLOADS["rows"])
+def _rows(fused: bool) -> tables.Table:
+    rows = [row for row in WORKLOADS["rows"] if (row["group"] in _FUSED_SETS) == fused]
+    header, lines = tables.row_table(WORKLOADS, rows)
     built = {row["label"]: row["score"] for row in BUILD["rows"]}
     return [*header, "ckgen's plain build"], [[*line, f"{built[line[1]]:.0%}"] for line in lines]
+
+
+def _models() -> tables.Table:
+    cells: dict[str, dict[str, str]] = defaultdict(dict)
+    for row in MODELS["rows"]:
+        speed_up = row["pytorch_ms"] / row["ckgen_ms"]
+        cells[row["case"]][row["mode"]] = f"{speed_up:.2f} ({row['pytorch_ms']:.2f} ms)"
+    lines = [[case, *(own.get(mode, "-") for mode in _MODES)] for case, own in cells.items()]
+    return ["case", *_MODES], lines
 
 
 def _lengths() -> tables.Table:
@@ -70,8 +87,10 @@ def _tiles() -> tables.Table:
 TABLES = {
     "headline": _headline(),
     "survey": tables.survey_table(SURVEY),
+    "fused": _rows(fused=True),
+    "models": _models(),
     "sets": tables.summary_table(WORKLOADS),
-    "rows": _rows(),
+    "rows": _rows(fused=False),
     "lengths": _lengths(),
     "calls": tables.call_table(WORKLOADS),
     "tiles": _tiles(),
