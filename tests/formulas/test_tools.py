@@ -35,6 +35,12 @@ import ckgen, numpy as np
 ckgen.use(ckgen.Registry.load("build", "cpu-wave64"))
 print(ckgen.call("centre", np.array([[1, 3]], "f4"), gain=3.0).tolist())
 """
+A_GRADIENT = """
+import ckgen, numpy as np
+{setup}
+x = np.array([[1, 2], [3, 4]], "f4")
+print([gradient.tolist() for gradient in ckgen.backward("weighted", np.ones_like(x), x, x[0])])
+"""
 
 
 def run(folder, *words):
@@ -69,6 +75,20 @@ def test_a_recorded_formula_is_tuned_built_and_exported(tmp_path):
     assert run(tmp_path, "-c", FROM_A_BUILD).strip() == "[[0.0, 6.0]]"
     command(tmp_path, f"export seen.yaml --target {CPU} --out exported")
     assert any("param_gain" in header.read_text() for header in (tmp_path / "exported").glob("*.h"))
+
+
+def test_a_recorded_gradient_runs_from_a_build_with_no_compiler(tmp_path, monkeypatch):
+    defining = 'ckgen.formula("weighted", {"x": "all", "w": "weights"}, {"y": "x"}, "y = sum(x) * w")'
+    loading = f'ckgen.use(ckgen.Registry.load("build", "{CPU}"))'
+    monkeypatch.setenv("CKGEN_RECORD", "met.yaml")
+    run(tmp_path, "-c", A_GRADIENT.format(setup=defining))
+    monkeypatch.delenv("CKGEN_RECORD")
+    command(tmp_path, f"build --for met.yaml --target {CPU}")
+
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.setenv("CKGEN_CACHE_DIR", str(tmp_path / "empty"))
+    printed = run(tmp_path, "-c", A_GRADIENT.format(setup=loading))
+    assert json.loads(printed) == [[[3, 3], [3, 3]], [10, 10]]
 
 
 def test_a_refusal_gives_the_command_that_adds_a_formula(tmp_path):
