@@ -123,7 +123,7 @@ class Evaluator:
         if step.kind == "number":
             return float(step.atom)
         if step.kind == "count":
-            return float(self.count)
+            return self._length(self.count)
         if step.kind == "largest":
             assert self.types
             return self.types.largest[step.atom]
@@ -133,7 +133,7 @@ class Evaluator:
             return self._index([int(step.atom) % len(self.lengths)])
         if step.kind == "count_along":
             whole = (*self.lengths[:-1], 2 * self.cut + self.rest or self.lengths[-1])
-            return float(whole[int(step.atom) % len(whole)])
+            return self._length(whole[int(step.atom) % len(whole)])
         if step.kind == "group_max":
             return self._group_max(operands[0], int(step.atom))
         if step.kind == "_placed":
@@ -172,6 +172,12 @@ class Evaluator:
         if not isinstance(value, float):
             return value
         return self.arithmetic.xp.full((1,) * len(self.lengths), value, **self.arithmetic.placement)
+
+    def _length(self, length: int) -> Value:
+        """A tracer's length is a symbol, which `float` would fix at its present value."""
+        if isinstance(length, int):
+            return float(length)
+        return self.arithmetic.xp.full((1,) * len(self.lengths), length, **self.arithmetic.placement)
 
     def _index(self, axes: Sequence[int]) -> Array:
         shape = [length if axis in axes else 1 for axis, length in enumerate(self.lengths)]

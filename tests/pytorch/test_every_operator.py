@@ -9,6 +9,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import ckgen
 import ckgen.torch
 from ckgen.ops.operator import OPERATORS
+from ckgen.torch.references import reference_of
+from ckgen.torch.sites import spec_of
 from tests.pytorch.cases import HAS_TORCHSCRIPT
 
 GATED_NORM = ckgen.formula(
@@ -131,6 +133,17 @@ def test_one_graph_serves_any_number_of_rows(sampled):
     assert_close(value_and_gradients(compiled, *inputs(3)), value_and_gradients(loss, *inputs(3)))
     with torch.compiler.set_stance("fail_on_recompile"):
         assert_close(value_and_gradients(compiled, *inputs(7)), value_and_gradients(loss, *inputs(7)))
+
+
+@pytest.mark.parametrize("length", ["count", "count_along(0)"])
+def test_a_traced_reference_keeps_a_length_open(length, forget_definitions):
+    ckgen.formula("by_length", {"x": "all"}, {"y": "x"}, f"y = x * sqrt({length})")
+
+    def reference(x):
+        return reference_of(ckgen.problem("by_length", spec_of(x), dims=0), {"x": x}, x.dtype)["y"]
+
+    graph = make_fx(reference, tracing_mode="symbolic")(torch.ones(4, 3))
+    assert_close(graph(torch.ones(9, 3)), torch.full((9, 3), 3.0))
 
 
 @every_call
