@@ -50,6 +50,8 @@ tiles:
         - [512, *whole, 3, 0, 0, 1, 1, 32]
         - [128, *whole, 3, 0, 1, 16, 3, 32]
         - [256, *whole, 2, 0, 1, 16, 2, 32]
+  amd_rows:  # one of `rows`, to list for an operator that spills with it on NVIDIA
+    {kernel: row, vendor: amd, columns: *row, rows: [[1024, 2, 0, 0, 1, 32]], where: *fits}
   odd_rows:
     - kernel: row
       columns: *row
@@ -174,11 +176,14 @@ instances:
 
   # The fused operators of language models. docs/fused.md explains the words for their variants.
   - {op: rmsnorm, functor: [add_qrow, add_qgroup128], dtypes: bf16, tiles: &fused [generic, rows]}
-  - {op: layernorm, functor: [offset, offset_qrow], dtypes: bf16, tiles: *fused, where: not 0 < VectorsPerThread < 4}
+  - {op: layernorm, functor: offset, dtypes: bf16, tiles: *fused, where: not 0 < VectorsPerThread < 4}
+  - {op: layernorm, functor: offset_qrow, dtypes: bf16, tiles: *fused, where: not 0 < VectorsPerThread < 4 and BlockSize * VectorsPerThread != 4096}  # which spills
   - {op: quantize, functor: [qrow, qgroup128], dtypes: bf16, tiles: *fused}
   - {op: gated, functor: [halves_qrow, halves_qgroup128], epilogue: silu, dtypes: bf16, tiles: *fused}
   - {op: gated, functor: halves, epilogue: silu, dtypes: bf16, tiles: [generic, elements]}
-  - {op: rotary, functor: [halves_placed, halves_placed_normed], dtypes: bf16, tiles: *fused, where: VectorsPerThread <= 2 and not SharedKB}
+  - {op: rotary, functor: halves_placed, dtypes: bf16, tiles: *fused, where: VectorsPerThread <= 2 and not SharedKB}
+  - {op: rotary, functor: halves_placed_normed, dtypes: bf16, tiles: *fused, where: VectorsPerThread <= 1}
+  - {op: rotary, functor: halves_placed_normed, dtypes: bf16, tiles: amd_rows}
   - {op: softmax, functor: scaled_masked, dtypes: bf16, tiles: *fused}
   - {op: cross_entropy, functor: [loss, loss_gradient], dtypes: bf16, tiles: [generic, rows, odd_rows], where: not 0 < VectorsPerThread < 8 or SharedKB}
   - {op: cross_entropy, functor: loss_gradient, dtypes: bf16, tiles: rows, where: VectorsPerThread == 4}
