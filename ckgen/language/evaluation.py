@@ -169,15 +169,14 @@ class Evaluator:
 
     def filled(self, value: Value) -> Array:
         """An array with the space's rank."""
-        if not isinstance(value, float):
-            return value
-        return self.arithmetic.xp.full((1,) * len(self.lengths), value, **self.arithmetic.placement)
+        return self._single(value) if isinstance(value, float) else value
 
     def _length(self, length: int) -> Value:
         """A tracer's length is a symbol, which `float` would fix at its present value."""
-        if isinstance(length, int):
-            return float(length)
-        return self.arithmetic.xp.full((1,) * len(self.lengths), length, **self.arithmetic.placement)
+        return float(length) if isinstance(length, int) else self._single(length)
+
+    def _single(self, number: float) -> Array:
+        return self.arithmetic.xp.full((1,) * len(self.lengths), number, **self.arithmetic.placement)
 
     def _index(self, axes: Sequence[int]) -> Array:
         shape = [length if axis in axes else 1 for axis, length in enumerate(self.lengths)]
