@@ -115,7 +115,7 @@ DEVICE Packet<typename O::Type, N> read_vector(const typename O::Type* first, co
 
 // The same, for an operand that keeps its value along the fastest axis, which is at least N long.
 template <class O, int N, class Axes, class Index>
-DEVICE TwoValues<typename O::Type> read_two_values(const typename O::Type* first, const Axes& axes, Index inner) {
+DEVICE TwoValues<typename O::Type, O::Values == 1> read_two_values(const typename O::Type* first, const Axes& axes, Index inner) {
     if constexpr (O::Values == 1) {
         const auto value = load<1, 1>(first);
         return {value, value, 16};
@@ -132,7 +132,7 @@ constexpr Form form_of = 0 < O::Values && O::Values < N ? AsTwoValues
                        : AnyAlignment || !(O::Unaligned && sizeof(typename O::Type) == 2 && N >= 4) ? AsPacket
                        : O::Margins ? AsWindow : AsUnshifted;
 template <class O, int N, Form = form_of<O, N>> struct Storage { using Type = Packet<typename O::Type, N>; };
-template <class O, int N> struct Storage<O, N, AsTwoValues> { using Type = TwoValues<typename O::Type>; };
+template <class O, int N> struct Storage<O, N, AsTwoValues> { using Type = TwoValues<typename O::Type, O::Values == 1>; };
 template <class O, int N> struct Storage<O, N, AsUnshifted> { using Type = Unshifted<typename O::Type, N>; };
 template <class O, int N> struct Storage<O, N, AsWindow> { using Type = Window<typename O::Type, N>; };
 

@@ -158,25 +158,26 @@ DEVICE Packet<T, N> spread(const Packet<T, 1>& first, const Packet<T, 1>& second
 }
 
 // A vector of a broadcast operand that holds at most two values: `count` lanes of the first, then the second.
-template <class T>
+// With OnlyFirst, the others are never read. Behind a guard, even a constant `count` would take a register.
+template <class T, bool OnlyFirst>
 struct TwoValues {
     Packet<T, 1> first, second;
     int count;
 };
 
-template <class Value, class T>
-DEVICE Value unpack(const TwoValues<T>& two, int lane) {
-    return lane == 0 || lane < two.count ? unpack<Value>(two.first, 0) : unpack<Value>(two.second, 0);
+template <class Value, class T, bool OnlyFirst>
+DEVICE Value unpack(const TwoValues<T, OnlyFirst>& two, int lane) {
+    return OnlyFirst || lane == 0 || lane < two.count ? unpack<Value>(two.first, 0) : unpack<Value>(two.second, 0);
 }
 
-template <class T>
-DEVICE void fill(TwoValues<T>& two, const Packet<T, 1>& value) { two = {value, value, 16}; }
+template <class T, bool OnlyFirst>
+DEVICE void fill(TwoValues<T, OnlyFirst>& two, const Packet<T, 1>& value) { two = {value, value, 16}; }
 
 template <class T, int N>
 DEVICE void fill(Packet<T, N>& packet, const Packet<T, 1>& value) { packet = spread<N>(value, value, N); }
 
-template <class T>
-DEVICE void fill(TwoValues<T>& two, double value) { fill(two, pack<T, 1>(&value)); }
+template <class T, bool OnlyFirst>
+DEVICE void fill(TwoValues<T, OnlyFirst>& two, double value) { fill(two, pack<T, 1>(&value)); }
 
 template <class T, int N>
 DEVICE void fill(Packet<T, N>& packet, double value) { fill(packet, pack<T, 1>(&value)); }
