@@ -148,6 +148,11 @@ def _walk(
         merges=turns * (1 + log2(lanes * parts)),
         trips=1 if Prefetches else turns,
         is_overkill=(takes_any_alignment and is_aligned) or not work.sums_weights,
-        traffic={"copies of the sums": bands / rows, "short pieces": 8 / (lanes * VectorSize * work.size)},
+        traffic={
+            "copies of the sums": bands / rows,
+            "short pieces": 8 / (lanes * VectorSize * work.size),
+            # With edges, a block takes only one in VectorSize rows, and shares their ends with other blocks.
+            "skipped rows": 8 * EdgeElements * VectorSize / work.run_bytes("reduced"),
+        },
         instructions={"edges": 40 * turns * EdgeElements, "staging": 20 * turns * vectors * Prefetches},
     )

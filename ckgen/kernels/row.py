@@ -247,6 +247,7 @@ def _walk(
     chunk: int,
     parts: int,
     cluster: int,
+    edge_chunk: int = 0,
     RunByRun: int = 0,
     run_lanes: int = 1,
     runs: int = 1,
@@ -265,6 +266,7 @@ def _walk(
         or work.terms["reduced.size"] == 1
     )
     vectors = -(-chunk // lanes)
+    edges = -(-edge_chunk // lanes)
     held = VectorsPerThread * work.inputs * max(1, VectorSize * work.size // 4)
     for_formula = work.reduces * work.formula_steps * VectorsPerThread // 2
     registers = 32 + held + 6 * work.weights + 4 * EdgeElements + for_formula
@@ -275,7 +277,11 @@ def _walk(
         merges=log2(lanes * parts) * work.reduces,
         reads_twice=work.reduces and parts > cluster,
         is_overkill=is_overkill,
-        traffic={"short pieces": SECTOR_BYTES / min(work.run_bytes("reduced"), lanes * WIDEST_ACCESS)},
+        traffic={
+            "short pieces": SECTOR_BYTES / min(work.run_bytes("reduced"), lanes * WIDEST_ACCESS),
+            # The smaller the teams, the more rows one access to their edges touches.
+            "scattered edges": edges / lanes / 2,
+        },
         instructions={
             "staging": 20 * vectors * bool(SharedKB) * len(work.full),
             "edges": 10 * (EdgeElements + vectors * bool(EdgeElements)) * (len(work.full) + work.weights),

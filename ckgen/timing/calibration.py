@@ -24,6 +24,7 @@ VERSION = 1
 FIRST_SEED = 101  # far from the seeds that surveys are published for
 _SIZES = (MOST_BYTES, MOST_BYTES, MOST_BYTES, MOST_BYTES, MOST_BYTES // 16, MOST_BYTES // 256)
 _MOST_SETS = 32
+_SHORT = 1024  # elements
 _WIDTH_STEP = 256  # It keeps whole groups in both halves of a gated row.
 
 
@@ -65,7 +66,7 @@ class Timings:
 
 
 def calibration_rows(count: int) -> list[Row]:
-    """The shipped workloads, `count` random problems, and about a third more of rows and fused operators.
+    """The shipped workloads, `count` random problems, and two thirds more of rows and fused operators.
 
     bf16 stands for f16, which halves the compiling.
     """
@@ -75,8 +76,15 @@ def calibration_rows(count: int) -> list[Row]:
     more_rows = [row for row in survey_rows(count, FIRST_SEED - 1) if row["set"] in ("rows", "view")]
     fused = [row for row in listed if row["set"] == "fused"]
     resized = [_resized(fused[seed % len(fused)], Random(seed)) for seed in range(count // 7)]
-    rows = [*listed, *drawn[:count], *more_rows, *resized]
+    short_rows = filter(_is_short_and_odd, survey_rows(6 * count, FIRST_SEED - 2))
+    rows = [*listed, *drawn[:count], *more_rows, *resized, *short_rows]
     return [row | {"dtype": "bf16"} if row["dtype"] == "f16" else row for row in rows]
+
+
+def _is_short_and_odd(row: Row) -> bool:
+    """Such rows are rare in a survey, and their tiles differ most in speed."""
+    pitch = row["strides"][0] if "strides" in row else row["shape"][-1]
+    return row["set"] in ("rows", "view", "rows_backward") and pitch < _SHORT and pitch % 8 > 0
 
 
 def _resized(row: Row, random: Random) -> Row:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 import ckgen
-from ckgen.catalog.workloads import read_workloads
+from ckgen.catalog.workloads import problem_of, read_workloads
 from ckgen.kernels import heuristic
 from ckgen.paths import WORKLOADS
 from ckgen.runtime.registry import shipped_registry
@@ -43,6 +43,15 @@ def test_a_row_that_fits_is_read_once(op, target):
 def test_few_long_rows_fill_the_device(target):
     plan = shipped_registry(target).plan(rows("softmax", 4, 2**22, "f32"))
     assert plan.tasks[0].launches[0].grid[0] >= plan.instance.constants["compute_units"]
+
+
+@pytest.mark.parametrize(
+    ("op", "length", "most_edges"),
+    [("rmsnorm_backward", 19, 0), ("rmsnorm_backward", 23, 0), ("softmax", 77, 2), ("softmax", 129, 2)],
+)
+def test_short_odd_rows_spend_few_accesses_on_edges(op, length, most_edges):
+    problem = problem_of({"op": op, "dtype": "bf16", "shape": [2**25 // length, length]})
+    assert shipped_registry("sm_90").select(problem).params["EdgeElements"] <= most_edges
 
 
 def test_a_recipe_with_other_values_still_ranks():
