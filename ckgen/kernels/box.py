@@ -233,6 +233,13 @@ def _pitches() -> dict[str, str]:
     return values
 
 
+def _is_in_order(work: Work, field: str) -> bool:
+    """Whether an operand lies as the result does, or differs from it only by being broadcast."""
+    strides = work.terms[f"{field}.stored.strides"][: work.terms["stored.rank"]]
+    moving = [stride for stride in strides if stride]
+    return bool(work.terms[f"{field}.follows"]) or (0 in strides and moving == sorted(moving))
+
+
 @cost_model("box")
 def _walk(
     work: Work, *, BlockSize: int, VectorSize: int, extent0: int, extent1: int, extent2: int, ragged: int
@@ -242,6 +249,6 @@ def _walk(
         accesses=vectors,
         width=VectorSize,
         registers=48,
-        is_overkill=all(work.terms[f"{name}.follows"] for name in work.full) or work.terms["stored.rank"] < 2,
+        is_overkill=all(_is_in_order(work, name) for name in work.full) or work.terms["stored.rank"] < 2,
         traffic={"ragged pieces": ragged / 10},
     )

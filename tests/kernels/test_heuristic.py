@@ -54,6 +54,12 @@ def test_short_odd_rows_spend_few_accesses_on_edges(op, length, most_edges):
     assert shipped_registry("sm_90").select(problem).params["EdgeElements"] <= most_edges
 
 
+@pytest.mark.parametrize("length", [4, 8, 17])
+def test_a_broadcast_is_not_taken_for_a_transpose(length):
+    row = {"op": "add", "dtype": "f16", "shape": [28019, 138, length], "other": [28019, 1, length]}
+    assert shipped_registry("sm_90").select(problem_of(row)).kernel == "map"
+
+
 def test_a_recipe_with_other_values_still_ranks():
     problem, listed = rows("softmax", 64, 1024), shipped_registry("sm_90").instances("softmax")[0]
     older = replace(listed, recipe=replace(listed.recipe, values={}))
