@@ -230,3 +230,19 @@ def test_under_transforms_modes_and_the_compiler():
     assert_close(per_sample(fuse(layer_norm_by_hand)), per_sample(layer_norm_by_hand))
     assert torch.autograd.gradgradcheck(fuse(layer_norm_by_hand), (x, w), fast_mode=True)
     assert_close(torch.compile(fuse(layer_norm_by_hand), fullgraph=True, backend="aot_eager")(x, w), right)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        F.logsigmoid,
+        lambda x: F.binary_cross_entropy_with_logits(x, torch.full_like(x, 0.25), reduction="none"),
+        lambda x: (x - x.mean(-1, keepdim=True)) / (x.std(-1, keepdim=True) + 1e-3),
+        lambda x: x * sum(torch.std_mean(x, -1, keepdim=True)),
+    ],
+)
+def test_the_gradient_at_a_row_of_zeros(function):
+    x = torch.tensor([[0.0, 0, 0, 0], [-200, -1, 0.5, 200]], requires_grad=True)
+    seed = torch.arange(1.0, 9).reshape(2, 4)
+    ours, theirs = (torch.autograd.grad(f(x), x, seed) for f in (fuse(function), function))
+    assert_close(ours, theirs)

@@ -8,7 +8,7 @@ _SAME_NAME = "abs sqrt rsqrt exp expm1 log log1p floor ceil sigmoid erf sin cos 
 _INVERSES = "asin acos atan asinh acosh atanh"
 _TESTS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
 _VARIANCE = "var(self) * (count / (count - correction))"
-_SQUARES = "sum(self * self)"
+_ROOT = "({0} != 0) * sqrt({0} + ({0} == 0))"  # Its gradient at 0 is 0, as that of PyTorch's std and norm.
 
 TRUNCATED = "where(self < 0, ceil(self), floor(self))"
 
@@ -65,11 +65,11 @@ OVER_A_ROW = {
     "any": ["max(self != 0)"],
     "all": ["min(self != 0)"],
     "var": [_VARIANCE],
-    "std": [f"sqrt({_VARIANCE})"],
+    "std": [_ROOT.format(_VARIANCE)],
     "var_mean": [_VARIANCE, "mean(self)"],
-    "std_mean": [f"sqrt({_VARIANCE})", "mean(self)"],
+    "std_mean": [_ROOT.format(_VARIANCE), "mean(self)"],
     "linalg_vector_norm 1": ["sum(abs(self))"],
-    "linalg_vector_norm 2": [f"({_SQUARES} != 0) * sqrt({_SQUARES} + ({_SQUARES} == 0))"],  # 0 has a gradient
+    "linalg_vector_norm 2": [_ROOT.format("sum(self * self)")],
     "linalg_vector_norm inf": ["max(abs(self))"],
     "_softmax": ["softmax(self)"],
     "_log_softmax": ["log_softmax(self)"],
@@ -81,7 +81,7 @@ OVER_A_ROW = {
 }
 
 # PyTorch's decompositions serve for these, and for the operators that it tags as pointwise.
-DECOMPOSED = {"hardswish", "_prelu_kernel", "log_sigmoid_forward", "glu", "aminmax", "nansum"}
+DECOMPOSED = {"hardswish", "_prelu_kernel", "glu", "aminmax", "nansum"}
 DECOMPOSED |= {"mse_loss", "smooth_l1_loss", "huber_loss", "binary_cross_entropy_with_logits"}
 DECOMPOSED |= {"leaky_relu", "leaky_relu_", "celu_", "elu_", "selu_", "hardsigmoid_", "hardtanh_"}
 

@@ -114,10 +114,8 @@ class Trace(TorchDispatchMode):
 
         is_simple = torch.Tag.pointwise in op.tags or op.overloadpacket.__name__ in DECOMPOSED
         decomposition = decomposition_table.get(op, op.decompose) if is_simple else op.decompose
-        if op is torch.ops.aten.native_group_norm.default:
-            decomposition = _group_norm
         with self:
-            result = decomposition(*args, **kwargs)
+            result = _OWN_DECOMPOSITIONS.get(op, decomposition)(*args, **kwargs)
         if result is NotImplemented:
             raise InputError("it is no pointwise step, cast, view or reduction that a formula has")
         return result
@@ -140,6 +138,19 @@ def _group_norm(x: Tensor, weight: Tensor | None, bias: Tensor | None, *settings
     y = y if weight is None else y * weight.view(shape)
     y = y if bias is None else y + bias.view(shape)
     return y.to(x.dtype), mean.squeeze(2), inv_std.squeeze(2)
+
+
+def _log_sigmoid(x: Tensor) -> tuple[Tensor, Tensor]:
+    """PyTorch's own decomposition has `min` and `abs`, whose derivatives both vanish at 0."""
+    wide = x.to(torch.promote_types(x.dtype, torch.float32))
+    power = torch.where(wide < 0, wide, -wide).exp()
+    return (torch.where(wide < 0, wide, 0) - power.log1p()).to(x.dtype), power.to(x.dtype)
+
+
+_OWN_DECOMPOSITIONS = {
+    torch.ops.aten.native_group_norm.default: _group_norm,
+    torch.ops.aten.log_sigmoid_forward.default: _log_sigmoid,
+}
 
 
 def _storage(tensor: Tensor) -> int:
