@@ -20,7 +20,7 @@ from ckgen.builder.cache import compile_ahead
 from ckgen.checks import Case, device_of
 from ckgen.checks.paths import paths_of
 from ckgen.checks.samples import samples, size_of
-from ckgen.ops import find_operator
+from ckgen.operators import find_operator
 from ckgen.tensors.library import view_of
 
 # A functor or a variant follows a colon.

@@ -2,6 +2,9 @@
 
 from importlib import import_module
 
+from ckgen.calls.dispatch import call, use, warm
+from ckgen.calls.formula_function import formula
+from ckgen.calls.gradients import backward
 from ckgen.errors import CkgenError, UnsupportedProblem
 from ckgen.functions import (
     batchnorm_backward,
@@ -21,21 +24,19 @@ from ckgen.functions import (
     softmax,
     softmax_backward,
 )
-from ckgen.fused.cross_entropy import cross_entropy
-from ckgen.fused.gated import gated
-from ckgen.fused.quantize import quantize
-from ckgen.fused.rotary import rotary
-from ckgen.fused.topk_softmax import topk_softmax, topk_softmax_backward
+from ckgen.kernels import walks  # noqa: F401
 from ckgen.kernels.instances import Instance, instance
-from ckgen.ops.functors import functor
+from ckgen.launch.plans import Plan
+from ckgen.launch.prepared import launch_count
+from ckgen.library.cross_entropy import cross_entropy
+from ckgen.library.gated import gated
+from ckgen.library.quantize import quantize
+from ckgen.library.rotary import rotary
+from ckgen.library.topk_softmax import topk_softmax, topk_softmax_backward
+from ckgen.operators.functors import functor
 from ckgen.problems.problem import Problem, problem
 from ckgen.problems.references import reference
-from ckgen.runtime.calls import launch_count
-from ckgen.runtime.dispatch import call, use, warm
-from ckgen.runtime.formulas import formula
-from ckgen.runtime.gradients import backward
-from ckgen.runtime.plans import Plan
-from ckgen.runtime.registry import Registry
+from ckgen.selection.registry import Registry
 from ckgen.tensors import DeviceArray, from_pointer, to_device
 from ckgen.tensors.specs import TensorSpec
 

@@ -6,9 +6,9 @@ from ckgen.builder.folder import build
 from ckgen.catalog.instances import read_instances
 from ckgen.errors import InputError
 from ckgen.kernels.kernel import Kernel, Parameter, Recipe, Signature, Step, register_kernel
-from ckgen.language.rules import Rule
-from ckgen.ops.operator import Operand, Operator, register_operator
-from ckgen.ops.space import Space, axes_of
+from ckgen.language.integers.rules import Rule
+from ckgen.operators.operator import Operand, Operator, register_operator
+from ckgen.operators.space import Space, axes_of
 
 __all__ = [
     "Backend",

@@ -4,13 +4,13 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-import ckgen.fused.norms
-import ckgen.fused.softmax  # noqa: F401
-from ckgen.ops.families import family_of
-from ckgen.ops.operator import give_signature
+import ckgen.library.norms
+import ckgen.library.softmax  # noqa: F401
+from ckgen.calls.dispatch import call, dispatch
+from ckgen.calls.handover import opaque
+from ckgen.operators.families import family_of
+from ckgen.operators.operator import give_signature
 from ckgen.problems.problem import OPTIONS
-from ckgen.runtime.dispatch import call, dispatch
-from ckgen.runtime.handover import opaque
 from ckgen.tensors.aliases import Activation, Axes, DTypeLike, Quantization, Results, StreamLike, Tensor
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])

@@ -57,9 +57,9 @@ def full(request):
 @pytest.fixture
 def forget_definitions():
     """The functors, formulas and operators that a test defines do not outlast it."""
-    from ckgen.ops.formulas import FORMULAS
-    from ckgen.ops.functors import DEFINED
-    from ckgen.ops.operator import OPERATORS
+    from ckgen.operators.formulas import FORMULAS
+    from ckgen.operators.functors import DEFINED
+    from ckgen.operators.operator import OPERATORS
     from ckgen.plugins import redefined
 
     tables = [(table, dict(table)) for table in (FORMULAS, DEFINED, OPERATORS)]

@@ -7,7 +7,7 @@ import pytest
 
 import ckgen
 from benchmarks import publish
-from ckgen.ops.builtin_functors import BUILT_IN
+from ckgen.operators.builtin_functors import BUILT_IN
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

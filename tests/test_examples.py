@@ -9,9 +9,9 @@ import pytest
 import ckgen
 from ckgen.backends import found_gpu
 from ckgen.extend import build
-from ckgen.kernels import heuristic
 from ckgen.plugins import load_folder
-from ckgen.runtime.registry import shipped_registry
+from ckgen.selection import heuristic
+from ckgen.selection.registry import shipped_registry
 
 ROOT = Path(__file__).parents[1]
 

@@ -11,12 +11,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import ckgen
 from ckgen import TensorSpec
+from ckgen.calls import dispatch
 from ckgen.checks import Case, make_arrays
-from ckgen.ops.families import family_of
-from ckgen.ops.operator import OPERATORS
-from ckgen.runtime import dispatch
+from ckgen.operators.families import family_of
+from ckgen.operators.operator import OPERATORS
 from ckgen.tensors.dtypes import FLOATS, LONG_NAMES
-from tests.ops.harness import CPU, OPS, by_name, fault_of, function, matrix
+from tests.operators.harness import CPU, OPS, by_name, fault_of, function, matrix
 
 X = np.random.default_rng(0).standard_normal((4, 8), np.float32)
 IMAGE = np.random.default_rng(1).standard_normal((2, 4, 3, 8), np.float32)

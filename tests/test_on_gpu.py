@@ -14,7 +14,7 @@ import ckgen
 from ckgen.builder.cache import compile_ahead
 from ckgen.checks import Case, make_arrays
 from ckgen.tensors import to_numpy
-from tests.ops.harness import OPS, by_name, function, matrix, plans
+from tests.operators.harness import OPS, by_name, function, matrix, plans
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 DEVICE = "cuda"

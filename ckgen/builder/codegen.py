@@ -13,7 +13,7 @@ from ckgen.builder.formula_code import formula_code, inline
 from ckgen.errors import CkgenError
 from ckgen.kernels.instances import Instance
 from ckgen.kernels.kernel import Signature
-from ckgen.language.rules import evaluate
+from ckgen.language.integers.rules import evaluate
 from ckgen.paths import TEMPLATES
 from ckgen.tensors.dtypes import FLOATS, WIDE_INTEGERS
 

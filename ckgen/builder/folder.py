@@ -18,8 +18,8 @@ from ckgen.builder.workers import count_jobs
 from ckgen.errors import CkgenError, InputError
 from ckgen.kernels.instances import Instance
 from ckgen.kernels.tiles import Tile
-from ckgen.ops.formulas import formula_named
-from ckgen.ops.functors import DEFINED, Functor
+from ckgen.operators.formulas import formula_named
+from ckgen.operators.functors import DEFINED, Functor
 from ckgen.system.files import checksum
 
 Status = Literal["built", "up to date", "left out", "failed"]

@@ -8,10 +8,10 @@ from math import isinf, isnan
 from typing import NamedTuple
 
 from ckgen.kernels.kernel import Signature
-from ckgen.language.formulas import APPROXIMATE_FORMS, FUNCTIONS, INTEGER_FORMS
-from ckgen.language.programs import HOOKS, Level, Program, State, state_of
-from ckgen.language.reductions import REDUCTIONS
-from ckgen.ops.roles import integer_inputs
+from ckgen.language.formula.primitives import APPROXIMATE_FORMS, FUNCTIONS, INTEGER_FORMS
+from ckgen.language.formula.programs import HOOKS, Level, Program, State, state_of
+from ckgen.language.formula.reductions import REDUCTIONS
+from ckgen.operators.roles import integer_inputs
 from ckgen.tensors.dtypes import DTYPES
 
 _SUM = REDUCTIONS["sum"].family

@@ -13,9 +13,9 @@ from ckgen.errors import CkgenError, InputError
 from ckgen.kernels.instances import Instance, Value
 from ckgen.kernels.kernel import Recipe
 from ckgen.kernels.tiles import Tile
-from ckgen.ops.formulas import Formula, restore
-from ckgen.ops.functors import BUILT_IN, DEFINED, Functor, functor
-from ckgen.ops.operator import OPERATORS
+from ckgen.operators.formulas import Formula, restore
+from ckgen.operators.functors import BUILT_IN, DEFINED, Functor, functor
+from ckgen.operators.operator import OPERATORS
 from ckgen.system.files import read_checked
 from ckgen.tensors.dtypes import BYTES
 

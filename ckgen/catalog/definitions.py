@@ -6,8 +6,8 @@ from typing import Any
 from ckgen.catalog.reader import coercions as read
 from ckgen.catalog.reader.document import Document
 from ckgen.catalog.reader.nodes import Yaml
-from ckgen.ops.formulas import Formula, define, formula_named
-from ckgen.ops.functors import DEFINED, Functor, functor
+from ckgen.operators.formulas import Formula, define, formula_named
+from ckgen.operators.functors import DEFINED, Functor, functor
 from ckgen.problems.problem import Problem
 
 KEYS = ("functors", "formulas")  # in the order in which they are defined, since a formula may call a functor

@@ -15,10 +15,10 @@ from ckgen.catalog.tile_sets import TileSets, narrowed
 from ckgen.errors import InputError
 from ckgen.kernels.instances import ImpossibleTile, Instance, Value, definitions_of, instance_of
 from ckgen.kernels.tiles import Tile
-from ckgen.language.rules import evaluate
-from ckgen.ops import find_operator, split_name
-from ckgen.ops.operator import Operator
-from ckgen.ops.roles import complete_dtypes
+from ckgen.language.integers.rules import evaluate
+from ckgen.operators import find_operator, split_name
+from ckgen.operators.operator import Operator
+from ckgen.operators.roles import complete_dtypes
 from ckgen.tensors.dtypes import BYTES
 
 MAX_PRODUCT = 20_000  # combinations in one entry, before `where`

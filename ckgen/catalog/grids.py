@@ -13,7 +13,7 @@ from ckgen.errors import InputError
 from ckgen.kernels.instances import find_parameter, parameter_called
 from ckgen.kernels.kernel import Parameter
 from ckgen.language.expressions import check, names_in
-from ckgen.language.rules import ARITIES
+from ckgen.language.integers.rules import ARITIES
 
 GRID_KEYS = ("kernel", "params", "columns", "rows", "where")
 

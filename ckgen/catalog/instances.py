@@ -17,8 +17,8 @@ from ckgen.catalog.tile_sets import read_tile_sets
 from ckgen.errors import InputError
 from ckgen.kernels.instances import Instance
 from ckgen.kernels.tiles import Tile
-from ckgen.ops import split_name
-from ckgen.ops.functors import Functor
+from ckgen.operators import split_name
+from ckgen.operators.functors import Functor
 from ckgen.paths import INSTANCES
 from ckgen.plugins import load_folder
 

@@ -9,9 +9,9 @@ from ckgen.catalog.reader import coercions as read
 from ckgen.catalog.reader.document import Document
 from ckgen.catalog.reader.nodes import Yaml, located
 from ckgen.errors import InputError
-from ckgen.ops import split_name
-from ckgen.ops.families import Arguments, Family, family_of
-from ckgen.ops.operator import OPERATORS, Operand
+from ckgen.operators import split_name
+from ckgen.operators.families import Arguments, Family, family_of
+from ckgen.operators.operator import OPERATORS, Operand
 from ckgen.tensors.specs import TensorSpec
 
 

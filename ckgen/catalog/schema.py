@@ -9,11 +9,11 @@ from ckgen.catalog.entries import ENTRY_KEYS
 from ckgen.catalog.instances import FILE_KEYS, SHIPPED, VERSION
 from ckgen.catalog.tile_sets import SET_KEYS, parameters_of
 from ckgen.kernels.kernel import KERNELS, Parameter
-from ckgen.language.bodies import LEVELS, MAX_BODY
 from ckgen.language.expressions import MAX_LENGTH
-from ckgen.ops.builtin_functors import ALIASES, BUILT_IN, FOLDS
-from ckgen.ops.families import Family, family_of
-from ckgen.ops.operator import OPERATORS
+from ckgen.language.formula.bodies import LEVELS, MAX_BODY
+from ckgen.operators.builtin_functors import ALIASES, BUILT_IN, FOLDS
+from ckgen.operators.families import Family, family_of
+from ckgen.operators.operator import OPERATORS
 from ckgen.tensors.dtypes import SPELLINGS
 
 Schema = dict[str, Any]

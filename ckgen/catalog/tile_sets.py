@@ -16,7 +16,7 @@ from ckgen.kernels.instances import definitions_of
 from ckgen.kernels.kernel import KERNELS, Parameter
 from ckgen.kernels.tiles import CLASS_TERMS, Tile
 from ckgen.language.expressions import names_in
-from ckgen.ops.operator import OPERATORS, Operator
+from ckgen.operators.operator import OPERATORS, Operator
 from ckgen.plugins import load_entry_points
 from ckgen.tensors.dtypes import FLOATS
 

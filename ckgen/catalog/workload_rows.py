@@ -9,10 +9,10 @@ from ckgen.catalog.reader import coercions as read
 from ckgen.catalog.reader.nodes import Yaml, located
 from ckgen.catalog.row_values import is_usual, keyword, lowered, scalar, structure
 from ckgen.errors import InputError
-from ckgen.ops import find_operator, split_name
-from ckgen.ops.families import family_of
-from ckgen.ops.operator import OPERATORS, Operand, Operator
-from ckgen.ops.roles import complete_dtypes, default_dtype
+from ckgen.operators import find_operator, split_name
+from ckgen.operators.families import family_of
+from ckgen.operators.operator import OPERATORS, Operand, Operator
+from ckgen.operators.roles import complete_dtypes, default_dtype
 from ckgen.problems.problem import DTYPE_OPTIONS, Problem, option_roles, problem
 from ckgen.tensors.specs import WIDEST_ACCESS, TensorSpec, dense_strides
 

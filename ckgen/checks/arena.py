@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from ckgen.backends import resolve
-from ckgen.backends.simulator import Extent, Simulator
+from ckgen.simulator import Extent, Simulator
 from ckgen.tensors import HOST, DeviceArray
 from ckgen.tensors.device_array import empty, wrap
 from ckgen.tensors.dtypes import BYTES

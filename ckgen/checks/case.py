@@ -6,17 +6,17 @@ from functools import cached_property, partial
 import numpy as np
 
 from ckgen.backends import resolve
-from ckgen.backends.simulator import Simulator
 from ckgen.checks.arena import Arena
 from ckgen.checks.data import make_arrays
 from ckgen.checks.variations import Attempt, first_fault
 from ckgen.errors import CkgenError
 from ckgen.kernels.instances import Instance
+from ckgen.launch.plans import Plan
 from ckgen.problems.problem import Problem
 from ckgen.problems.references import expected
 from ckgen.problems.tolerances import Bound, bounds_of, first_outside
-from ckgen.runtime.plans import Plan
-from ckgen.runtime.registry import Registry
+from ckgen.selection.registry import Registry
+from ckgen.simulator import Simulator
 from ckgen.tensors import HOST
 from ckgen.tensors.specs import TensorSpec
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from ckgen.ops.formulas import formula_named
-from ckgen.ops.operator import Domain, Operand
-from ckgen.ops.space import USUAL_ENTRIES
+from ckgen.operators.formulas import formula_named
+from ckgen.operators.operator import Domain, Operand
+from ckgen.operators.space import USUAL_ENTRIES
 from ckgen.problems.problem import Problem
 from ckgen.problems.references import evaluator_of, values_of
 from ckgen.tensors.dtypes import INTEGERS, stored

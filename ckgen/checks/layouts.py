@@ -6,9 +6,9 @@ from math import inf
 from typing import Any
 
 from ckgen.kernels.instances import Instance
-from ckgen.ops.operator import Operand, Operator
-from ckgen.ops.roles import unusual_dtypes
-from ckgen.ops.space import USUAL_ENTRIES
+from ckgen.operators.operator import Operand, Operator
+from ckgen.operators.roles import unusual_dtypes
+from ckgen.operators.space import USUAL_ENTRIES
 from ckgen.tensors.dtypes import BYTES
 from ckgen.tensors.specs import dense_strides
 

@@ -15,14 +15,14 @@ from queue import LifoQueue
 from subprocess import PIPE
 from typing import Any
 
-from ckgen.backends.simulator import Simulator
 from ckgen.builder.cache import compile_ahead
 from ckgen.builder.workers import count_jobs
 from ckgen.catalog.workload_rows import row_of
 from ckgen.checks.case import device_of
 from ckgen.checks.samples import samples
 from ckgen.kernels.instances import Instance
-from ckgen.runtime.source import Source
+from ckgen.selection.source import Source
+from ckgen.simulator import Simulator
 from ckgen.system.children import ONE_THREAD, start
 
 _MOST_ON_GPU = 16  # each process has a context of its own there

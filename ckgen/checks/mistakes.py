@@ -8,11 +8,11 @@ import numpy as np
 from ckgen.catalog.workload_rows import problem_of, row_of
 from ckgen.checks.case import Case
 from ckgen.checks.data import Change, make_arrays
-from ckgen.ops.operator import Operand
+from ckgen.launch.plans import Plan
+from ckgen.operators.operator import Operand
 from ckgen.problems.problem import Problem
 from ckgen.problems.references import expected, into_space
 from ckgen.problems.tolerances import Bound, finite
-from ckgen.runtime.plans import Plan
 from ckgen.tensors.dtypes import numpy_dtype
 
 _LARGE = 1000.37  # exp overflows, a square swallows a variance, and no sum is exact

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from ckgen.errors import InputError
 from ckgen.kernels.instances import Instance, Scope
-from ckgen.language.rules import evaluate
+from ckgen.language.integers.rules import evaluate
 from ckgen.problems.problem import Problem
 
 _ONE_BLOCK = "parts == 1"

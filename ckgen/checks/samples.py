@@ -14,7 +14,7 @@ from ckgen.checks.layouts import Layout, complete, layouts
 from ckgen.checks.paths import has_one_path, is_made_for, paths_of
 from ckgen.errors import InputError
 from ckgen.kernels.instances import Instance
-from ckgen.language.rules import evaluate
+from ckgen.language.integers.rules import evaluate
 from ckgen.problems.problem import Problem
 
 _WIDEST = 16  # elements in a vector

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ckgen.backends.simulator import Counts, Simulator, Variation
 from ckgen.errors import CkgenError
+from ckgen.simulator import Counts, Simulator, Variation
 
 Results = Mapping[str, np.ndarray]
 

@@ -8,13 +8,13 @@ import signal
 from collections.abc import Callable
 
 from ckgen.backends import register_backend
-from ckgen.backends.simulator import Simulator
 from ckgen.checks.case import Case
 from ckgen.checks.mistakes import first_mistake, probe_among
 from ckgen.checks.samples import samples
 from ckgen.errors import CkgenError
 from ckgen.kernels.instances import Instance
-from ckgen.runtime.registry import Registry
+from ckgen.selection.registry import Registry
+from ckgen.simulator import Simulator
 
 PATIENCE = 120  # seconds for one problem; then the kernel is taken to hang
 _ORDER = "CKGEN_FIBER_ORDER"

@@ -29,7 +29,7 @@ from ckgen.cli import (
 )
 from ckgen.cli.output import note
 from ckgen.errors import CkgenError, InputError
-from ckgen.ops.operator import OPERATORS
+from ckgen.operators.operator import OPERATORS
 
 app = Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(build.build)

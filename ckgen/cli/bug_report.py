@@ -10,8 +10,8 @@ import yaml
 from ckgen.checks.matrix import verify
 from ckgen.cli.machine import findings
 from ckgen.errors import CkgenError, InputError
-from ckgen.runtime.registry import Registry
-from ckgen.runtime.source import Source
+from ckgen.selection.registry import Registry
+from ckgen.selection.source import Source
 from ckgen.system.children import start
 from ckgen.system.files import write_named
 

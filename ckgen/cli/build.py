@@ -14,8 +14,8 @@ from ckgen.cli.output import note, print_json, progress_bar, record
 from ckgen.errors import InputError
 from ckgen.kernels.instances import Instance
 from ckgen.paths import INSTANCES
-from ckgen.runtime.candidates import listing_of, requested
-from ckgen.runtime.registry import Registry
+from ckgen.selection.candidates import listing_of, requested
+from ckgen.selection.registry import Registry
 
 if TYPE_CHECKING:
     from ckgen.builder.folder import Report
@@ -55,7 +55,7 @@ def build(
 ) -> None:
     """Compile instances into a folder. Only what has changed is compiled again."""
     from ckgen.catalog.instances import read_instances
-    from ckgen.runtime.coverage import instances_for, with_second_reductions
+    from ckgen.selection.coverage import instances_for, with_second_reductions
 
     if file and instances:
         raise InputError("give the file of instances once, with or without --instances")

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from fnmatch import fnmatchcase
 
-from ckgen.backends.simulator import Simulator
 from ckgen.catalog.workloads import Workload
 from ckgen.checks import Case
 from ckgen.cli import options as o
@@ -12,7 +11,8 @@ from ckgen.cli.output import print_json, print_table, progress_bar, record
 from ckgen.errors import UnsupportedProblem
 from ckgen.kernels.instances import Instance
 from ckgen.problems.problem import Problem
-from ckgen.runtime.registry import Registry
+from ckgen.selection.registry import Registry
+from ckgen.simulator import Simulator
 from ckgen.timing import precompile
 from ckgen.timing.counts import Work, count
 

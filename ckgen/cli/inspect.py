@@ -12,7 +12,7 @@ from ckgen.cli import options as o
 from ckgen.cli.output import note, print_json, print_table, progress_bar, record
 from ckgen.errors import InputError
 from ckgen.kernels.instances import Instance
-from ckgen.runtime.registry import Registry
+from ckgen.selection.registry import Registry
 
 _COLUMNS = {
     "name": "name",

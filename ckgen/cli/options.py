@@ -13,9 +13,9 @@ from ckgen.backends.hip import HipBackend
 from ckgen.cli.output import note
 from ckgen.errors import InputError, unknown
 from ckgen.kernels.instances import Instance
-from ckgen.ops import split_name
-from ckgen.runtime.registry import Registry
-from ckgen.runtime.source import Source
+from ckgen.operators import split_name
+from ckgen.selection.registry import Registry
+from ckgen.selection.source import Source
 
 if TYPE_CHECKING:
     from ckgen.catalog.workloads import Workload

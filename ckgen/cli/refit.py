@@ -22,7 +22,7 @@ def refit(
     jobs: o.JobsFlag = None,
 ) -> None:
     """Time the tiles on random problems, and fit the heuristic to this GPU."""
-    from ckgen.kernels.heuristic import factors_in_use
+    from ckgen.selection.heuristic import factors_in_use
     from ckgen.system.files import write_named
     from ckgen.timing import calibration, fitting
 

@@ -8,7 +8,7 @@ from typer import Exit, Option
 
 from ckgen.cli import options as o
 from ckgen.cli.output import note, print_json, progress_bar, record
-from ckgen.ops import split_name
+from ckgen.operators import split_name
 
 
 def verify(
@@ -24,8 +24,8 @@ def verify(
     as_json: o.JsonFlag = False,
 ) -> None:
     """Run every instance against the reference, on problems drawn from its tile."""
-    from ckgen.backends.simulator import Simulator
     from ckgen.checks import matrix
+    from ckgen.simulator import Simulator
 
     if simulate and not (target or build):
         target = "gfx942"

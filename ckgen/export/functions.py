@@ -12,12 +12,12 @@ from ckgen.catalog.workloads import Workload, problem_of
 from ckgen.errors import CkgenError, InputError
 from ckgen.export.printing import Printer
 from ckgen.kernels.instances import Instance
-from ckgen.language.symbols import Count, Symbol
-from ckgen.ops.families import family_of
-from ckgen.ops.formulas import formula_named
+from ckgen.language.integers.symbols import Count, Symbol
+from ckgen.operators.families import family_of
+from ckgen.operators.formulas import formula_named
 from ckgen.problems.openings import Opening, first_axis
 from ckgen.problems.problem import Problem
-from ckgen.runtime.registry import Registry
+from ckgen.selection.registry import Registry
 
 _OWN_PARAMETERS = ("rows", "workspace", "workspace_bytes", "stream")
 

@@ -6,7 +6,7 @@ from typing import Any
 from ckgen.errors import InputError
 from ckgen.kernels.instances import Instance
 from ckgen.kernels.launches import scope_of
-from ckgen.language.symbols import Symbol
+from ckgen.language.integers.symbols import Symbol
 from ckgen.problems.problem import Problem
 
 # The functions are in templates/export/arithmetic.c. They round as Python does and never trap, so

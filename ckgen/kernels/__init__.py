@@ -1,3 +1,1 @@
-"""The kernels. Importing a module of this package registers those that it holds."""
-
-from ckgen.kernels import band, box, choice, column, map, packed, row, sweep, tile  # noqa: F401
+"""What a kernel declares, its instances, and their launches and costs."""

@@ -1,11 +1,11 @@
-"""What a kernel's cost model is given, and what it answers. kernels/heuristic.py makes a time of that."""
+"""What a kernel's cost model is given, and what it answers. selection/heuristic.py makes a time of that."""
 
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from math import gcd
 
-from ckgen.language.programs import Level
+from ckgen.language.formula.programs import Level
 from ckgen.problems.problem import Problem
 from ckgen.problems.terms import Terms
 from ckgen.tensors.dtypes import BYTES

@@ -13,11 +13,11 @@ from ckgen.backends.chips import vendor_of
 from ckgen.errors import InputError, unknown
 from ckgen.kernels.kernel import KERNELS, Kernel, Parameter, Recipe, Signature
 from ckgen.language.expressions import names_in
-from ckgen.language.rules import Specialised, evaluate
-from ckgen.ops import find_operator
-from ckgen.ops.formulas import formula_named
-from ckgen.ops.operator import Operand, Operator
-from ckgen.ops.roles import complete_dtypes, integer_inputs, unusual_dtypes
+from ckgen.language.integers.rules import Specialised, evaluate
+from ckgen.operators import find_operator
+from ckgen.operators.formulas import formula_named
+from ckgen.operators.operator import Operand, Operator
+from ckgen.operators.roles import complete_dtypes, integer_inputs, unusual_dtypes
 from ckgen.plugins import on_redefinition
 from ckgen.problems.problem import Problem
 from ckgen.tensors.dtypes import BYTES

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ckgen.language.integers.rules import Rule
 from ckgen.language.names import check_name
-from ckgen.language.rules import Rule
-from ckgen.ops import split_name
-from ckgen.ops.operator import OFFERED_KERNELS, Operand, Operator
+from ckgen.operators import split_name
+from ckgen.operators.operator import OFFERED_KERNELS, Operand, Operator
 from ckgen.plugins import redefined
 from ckgen.tensors.dtypes import BYTES
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from ckgen.errors import UnsupportedProblem
 from ckgen.kernels.instances import Instance
 from ckgen.kernels.kernel import Step
-from ckgen.language.partial import PartialScope
-from ckgen.language.symbols import Number, Symbol, apply
+from ckgen.language.integers.partial import PartialScope
+from ckgen.language.integers.symbols import Number, Symbol, apply
 from ckgen.problems.problem import Problem
 
 GRID_WIDTH = 2**21  # times 1024 threads, this stays under HIP's limit of 2^32 for one dimension

@@ -6,8 +6,8 @@ from contextlib import suppress
 
 from ckgen.errors import InputError
 from ckgen.kernels.instances import Instance, definitions_of, instance_of, role_labels
-from ckgen.ops import find_operator
-from ckgen.ops.operator import OPERATORS, Operator
+from ckgen.operators import find_operator
+from ckgen.operators.operator import OPERATORS, Operator
 from ckgen.plugins import load_entry_points
 from ckgen.tensors.dtypes import BYTES
 

@@ -15,8 +15,8 @@ from ckgen.kernels.instances import (
 )
 from ckgen.kernels.kernel import Kernel, Signature
 from ckgen.language.expressions import names_in
-from ckgen.language.rules import evaluate
-from ckgen.ops.operator import Operator
+from ckgen.language.integers.rules import evaluate
+from ckgen.operators.operator import Operator
 from ckgen.tensors.dtypes import BYTES
 
 # What a tile may know of an operator. Its name is not among them.

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from math import gcd
 
 from ckgen.errors import InputError
-from ckgen.language.symbols import Number
-from ckgen.ops.operator import Operand
+from ckgen.language.integers.symbols import Number
+from ckgen.operators.operator import Operand
 from ckgen.problems.problem import Problem, _problem
 from ckgen.problems.terms import NOMINAL_ROWS
 from ckgen.tensors.dtypes import BYTES

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ckgen.errors import InputError, UnsupportedProblem, unknown
-from ckgen.ops import find_operator, split_name
-from ckgen.ops.families import family_of
-from ckgen.ops.functors import find_functor
-from ckgen.ops.operator import OPERATORS, Operand, Operator
-from ckgen.ops.roles import complete_dtypes
-from ckgen.ops.space import Space
+from ckgen.operators import find_operator, split_name
+from ckgen.operators.families import family_of
+from ckgen.operators.functors import find_functor
+from ckgen.operators.operator import OPERATORS, Operand, Operator
+from ckgen.operators.roles import complete_dtypes
+from ckgen.operators.space import Space
 from ckgen.plugins import on_redefinition
 from ckgen.problems.terms import MAX_RANK, Terms
 from ckgen.problems.weight_sums import weight_sums_call

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from ckgen.errors import InputError
-from ckgen.language.evaluation import NUMPY, Arithmetic, Evaluator, Types
-from ckgen.language.programs import Program
-from ckgen.language.reductions import Array
-from ckgen.ops.operator import Operand, Values
+from ckgen.language.formula.evaluation import NUMPY, Arithmetic, Evaluator, Types
+from ckgen.language.formula.programs import Program
+from ckgen.language.formula.reductions import Array
+from ckgen.operators.operator import Operand, Values
 from ckgen.problems.problem import Problem, bind, given_outputs, problem
 from ckgen.tensors import to_numpy
 from ckgen.tensors.aliases import Results

@@ -7,10 +7,10 @@ from math import inf, prod
 from typing import Any, NamedTuple
 
 from ckgen.errors import InputError
-from ckgen.language.parts import REST, places_of
-from ckgen.language.symbols import apply, gcd, largest, same
-from ckgen.ops.operator import Operand
-from ckgen.ops.space import Space
+from ckgen.language.formula.parts import REST, places_of
+from ckgen.language.integers.symbols import apply, gcd, largest, same
+from ckgen.operators.operator import Operand
+from ckgen.operators.space import Space
 from ckgen.tensors.dtypes import BYTES
 from ckgen.tensors.specs import TensorSpec
 
@@ -55,7 +55,7 @@ class Terms(dict[str, Any]):
     Axes of length 1 are dropped, the rest are ordered fastest first, and neighbours merge where every
     operand allows. The groups `kept` and `reduced` are the canonical form; the other groups regroup it.
 
-    With open rows, lengths and strides are symbols (language/symbols.py). Operators, `prod` and `sorted`
+    With open rows, lengths and strides are symbols (language/integers/symbols.py). Operators, `prod` and `sorted`
     work on those; `math.gcd` and `max` have counterparts there, and `apply` has the recipes' functions.
     """
 

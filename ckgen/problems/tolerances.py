@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ckgen.language.evaluation import NUMPY, Arithmetic
-from ckgen.language.reductions import Array
-from ckgen.ops.operator import Operand
+from ckgen.language.formula.evaluation import NUMPY, Arithmetic
+from ckgen.language.formula.reductions import Array
+from ckgen.operators.operator import Operand
 from ckgen.problems.problem import Problem
 from ckgen.problems.references import out_of_space, values_of
 from ckgen.tensors.dtypes import DTYPES, FLOATS, INTEGERS, saturated

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from ckgen.errors import InputError
-from ckgen.ops.operator import Operator
+from ckgen.operators.operator import Operator
 from ckgen.tensors.specs import TensorSpec
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ckgen.errors import InputError, unknown
-from ckgen.language.reductions import Array
+from ckgen.language.formula.reductions import Array
 from ckgen.tensors.aliases import DTypeLike
 
 

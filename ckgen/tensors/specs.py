@@ -9,7 +9,7 @@ from numbers import Integral
 from typing import Any
 
 from ckgen.errors import InputError
-from ckgen.language.symbols import Number, Symbol
+from ckgen.language.integers.symbols import Number, Symbol
 from ckgen.tensors.aliases import DTypeLike
 from ckgen.tensors.dtypes import BYTES, dtype_name
 

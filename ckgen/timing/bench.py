@@ -14,7 +14,7 @@ from ckgen.catalog.workloads import Workload, problem_of
 from ckgen.errors import CkgenError, UnsupportedProblem, unknown
 from ckgen.kernels.instances import Instance
 from ckgen.problems.problem import Problem
-from ckgen.runtime.registry import Registry
+from ckgen.selection.registry import Registry
 from ckgen.tensors.library import CPU
 from ckgen.timing.fixture import Fixture, bytes_moved, device_name, fixture_for, torch_reaches
 from ckgen.timing.peers.warming import warming

@@ -10,11 +10,11 @@ from random import Random
 
 from ckgen.catalog.workloads import problem_of, read_workloads
 from ckgen.errors import CkgenError, InputError
-from ckgen.kernels import heuristic
 from ckgen.kernels.instances import Instance
 from ckgen.paths import WORKLOADS
 from ckgen.problems.problem import Problem
-from ckgen.runtime.registry import Registry
+from ckgen.selection import heuristic
+from ckgen.selection.registry import Registry
 from ckgen.timing.fixture import device_name, fixture_for
 from ckgen.timing.profiler import precompile
 from ckgen.timing.scores import Row

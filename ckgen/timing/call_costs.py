@@ -13,7 +13,7 @@ from typing import Any
 
 import ckgen
 from ckgen.backends import found_gpu, resolve
-from ckgen.runtime.registry import shipped_registry
+from ckgen.selection.registry import shipped_registry
 from ckgen.system.children import start
 from ckgen.tensors.aliases import Tensor
 from ckgen.tensors.library import CPU

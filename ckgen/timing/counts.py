@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from math import prod
 
 from ckgen.backends import Target, machine_code
-from ckgen.backends.simulator import simulating
 from ckgen.checks import Case
 from ckgen.checks.samples import size_of
 from ckgen.errors import CkgenError, InputError
 from ckgen.kernels.instances import Instance
-from ckgen.runtime.plans import Plan
-from ckgen.runtime.registry import Registry
+from ckgen.launch.plans import Plan
+from ckgen.selection.registry import Registry
+from ckgen.simulator import simulating
 from ckgen.timing.fixture import bytes_moved, distinct_bytes
 
 

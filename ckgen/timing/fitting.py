@@ -9,12 +9,12 @@ import numpy as np
 
 from ckgen.catalog.workloads import problem_of
 from ckgen.errors import InputError
-from ckgen.kernels import heuristic
-from ckgen.kernels.heuristic import Factors
 from ckgen.kernels.instances import Instance
 from ckgen.problems.openings import representative
 from ckgen.problems.problem import Problem
-from ckgen.runtime.registry import Registry
+from ckgen.selection import heuristic
+from ckgen.selection.heuristic import Factors
+from ckgen.selection.registry import Registry
 from ckgen.timing.calibration import Timed
 
 HELD_OUT_ONE_IN = 4

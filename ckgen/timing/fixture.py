@@ -12,9 +12,9 @@ import numpy as np
 from ckgen.backends import resolve
 from ckgen.checks import Case, device_of, make_arrays
 from ckgen.errors import CkgenError, InputError
-from ckgen.ops.operator import Operand
+from ckgen.launch.plans import Plan
+from ckgen.operators.operator import Operand
 from ckgen.problems.problem import Problem
-from ckgen.runtime.plans import Plan
 from ckgen.tensors import LIBRARIES, to_numpy
 from ckgen.tensors.aliases import Tensor
 from ckgen.tensors.device_array import empty

@@ -10,7 +10,7 @@ from ckgen.builder.cache import compile_ahead
 from ckgen.errors import CkgenError, UnsupportedProblem
 from ckgen.kernels.instances import Instance
 from ckgen.problems.problem import Problem
-from ckgen.runtime.registry import Registry
+from ckgen.selection.registry import Registry
 from ckgen.timing.fixture import Fixture, bytes_moved, fixture_for
 
 

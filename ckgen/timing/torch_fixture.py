@@ -7,8 +7,8 @@ from itertools import pairwise
 import torch
 
 from ckgen.checks.data import domain_of
-from ckgen.language.reductions import Array
-from ckgen.ops.operator import Operand
+from ckgen.language.formula.reductions import Array
+from ckgen.operators.operator import Operand
 from ckgen.problems.references import values_of
 from ckgen.problems.tolerances import Bound, bounds_of, first_outside
 from ckgen.tensors import to_numpy

@@ -6,10 +6,10 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from ckgen.catalog.tuning import Tuning, problem_key, save_entry
-from ckgen.kernels import heuristic
 from ckgen.kernels.instances import Instance
 from ckgen.problems.problem import Problem
-from ckgen.runtime.registry import Registry
+from ckgen.selection import heuristic
+from ckgen.selection.registry import Registry
 from ckgen.timing.fixture import device_name
 from ckgen.timing.profiler import Timing, candidates, precompile, profile
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ckgen.errors import InputError
-from ckgen.ops.space import Space
+from ckgen.operators.space import Space
 from ckgen.torch.sites import Scalars, Site, Tensors, read_site
 
 

@@ -9,7 +9,7 @@ from torch._C import _any_requires_grad
 from torch.autograd import forward_ad
 
 from ckgen.errors import InputError
-from ckgen.ops.operator import Operator
+from ckgen.operators.operator import Operator
 from ckgen.problems.problem import given_outputs, option_roles
 from ckgen.tensors import LIBRARIES, stream_handle
 from ckgen.tensors.aliases import Results, StreamLike

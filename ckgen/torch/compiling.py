@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_map_only
 
-from ckgen.runtime.handover import OPAQUE
+from ckgen.calls.handover import OPAQUE
 
 
 @torch.compiler.allow_in_graph

@@ -10,7 +10,7 @@ from torch.nn._reduction import legacy_get_string
 from torch.nn.functional import _get_softmax_dim
 
 from ckgen import functions
-from ckgen.fused.cross_entropy import cross_entropy as row_losses
+from ckgen.library.cross_entropy import cross_entropy as row_losses
 from ckgen.torch.calls import CallError
 
 _HALVES = (torch.float16, torch.bfloat16)

@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 from torch._C._functorch import is_legacy_batchedtensor
 
+from ckgen.calls.dispatch import call
+from ckgen.calls.gradients import Derived, derive
 from ckgen.errors import InputError
-from ckgen.ops.gradient_rules import Step
+from ckgen.operators.gradient_rules import Step
 from ckgen.plugins import on_redefinition
-from ckgen.runtime.dispatch import call
-from ckgen.runtime.gradients import Derived, derive
 from ckgen.tensors.specs import TensorSpec
 from ckgen.tensors.torch_tensors import is_recorded
 from ckgen.torch.references import through_reference

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from ckgen.errors import CkgenError, InputError
-from ckgen.language.evaluation import Arithmetic
-from ckgen.language.formulas import FUNCTIONS
-from ckgen.language.reductions import Array
-from ckgen.ops import find_operator
-from ckgen.ops.gradient_rules import Step
+from ckgen.language.formula.evaluation import Arithmetic
+from ckgen.language.formula.primitives import FUNCTIONS
+from ckgen.language.formula.reductions import Array
+from ckgen.operators import find_operator
+from ckgen.operators.gradient_rules import Step
 from ckgen.problems.problem import Problem, problem
 from ckgen.problems.references import into_space, out_of_space, values_of
 from ckgen.torch.sites import Tensors, spec_of, torch_dtype

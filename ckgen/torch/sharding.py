@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from ckgen.ops.operator import Operand
+from ckgen.operators.operator import Operand
 from ckgen.problems.problem import Problem
 from ckgen.tensors.specs import TensorSpec
 from ckgen.torch.registration import results_of

@@ -8,13 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ckgen.calls.dispatch import dispatch, frozen
 from ckgen.errors import InputError
-from ckgen.ops import find_operator
-from ckgen.ops.formulas import formula_named, from_text, restore
-from ckgen.ops.operator import Operand
+from ckgen.operators import find_operator
+from ckgen.operators.formulas import formula_named, from_text, restore
+from ckgen.operators.operator import Operand
 from ckgen.plugins import on_redefinition
 from ckgen.problems.problem import DTYPE_OPTIONS, Problem, problem
-from ckgen.runtime.dispatch import dispatch, frozen
 from ckgen.tensors.dtypes import LONG_NAMES, dtype_name
 from ckgen.tensors.specs import SYMBOLS, TensorSpec
 

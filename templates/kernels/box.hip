@@ -3,7 +3,7 @@
 // shared memory, then walks the output's runs in aligned vectors, each gathered from there lane by lane.
 // A store to part of a sector is slow, so a run that starts inside one leaves those elements to the box before
 // it, which stages a halo for them. Where there is no such box, they go one by one.
-// Any other input is read where it lies, as in `map`. ckgen/kernels/box.py explains the arguments.
+// Any other input is read where it lies, as in `map`. ckgen/kernels/walks/box.py explains the arguments.
 
 {% include "kernels/operands.hip" %}
 

@@ -11,7 +11,7 @@ from ckgen.builder import codegen
 from ckgen.builder.folder import build
 from ckgen.builder.manifest import Build
 from ckgen.errors import CkgenError, InputError
-from ckgen.language.rules import Rule
+from ckgen.language.integers.rules import Rule
 
 CPU = "cpu-wave64"
 

@@ -12,7 +12,7 @@ from ckgen.builder.manifest import Build
 from ckgen.builder.seals import recipe_key
 from ckgen.errors import CkgenError, InputError
 from ckgen.kernels import instances
-from ckgen.ops import functors
+from ckgen.operators import functors
 from ckgen.system.files import checksum
 
 CPU = "cpu-wave64"

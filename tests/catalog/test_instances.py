@@ -7,8 +7,8 @@ import pytest
 
 from ckgen.catalog.instances import read_instances
 from ckgen.errors import InputError
-from ckgen.ops import functors
-from ckgen.ops.operator import OPERATORS
+from ckgen.operators import functors
+from ckgen.operators.operator import OPERATORS
 
 ROOT = Path(__file__).parents[2]
 SEED = ROOT / "tests/data/seed-instances.yaml"
@@ -220,7 +220,7 @@ def test_folders_are_relative_to_the_file(tmp_path):
     (tmp_path / "mine").mkdir()
     (tmp_path / "mine/op.py").write_text(
         "from dataclasses import replace\n"
-        "from ckgen.ops.operator import OPERATORS, register_operator\n"
+        "from ckgen.operators.operator import OPERATORS, register_operator\n"
         "register_operator(replace(OPERATORS['softmax'], name='my_softmax'))\n"
     )
     path = tmp_path / "f.yaml"

@@ -10,7 +10,7 @@ import pytest
 from ckgen import Registry
 from ckgen.catalog.workloads import problem_of, read_workloads
 from ckgen.paths import INSTANCES, WORKLOADS
-from ckgen.runtime.registry import shipped_registry
+from ckgen.selection.registry import shipped_registry
 
 TARGETS = ["gfx942", "sm_90"]
 ROWS = [workload.row for workload in read_workloads(WORKLOADS)]

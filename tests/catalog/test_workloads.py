@@ -12,9 +12,9 @@ from ckgen.catalog import workloads
 from ckgen.catalog.reader import parsing
 from ckgen.catalog.workloads import problem_of, read_workloads, record, row_of
 from ckgen.errors import InputError
-from ckgen.ops.functors import DEFINED, functor
-from ckgen.ops.operator import OPERATORS, Operand, Operator
-from ckgen.ops.space import Space
+from ckgen.operators.functors import DEFINED, functor
+from ckgen.operators.operator import OPERATORS, Operand, Operator
+from ckgen.operators.space import Space
 from ckgen.paths import WORKLOADS
 
 

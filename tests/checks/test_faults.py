@@ -7,9 +7,9 @@ import pytest
 
 from ckgen.checks.matrix import verify
 from ckgen.cli import main
-from ckgen.ops.operator import OPERATORS
+from ckgen.operators.operator import OPERATORS
 from ckgen.paths import TEMPLATES
-from ckgen.runtime.source import Source
+from ckgen.selection.source import Source
 
 SOFTMAX = "{op: softmax, kernel: sweep, dtypes: f32, params: {BlockSize: 128}}"
 ADD = "{op: add, kernel: map, dtypes: f32, params: {BlockSize: 64, ScalarPerVector: 1}}"
@@ -86,7 +86,7 @@ def test_compile_error_is_a_failure(tmp_path):
 PLUGIN = """
 from dataclasses import replace
 from ckgen.extend import register_operator
-from ckgen.ops import find_operator
+from ckgen.operators import find_operator
 
 kinds = {"sampled": lambda p: [{"shape": [2, p["BlockSize"] + 1]}], "unsampled": lambda p: []}
 for name, samples in kinds.items():

@@ -12,8 +12,8 @@ from ckgen import Registry
 from ckgen.builder.cache import compile_ahead
 from ckgen.checks.matrix import verify
 from ckgen.checks.resources import resources
-from ckgen.language.rules import evaluate
-from ckgen.runtime.source import Source
+from ckgen.language.integers.rules import evaluate
+from ckgen.selection.source import Source
 
 SEED = Path(__file__).parents[1] / "data" / "seed-instances.yaml"
 SHARES = 2  # so that pytest-xdist can spread the longest test

@@ -3,8 +3,8 @@
 import re
 
 from ckgen.checks.matrix import verify
-from ckgen.ops.operator import OPERATORS
-from ckgen.runtime.source import Source
+from ckgen.operators.operator import OPERATORS
+from ckgen.selection.source import Source
 
 PLUG_IN = """
 from dataclasses import replace
@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from ckgen.extend import Operand, Operator, Space, axes_of, register_operator
-from ckgen.ops.operator import OPERATORS
+from ckgen.operators.operator import OPERATORS
 
 
 def space(scores, bias=None, *, dims=-1, eps=1e-12, alpha=1.0, beta=1.0, save=False):

@@ -5,9 +5,9 @@ import pytest
 import ckgen
 from ckgen.checks.paths import PATHS, paths_of
 from ckgen.checks.samples import samples
-from ckgen.language.rules import evaluate
-from ckgen.ops import find_operator
-from ckgen.runtime.registry import shipped_registry
+from ckgen.language.integers.rules import evaluate
+from ckgen.operators import find_operator
+from ckgen.selection.registry import shipped_registry
 
 
 def test_problems_follow_the_tile():

@@ -6,17 +6,17 @@ from pathlib import Path
 import pytest
 
 import ckgen
-from ckgen.backends.simulator import TARGETS, simulating
 from ckgen.builder.cache import compile_ahead
 from ckgen.catalog.workload_rows import problem_of
 from ckgen.checks import Case
 from ckgen.checks.matrix import verify
 from ckgen.checks.mistakes import first_mistake, probe_among
 from ckgen.checks.samples import samples
-from ckgen.ops.builtin_functors import BUILT_IN
-from ckgen.ops.formulas import FORMULAS
-from ckgen.runtime.registry import shipped_registry
-from ckgen.runtime.source import Source
+from ckgen.operators.builtin_functors import BUILT_IN
+from ckgen.operators.formulas import FORMULAS
+from ckgen.selection.registry import shipped_registry
+from ckgen.selection.source import Source
+from ckgen.simulator import TARGETS, simulating
 from tests.checks.test_matrix import sample
 from tests.formulas.examples import EXAMPLES, define, problem_for
 

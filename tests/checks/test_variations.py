@@ -8,7 +8,7 @@ import pytest
 
 from ckgen.checks.matrix import verify
 from ckgen.cli import main
-from ckgen.runtime.source import Source
+from ckgen.selection.source import Source
 from tests.checks.test_faults import ADD, APPLY, SOFTMAX, TAIL, planted
 
 # Commit 3e53217 made this build with hiprtc 6.3.3, which moved an exchange into a branch on gfx1100.

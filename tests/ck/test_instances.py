@@ -6,7 +6,7 @@ from zlib import crc32
 from ckgen import Registry
 from ckgen.builder import folder
 from ckgen.checks.matrix import verify
-from ckgen.runtime.source import Source
+from ckgen.selection.source import Source
 
 FILE = Path(__file__).parent.parent.parent / "examples/composable_kernel.yaml"
 

@@ -14,7 +14,7 @@ from ckgen.export.functions import name_of, with_rows
 from ckgen.extend import Kernel, Operand, Operator, Parameter, Recipe, Rule, Space, Step
 from ckgen.kernels.kernel import KERNELS
 from ckgen.kernels.launches import task_for
-from ckgen.ops.operator import OPERATORS
+from ckgen.operators.operator import OPERATORS
 from ckgen.paths import WORKLOADS
 from tests.export.exported import DRIVER_ERROR, OK, UNSUPPORTED_SIZE, Exported, workload
 

@@ -4,7 +4,7 @@ import torch
 import ckgen
 from ckgen.checks import Case
 from tests.formulas.examples import EXAMPLES, define, problem_for
-from tests.ops.harness import plans
+from tests.operators.harness import plans
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 SHAPES = [(64, 4096), (37, 1001), (2, 100_000), (300, 7)]

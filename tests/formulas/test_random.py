@@ -11,7 +11,7 @@ import ckgen
 from ckgen.checks import Case
 from ckgen.problems.references import expected
 from ckgen.tensors.dtypes import numpy_dtype
-from tests.ops.harness import by_name
+from tests.operators.harness import by_name
 
 STEPS = {  # each is finite wherever its arguments are
     "{} + {}": torch.add,

@@ -10,11 +10,11 @@ from ckgen.checks import Case
 from ckgen.checks.mistakes import first_mistake, probe_among
 from ckgen.checks.samples import samples
 from ckgen.problems.references import expected
-from ckgen.runtime.registry import shipped_registry
+from ckgen.selection.registry import shipped_registry
 from ckgen.timing.peers.runs import time_peer
 from ckgen.timing.torch_fixture import TorchFixture
 from tests.formulas.examples import EXAMPLES, define, problem_for
-from tests.ops.harness import CPU, GPU_TARGETS, by_name
+from tests.operators.harness import CPU, GPU_TARGETS, by_name
 
 RANDOM = np.random.default_rng(0)
 

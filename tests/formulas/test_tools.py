@@ -12,7 +12,7 @@ import ckgen
 from ckgen.catalog.workloads import read_workloads, record
 from ckgen.errors import InputError
 from tests.formulas.examples import define, problem_for
-from tests.ops.harness import CPU
+from tests.operators.harness import CPU
 
 FILE = """
 version: 2

@@ -7,7 +7,7 @@ import pytest
 import ckgen
 from ckgen.catalog.workload_rows import problem_of
 from ckgen.checks import Case
-from tests.ops.harness import CPU, fault_of, through
+from tests.operators.harness import CPU, fault_of, through
 
 SMALL = {"BlockSize": 64, "MPerBlock": 32, "NPerBlock": 16, "IndexBits": 32}  # so that small tensors are cut
 

@@ -7,9 +7,9 @@ from math import inf
 import pytest
 
 from ckgen.errors import InputError
-from ckgen.kernels.heuristic import cost
-from ckgen.runtime.registry import shipped_registry
-from tests.ops.harness import OPS, matrix
+from ckgen.selection.heuristic import cost
+from ckgen.selection.registry import shipped_registry
+from tests.operators.harness import OPS, matrix
 
 
 @pytest.mark.parametrize("op", OPS)

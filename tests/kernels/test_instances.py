@@ -10,8 +10,8 @@ from ckgen import Registry, instance
 from ckgen.catalog.workload_rows import problem_of
 from ckgen.checks import Case
 from ckgen.kernels.kernel import KERNELS
-from ckgen.ops import operator
-from tests.ops.harness import CPU, assert_right, compile_plans
+from ckgen.operators import operator
+from tests.operators.harness import CPU, assert_right, compile_plans
 
 SEED = Path(__file__).parents[1] / "data" / "seed-instances.yaml"
 

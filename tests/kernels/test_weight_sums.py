@@ -3,7 +3,7 @@
 import pytest
 
 from ckgen.catalog.workload_rows import problem_of
-from ckgen.runtime.registry import shipped_registry
+from ckgen.selection.registry import shipped_registry
 
 
 def read_twice(rows):

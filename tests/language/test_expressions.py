@@ -3,11 +3,11 @@ import pytest
 
 from ckgen.builder.formula_code import inline
 from ckgen.errors import InputError
-from ckgen.language import rules
-from ckgen.language.evaluation import Evaluator
 from ckgen.language.expressions import check, names_in, parse
-from ckgen.language.rules import Rule, evaluate
-from ckgen.ops.functors import Functor
+from ckgen.language.formula.evaluation import Evaluator
+from ckgen.language.integers import rules
+from ckgen.language.integers.rules import Rule, evaluate
+from ckgen.operators.functors import Functor
 
 NAMES = {"a": 7, "b": 2, "list": (4, 5), "x.run": 3}
 

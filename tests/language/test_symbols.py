@@ -5,9 +5,9 @@ import random
 import pytest
 
 from ckgen.errors import InputError
-from ckgen.language.partial import PartialScope, Program
-from ckgen.language.rules import evaluate
-from ckgen.language.symbols import Count, Symbol
+from ckgen.language.integers.partial import PartialScope, Program
+from ckgen.language.integers.rules import evaluate
+from ckgen.language.integers.symbols import Count, Symbol
 
 BINARY = [f"({{}} {sign} {{}})" for sign in (*"+-*%<>", "//", "<=", ">=", "==", "!=", "and", "or")]
 FORMS = [*BINARY, *(f"{name}({{}}, {{}})" for name in ("min", "max", "gcd", "cdiv"))]

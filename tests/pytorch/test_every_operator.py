@@ -8,7 +8,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import ckgen
 import ckgen.torch
-from ckgen.ops.operator import OPERATORS
+from ckgen.operators.operator import OPERATORS
 from ckgen.torch.references import reference_of
 from ckgen.torch.sites import spec_of
 from tests.pytorch.cases import HAS_TORCHSCRIPT

@@ -22,7 +22,7 @@ from ckgen.backends import machine_code, resolve
 from ckgen.catalog.workload_rows import problem_of
 from ckgen.checks import Case, check, make_arrays
 from ckgen.checks.matrix import verify
-from ckgen.runtime.source import Source
+from ckgen.selection.source import Source
 
 DATA = Path(__file__).parents[1] / "data/format-1"
 SWEEP, SPLIT, MAP = "layernorm_sweep_f16_b64", "layernorm_split_f16_b64", "elementwise_bilinear_map_f32"

@@ -11,8 +11,8 @@ import torch
 import ckgen
 from ckgen.extend import read_instances
 from ckgen.kernels.instances import ImpossibleTile
-from ckgen.runtime.coverage import is_generic
-from ckgen.runtime.registry import shipped_registry
+from ckgen.selection.coverage import is_generic
+from ckgen.selection.registry import shipped_registry
 from tests.released.surface import small_model, surface
 
 DATA = Path(__file__).parents[1] / "data/format-1"

@@ -11,10 +11,10 @@ from ckgen.catalog.workload_rows import problem_of
 from ckgen.checks import Case
 from ckgen.checks.samples import samples
 from ckgen.errors import InputError
-from ckgen.runtime.registry import shipped_registry
+from ckgen.selection.registry import shipped_registry
 from ckgen.tensors import to_numpy
 from ckgen.tensors.dtypes import DTYPES, FLOATS, dtype_name, numpy_dtype
-from tests.ops.harness import CPU
+from tests.operators.harness import CPU
 
 NARROW = [name for name in DTYPES if name not in FLOATS]
 FP8 = [name for name in NARROW if name.startswith("f8")]

@@ -6,7 +6,7 @@ from ckgen.catalog.workloads import problem_of, read_workloads
 from ckgen.checks import Case
 from ckgen.checks.samples import size_of
 from ckgen.paths import WORKLOADS
-from ckgen.runtime.registry import shipped_registry
+from ckgen.selection.registry import shipped_registry
 from ckgen.tensors.dtypes import BYTES
 from ckgen.timing.counts import count
 

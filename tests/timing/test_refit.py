@@ -9,8 +9,8 @@ import pytest
 import ckgen
 from ckgen.cli import main
 from ckgen.errors import InputError
-from ckgen.kernels import heuristic
-from ckgen.runtime.registry import shipped_registry
+from ckgen.selection import heuristic
+from ckgen.selection.registry import shipped_registry
 from ckgen.timing import calibration, fitting, survey
 from ckgen.timing.calibration import Timings
 

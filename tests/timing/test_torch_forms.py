@@ -8,7 +8,7 @@ import torch
 
 from ckgen.catalog.workloads import problem_of, read_workloads
 from ckgen.checks import Case
-from ckgen.ops.builtin_functors import BUILT_IN
+from ckgen.operators.builtin_functors import BUILT_IN
 from ckgen.paths import WORKLOADS
 from ckgen.timing.peers.runs import time_peer
 from ckgen.timing.torch_fixture import TorchFixture

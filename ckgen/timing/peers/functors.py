@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 import torch
 import torch.nn.functional as F
 
-from ckgen.language.evaluation import Evaluator
-from ckgen.language.programs import Program
-from ckgen.ops.functors import Functor
+from ckgen.language.formula.evaluation import Evaluator
+from ckgen.language.formula.programs import Program
+from ckgen.operators.functors import Functor
 from ckgen.torch.references import TensorFunction, arithmetic
 
 _OWN: dict[str, TensorFunction] = {  # with their default parameters

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import torch
 
-from ckgen.language.evaluation import Evaluator, Value
-from ckgen.ops.families import family_of
+from ckgen.language.formula.evaluation import Evaluator, Value
+from ckgen.operators.families import family_of
 from ckgen.problems.problem import Problem
 from ckgen.problems.references import evaluator_of, into_space, out_of_space, values_of
 from ckgen.tensors.dtypes import stored

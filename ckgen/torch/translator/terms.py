@@ -5,8 +5,8 @@ from math import isfinite
 from typing import NamedTuple
 
 from ckgen.language.expressions import Node, parse
-from ckgen.language.programs import Program, Writer
-from ckgen.ops.functors import MAX_TENSORS
+from ckgen.language.formula.programs import Program, Writer
+from ckgen.operators.functors import MAX_TENSORS
 
 _REWRITES = {
     **dict.fromkeys(("1 * v", "v * 1", "v / 1", "v + 0", "v - 0", "v ** 1"), "v"),

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
-from ckgen.ops import find_operator
-from ckgen.ops.formulas import formula_named
+from ckgen.calls.formula_function import FormulaFunction, formula
+from ckgen.operators import find_operator
+from ckgen.operators.formulas import formula_named
 from ckgen.problems.problem import problem
-from ckgen.runtime.formulas import FormulaFunction, formula
 from ckgen.tensors.dtypes import dtype_name
 from ckgen.torch.references import reference_of
 from ckgen.torch.sites import spec_of

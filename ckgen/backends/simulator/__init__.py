@@ -1,6 +1,0 @@
-"""Runs AMD's code objects with no GPU. docs/amd.md says what it models, and how to add an instruction."""
-
-from ckgen.backends.simulator.backend import TARGETS, Counts, Extent, Simulator, simulating
-from ckgen.backends.simulator.interface import Variation
-
-__all__ = ["TARGETS", "Counts", "Extent", "Simulator", "Variation", "simulating"]

@@ -1,0 +1,158 @@
+"""`band`: a block walks many rows, and keeps their weights and weight sums in registers."""
+
+from math import log2
+
+from ckgen.errors import InputError
+from ckgen.kernels.costs import Walk, Work, cost_model
+from ckgen.kernels.kernel import Kernel, Parameter, Recipe, Signature, Step, register_kernel
+from ckgen.kernels.walks.access import (
+    ACCESS,
+    BLOCK_SIZE,
+    BY_POSITION,
+    HAS_ELEMENTS,
+    INDEX_BITS,
+    INDEX_FITS,
+    SHARED_FITS,
+    VECTOR_SIZE,
+    WHOLE_WAVES,
+    contiguous,
+    passed,
+    power_of_two,
+    vector_rules,
+)
+from ckgen.kernels.walks.share import EDGE_ELEMENTS, EDGES_NEED_VECTORS, SHARE_ARGUMENTS, share_values
+from ckgen.kernels.walks.weight_sums import SUM_ARGUMENTS, SUM_STEPS, sum_values
+from ckgen.language.integers.rules import Rule
+from ckgen.tensors.specs import WIDEST_ACCESS
+
+
+@register_kernel("band")
+def band(signature: Signature) -> Kernel:
+    if not signature.summed:
+        raise InputError(f"kernel band is for operators with weight sums; {signature.operator.name} has none")
+    return Kernel(
+        "kernels/band.hip",
+        (
+            BLOCK_SIZE,
+            VECTOR_SIZE,
+            Parameter("VectorsPerThread", "u", "2", most=16),
+            EDGE_ELEMENTS,
+            Parameter("Prefetches", "pre", "0", least=0, most=1),
+            Parameter("ClusterSize", "cl", "1", most=16),
+            *ACCESS,
+        ),
+        (
+            WHOLE_WAVES,
+            power_of_two("VectorSize"),
+            power_of_two("ClusterSize"),
+            EDGES_NEED_VECTORS,
+            INDEX_BITS,
+        ),
+        Recipe(
+            steps=(Step("blocks", "threads", "shared", "parts"), *SUM_STEPS),
+            arguments={
+                "kept": "kept.axes",
+                "reduced": "reduced.axes",
+                **passed(f"{SHARE_ARGUMENTS} {SUM_ARGUMENTS} teams bands window"),
+            },
+            rules=_rules(signature),
+            values=_values(signature),
+            workspace="workspace_bytes",
+            sums_weights=True,
+        ),
+        widths={operand.field: "VectorSize" for operand in (*signature.full, *signature.weights)},
+        block_takes=("teams", ""),
+        index_arguments=True,
+    )
+
+
+def _rules(signature: Signature) -> tuple[Rule, ...]:
+    rules = [HAS_ELEMENTS, INDEX_FITS]
+    rules.append(Rule(f"not EdgeElements or {BY_POSITION.holds}", BY_POSITION.otherwise))
+    rules += [contiguous(operand) for operand in (*signature.full, *signature.weights)]
+    for operand in signature.full:
+        rules += vector_rules(signature, operand, "reduced", "VectorSize", "EdgeElements")
+    for operand in (*signature.weights, *signature.summed):
+        rules.append(
+            Rule(
+                f"{operand.field}.kept.period == 1",
+                f"needs one {operand.name} for all {{kept.size}} rows;"
+                f" it changes every {{{operand.field}.kept.repeat}}",
+            )
+        )
+    for operand in signature.summed:
+        count = f"{operand.field}.count"
+        rules.append(
+            Rule(
+                f"{count} == 0 or {count} == length",
+                f"needs a {operand.name} for each of {{length}} columns; it has {{{count}}}",
+            )
+        )
+    rules.append(
+        Rule("not Prefetches or kept.rank <= 1", "needs rows along one axis; they lie along {kept.rank}")
+    )
+    too_long = Rule(
+        "parts <= largest_cluster and wanted <= BlockSize",
+        "holds a row of at most {BlockSize * VectorsPerThread * VectorSize * largest_cluster} elements;"
+        " it has {length}",
+    )
+    return (*rules, too_long, SHARED_FITS)
+
+
+def _values(signature: Signature) -> dict[str, str]:
+    return {
+        **share_values(signature),
+        "by_run": "0",
+        "flat": "1",
+        "largest_cluster": "min(ClusterSize, cluster_size)",
+        "parts": "pow2_up(cdiv(vectors, BlockSize * VectorsPerThread))",
+        "teams": "where(parts > 1, 1, BlockSize // lanes)",
+        "threads": "teams * lanes",
+        "phases": "where(EdgeElements, VectorSize, 1)",
+        # Every block must be resident from the start. Clusters cannot fill the last places of a chip.
+        "blocks_on_unit": "max(1, MinBlocks) * BlockSize // threads",
+        "places": "compute_units * blocks_on_unit * where(parts > 2, 13, 16) // 16",
+        "bands": "phases * min(cdiv(kept.size, teams * phases), max(1, places // parts // phases))",
+        "blocks": "bands * parts",
+        "scratch": f"16 + 96 * {signature.state_bytes}",
+        "window": "min(chunk * VectorSize + edge_chunk, 64 * BlockSize // real_bytes // teams)",
+        "staged": f"threads * VectorsPerThread * VectorSize * {signature.held_bytes} + 64",
+        "shared": "scratch + max(Prefetches * staged, (copies > 0) * teams * window * real_bytes)",
+        "states_bytes": "0",
+        **sum_values(signature, "length", "bands"),
+    }
+
+
+@cost_model("band")
+def _walk(
+    work: Work,
+    *,
+    VectorSize: int,
+    VectorsPerThread: int,
+    lanes: int,
+    teams: int,
+    bands: int,
+    EdgeElements: int = 0,
+    Prefetches: int = 0,
+    parts: int = 1,
+) -> Walk:
+    rows = max(1, work.terms["kept.size"])
+    turns = -(-rows // max(1, bands * teams))
+    vectors = max(1, -(-(work.terms["reduced.size"] // VectorSize) // (lanes * parts)))
+    takes_any_alignment = EdgeElements > 0 or VectorSize * work.size < WIDEST_ACCESS
+    is_aligned = work.vector_bytes("reduced") == WIDEST_ACCESS
+    return Walk(
+        accesses=turns * vectors,
+        width=VectorSize,
+        registers=32 + 4 * VectorsPerThread * VectorSize,
+        merges=turns * (1 + log2(lanes * parts)),
+        trips=1 if Prefetches else turns,
+        is_overkill=(takes_any_alignment and is_aligned) or not work.sums_weights,
+        traffic={
+            "copies of the sums": bands / rows,
+            "short pieces": 8 / (lanes * VectorSize * work.size),
+            # With edges, a block takes only one in VectorSize rows, and shares their ends with other blocks.
+            "skipped rows": 8 * EdgeElements * VectorSize / work.run_bytes("reduced"),
+        },
+        instructions={"edges": 40 * turns * EdgeElements, "staging": 20 * turns * vectors * Prefetches},
+    )

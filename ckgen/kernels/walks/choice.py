@@ -1,0 +1,52 @@
+"""`choice`: a team within a wave picks the best few elements of a row."""
+
+from math import log2
+
+from ckgen.kernels.costs import Walk, Work, cost_model
+from ckgen.kernels.kernel import Kernel, Parameter, Recipe, Signature, Step, register_kernel
+from ckgen.kernels.walks.access import ACCESS, INDEX_BITS, INDEX_FITS, WHOLE_WAVES, passed
+from ckgen.language.integers.rules import Rule
+
+
+@register_kernel("choice")
+def choice(signature: Signature) -> Kernel:
+    listed = next(operand for operand in signature.operands if operand.listed)
+    holds = Rule(
+        "not ElementsPerThread or reduced.size <= ElementsPerThread * wave_size",
+        "holds a row of at most {ElementsPerThread * wave_size} elements; it has {reduced.size}",
+    )
+    values = {
+        "picks": f"{listed.field}.shape[-1]",
+        "lanes": "min(wave_size, pow2_up(max(picks, cdiv(reduced.size, max(1, ElementsPerThread)))))",
+        "lanes_reciprocal": "2 ** 32 // lanes",
+        "rows_per_block": "BlockSize // lanes",
+        "blocks": "cdiv(kept.size, rows_per_block)",
+    }
+    return Kernel(
+        "kernels/choice.hip",
+        (
+            Parameter("BlockSize", "b", "128"),
+            Parameter("ElementsPerThread", "e", "0", least=0, most=32),
+            *ACCESS,
+        ),
+        (WHOLE_WAVES, INDEX_BITS),
+        Recipe(
+            steps=(Step("blocks"),),
+            arguments={"kept": "kept.axes", "reduced": "reduced.axes", **passed(" ".join(values))},
+            rules=(INDEX_FITS, holds),
+            values=values,
+        ),
+    )
+
+
+@cost_model("choice")
+def _walk(work: Work, *, ElementsPerThread: int, picks: int, lanes: int) -> Walk:
+    own = -(-work.terms["reduced.size"] // lanes)
+    return Walk(
+        accesses=ElementsPerThread or own * (1 + picks),
+        width=1,
+        registers=32 + 2 * ElementsPerThread,
+        merges=log2(lanes) * (1 + picks / 2),
+        trips=2 if ElementsPerThread else 2 + picks,
+        instructions={"rounds": 5 * picks * (ElementsPerThread or own)},
+    )

@@ -1,0 +1,325 @@
+"""`column`: a block takes a strip of rows that interleave in memory."""
+
+from math import log2
+
+from ckgen.kernels.costs import Walk, Work, cost_model
+from ckgen.kernels.kernel import Kernel, Parameter, Recipe, Signature, Step, register_kernel
+from ckgen.kernels.walks.access import (
+    ACCESS,
+    BLOCK_SIZE,
+    BY_POSITION,
+    HAS_ELEMENTS,
+    INDEX_BITS,
+    INDEX_FITS,
+    LINE_WEIGHTS,
+    SECTOR_BYTES,
+    SHARED_FITS,
+    VECTOR_SIZE,
+    line_weight_rules,
+    passed,
+    power_of_two,
+    vector_rules,
+    weights,
+)
+from ckgen.kernels.walks.relay import padded, relay_rules, relay_values, room_for
+from ckgen.kernels.walks.weight_sums import SUM_ARGUMENTS, SUM_STEPS, SUMS_WEIGHTS, largest, sum_values
+from ckgen.language.integers.rules import Rule
+
+_ARGUMENTS = (
+    "blocks neighbours neighbours_reciprocal strips_per_slab strips_per_slab_reciprocal slab_rows strip_rows"
+    " parts cluster chunk rounds tile_lines width width_reciprocal layers layers_reciprocal"
+    " interleave interleave_reciprocal team team_reciprocal finish_team"
+    " scratch slots whole_lines pitch layer_pitch room table lines fold last_line rows_reciprocal"
+)
+_SAME_WEIGHTS = Parameter("SameWeights", "same", "WeightsPerVector == VectorSize > 1", least=0, most=1)
+_CONSTRAINTS = (
+    Rule("BlockSize >= 64", "BlockSize ({BlockSize}) must be at least 64"),
+    *map(power_of_two, ("BlockSize", "VectorSize", "ClusterSize")),
+    Rule("Relays + Folds + (DepthAxes > 1) <= 1", "choose one of Relays, Folds and DepthAxes"),
+    Rule("not (Folds and WholeRows)", "Folds excludes WholeRows"),
+    Rule("not (Relays and VectorsPerThread)", "Relays excludes VectorsPerThread"),
+    INDEX_BITS,
+)
+_ONE_VALUE = Rule(
+    "not LineWeights or WeightsPerVector == 1 and not SameWeights",
+    "LineWeights needs WeightsPerVector to be 1, and excludes SameWeights",
+)
+
+
+@register_kernel("column")
+def column(signature: Signature) -> Kernel:
+    weight, constraints, weight_rules = weights(signature, "line", "VectorSize", "VectorSize")
+    if signature.weights or signature.summed:
+        constraints.append(Rule("not Folds", "Folds is for operators without weights"))
+    summing = "SumsWeights" if signature.summed else "0"
+    arguments = f"{_ARGUMENTS} {SUM_ARGUMENTS} period_reciprocal" if signature.summed else _ARGUMENTS
+    merge = Step(
+        "cdiv(kept.size * finish_team, BlockSize)",
+        shared=f"32 * {signature.state_bytes}",
+        when="saves_states",
+    )
+    return Kernel(
+        "kernels/column.hip",
+        (
+            BLOCK_SIZE,
+            VECTOR_SIZE,
+            Parameter("Relays", "relay", "0", least=0, most=1),
+            Parameter("Folds", "fold", "0", least=0, most=1),
+            Parameter("WholeRows", "whole", "0", least=0, most=1),
+            Parameter("StripBytes", "w", "128", most=4096),
+            Parameter("SharedKB", "s", "32", most=256),
+            Parameter("VectorsPerThread", "u", "0", least=0, most=32),
+            Parameter("Rounds", "r", "1", most=256),
+            Parameter("ClusterSize", "cl", "16", most=16),
+            Parameter("DepthAxes", "d", "1", most=8),
+            *([*weight, _SAME_WEIGHTS, LINE_WEIGHTS] if weight else []),
+            *([SUMS_WEIGHTS] if signature.summed else []),
+            *ACCESS,
+        ),
+        (*_CONSTRAINTS, *constraints, *([_ONE_VALUE] if weight else [])),
+        Recipe(
+            steps=(
+                Step("blocks", shared="shared", cluster="cluster"),
+                merge,
+                Step("blocks", shared="shared", when=f"{int(signature.operator.applies)} and saves_states"),
+                *(SUM_STEPS if signature.summed else ()),
+            ),
+            arguments={
+                "line": "line.axes",
+                "depth": "depth.axes",
+                "rows": "kept.size",
+                "length": "reduced.size",
+                **passed(arguments),
+            },
+            rules=(*_layout_rules(signature), *weight_rules, *_weight_rules(signature), *_FITS),
+            values=_strip(signature) | _PARTS | _memory(signature, summing),
+            workspace="workspace_bytes",
+        ),
+        widths={operand.field: "VectorSize" for operand in signature.operands if operand.spans != "kept"},
+        sums_weights_if=summing,
+        block_takes=("strip_rows", "most_lines"),
+        index_arguments=True,
+    )
+
+
+def _layout_rules(signature: Signature) -> list[Rule]:
+    rules = [HAS_ELEMENTS, INDEX_FITS, Rule(f"depth.size > 1 or {BY_POSITION.holds}", BY_POSITION.otherwise)]
+    for operand in signature.full:
+        rules += vector_rules(signature, operand, "line", "VectorSize", unless="Folds")
+    stride = f"{signature.steady.field}.line.stride"
+    return [
+        *rules,
+        *relay_rules(signature, unless="not (Relays or Folds)"),
+        Rule(f"not (Relays or Folds) or {stride} == 1", f"needs lines of stride 1; they have {{{stride}}}"),
+        Rule("not Folds or kept.rank == 1", "needs rows along one axis; they lie along {kept.rank}"),
+        Rule(
+            "not Folds or kept.size * depth.size % VectorSize == 0",
+            "needs a multiple of {VectorSize} elements; there are {kept.size * depth.size}",
+        ),
+        Rule(
+            "not (WholeRows or Folds) or interleave == 1",
+            "needs rows that run for 1; they run for {interleave}",
+        ),
+        Rule(
+            "depth.rank <= DepthAxes", "needs at most {DepthAxes} strided axes in a row; it has {depth.rank}"
+        ),
+    ]
+
+
+def _weight_rules(signature: Signature) -> list[Rule]:
+    rules = line_weight_rules(signature, "line")
+    for operand in signature.weights:
+        rules.append(
+            Rule(
+                f"not SameWeights or {operand.field}.depth.period == 1",
+                f"keeps {operand.name} in registers, so needs it the same in all {{depth.size}} lines",
+            )
+        )
+    for operand in signature.summed:
+        count = f"{operand.field}.count"
+        fits = f"{count} == period and {operand.field}.depth.period == 1"
+        rules.append(
+            Rule(
+                f"not SumsWeights or {count} == 0 or ({fits})",
+                f"needs one {operand.name} for each of {{period}} places in a line; it has {{{count}}}",
+            )
+        )
+    return rules
+
+
+_FITS = (
+    Rule(
+        "unit_width <= BlockSize",
+        "needs whole rows side by side in {BlockSize} vectors;"
+        " rows that run for {interleave} need {unit_width}",
+    ),
+    Rule(
+        "not WholeRows or depth.size <= most_lines",
+        "holds a row of at most {most_lines} elements; it has {depth.size}",
+    ),
+    SHARED_FITS,
+)
+
+
+def _strip(signature: Signature) -> dict[str, str]:
+    """How wide a strip is, and how a block's threads lie on it."""
+    lead = signature.steady.field
+    return {
+        **relay_values(signature),
+        "lead": str(signature.operands.index(signature.steady)),
+        "sector": f"max(VectorSize, {SECTOR_BYTES} // bytes)",
+        "fold": "where(Folds, sector // gcd(sector, kept.size), 1)",
+        "lines": "cdiv(depth.size, fold)",
+        "last_line": "where(Folds, (depth.size - (lines - 1) * fold) * kept.size, 0)",  # its length
+        "rows_reciprocal": "where(Folds, cdiv(2 ** 32, kept.size), 0)",
+        # A unit is the narrowest strip that ends on both a vector and a row.
+        "unit_rows": "VectorSize // gcd(VectorSize, interleave)",
+        "unit_width": "interleave // gcd(VectorSize, interleave)",
+        "unit_bytes": "unit_width * VectorSize * bytes",
+        "most_units": "BlockSize // unit_width",
+        # A strip is StripBytes wide, in whole sectors. It takes all of a run of memory if it nearly would.
+        "run_units": f"cdiv({lead}.line.run * fold * bytes, unit_bytes)",
+        "sector_units": f"{SECTOR_BYTES} // gcd({SECTOR_BYTES}, unit_bytes)",
+        "bare_units": "cdiv(StripBytes, unit_bytes)",
+        "round_units": "cdiv(bare_units, sector_units) * sector_units",
+        "least_units": "BlockSize if WholeRows"
+        " else run_units if run_units * unit_bytes < 2 * StripBytes and run_units <= most_units"
+        " else round_units if round_units < 2 * bare_units else bare_units",
+        # It is wider if it is shallow, and there are strips enough.
+        "line_room": "tile_room // lines - table_bytes - Relays * 2 * granule * element_bytes",
+        "line_vectors": "BlockSize // cdiv(lines, VectorsPerThread) if VectorsPerThread"
+        " else line_room // vector_bytes",
+        "units_with_room": "min(line_vectors // unit_width, most_units)",
+        "shallow_units": "min(units_with_room, rows * fold // unit_rows // (2 * compute_units))",
+        "wanted_units": "min(max(least_units, shallow_units // sector_units * sector_units), most_units)",
+        # A relayed strip stays within a slab of contiguous rows, and is as wide as the slab's others.
+        "slab_rows": f"where(Relays, {lead}.line.run // interleave, kept.size * fold)",
+        "units": "cdiv(run_units, cdiv(run_units, wanted_units)) if Relays"
+        " else min(wanted_units, cdiv(rows * fold, unit_rows))",
+        "width": "units * unit_width",
+        "strip_rows": "units * unit_rows",
+        "strips_per_slab": "cdiv(slab_rows, strip_rows)",
+        "strips": "where(Relays, kept.size // slab_rows, 1) * strips_per_slab",
+        "layers": "where(WholeRows, 1, min(BlockSize // width, lines))",
+        "line_stride": f"{lead}.depth.stride",
+        "line_length": "width * VectorSize",
+        "whole_lines": "Relays and line_length == line_stride",
+        "pitch": f"line_length if whole_lines or not Relays else {padded('line_length', 'line_stride')}",
+        "layer_pitch": "layers * pitch",
+        "strips_per_slab_reciprocal": "cdiv(2 ** 32, strips_per_slab)",
+        "width_reciprocal": "cdiv(2 ** 32, width)",
+        "layers_reciprocal": "cdiv(2 ** 32, layers)",
+        "interleave_reciprocal": "cdiv(2 ** 32, interleave)",
+    }
+
+
+# How a strip's lines are cut into parts for blocks, and those into tiles.
+_PARTS = {
+    "most_lines": "layers * VectorsPerThread if VectorsPerThread"
+    " else max(layers, tile_room // (pitch * element_bytes + table_bytes))",
+    "needed": "cdiv(lines, most_lines)",
+    "largest_cluster": "where(WholeRows or Folds, 1, min(ClusterSize, cluster_size))",
+    "nominal_strips": "where(Relays, strips, cdiv(rows * fold, strip_rows))",
+    # A block takes several tiles only if the device is still full.
+    "filling": "compute_units * max(2, MinBlocks) // nominal_strips",
+    "least_parts": "max(cdiv(needed, Rounds), min(needed, filling))",
+    # Few strips are spread over more blocks than they need, to fill the device.
+    "spare": "2 * compute_units // nominal_strips",
+    "spread": "pow2_down(min(min(largest_cluster, spare), lines // layers // 2))",
+    "parts": "max(pow2_up(least_parts), spread) if least_parts <= largest_cluster else least_parts",
+    "cluster": "where(parts <= largest_cluster, parts, 1)",
+    "saves_states": "parts * fold > cluster",
+    "blocks": "strips * parts",
+    "neighbours": "where(cluster > 1, parts, strips)",
+    "neighbours_reciprocal": "cdiv(2 ** 32, neighbours)",
+    "chunk": "cdiv(lines, parts)",
+    "rounds": "where(Rounds > 1, cdiv(chunk, most_lines), 1)",
+    "tile_lines": "cdiv(chunk, rounds)",
+    "row_states": "layers * cdiv(interleave, VectorSize)",
+    "team": "pow2_down(min(min(wave_size, BlockSize // strip_rows), 2 * max(row_states, cluster) - 1))",
+    "team_reciprocal": "2 ** 32 // team",
+    "finish_team": "min(BlockSize, pow2_up(cdiv(parts * fold, 4)))",
+}
+
+
+def _memory(signature: Signature, summing: str) -> dict[str, str]:
+    """The shared memory and the workspace."""
+    state = signature.state_bytes
+    period = largest(signature, "line.period")
+    return {
+        "element_bytes": f"where(Relays, relayed_bytes, {signature.held_bytes})",
+        "vector_bytes": "VectorSize * element_bytes",
+        "table_bytes": f"LineWeights * {signature.weight_bytes}" if signature.weights else "0",
+        "most_scratch": f"(BlockSize + 32) * (VectorSize + 1) * {state}",
+        "allowed_room": "min(SharedKB * 1024, shared_per_block - most_scratch - 256)",
+        "tile_room": "max(BlockSize * vector_bytes, allowed_room)",
+        "layer_states": "where(WholeRows, 0, layers * (width + strip_rows))",
+        "peer_states": "(cluster > 1) * cluster * strip_rows",
+        "scratch": f"16 + cdiv((layer_states + peer_states) * {state}, 16) * 16",  # with a mailbox
+        "slots": "where(VectorsPerThread, 0, tile_lines * width)",
+        "room": room_for("tile_lines * pitch"),
+        "buffers": "where(Relays, room * relayed_bytes, cdiv(slots * vector_bytes, 16) * 16 + 64)",
+        "table": "scratch + buffers",
+        "sums_pitch": "BlockSize + 4",  # which spreads a vector's lanes over the banks
+        "sums_room": f"{summing} * summed * VectorSize * sums_pitch * real_bytes",
+        "shared": "scratch + max(buffers + tile_lines * table_bytes, sums_room)",
+        "states_bytes": f"where(saves_states, kept.size * parts * fold * {state}, 0)",
+        "period_reciprocal": "cdiv(2 ** 32, period)",
+        **sum_values(signature, period, "line.size // period * parts", unless=f"not {summing}"),
+    }
+
+
+@cost_model("column")
+def _walk(
+    work: Work,
+    *,
+    BlockSize: int,
+    VectorSize: int,
+    DepthAxes: int,
+    strip_rows: int,
+    layers: int,
+    chunk: int,
+    parts: int,
+    cluster: int,
+    VectorsPerThread: int = 0,
+    Relays: int = 0,
+    Folds: int = 0,
+    WholeRows: int = 0,
+    LineWeights: int = 0,
+    SumsWeights: int = 0,
+    rounds: int = 1,
+    fold: int = 1,
+) -> Walk:
+    terms = work.terms
+    strip_bytes = min(strip_rows * terms["interleave"] * work.size, work.run_bytes("line") * fold)
+    line_bytes = terms[f"{work.lead}.depth.stride"] * work.size * fold
+    sectors_cut = (strip_bytes != line_bytes) * SECTOR_BYTES / strip_bytes
+    is_ragged = (strip_bytes | line_bytes) % SECTOR_BYTES > 0
+    is_overkill = (
+        terms["depth.size"] == 1
+        or DepthAxes > terms["depth.rank"] == 1
+        or ((Relays > 0 or VectorSize == 1) and work.vector_bytes("line") >= 8)
+        or (Folds > 0 and fold == 1)
+        or (LineWeights > 0 and not Relays and terms["interleave"] > 1)
+    )
+    lines = -(-chunk // layers)
+    each_lane = work.state_size + work.weights + 2 * work.inputs + 2 * SumsWeights - 2
+    held = VectorsPerThread * work.inputs * max(1, VectorSize * work.size // 4)
+    return Walk(
+        accesses=lines,
+        width=VectorSize,
+        registers=40 + VectorSize * each_lane + held,
+        merges=0 if WholeRows else VectorSize + log2(layers * cluster),
+        trips=rounds,
+        reads_twice=parts * fold > cluster or rounds > 1,
+        is_overkill=is_overkill,
+        traffic={
+            "short pieces": sectors_cut / 4,
+            "ragged pieces": sectors_cut * is_ragged / 4,
+            "saved states": (parts * fold > cluster) * work.state_size / (chunk * terms["interleave"]),
+        },
+        instructions={
+            "relaying": 4 * lines * VectorSize * Relays,
+            "finishing rows": 20 * work.state_size * cluster * strip_rows / BlockSize,
+        },
+    )

@@ -1,0 +1,293 @@
+"""`row`: threads read a row once and keep it in registers or shared memory."""
+
+from math import log2
+
+from ckgen.kernels.costs import Walk, Work, cost_model
+from ckgen.kernels.kernel import Kernel, Parameter, Recipe, Signature, Step, register_kernel
+from ckgen.kernels.walks.access import (
+    ACCESS,
+    BLOCK_SIZE,
+    BY_POSITION,
+    HAS_ELEMENTS,
+    INDEX_BITS,
+    INDEX_FITS,
+    SECTOR_BYTES,
+    SHARED_FITS,
+    VECTOR_SIZE,
+    WHOLE_WAVES,
+    contiguous,
+    passed,
+    power_of_two,
+    vector_rules,
+    weights,
+)
+from ckgen.kernels.walks.share import EDGE_ELEMENTS, EDGES_NEED_VECTORS, SHARE_ARGUMENTS, share_values
+from ckgen.kernels.walks.weight_sums import SUM_ARGUMENTS, SUM_STEPS, SUMS_WEIGHTS, largest, sum_values
+from ckgen.language.integers.rules import Rule
+from ckgen.tensors.specs import WIDEST_ACCESS
+
+_CONSTRAINTS = (
+    WHOLE_WAVES,
+    power_of_two("VectorSize"),
+    power_of_two("ClusterSize"),
+    Rule("ClusterSize <= MaxSplits", "ClusterSize ({ClusterSize}) cannot exceed MaxSplits ({MaxSplits})"),
+    EDGES_NEED_VECTORS,
+    Rule(
+        "RunByRun or not (SharedKB and EdgeElements) or BlockSize * EdgeElements >= 128",
+        "with SharedKB, BlockSize ({BlockSize}) x EdgeElements ({EdgeElements}) must reach 128",
+    ),
+    Rule("not (RunByRun and Contiguous)", "RunByRun needs Contiguous to be 0"),
+    INDEX_BITS,
+)
+_WEIGHT_CONSTRAINTS = (
+    Rule("WeightsPerVector == VectorSize or not Contiguous", "Contiguous needs a weight for each lane"),
+    Rule(
+        "WeightsPerVector != 1 or not EdgeElements or RunByRun",
+        "with EdgeElements, WeightsPerVector cannot be 1 unless RunByRun",
+    ),
+    Rule("WeightsPerVector == 1 or not RunByRun", "RunByRun needs WeightsPerVector to be 1"),
+)
+_PLAIN_VECTORS = (
+    Rule(
+        "not (EdgeElements or RunByRun) and (Contiguous or VectorSize == 1)",
+        "pairs, short parts and groups need Contiguous or VectorSize 1, and no EdgeElements or RunByRun",
+    ),
+)
+
+
+@register_kernel("row")
+def row(signature: Signature) -> Kernel:
+    weight, constraints, weight_rules = weights(
+        signature,
+        "reduced",
+        "VectorSize",
+        "where(Contiguous, VectorSize, RunByRun)",
+        unless="EdgeElements",
+        steady="RunByRun",
+    )
+    constraints += _WEIGHT_CONSTRAINTS if weight else ()
+    summing = "SumsWeights" if signature.summed else "0"
+    constraints.append(Rule(f"RunByRun or not {summing}", "SumsWeights needs RunByRun"))
+    operator = signature.operator
+    if operator.needs_plain_vectors:
+        constraints += _PLAIN_VECTORS
+    if operator.needs_plain_vectors and operator.has_parts:
+        constraints.append(Rule("not SharedKB", "SharedKB cannot stage these parts of rows"))
+    resumes = int(operator.applies and operator.reduces)
+    arguments = (
+        f"{SHARE_ARGUMENTS} rows_per_block cluster blocks neighbours neighbours_reciprocal merges_first"
+    )
+    if signature.summed:
+        arguments += (
+            f" {SUM_ARGUMENTS} runs row_period row_period_reciprocal run_lanes run_lanes_reciprocal item_sums"
+        )
+    return Kernel(
+        "kernels/row.hip",
+        (
+            BLOCK_SIZE,
+            VECTOR_SIZE,
+            Parameter("VectorsPerThread", "u", "4", most=32),
+            EDGE_ELEMENTS,
+            Parameter("RunByRun", "r", "0", least=0, most=1),
+            Parameter("Contiguous", "c", "1 - RunByRun", least=0, most=1),
+            *weight,
+            *([SUMS_WEIGHTS] if signature.summed else []),
+            Parameter("SharedKB", "s", "0", least=0, most=256),
+            Parameter("MaxSplits", "g", "1", infer="ClusterSize", most=2**17),
+            Parameter("ClusterSize", "cl", "pow2_down(min(MaxSplits, 16))", most=16),
+            *ACCESS,
+        ),
+        (*_CONSTRAINTS, *constraints),
+        Recipe(
+            steps=(
+                Step("blocks", "threads", "shared", "cluster"),
+                Step("kept.size", "threads", "shared", when="merges_first"),
+                Step("blocks", "threads", "shared", when=f"{resumes} and parts > cluster"),
+                *(SUM_STEPS if signature.summed else ()),
+            ),
+            arguments={"kept": "kept.axes", "reduced": "reduced.axes", **passed(arguments)},
+            rules=_rules(signature, weight_rules),
+            limits=_limits(operator.group),
+            values=_values(signature, summing) | ({} if operator.reduces else _APART),
+            workspace="workspace_bytes",
+        ),
+        widths={operand.field: "VectorSize" for operand in signature.operands if operand.spans != "kept"},
+        sums_weights_if=summing,
+        block_takes=("rows_per_block", "capacity * VectorSize"),
+        index_arguments=True,
+    )
+
+
+def _limits(group: int) -> tuple[Rule, ...]:
+    rule = Rule(
+        f"group_lanes * VectorSize == {group} and pow2_up(group_lanes) == group_lanes <= wave_size",
+        f"needs groups of a power of two from {{VectorSize}} to {{VectorSize * wave_size}}, not {group}",
+    )
+    return (rule,) if group else ()
+
+
+# With nothing to reduce, the parts of a row never meet.
+_APART = {"parts": "needed", "cluster": "1", "merges_first": "0", "neighbours": "parts", "states_bytes": "0"}
+
+
+def _rules(signature: Signature, weight_rules: list[Rule]) -> tuple[Rule, ...]:
+    rules = [HAS_ELEMENTS, INDEX_FITS]
+    for operand in signature.full:
+        run = f"{operand.field}.reduced.run"
+        rules += [
+            contiguous(operand, unless="RunByRun or not (Contiguous or EdgeElements)"),
+            Rule(
+                f"not RunByRun or {run} % run_length == 0",
+                f"needs {operand.name} contiguous over runs of {{run_length}}; its runs are {{{run}}}",
+            ),
+        ]
+    for operand in signature.weights:
+        by_lane = "not RunByRun and (Contiguous or EdgeElements and WeightsPerVector == VectorSize)"
+        rules.append(contiguous(operand, unless=f"not ({by_lane})"))
+    for operand in signature.full:
+        rules += vector_rules(signature, operand, "reduced", "VectorSize", "EdgeElements")
+    rules += [
+        Rule(f"not EdgeElements or {BY_POSITION.holds}", BY_POSITION.otherwise),
+        *weight_rules,
+        Rule("reduced.rank <= 2", "needs a row of at most 2 axes; it has {reduced.rank}"),
+        Rule(
+            "not RunByRun or run_length < 2 ** 30 and (EdgeElements or run_length % VectorSize == 0)",
+            "needs runs of a multiple of {VectorSize} elements, and under 2^30; they have {run_length}",
+        ),
+        Rule(
+            "needed <= MaxSplits",
+            "holds a row of at most {capacity * MaxSplits * VectorSize} elements,"
+            " {edge_capacity * MaxSplits} of them edges; it has {length} and {edges}",
+        ),
+    ]
+    for operand in (operand for operand in signature.operands if operand.may_be_short):
+        length = f"{operand.field}.length"
+        rules.append(
+            Rule(
+                f"{length} % VectorSize == 0",
+                f"needs {operand.key} divisible by {{VectorSize}}; it has {{{length}}}",
+            )
+        )
+    if signature.operator.stages > 1:
+        longest = "{capacity * largest_cluster * VectorSize}"
+        rules.append(
+            Rule(
+                "parts == cluster",
+                f"holds {longest} elements through dependent reductions; a row has {{length}}",
+            )
+        )
+    for operand in signature.summed:
+        count = f"{operand.field}.count"
+        rules.append(
+            Rule(
+                f"not SumsWeights or {count} == 0"
+                f" or ({count} == period and {operand.field}.reduced.stride == 0)",
+                f"needs one {operand.name} for each run of a row; it has {{{count}}} for {{period}} runs",
+            )
+        )
+    return (*rules, SHARED_FITS)
+
+
+def _values(signature: Signature, summing: str) -> dict[str, str]:
+    state = signature.state_bytes
+    stages = signature.operator.stages
+    applies = int(signature.operator.applies)
+    staged = "room // (vector_bytes + item_bytes)"
+    if signature.operator.group:
+        staged += " // group_lanes * group_lanes"
+    return {
+        **share_values(signature, staged="SharedKB"),
+        "by_run": "RunByRun",
+        "flat": "Contiguous",
+        "vector_bytes": f"VectorSize * {signature.held_bytes}",
+        "item_bytes": f"{summing} * summed * real_bytes",
+        "scratch": f"{16 * stages} + {48 * stages} * {state}",
+        "edge_capacity": "BlockSize * EdgeElements",
+        "room": "min(SharedKB * 1024, shared_per_block - scratch - 64 - edge_capacity * item_bytes)",
+        "capacity": f"where(SharedKB, {staged}, BlockSize * VectorsPerThread)",
+        "needed": "max(max(1, cdiv(vectors, capacity)), cdiv(edges, max(1, edge_capacity)))",
+        "largest_cluster": "min(min(ClusterSize, cluster_size), MaxSplits)",
+        # Few rows are spread over more blocks than they need, to fill the device.
+        "spread": "pow2_down(min(min(largest_cluster, 2 * compute_units // rows), vectors // BlockSize))",
+        "parts": "where(pow2_up(needed) <= largest_cluster, max(pow2_up(needed), spread), needed)",
+        "cluster": "where(parts <= largest_cluster, parts, 1)",
+        # A step of its own merges the parts' states, where they are too many for each block to merge them.
+        "merges_first": f"parts > cluster and (not {applies} or parts > 128)",
+        # A block that only reads is soon done, and smaller ones could not be started fast enough.
+        "full_block": f"min(BlockSize, {'4 * wave_size' if applies else 'max(4 * wave_size, 256)'})",
+        "rows_per_block": "where(parts > 1 or SharedKB, 1, max(1, full_block // lanes))",
+        "blocks": "cdiv(kept.size, rows_per_block) * parts",
+        "neighbours": "where(cluster > 1, parts, blocks // parts)",
+        "neighbours_reciprocal": "where(MaxSplits > 1, cdiv(2 ** 32, neighbours), 0)",
+        "threads": "lanes * rows_per_block",
+        "item_sums": "scratch + where(SharedKB, cdiv(chunk * vector_bytes, 16) * 16 + 64, 0)",
+        "shared": "item_sums + rows_per_block * (chunk + edge_chunk) * item_bytes",
+        "states_bytes": f"where(parts > cluster, blocks * {state}, 0)",
+        "row_period": largest(signature, "kept.period"),
+        "row_period_reciprocal": "cdiv(2 ** 32, row_period)",
+        "run_lanes": "pow2_down(min(wave_size, lanes // cdiv(runs, parts)))",
+        "run_lanes_reciprocal": "2 ** 32 // run_lanes",
+        **sum_values(signature, "row_period * runs", "kept.size // row_period * parts", f"not {summing}"),
+    }
+
+
+@cost_model("row")
+def _walk(
+    work: Work,
+    *,
+    BlockSize: int,
+    VectorSize: int,
+    VectorsPerThread: int,
+    EdgeElements: int,
+    Contiguous: int,
+    SharedKB: int,
+    IndexBits: int,
+    registers_per_unit: int,
+    lanes: int,
+    chunk: int,
+    parts: int,
+    cluster: int,
+    edge_chunk: int = 0,
+    RunByRun: int = 0,
+    run_lanes: int = 1,
+    runs: int = 1,
+    SumsWeights: int = 0,
+    WeightsPerVector: int = 0,
+) -> Walk:
+    has_whole_runs = work.terms["reduced.lengths"][0] * work.size % WIDEST_ACCESS == 0
+    is_aligned = has_whole_runs and work.vector_bytes("reduced") == WIDEST_ACCESS
+    takes_any_alignment = EdgeElements > 0 or VectorSize * work.size < WIDEST_ACCESS
+    is_plain = work.terms["reduced.rank"] <= 1 and not work.weights
+    suits_columns = work.terms["depth.size"] > 1 and work.vector_bytes("line") == WIDEST_ACCESS
+    is_overkill = (
+        ((takes_any_alignment or WeightsPerVector == 2 < VectorSize) and is_aligned)
+        or (is_plain and not Contiguous)
+        or (VectorSize == 1 and suits_columns)
+        or work.terms["reduced.size"] == 1
+    )
+    vectors = -(-chunk // lanes)
+    edges = -(-edge_chunk // lanes)
+    held = VectorsPerThread * work.inputs * max(1, VectorSize * work.size // 4)
+    for_formula = work.reduces * work.formula_steps * VectorsPerThread // 2
+    registers = 32 + held + 6 * work.weights + 4 * EdgeElements + for_formula
+    return Walk(
+        accesses=vectors,
+        width=VectorSize,
+        registers=registers,
+        merges=log2(lanes * parts) * work.reduces,
+        reads_twice=work.reduces and parts > cluster,
+        is_overkill=is_overkill,
+        traffic={
+            "short pieces": SECTOR_BYTES / min(work.run_bytes("reduced"), lanes * WIDEST_ACCESS),
+            # The smaller the teams, the more rows one access to their edges touches.
+            "scattered edges": edges / lanes / 2,
+        },
+        instructions={
+            "staging": 20 * vectors * bool(SharedKB) * len(work.full),
+            "edges": 10 * (EdgeElements + vectors * bool(EdgeElements)) * (len(work.full) + work.weights),
+            "empty places": 10 * (-vectors % VectorsPerThread) * len(work.full),
+            "spills": 10 * max(0, registers - registers_per_unit // BlockSize),
+            "wide indices": 100 * (IndexBits > 32),
+            "weight sums": 60 * SumsWeights * -(-runs * run_lanes // lanes),
+        },
+    )

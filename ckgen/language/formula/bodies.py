@@ -1,0 +1,274 @@
+"""Reads a formula's body, which is a list of assignments. A mistake gives its line and column."""
+
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from ckgen.errors import InputError, unknown
+from ckgen.language.expressions import MAX_LENGTH, ExpressionError, Node, parse
+from ckgen.language.formula.parts import HALVES, ORDER, PAIRS, split_key
+from ckgen.language.formula.primitives import ARITIES, CONSTANTS
+from ckgen.language.formula.programs import Level, Program, Writer
+from ckgen.language.formula.reductions import REDUCTIONS, STABLE_FORMS
+
+MAX_BODY = 30_000  # characters
+MAX_STEPS = 1000
+MAX_STAGES = 16
+MAX_GROUP = 2**24
+MAX_KEPT = 48  # a formula's states, or the values that it keeps for each row
+
+LEVELS = {"all": Level.ELEMENT, "weights": Level.ELEMENT, "kept": Level.ROW, "table": Level.ELEMENT}
+_OVER_THE_ROW = {
+    "sum": "sum",
+    "prod": "prod",
+    "max": "_max",
+    "min": "_min",
+    "argmax": "argmax",
+    "argmin": "argmin",
+}
+_ARITIES = ARITIES | {name: len(parameters) for name, (parameters, _) in STABLE_FORMS.items()}
+_CURES = {
+    "//": "write floor(a / b)",
+    "%": "write a - b * floor(a / b)",
+    "maximum": "write max(a, b)",
+    "minimum": "write min(a, b)",
+    "round": "write rint(v)",
+    "amax": "write max(abs(v))",
+    "std": "write sqrt(var(v))",
+}
+_HABITS = {  # what Python and NumPy would take, as patterns, each with its cure
+    r"\^": "write ** for a power",
+    r"[&|~]": "write and, or and not",
+    r"\b(axis|dims?|keepdims?) *=(?!=)": "`dims` names the row, in the call",
+    r"\.[a-z]\w*\(": "write f(v) for v.f() or np.f(v)",
+}
+_ASSIGNMENT = re.compile(r"\s*([A-Za-z_]\w*(?:\.\w+)?)\s*=(?!=)", re.ASCII)
+
+# Given a functor's name, this gives the function that applies it to a step; None if the name is unknown.
+FunctorFinder = Callable[[str], Callable[[Writer, int], int] | None]
+
+
+class Body(NamedTuple):
+    program: Program
+    parts: Mapping[str, tuple[str, ...]]  # of the operands that it cuts; each part of an output is a result
+
+
+class _Mistake(Exception):
+    """Its arguments are a column of the expression, and the cause."""
+
+
+class _Reader(Writer):
+    def __init__(
+        self, inputs: Mapping[str, str], typed: Collection[str], functors: FunctorFinder, is_shipped: bool
+    ) -> None:
+        super().__init__()
+        self.inputs = inputs
+        self.is_shipped = is_shipped
+        self.parts: dict[str, set[str]] = {}  # those of each operand that have been met; "" is the whole
+        self.typed = typed
+        self.functors = functors
+        self.names = {name: self.number(value) for name, value in CONSTANTS.items()}
+        self.names["count"] = self.add("count")
+        self.names["index"] = self.add("index", level=Level.ELEMENT)
+        self.names = {name: step for name, step in self.names.items() if name not in inputs}
+        self.entries: dict[str, int] = {}
+
+    def read(self, node: Node) -> int:
+        try:
+            before = len(self.steps)
+            step = self._read(node)
+            self._check_groups(before)
+        except InputError as error:
+            raise _Mistake(node.column, error) from None
+        if len(self.steps) > MAX_STEPS:
+            raise _Mistake(node.column, f"a formula may have {MAX_STEPS} steps")
+        if self.steps[step].stage > MAX_STAGES:
+            raise _Mistake(node.column, f"at most {MAX_STAGES} reductions may each depend on the one before")
+        return step
+
+    def _check_groups(self, start: int) -> None:
+        folded = [s.operands[0] for s in self.steps[start:] if s.kind in (*REDUCTIONS, "group_max")]
+        if folded and (program := Program(tuple(self.steps), ())).peaks:
+            if set(program.peaks) & set(program.needed(folded)):
+                raise InputError("neither a reduction nor a group_max can depend on a group_max")
+            if len(program.atoms("group_max")) > 1:
+                raise InputError(f"every group_max must have the same size, and one has {program.group}")
+
+    def _read(self, node: Node) -> int:
+        match node.kind, node.operands:
+            case "name", _:
+                return self._value(node.name)
+            case ("number", _) | ("negate", [Node("number")]):
+                return self.expression(node, {})
+            case "item", [table, entry]:
+                return self._item(table.name, self.read(entry))
+            case "largest", [operand]:
+                return self.add("largest", atom=self._operand(operand))
+            case "rounded", [value, operand]:
+                return self.add("rounded", self.read(value), atom=self._operand(operand))
+            case kind, [value] if kind in _OVER_THE_ROW:
+                return self.add(_OVER_THE_ROW[kind], self.read(value))
+            case "index_along", [axis]:
+                return self.add(node.kind, atom=self._whole(axis, -8, 7), level=Level.ROW)
+            case "count_along", [axis]:
+                return self.add(node.kind, atom=self._whole(axis, -8, 7))
+            case "group_max", [value, size]:
+                return self.add(node.kind, self.read(value), atom=self._whole(size, 1, MAX_GROUP))
+            case kind, [value] if kind in REDUCTIONS and self.is_shipped:
+                return self.add(kind, self.read(value))
+            case "_placed", [values, places] if self.is_shipped:
+                return self.add(node.kind, atom=f"{values.name} {places.name}", level=Level.ELEMENT)
+            case kind, operands if len(operands) == _ARITIES.get(kind):
+                return self.apply(kind, *map(self.read, operands))
+            case kind, [value] if kind not in _ARITIES and (functor := self.functors(kind)):
+                return functor(self, self.read(value))
+        raise self._misuse(node.kind)
+
+    def _misuse(self, kind: str) -> InputError:
+        counts = dict.fromkeys([*_OVER_THE_ROW, "largest", "index_along", "count_along"], 1)
+        counts |= _ARITIES | {"rounded": 2, "group_max": 2}
+        if kind in ("max", "min"):
+            return InputError(f"{kind} takes 1 argument, over the row, or 2, for each element")
+        if kind in counts or self.functors(kind):
+            cure = (
+                "; `dims` names the row, in the call" if kind in _OVER_THE_ROW or kind in STABLE_FORMS else ""
+            )
+            return InputError(f"{kind} takes {counts.get(kind, 1)} argument(s){cure}")
+        if kind in _CURES:
+            return InputError(f'a formula has no "{kind}"; {_CURES[kind]}')
+        return unknown(
+            "function", kind, (name for name in counts if name.isidentifier() and name != "negate")
+        )
+
+    def _whole(self, node: Node, least: int, most: int) -> str:
+        step = self.steps[self.read(node)]
+        if not step.is_whole_number or not least <= int(step.atom) <= most:
+            raise _Mistake(node.column, f"this must be a whole number from {least} to {most}")
+        return step.atom
+
+    def _value(self, key: str) -> int:
+        name = split_key(key)[0]
+        if key in self.names:
+            return self.names[key]
+        if self.inputs.get(name) == "table":
+            raise InputError(f"{name} is a table; write {key}[i], where i is an integer for each row")
+        if name in self.inputs:
+            return self._input(key)
+        if name in self.typed:
+            raise InputError(f"{key} has no value here; an output is read only after it is assigned")
+        raise unknown("name", key, [*self.names, *self.inputs])
+
+    def _input(self, key: str) -> int:
+        name, part = split_key(key)
+        if part and self.inputs[name] == "kept":
+            raise InputError(f"{name} has one value for each row, and so no parts")
+        self.meet(key)
+        return self.add("input", atom=key, level=LEVELS[self.inputs[name]])
+
+    def meet(self, key: str) -> None:
+        name, part = split_key(key)
+        if part and part not in (ORDER if self.is_shipped else (*HALVES, *PAIRS)):
+            raise unknown(f"part of {name}", part, (*HALVES, *PAIRS))
+        met = self.parts.setdefault(name, set())
+        met.add(part)
+        if sum(bool(met.intersection(way)) for way in ([""], HALVES, PAIRS)) > 1:
+            raise InputError(f"{name} is used whole, in halves or in pairs, but not in two of these ways")
+
+    def parts_of(self, name: str) -> tuple[str, ...]:
+        """A part brings its other half with it."""
+        met = self.parts.get(name, set())
+        met = met.union(*(both for both in (HALVES, PAIRS) if met.intersection(both)))
+        return tuple(part for part in ORDER if part in met)
+
+    def _operand(self, node: Node) -> str:
+        if node.name not in self.typed:
+            raise _Mistake(node.column, f"this must name an operand or a dtype: {', '.join(self.typed)}")
+        return node.name
+
+    def _item(self, table: str, entry: int) -> int:
+        if self.inputs.get(split_key(table)[0]) != "table":
+            raise InputError(f'only an input that is a "table" takes an index, and {table} is none')
+        if self.steps[entry].level > Level.ROW or self.steps[entry].stage:
+            raise InputError(f'the index of {table} must follow from "kept" inputs and parameters alone')
+        if self.entries.setdefault(table, entry) != entry:
+            raise InputError(f"{table} has another index already; pass it twice, under two names")
+        return self.add("item", self._input(table), entry, atom=table)
+
+
+def _statements(text: str) -> Iterator[tuple[int, str]]:
+    """Each with its offset. A statement ends with a semicolon or a line, outside brackets."""
+    start = 0
+    depth = 0
+    for offset, character in enumerate(text):
+        depth += (character in "([") - (character in ")]")
+        if character in ";\n" and depth <= 0:
+            yield start, text[start:offset]
+            start = offset + 1
+    yield start, text[start:]
+
+
+def _located(body: str, offset: int, cause: object) -> InputError:
+    line = body.count("\n", 0, offset)
+    column = offset - body.rfind("\n", 0, offset)
+    text = body.split("\n")[line].strip()
+    return InputError(f"line {line + 1}, column {column}: {cause} (in {text!r:.200})")
+
+
+def read_body(
+    body: str,
+    inputs: Mapping[str, str],
+    params: Collection[str],
+    outputs: Sequence[str],
+    dtypes: Collection[str],
+    functors: FunctorFinder,
+    is_shipped: bool = False,
+) -> Body:
+    """`inputs` gives each one's kind, a key of LEVELS. A shipped body may use the private functions."""
+    if len(body) > MAX_BODY:
+        raise InputError(f"a body may have {MAX_BODY} characters; this one has {len(body)}")
+    reader = _Reader(inputs, [*inputs, *outputs, *dtypes], functors, is_shipped)
+    reader.names |= {name: reader.add("parameter", atom=name) for name in params}
+    assigned = set()
+    for offset, statement in _statements(re.sub("#.*", lambda comment: " " * len(comment[0]), body)):
+        if not statement.strip():
+            continue
+        start = offset + len(statement) - len(statement.lstrip())
+        if not (target := _ASSIGNMENT.match(statement)):
+            raise _located(body, start, "each line must be an assignment, as in `y = x * r`")
+        text = statement[target.end() :].rstrip()
+        if len(text) > MAX_LENGTH:
+            raise _located(body, start, f"a line may have {MAX_LENGTH} characters; give names to its parts")
+        try:
+            _check_target(reader, target[1], outputs)
+        except InputError as error:
+            raise _located(body, start, error) from None
+        try:
+            reader.names[target[1]] = reader.read(parse(text))
+        except (ExpressionError, _Mistake) as error:
+            column, cause = error.args[-2:]
+            cause = f"{cause}" + "".join(
+                f"; {cure}" for habit, cure in _HABITS.items() if re.search(habit, text)
+            )
+            raise _located(body, offset + target.end() + min(max(column - 1, 0), len(text)), cause) from None
+        assigned.add(target[1])
+    parts = {name: cut for name in reader.parts if (cut := reader.parts_of(name))}
+    keys = [f"{name}.{part}".rstrip(".") for name in outputs for part in parts.get(name, [""])]
+    for key in keys:
+        if key not in assigned:
+            raise InputError(f"the body never assigns the output {key}")
+    results = [reader.spread(reader.names[key]) if "." in key else reader.names[key] for key in keys]
+    return Body(within_limits(reader.program(results)), parts)
+
+
+def _check_target(reader: _Reader, key: str, outputs: Collection[str]) -> None:
+    name, part = split_key(key)
+    if name in outputs:
+        reader.meet(key)
+    elif part:
+        raise InputError(f"only an output is assigned in parts, and {name} is none")
+
+
+def within_limits(program: Program) -> Program:
+    if max(len(program.states), len(program.kept)) > MAX_KEPT:
+        raise InputError(f"a formula may have {MAX_KEPT} reductions, and keep as many values for each row")
+    return program

@@ -1,0 +1,193 @@
+"""A functor or a formula as a list of steps, in which equal values are one step."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cached_property
+from typing import NamedTuple
+
+from ckgen.language.expressions import Node, parse
+from ckgen.language.formula.primitives import CONSTANTS, EXACT
+from ckgen.language.formula.reductions import REDUCTIONS, STABLE_FORMS, Family
+
+# The steps that call an operator's epilogue and its derivative, each with its function in C++.
+HOOKS = {"epilogue": "epilogue", "slope": "epilogue_slope"}
+
+
+class Level(IntEnum):
+    """How often a value changes."""
+
+    CONSTANT = 0
+    ROW = 1
+    GROUP = 2  # of neighbouring elements
+    ELEMENT = 3
+
+
+class Step(NamedTuple):
+    # A function, a reduction, a hook, or one of: number, input, parameter, index, count, index_along,
+    # count_along, largest, rounded, item, group_max, _placed.
+    kind: str
+    operands: tuple[int, ...] = ()  # earlier steps
+    atom: str = ""  # a number's text, or the operand, parameter, dtype or axis that it is about
+    level: Level = Level.CONSTANT
+    stage: int = 0  # how many reductions must finish, one after another, before it has a value
+
+    @property
+    def is_whole_number(self) -> bool:
+        return self.kind == "number" and self.atom.lstrip("-").isdecimal() and abs(int(self.atom)) < 2**63
+
+
+class State(NamedTuple):
+    family: Family
+    argument: int  # a step
+
+
+@dataclass(frozen=True)
+class Program:
+    """Every step serves an output, and comes after its operands."""
+
+    steps: tuple[Step, ...]
+    outputs: tuple[int, ...]
+
+    @cached_property
+    def stages(self) -> int:
+        """How many passes over a row its reductions take."""
+        return max(step.stage for step in self.steps)
+
+    @cached_property
+    def text(self) -> str:
+        """The same for formulas that differ only in their spacing and in the names of their own values."""
+        return repr(([step[:3] for step in self.steps], self.outputs))
+
+    def uses(self, *kinds: str) -> bool:
+        return any(step.kind in kinds for step in self.steps)
+
+    @cached_property
+    def states(self) -> list[State]:
+        reductions = (step for step in self.steps if step.kind in REDUCTIONS)
+        return list(dict.fromkeys(map(state_of, reductions)))
+
+    @cached_property
+    def tables(self) -> dict[str, int]:
+        """For each table, the step that says which of its entries a row takes."""
+        return {step.atom: step.operands[1] for step in self.steps if step.kind == "item"}
+
+    @cached_property
+    def peaks(self) -> list[int]:
+        """The maxima over groups. They follow all reductions, and so are no stage."""
+        return [index for index, step in enumerate(self.steps) if step.kind == "group_max"]
+
+    @property
+    def group(self) -> int:
+        """How many elements each of those covers; 0 if there is none."""
+        return int(self.steps[self.peaks[0]].atom) if self.peaks else 0
+
+    def atoms(self, *kinds: str) -> list[str]:
+        return list(dict.fromkeys(step.atom for step in self.steps if step.kind in kinds))
+
+    @cached_property
+    def kept(self) -> list[int]:
+        """The values of a row that follow from a reduction, and that an element or a later stage reads."""
+        read = {
+            operand
+            for step in self.steps
+            for operand in step.operands
+            if step.level > Level.ROW or step.stage > self.steps[operand].stage
+        }
+        return sorted(i for i in read if self.steps[i].level == Level.ROW and self.steps[i].stage)
+
+    def needed(self, results: Iterable[int], known: Collection[int] = ()) -> list[int]:
+        """The steps that these results take, in order. The operands of `known` ones are not needed."""
+        needed = set(results)
+        for index in reversed(range(len(self.steps))):
+            if index in needed and index not in known:
+                needed.update(self.steps[index].operands)
+        return sorted(needed)
+
+    def integers(self, integer_inputs: Collection[str]) -> set[int]:
+        """The steps whose values are integers, and so exact. A number is one only beside another."""
+        found: set[int] = set()
+        for index, step in enumerate(self.steps):
+            operands = {"where": step.operands[1:], "item": step.operands[:1]}.get(step.kind, step.operands)
+            variables = [operand for operand in operands if not self.steps[operand].is_whole_number]
+            is_closed = step.kind in (*EXACT, "+", "-", "*", "item", "sum", "prod", "_max", "_min")
+            if (
+                step.kind in ("index", "index_along", "count_along", "argmax", "argmin")
+                or (step.kind == "input" and step.atom in integer_inputs)
+                or (is_closed and variables and found.issuperset(variables))
+            ):
+                found.add(index)
+        return found
+
+    def state_bytes(self, integer_inputs: Collection[str], real_bytes: int) -> int:
+        """At least the size of its states together, and that of its `kept` values."""
+        integers = self.integers(integer_inputs)
+        states = []
+        for family, argument in self.states:
+            is_integer = family.takes_integers and argument in integers
+            states += [8 if is_integer else real_bytes] * family.values + [8] * family.has_index
+        kept = [8 if index in integers else real_bytes for index in self.kept]
+        return max(real_bytes, *(len(sizes) * max(sizes, default=0) for sizes in (states, kept)))
+
+
+def state_of(reduction: Step) -> State:
+    return State(REDUCTIONS[reduction.kind].family, reduction.operands[0])
+
+
+class Writer:
+    """Adds the steps of checked expressions to a program."""
+
+    def __init__(self, steps: Iterable[Step] = ()) -> None:
+        self.steps = list(steps)
+        self._places = {step: index for index, step in enumerate(self.steps)}
+
+    def add(self, kind: str, *operands: int, atom: str = "", level: Level = Level.CONSTANT) -> int:
+        level = max([level, *(self.steps[operand].level for operand in operands)])
+        stage = max((self.steps[operand].stage for operand in operands), default=0)
+        if kind in REDUCTIONS:
+            level = Level.ROW
+            stage += 1
+        elif kind == "group_max":
+            level = Level.GROUP
+        step = Step(kind, operands, atom, level, stage)
+        if step not in self._places:
+            self._places[step] = len(self.steps)
+            self.steps.append(step)
+        return self._places[step]
+
+    def number(self, value: float) -> int:
+        return self.add("number", atom=repr(value))
+
+    def spread(self, value: int) -> int:
+        """The same value for each element."""
+        if self.steps[value].level == Level.ELEMENT:
+            return value
+        return self.add("where", self.number(1), value, self.add("index", level=Level.ELEMENT))
+
+    def apply(self, kind: str, *operands: int) -> int:
+        if kind in STABLE_FORMS:
+            parameters, text = STABLE_FORMS[kind]
+            names = dict(zip(parameters, operands, strict=True))
+            names["v"] = self.spread(names["v"])
+            return self.expression(parse(text), names | {"count": self.add("count")})
+        levels = [self.steps[operand].level for operand in operands]
+        if kind == "/" and Level.CONSTANT < levels[1] < levels[0] == Level.ELEMENT:
+            return self.add("*", operands[0], self.add("/", self.number(1), operands[1]))
+        return self.add(kind, *operands)
+
+    def expression(self, node: Node, names: Mapping[str, int]) -> int:
+        if node.kind == "name":
+            return names[node.name] if node.name in names else self.number(CONSTANTS[node.name])
+        if node.kind == "number":
+            return self.number(node.number)
+        if node.kind == "negate" and node.operands[0].number:
+            return self.number(-node.operands[0].number)
+        return self.apply(node.kind, *(self.expression(operand, names) for operand in node.operands))
+
+    def program(self, outputs: Iterable[int]) -> Program:
+        """Without the steps that no output needs."""
+        whole = Program(tuple(self.steps), tuple(outputs))
+        places = {old: new for new, old in enumerate(whole.needed(whole.outputs))}
+        live = (self.steps[old] for old in places)
+        steps = (step._replace(operands=tuple(places[old] for old in step.operands)) for step in live)
+        return Program(tuple(steps), tuple(places[old] for old in whole.outputs))

@@ -1,0 +1,1 @@
+"""Rules over integers, and integers that depend on an open count of rows."""

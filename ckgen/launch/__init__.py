@@ -1,0 +1,1 @@
+"""A plan, its binding to tensors, and the launch."""

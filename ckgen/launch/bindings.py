@@ -1,0 +1,133 @@
+"""A plan's launches, tied to a device, a tensor library and a choice of outputs to allocate.
+
+A binding serves one count of rows or a class of them. What differs by count is in its program's numbers.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from operator import itemgetter
+
+from ckgen.kernels.launches import Task
+from ckgen.language.integers.partial import Getter, Numbers, Program
+from ckgen.language.integers.symbols import Count, Number, largest
+from ckgen.launch.launchers import BoundLaunch, Code, Launcher
+from ckgen.operators.operator import Operand
+from ckgen.problems.problem import Problem
+from ckgen.tensors import TensorFacts
+from ckgen.tensors.dtypes import BYTES
+from ckgen.tensors.library import Allocators
+from ckgen.tensors.specs import TensorSpec
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """The tensors of a call, checked against its plan."""
+
+    operands: Sequence[Operand]  # of each place, also of one that holds None
+    found: Mapping[str, TensorFacts]
+
+
+@dataclass(frozen=True, slots=True)
+class Hazard:
+    """A tensor that is written, and another that it must not overlap."""
+
+    written: int  # both are places among the tensors
+    other: int
+    distances: tuple[int, int]  # the slots of two numbers; between them, the two spans of bytes meet
+    same_view: bool  # whether they may be the very same view
+
+
+class Binding:
+    def __init__(
+        self,
+        arguments: Arguments,
+        tasks: Sequence[Task],
+        code: Code,
+        count: Count | None = None,
+        conditions: Sequence[Number] = (),
+    ) -> None:
+        """With a `count`, the tasks are in terms of it, and its guards are conditions too."""
+        self.arguments = arguments
+        self.problem = problem = tasks[-1].problem
+        first = next(iter(arguments.found.values()))
+        self.library = first.library
+        self.place = first.place
+        self.current_stream = self.library.current_stream(self.place)
+        self.scalars = tuple(problem.scalars.values())
+        self.scalar_types = (float,) * len(self.scalars)
+
+        made = [operand for operand in problem.outputs if operand.name not in arguments.found]
+        self._places = {operand.name: place for place, operand in enumerate((*arguments.operands, *made))}
+        self._workspace_place = len(arguments.operands) + len(made)
+        self.results = itemgetter(*(self._places[operand.name] for operand in problem.outputs))
+        self.blends = [(list(problem.scalars).index(o.prior), o.prior) for o in made if o.prior]
+        given = [operand for operand in arguments.operands if operand.name in arguments.found]
+        marks = {self._places[o.name]: arguments.found[o.name].library.written for o in given if o.written}
+        self.written = [(place, mark) for place, mark in marks.items() if mark]
+
+        spans = {operand.name: problem.tensors[operand.name].span for operand in given}
+        pairs = list(self._pairs(given))
+        self.program = program = Program([*(count.guards if count else ()), *conditions])
+        self.spans = {name: program.getter(span) for name, span in spans.items()}
+        self._layouts = {name: self._layout(problem.tensors[name]) for name in problem.tensors}
+        self.outputs: list[tuple[Allocators, Getter, Getter]] = [
+            (self.library.allocators(problem.tensors[o.name].dtype, self.place), *self._layouts[o.name])
+            for o in made
+        ]
+        self.hazards = [self._hazard(*pair) for pair in pairs]
+        self.workspace_bytes = program.slot(largest(*(task.workspace_bytes for task in tasks)))
+        self.workspaces = self.library.workspaces(self.place)
+        launches = [
+            BoundLaunch(task, geometry, self._head(task), program)
+            for task in tasks
+            for geometry in task.launches
+        ]
+        self.launcher = Launcher(launches, code, self.place[1])
+
+    def spec(self, name: str, numbers: Numbers) -> TensorSpec:
+        shape, strides = self._layouts[name]
+        return TensorSpec(shape(numbers), self.problem.tensors[name].dtype, strides(numbers))
+
+    def _layout(self, spec: TensorSpec) -> tuple[Getter, Getter]:
+        return self.program.getter(spec.shape), self.program.getter(spec.strides)
+
+    def _head(self, task: Task) -> list[int]:
+        """Places in a call's one list: passed and allocated addresses, the workspace, 0, and the scalars."""
+        recipe = task.instance.recipe
+        null = self._workspace_place + 1
+        pointers = [self._places[name] if name in task.problem.tensors else null for name in recipe.pointers]
+        scalars = [null + 1 + list(self.problem.scalars).index(name) for name in recipe.scalars]
+        return [*pointers, self._workspace_place, *scalars]
+
+    def _pairs(self, given: Sequence[Operand]) -> Iterator[tuple[Operand, Operand, bool]]:
+        """Each tensor that is written with each other one, once, and whether they may be the same view."""
+        filled = [operand for operand in given if self.problem.tensors[operand.name].size]
+        for index, written in enumerate(filled):
+            others = [o for position, o in enumerate(filled) if position < index or not o.written]
+            for other in others if written.written else ():
+                yield written, other, _same_view(self.problem, written, other)
+
+    def _hazard(self, written: Operand, other: Operand, same_view: bool) -> Hazard:
+        written_low, written_high = self.problem.tensors[written.name].span
+        other_low, other_high = self.problem.tensors[other.name].span
+        return Hazard(
+            written=self._places[written.name],
+            other=self._places[other.name],
+            distances=(
+                self.program.slot(other_low - written_high),
+                self.program.slot(other_high - written_low),
+            ),
+            same_view=same_view,
+        )
+
+
+def _same_view(problem: Problem, a: Operand, b: Operand) -> bool:
+    """Whether each element of `a` may replace that of `b`, which the same thread has read just before."""
+    sizes = {BYTES[problem.tensors[operand.name].dtype] for operand in (a, b)}
+    return (
+        not b.written
+        and a.spans == b.spans == "all"
+        and a.parts == b.parts
+        and len(sizes) == 1
+        and problem.views[a.name] == problem.views[b.name]
+    )

@@ -1,0 +1,80 @@
+"""Loaded launches and their argument blocks. The counts of a class share them, and take turns."""
+
+import struct
+from collections.abc import Callable, Sequence
+from operator import itemgetter
+
+from ckgen.backends import resolve
+from ckgen.backends.protocol import Launch
+from ckgen.kernels.instances import Instance
+from ckgen.kernels.launches import Geometry, Task
+from ckgen.language.integers.partial import Numbers, Program
+from ckgen.system.forks import Guarded
+
+Code = Callable[[Instance], bytes]
+Enqueue = Callable[[int], None]
+
+_put_word = struct.Struct("q").pack_into
+
+
+class BoundLaunch:
+    """A launch's argument block, and where in a call's addresses and numbers to find what it lacks."""
+
+    def __init__(self, task: Task, geometry: Geometry, head: Sequence[int], program: Program) -> None:
+        self.instance = task.instance
+        self.symbol = task.instance.symbol
+        self.backend = resolve(str(task.instance.target))[0]
+        self.arguments = bytearray(geometry.arguments)
+        self.pack_head = task.head.pack_into
+        self.pick_head = itemgetter(*head)
+        self.open_words = [(offset, program.slot(word)) for offset, word in geometry.open_words]
+        self.grid = program.getter(geometry.grid)
+        self.sizes = program.getter((geometry.block, geometry.shared_bytes, geometry.cluster))
+        self.enqueue: Enqueue  # set when it is first loaded
+        self.resize: Callable[[tuple[int, ...], int, int], None] | None = None  # if the back end offers it
+        self.cluster = 0  # the one that `enqueue` was loaded for
+
+
+class Launcher(Guarded):
+    """A change first clears `numbers` or `packed`, so one that is cut short is made again."""
+
+    def __init__(self, launches: Sequence[BoundLaunch], code: Code, device: int) -> None:
+        super().__init__()
+        self.launches = launches
+        self.enqueues: list[Enqueue] = []
+        self.numbers: Numbers | None = None  # those of the count that the launches are set for
+        self.packed: list[int] | None = None  # the addresses that they hold, if with the default scalars
+        self._code = code
+        self._codes: dict[BoundLaunch, bytes] = {}
+        self._device = device
+
+    def fetch_code(self) -> None:
+        """Compiles, if need be. It needs no lock, and is done before any launch."""
+        self._codes = {launch: self._code(launch.instance) for launch in self.launches}
+
+    def set_count(self, numbers: Numbers) -> None:
+        self.numbers = self.packed = None
+        self.enqueues = []
+        for launch in self.launches:
+            grid = launch.grid(numbers)
+            if not grid[0]:
+                continue
+            for offset, slot in launch.open_words:
+                _put_word(launch.arguments, offset, numbers[slot])
+            block, shared_bytes, cluster = launch.sizes(numbers)
+            if launch.resize and cluster == launch.cluster:
+                launch.resize(grid, block, shared_bytes)
+            else:
+                self._load(launch, (grid[0], grid[1], grid[2]), block, shared_bytes, cluster)
+            self.enqueues.append(launch.enqueue)
+        self.numbers = numbers
+
+    def _load(
+        self, launch: BoundLaunch, grid: tuple[int, int, int], block: int, shared_bytes: int, cluster: int
+    ) -> None:
+        described = Launch(
+            self._codes[launch], launch.symbol, grid, block, shared_bytes, launch.arguments, cluster
+        )
+        launch.enqueue = launch.backend.load(described, self._device)
+        launch.resize = getattr(launch.enqueue, "resize", None)
+        launch.cluster = cluster

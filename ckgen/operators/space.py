@@ -1,0 +1,172 @@
+"""The index space that an operator iterates over, and how each tensor lies in it."""
+
+import operator
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from ckgen.errors import InputError
+from ckgen.language.formula.parts import LEADING, REST
+from ckgen.operators.operator import Operand
+from ckgen.tensors.specs import TensorSpec
+
+USUAL_ENTRIES = 16  # of a table whose shape a workload row does not give
+Placement = tuple[tuple[int, ...], ...]  # for each axis of a tensor, the axes of the space that it covers
+
+
+def integer(name: str, value: Any) -> int:
+    if not isinstance(value, bool):
+        with suppress(TypeError):
+            return operator.index(value)
+    raise InputError(f"{name} must be an integer; it is {value!r:.80}")
+
+
+def axis_of(name: str, axis: Any, x: TensorSpec) -> int:
+    rank = len(x.shape)
+    if not -rank <= integer(name, axis) < rank:
+        raise InputError(f"{name} names axis {axis}, but the tensor has {rank} axes")
+    return int(axis) % rank
+
+
+def order_of(name: str, axes: Any, x: TensorSpec) -> list[int]:
+    """An int or a sequence of them, in the order given."""
+    axes = axes.tolist() if isinstance(axes, np.ndarray) else axes
+    return [axis_of(name, axis, x) for axis in (axes if isinstance(axes, tuple | list | range) else (axes,))]
+
+
+def axes_of(name: str, axes: Any, x: TensorSpec) -> tuple[int, ...]:
+    """An int or a sequence of them, taken as a set."""
+    return tuple(sorted(set(order_of(name, tuple(axes) if isinstance(axes, set | frozenset) else axes, x))))
+
+
+def broadcast_shape(tensors: Mapping[str, TensorSpec]) -> tuple[int, ...]:
+    rank = max(len(x.shape) for x in tensors.values())
+    columns = zip(*((1,) * (rank - len(x.shape)) + x.shape for x in tensors.values()), strict=True)
+    lengths = [[length for length in column if length != 1] or [1] for column in columns]
+    if any(length != column[0] for column in lengths for length in column):
+        shapes = ", ".join(f"{name} {x.shape}" for name, x in tensors.items())
+        raise InputError(f"the shapes of {shapes} do not broadcast")
+    return tuple(column[0] for column in lengths)
+
+
+@dataclass(frozen=True)
+class Space:
+    """`shape` is that of a full-size tensor. Axes are numbered after `split` has cut one of them in two."""
+
+    shape: tuple[int, ...]
+    reduced: tuple[int, ...] = ()
+    weights: tuple[int, ...] = ()
+    split: tuple[int, int] | None = None  # an axis, and the number of groups that it is cut into
+    keepdims: bool = False  # outputs for each row keep the reduced axes, at length 1
+    broadcast: bool | Literal["all"] = False  # inputs broadcast as in NumPy, or only those that span "all"
+    dense: bool = False  # outputs are row-major, whatever the input's order
+    axes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # of operands that span others
+    any_order: bool = False  # no step reads an element's index, so a row may be walked in memory order
+    # Where rows have parts, the last axis is as long as the longest: a half, or the rest.
+    cut: int = 0
+    rest: int = 0
+    listed: int = 0  # the length of a listed operand's last axis
+    entries: int = USUAL_ENTRIES
+
+    @cached_property
+    def lengths(self) -> tuple[int, ...]:
+        if self.split is None:
+            return self.shape
+        axis, groups = self.split
+        return (*self.shape[:axis], groups, self.shape[axis] // groups, *self.shape[axis + 1 :])
+
+    @cached_property
+    def kept(self) -> tuple[int, ...]:
+        return tuple(axis for axis in range(len(self.lengths)) if axis not in self.reduced)
+
+    @cached_property
+    def _full(self) -> Placement:
+        cut = self.split[0] if self.split else len(self.shape)
+        return tuple((a,) if a < cut else (a + 1,) if a > cut else (a, a + 1) for a in range(len(self.shape)))
+
+    def _placement(self, operand: Operand, full_rank: bool) -> Placement:
+        if operand.name in self.axes:
+            return tuple((axis,) for axis in self.axes[operand.name])
+        if operand.spans == "all" or (full_rank and operand.spans == "weights"):
+            return self._full
+        own = self.kept if operand.spans == "kept" else self.weights
+        parts = tuple(tuple(axis for axis in covered if axis in own) for covered in self._full)
+        return parts if full_rank else tuple(covered for covered in parts if covered)
+
+    def _shape(self, placement: Placement) -> tuple[int, ...]:
+        lengths = self.lengths
+        return tuple(
+            (lengths[c[0]] * lengths[c[1]] if c[1:] else lengths[c[0]]) if c else 1 for c in placement
+        )
+
+    def shape_of(self, operand: Operand) -> tuple[int, ...]:
+        shape = self._shape(self._placement(operand, self.keepdims and operand.output))
+        if operand.parts or operand.listed:
+            shape = (*(shape if operand.listed else shape[:-1]), self._width(operand))
+        return (self.entries, *shape) if operand.table else shape
+
+    def _width(self, operand: Operand) -> int:
+        """The length of the last axis of an operand that has parts, or is listed."""
+        if operand.listed:
+            return self.listed
+        if LEADING in operand.parts:
+            return self.cut
+        return 2 * self.cut + (self.rest if REST in operand.parts else 0)
+
+    def count_along(self, axis: int) -> int:
+        """An axis's length, before its rows are cut."""
+        return (*self.lengths[:-1], 2 * self.cut + self.rest or self.lengths[-1])[axis]
+
+    def _inner_view(self, operand: Operand, spec: TensorSpec) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """That of the start of each of a tensor's rows, or of the first in each of its lists."""
+        if spec.shape[-1:] != (self._width(operand),):
+            raise InputError(f"{operand.name} must have shape {self.shape_of(operand)}; it has {spec.shape}")
+        shape, strides = spec.shape[:-1], spec.strides[:-1]
+        if operand.parts:
+            shape += self.lengths[-1:]
+            strides += spec.strides[-1:]
+        return self.view(
+            replace(operand, parts=(), listed=False), replace(spec, shape=shape, strides=strides)
+        )
+
+    def view(self, operand: Operand, spec: TensorSpec) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """The tensor's lengths and strides along the space's axes: 1 and 0 where it does not vary."""
+        placement = self._placement(operand, False)
+        if operand.table:
+            if not spec.shape or not spec.shape[0]:
+                raise InputError(
+                    f"the table {operand.name} needs an entry along axis 0; its shape is {spec.shape}"
+                )
+            entry = replace(spec, shape=spec.shape[1:], strides=spec.strides[1:])
+            return self.view(replace(operand, name=f"each entry of {operand.name}", table=False), entry)
+        if operand.parts or operand.listed:
+            return self._inner_view(operand, spec)
+        if self.broadcast and (
+            self.broadcast != "all" or operand.spans == "all" or operand.name in self.axes
+        ):
+            widest = self._shape(placement)
+            pairs = zip(reversed(spec.shape), reversed(widest), strict=False)
+            if len(spec.shape) > len(widest) or any(own != most and own != 1 for own, most in pairs):
+                raise InputError(f"{operand.name} must broadcast to {widest}; it has shape {spec.shape}")
+            placement = placement[len(placement) - len(spec.shape) :]
+        elif spec.shape != (expected := self._shape(placement)):
+            placement = self._placement(operand, True)
+            widest = self._shape(placement)
+            shrinks = operand.spans != "all" and not operand.updated and operand.name not in self.axes
+            if len(widest) != len(spec.shape) or any(
+                length != most and not (shrinks and length == 1)
+                for length, most in zip(spec.shape, widest, strict=True)
+            ):
+                also = f", or broadcast to {widest} at that rank" if shrinks and widest != expected else ""
+                raise InputError(f"{operand.name} must have shape {expected}{also}; it has {spec.shape}")
+        lengths, strides = [1] * len(self.lengths), [0] * len(self.lengths)
+        for covered, length, stride in zip(placement, spec.shape, spec.strides, strict=True):
+            for axis in reversed(covered) if length != 1 else ():
+                lengths[axis] = self.lengths[axis]
+                strides[axis] = stride
+                stride *= self.lengths[axis]
+        return tuple(lengths), tuple(strides)

@@ -1,1 +1,0 @@
-"""Chooses an instance for a problem, plans its launches and makes them."""

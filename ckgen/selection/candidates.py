@@ -1,0 +1,127 @@
+"""Which instances a registry may choose among: those listed, and those that its tile sets give."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from difflib import get_close_matches
+from functools import cache
+from pathlib import Path
+
+from ckgen.errors import InputError
+from ckgen.kernels.instances import Instance, definition_digest
+from ckgen.kernels.names import parse_name
+from ckgen.kernels.tiles import Tile
+from ckgen.operators import find_operator, split_name
+from ckgen.operators.operator import Operator
+from ckgen.problems.problem import Problem
+
+Listing = Callable[[str | None], Iterable[Instance]]  # those of one operator, or of all
+USUAL_DTYPES = ("f16", "bf16", "f32")
+
+
+def listing_of(instances: Sequence[Instance]) -> Listing:
+    return lambda op: (instance for instance in instances if op in (None, instance.op))
+
+
+def _served(
+    tiles: Sequence[Tile], templates: tuple[Path, ...], operator: Operator, dtypes: Mapping[str, str] | str
+) -> list[Instance]:
+    instances = filter(None, (tile.serving(operator, dtypes) for tile in tiles))
+    return [replace(instance, templates=templates) for instance in instances]
+
+
+def requested(
+    listing: Listing, tiles: Sequence[Tile], templates: tuple[Path, ...], op: str | None, names: Sequence[str]
+) -> list[Instance]:
+    """Those that `names` spell out; with none, all the tiles of an operator that has no listed instance."""
+    spelt = [replace(instance, templates=templates) for instance in map(parse_name, names) if instance]
+    if spelt or op is None:
+        return spelt
+    name, functor = split_name(op)
+    if not any(functor in (None, instance.functor) for instance in listing(name)):
+        with suppress(InputError):  # the operator needs a functor, and `op` gives none
+            return [i for dtype in USUAL_DTYPES for i in _served(tiles, templates, find_operator(op), dtype)]
+    return []
+
+
+class Candidates:
+    """One target's. Listed instances come before the sets', so a build breaks ties as its file does."""
+
+    def __init__(
+        self,
+        target: str,
+        listing: Listing,
+        tiles: Sequence[Tile] = (),
+        templates: tuple[Path, ...] = (),
+        retypes: bool = False,
+    ) -> None:
+        """With `retypes`, an operator's listed tiles serve the dtypes and functors that nothing else does."""
+        self.target = target
+        self.tiles = tiles
+        self._templates = templates
+        self._retypes = retypes
+        self._listing = cache(lambda op: list(listing(op)))
+        self._requested: list[Instance] = []
+        self._by_variant: dict[object, list[Instance]] = {}
+        self.listed = cache(lambda op: self._placed(self._unplaced(op)))
+
+    def _unplaced(self, op: str | None) -> list[Instance]:
+        return [*self._listing(op), *listing_of(self._requested)(op)]
+
+    def enlist(self, op: str | None, name: str | None) -> None:
+        """Also lists what the command line's filters ask of the sets. No other thread may have it yet."""
+        if self.tiles and (op or name):
+            self._requested += requested(
+                self._listing, self.tiles, self._templates, op, [name] if name else []
+            )
+            self.listed.cache_clear()
+            self._by_variant.clear()
+
+    def matching(self, problem: Problem) -> list[Instance]:
+        """Those that compute what the problem asks, whatever its shapes."""
+        operator = problem.operator
+        variant = (problem.op, problem.functor, definition_digest(operator))
+        key = (variant, *problem.dtypes.items(), *problem.needed_dtypes)
+        if key not in self._by_variant:
+            dtypes = {operator.lead.role: problem.dtypes[operator.lead.role]} | problem.needed_dtypes
+            listed = [i for i in self._unplaced(problem.op) if not i.variant_refusal(problem)]
+            found = self._placed([*listed, *_served(self.tiles, self._templates, operator, dtypes)])
+            self._by_variant[key] = found or self._retyped(problem, dtypes)
+        return self._by_variant[key]
+
+    def nearest(self, problem: Problem) -> list[Instance]:
+        """Those whose refusals say most about a problem."""
+
+        def distance(instance: Instance) -> tuple[bool, bool, int]:
+            dtypes = len(instance.dtypes.items() ^ problem.dtypes.items())
+            return instance.functor != problem.functor, instance.epilogue != problem.epilogue, dtypes
+
+        return self.matching(problem) or sorted(self.listed(problem.op), key=distance)
+
+    def named(self, name: str, problem: Problem) -> Instance:
+        known = {instance.name: instance for instance in (*self.listed(problem.op), *self.matching(problem))}
+        if found := known.get(name) or self.spelt(name):
+            return found
+        known |= {instance.name: instance for instance in self.listed(None)}
+        if name in known:
+            return known[name]
+        hint = "".join(f'; did you mean "{near}"?' for near in get_close_matches(name, known, n=1))
+        raise InputError(f'this registry has no instance "{name}"{hint}')
+
+    def spelt(self, name: str) -> Instance | None:
+        """Where there are tile sets, any instance may be had by its name."""
+        instance = parse_name(name) if self.tiles else None
+        return instance and replace(instance, target=self.target, templates=self._templates)
+
+    def _retyped(self, problem: Problem, dtypes: Mapping[str, str]) -> list[Instance]:
+        lenders = {instance.tile: instance for instance in self.listed(problem.op) if self._retypes}
+        retyped = []
+        for instance in lenders.values():
+            with suppress(InputError):  # such as a list of vector sizes for another number of inputs
+                retyped.append(instance.retyped(dtypes, problem.functor, problem.epilogue))
+        return self._placed(sorted(retyped, key=lambda instance: instance.name))
+
+    def _placed(self, instances: Iterable[Instance]) -> list[Instance]:
+        """Those that the target can hold, each once."""
+        placed = (i if i.target == self.target else replace(i, target=self.target) for i in instances)
+        return list(dict.fromkeys(instance for instance in placed if not instance.target_refusal()))
