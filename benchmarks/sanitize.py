@@ -20,7 +20,7 @@ from ckgen.builder.cache import compile_ahead
 from ckgen.checks import Case, device_of
 from ckgen.checks.paths import paths_of
 from ckgen.checks.samples import samples, size_of
-from ckgen.operators import find_operator
+from ckgen.operators.table import find_operator
 from ckgen.tensors.library import view_of
 
 # A functor or a variant follows a colon.
@@ -45,7 +45,7 @@ def form_of(instance: ckgen.Instance) -> tuple[object, ...]:
     is_staged = bool(params.get("SharedKB"))
     in_registers = int(params.get("ElementsPerThread", 16)) < 16
     operator = instance.definitions()[0].operator
-    variant = operator.functor if operator.program else None
+    variant = operator.functor if operator.is_derived else None
     return instance.kernel, operator.applies, variant, is_staged, in_registers, *switches
 
 

@@ -2,36 +2,25 @@
 
 from importlib import import_module
 
-from ckgen.calls.dispatch import call, use, warm
+from ckgen.calls.dispatch import call
 from ckgen.calls.formula_function import formula
 from ckgen.calls.gradients import backward
+from ckgen.calls.registries import use, warm
 from ckgen.errors import CkgenError, UnsupportedProblem
-from ckgen.functions import (
-    batchnorm_backward,
-    batchnorm_infer,
-    batchnorm_train,
-    elementwise,
-    groupnorm,
-    groupnorm_backward,
-    layernorm,
-    layernorm_backward,
-    log_softmax,
-    log_softmax_backward,
-    permute,
-    reduce,
-    rmsnorm,
-    rmsnorm_backward,
-    softmax,
-    softmax_backward,
-)
 from ckgen.kernels import walks  # noqa: F401
 from ckgen.kernels.instances import Instance, instance
 from ckgen.launch.plans import Plan
 from ckgen.launch.prepared import launch_count
+from ckgen.library.batch_norm import batchnorm_backward, batchnorm_infer, batchnorm_train
 from ckgen.library.cross_entropy import cross_entropy
+from ckgen.library.elementwise import elementwise, permute
 from ckgen.library.gated import gated
+from ckgen.library.group_norm import groupnorm, groupnorm_backward
+from ckgen.library.layer_norms import layernorm, layernorm_backward, rmsnorm, rmsnorm_backward
 from ckgen.library.quantize import quantize
+from ckgen.library.reduce import reduce
 from ckgen.library.rotary import rotary
+from ckgen.library.softmax import log_softmax, log_softmax_backward, softmax, softmax_backward
 from ckgen.library.topk_softmax import topk_softmax, topk_softmax_backward
 from ckgen.operators.functors import functor
 from ckgen.problems.problem import Problem, problem
@@ -40,7 +29,7 @@ from ckgen.selection.registry import Registry
 from ckgen.tensors import DeviceArray, from_pointer, to_device
 from ckgen.tensors.specs import TensorSpec
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "CkgenError",

@@ -12,6 +12,10 @@ class InputError(CkgenError):
     """An argument or a file is wrong. The command line exits with status 2."""
 
 
+class ArgumentError(InputError, TypeError):
+    """A call's arguments do not fit its function's signature."""
+
+
 class UnsupportedProblem(CkgenError):
     """No instance can run a problem. The message has the nearest ones and why each refused."""
 

@@ -7,8 +7,10 @@ from ckgen.catalog.instances import read_instances
 from ckgen.errors import InputError
 from ckgen.kernels.kernel import Kernel, Parameter, Recipe, Signature, Step, register_kernel
 from ckgen.language.integers.rules import Rule
-from ckgen.operators.operator import Operand, Operator, register_operator
+from ckgen.operators.operand import Operand
+from ckgen.operators.operator import Operator
 from ckgen.operators.space import Space, axes_of
+from ckgen.operators.table import register_operator
 
 __all__ = [
     "Backend",

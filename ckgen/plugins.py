@@ -9,12 +9,19 @@ from pathlib import Path
 
 from ckgen.errors import InputError
 
-on_redefinition: list[Callable[[], None]] = []
+on_renaming: list[Callable[[], None]] = []  # Each empties a cache whose keys hold names.
+on_redefinition: list[Callable[[], None]] = []  # Each empties a cache of instances or of their code.
+
+
+def renamed() -> None:
+    """Says that a name may now stand for another functor, formula or operator."""
+    for forget in on_renaming:
+        forget()
 
 
 def redefined() -> None:
-    """Empties the caches that may hold an earlier definition of a functor, an operator or a kernel."""
-    for forget in on_redefinition:
+    """Says that a kernel or a hand-written operator was replaced. No digest tells such apart."""
+    for forget in (*on_renaming, *on_redefinition):
         forget()
 
 

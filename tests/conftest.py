@@ -57,12 +57,12 @@ def full(request):
 @pytest.fixture
 def forget_definitions():
     """The functors, formulas and operators that a test defines do not outlast it."""
-    from ckgen.operators.formulas import FORMULAS
+
     from ckgen.operators.functors import DEFINED
-    from ckgen.operators.operator import OPERATORS
+    from ckgen.operators.table import DEFINITIONS
     from ckgen.plugins import redefined
 
-    tables = [(table, dict(table)) for table in (FORMULAS, DEFINED, OPERATORS)]
+    tables = [(table, dict(table)) for table in (DEFINED, DEFINITIONS)]
     yield
     for table, before in tables:
         table.clear()

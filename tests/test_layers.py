@@ -1,4 +1,4 @@
-"""Imports run down the table of folders in docs/architecture.md, those inside functions too."""
+"""Imports run down the table of folders in docs/architecture.md, and no files form a circle."""
 
 import ast
 import re
@@ -7,28 +7,38 @@ from pathlib import Path
 
 import ckgen
 
-PACKAGE = Path(ckgen.__file__).parent
+ROOT = Path(ckgen.__file__).parents[1]
 MAP = (Path(__file__).parents[1] / "docs/architecture.md").read_text().split("\n## ")[1]
 LAYERS = [re.findall(r"`(\w+)", line.split("|")[1]) for line in MAP.splitlines() if line.startswith("| `")]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
+FILES = {
+    ".".join(file.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): file
+    for file in (ROOT / "ckgen").rglob("*.py")
+}
 
 
-def imported(file):
-    """The modules and packages directly under ckgen that a file imports."""
-    for node in ast.walk(ast.parse(file.read_text())):
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-            for alias in node.names:
-                package, part, *_ = f"{prefix}{alias.name}.".split(".")
-                if package == "ckgen":
-                    yield part if part in DEPTH else "__init__"
+def imported(module):
+    """The modules of ckgen that a module imports anywhere, also inside a function or only for types."""
+    for node in ast.walk(ast.parse(FILES[module].read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names if alias.name in FILES)
+        if isinstance(node, ast.ImportFrom) and node.module in FILES:
+            names = (f"{node.module}.{alias.name}" for alias in node.names)
+            yield from (name if name in FILES else node.module for name in names)
+
+
+GRAPH = {module: set(imported(module)) - {module} for module in FILES if module != "ckgen.calls.handover"}
+
+
+def folder(module):
+    return f"{module}.__init__".split(".")[1]
 
 
 def test_imports_point_one_way():
-    graph = {}
-    for file in PACKAGE.rglob("*.py"):
-        part = file.relative_to(PACKAGE).with_suffix("").parts[0]
-        graph.setdefault(part, set()).update(set(imported(file)) - {part} if file.stem != "handover" else ())
-    assert graph.keys() == DEPTH.keys()
-    assert [(part, used) for part in graph for used in graph[part] if DEPTH[used] < DEPTH[part]] == []
-    TopologicalSorter(graph).prepare()  # raises on a cycle within a layer
+    assert set(map(folder, FILES)) == DEPTH.keys()
+    pairs = [(module, used) for module in GRAPH for used in GRAPH[module]]
+    assert [pair for pair in pairs if DEPTH[folder(pair[1])] < DEPTH[folder(pair[0])]] == []
+
+
+def test_no_files_form_a_circle():
+    assert len(list(TopologicalSorter(GRAPH).static_order())) == len(FILES)

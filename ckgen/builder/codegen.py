@@ -9,11 +9,14 @@ from typing import Any
 
 from ckgen.backends import resolve
 from ckgen.backends.protocol import Target
+from ckgen.builder.accesses import access_to
 from ckgen.builder.formula_code import formula_code, inline
 from ckgen.errors import CkgenError
 from ckgen.kernels.instances import Instance
 from ckgen.kernels.kernel import Signature
 from ckgen.language.integers.rules import evaluate
+from ckgen.operators.addressing import Counter
+from ckgen.operators.operator import FORMULA_TEMPLATE
 from ckgen.paths import TEMPLATES
 from ckgen.tensors.dtypes import FLOATS, WIDE_INTEGERS
 
@@ -72,8 +75,9 @@ def _formulas(signature: Signature, target: Target) -> dict[str, Any]:
     epilogue = signature.operator.epilogue
     names = {name: name for name in operator.scalars}
     context: dict[str, Any] = {"epilogue": "x", "epilogue_slope": "1"}
-    if operator.program:
+    if operator.template == FORMULA_TEMPLATE:
         names = {name: f"parameter{index}" for index, name in enumerate(names)}
+        context["formula"] = formula_code(signature, names)
     elif epilogue:
         own = {name: f"parameter{index}" for index, (name, _) in enumerate(epilogue.params)}
         names |= {f"epilogue_{name}": field for name, field in own.items()}
@@ -81,8 +85,6 @@ def _formulas(signature: Signature, target: Target) -> dict[str, Any]:
         context["epilogue"] = inline(epilogue.program, variables)
         if operator.backward or epilogue.derivative:
             context["epilogue_slope"] = inline(epilogue.slope, variables)
-    if operator.program or operator.body:
-        context["formula"] = formula_code(signature, names)
     return context | {"scalars": list(names.values()), "scalar_names": names}
 
 
@@ -90,7 +92,7 @@ def _integer_fields(signature: Signature) -> list[str]:
     """The operands that an operator sees as i64. The compute type holds every value of a narrower integer."""
     takes_integers = signature.operator.takes_integers
     wide = (o for o in signature.operands if signature.dtypes[o.role] in WIDE_INTEGERS)
-    counters = [operand.field for operand in signature.operands if operand.counts is not None]
+    counters = [operand.field for operand in signature.operands if isinstance(operand.addressing, Counter)]
     return [operand.field for operand in wide if takes_integers or operand.kind == "index"] + counters
 
 
@@ -108,6 +110,7 @@ def _inputs(instance: Instance) -> tuple[tuple[Path, ...], dict[str, Any]]:
     target = resolve(instance.target or "cpu-wave64")[1]
     formulas = _formulas(signature, target)
     fields = (operand.field for operand in signature.operands)
+    members = _members(instance, (*fields, *formulas["scalars"]))
     return folders, {
         "name": instance.name,
         "symbol": instance.symbol,
@@ -129,7 +132,8 @@ def _inputs(instance: Instance) -> tuple[tuple[Path, ...], dict[str, Any]]:
         "stages": signature.operator.stages,
         "group": signature.operator.group,
         "reduces": signature.operator.reduces,
-        "members": _members(instance, (*fields, *formulas["scalars"])),
+        "members": members,
+        "access": {o.field: access_to(o, members, formulas["scalar_names"]) for o in signature.operands},
         **formulas,
     }
 

@@ -18,8 +18,9 @@ from ckgen.builder.workers import count_jobs
 from ckgen.errors import CkgenError, InputError
 from ckgen.kernels.instances import Instance
 from ckgen.kernels.tiles import Tile
-from ckgen.operators.formulas import formula_named
-from ckgen.operators.functors import DEFINED, Functor
+from ckgen.operators.formulas import Formula
+from ckgen.operators.functors import Functor
+from ckgen.operators.options import without_gradients
 from ckgen.system.files import checksum
 
 Status = Literal["built", "up to date", "left out", "failed"]
@@ -104,13 +105,15 @@ def build(
         built = {
             t: [e for i, e in entries.items() if i.target == t] for t in compilers if t not in prelude_failed
         }
+        texts = [text for i in listed if built for text in i.definitions()[0].operator.users_texts]
         fresh = Manifest(
             {target: tuple(entries) for target, entries in built.items()},
             {key: recipe for recipe, key in keys.items()},
-            tuple(functors),
+            (*functors, *(text for text in texts if isinstance(text, Functor))),
             tuple(Path(folder).name for folder in plugins),
             tuple(tiles),
             os.path.relpath(instances_file.resolve(), store.folder) if instances_file else None,
+            tuple(text for text in texts if isinstance(text, Formula)),
         )
         store.commit(_merged(store.earlier, fresh, partial, adding))
     return Report(tuple(outcomes.values()))
@@ -168,12 +171,10 @@ def _merged(earlier: Manifest, fresh: Manifest, partial: bool, adding: bool) -> 
             targets[target] = _with_operators_replaced(old, entries) if partial else entries
     everything = [entry for entries in targets.values() for entry in entries]
     recipes = {**earlier.recipes, **fresh.recipes}
-    used = _functor_names(everything)
+    used = {without_gradients(name) for e in everything for name in (e.functor, e.epilogue) if name}
     functors = {functor.name: functor for functor in earlier.functors if functor.name in used}
     functors |= {functor.name: functor for functor in fresh.functors}
-    functors |= {name: DEFINED[name] for name in _functor_names(fresh.entries()) & DEFINED.keys()}
-    formulas = {formula.name: formula for formula in earlier.formulas}
-    formulas |= {new.name: new for new in map(formula_named, {entry.op for entry in fresh.entries()}) if new}
+    formulas = {formula.name: formula for formula in (*earlier.formulas, *fresh.formulas)}
     keeps_some = partial or adding or earlier.targets.keys() - fresh.targets.keys()
     kept = earlier if keeps_some else Manifest({}, {})
     return Manifest(
@@ -185,10 +186,6 @@ def _merged(earlier: Manifest, fresh: Manifest, partial: bool, adding: bool) -> 
         fresh.instances_file or kept.instances_file,
         tuple(formulas[name] for name in sorted(formulas.keys() & {entry.op for entry in everything})),
     )
-
-
-def _functor_names(entries: Iterable[BuiltInstance]) -> set[str]:
-    return {name for entry in entries for name in (entry.functor, entry.epilogue) if name}
 
 
 def _with_operators_replaced(

@@ -8,9 +8,11 @@ from math import isinf, isnan
 from typing import NamedTuple
 
 from ckgen.kernels.kernel import Signature
-from ckgen.language.formula.primitives import APPROXIMATE_FORMS, FUNCTIONS, INTEGER_FORMS
-from ckgen.language.formula.programs import HOOKS, Level, Program, State, state_of
+from ckgen.language.formula.primitives import PRIMITIVES
+from ckgen.language.formula.programs import Level, Program, State, state_of
 from ckgen.language.formula.reductions import REDUCTIONS
+from ckgen.operators import addressing
+from ckgen.operators.operand import Operand
 from ckgen.operators.roles import integer_inputs
 from ckgen.tensors.dtypes import DTYPES
 
@@ -63,7 +65,7 @@ def inline(program: Program, names: Mapping[str, str]) -> str:
     texts: list[str] = []
     for step in program.steps:
         if step.operands:
-            texts.append(f"Real({FUNCTIONS[step.kind][0].format(*(texts[i] for i in step.operands))})")
+            texts.append(f"Real({PRIMITIVES[step.kind].cpp.format(*(texts[i] for i in step.operands))})")
         else:
             texts.append(_real(float(step.atom)) if step.kind == "number" else names[step.atom])
     return texts[program.outputs[0]]
@@ -72,12 +74,16 @@ def inline(program: Program, names: Mapping[str, str]) -> str:
 def formula_code(signature: Signature, scalars: Mapping[str, str]) -> FormulaCode:
     """`scalars` gives each parameter's name in C++."""
     operator = signature.operator
-    names = [operand.name for operand in signature.operands]
-    program = operator.body(operator.functor, names) if operator.body else operator.program
+    program = operator.program
     assert program
     integers = program.integers(integer_inputs(operator, signature.dtypes))
-    fields = {o.key if o.counts is None else str(o.counts): o.field for o in signature.operands}
+    fields = {_atom(operand): operand.field for operand in signature.operands}
     return _Printer(program, signature, integers, {**fields, **scalars}).code()
+
+
+def _atom(operand: Operand) -> str:
+    """What a program's steps call an operand."""
+    return str(operand.addressing.axis) if isinstance(operand.addressing, addressing.Counter) else operand.key
 
 
 @dataclass(frozen=True)
@@ -128,10 +134,6 @@ class _Printer:
         return [state for state in states if self.program.steps[state.argument].stage == stage]
 
     @property
-    def _is_declared(self) -> bool:
-        return self.signature.operator.body is not None
-
-    @property
     def _holder(self) -> str:
         """What holds the `kept` values."""
         return "e" if self.program.stages > 1 else "row"
@@ -142,7 +144,7 @@ class _Printer:
         outputs = (operand for operand in self.signature.operands if operand.output)
         for operand, index in zip(outputs, self.program.outputs, strict=True):
             step = self.program.steps[index]
-            is_applied = operand.spans != "kept" or operand.listed
+            is_applied = operand.spans != "kept" or operand.is_listed
             if step.kind == "rounded" and step.atom == operand.name and step.operands[0] not in self.integers:
                 is_kept = is_applied and index in self.program.kept
                 index = index if is_kept else step.operands[0]  # the store itself rounds
@@ -173,7 +175,7 @@ class _Printer:
     @cached_property
     def _shared_terms(self) -> list[int]:
         """The last values of an element that several passes over a row compute alike."""
-        if self._is_declared:  # They would halve a backward norm's occupancy.
+        if not self.signature.operator.numerics.keeps_terms:
             return []
         program = self.program
         steps = self.program.steps
@@ -197,9 +199,8 @@ class _Printer:
 
     def _state(self, state: State) -> StateCode:
         kind = self._type(state.argument) if state.family.takes_integers else "Real"
-        # A struct around a lone state costs some tiles of the declared operators registers on NVIDIA.
-        is_alone = self._is_declared and len(self.program.states) == 1
-        member = "" if is_alone else f".state{self.program.states.index(state)}"
+        is_bare = self.signature.operator.numerics.bare_state and len(self.program.states) == 1
+        member = "" if is_bare else f".state{self.program.states.index(state)}"
         family = state.family.cpp.format(T=kind)
         if self._is_magnitude(state.argument):
             family = _OF_MAGNITUDES.get(state.family, family)
@@ -260,6 +261,7 @@ class _Printer:
         step = self.program.steps[index]
         is_integer = index in self.integers
         operands = [self._operand(operand, is_integer) for operand in step.operands]
+        approximates = self.signature.operator.numerics.approximates
         match step.kind:
             case "number":
                 return _real(float(step.atom))
@@ -285,17 +287,17 @@ class _Printer:
                 outside = "0" if is_integer else "not_a_number<Real>()"
                 return f"{self._is_inside(step.atom, step.operands[1])} ? {operands[0]} : {outside}"
             case "where":
-                return FUNCTIONS["where"][0].format(f"v{step.operands[0]}", *operands[1:])
+                return PRIMITIVES["where"].cpp.format(f"v{step.operands[0]}", *operands[1:])
             case kind if kind in REDUCTIONS:
                 return REDUCTIONS[kind].cpp.format(state=f"state{self._state(state_of(step)).member}")
-            case kind if kind in HOOKS:
-                return f"{HOOKS[kind]}(e, {operands[0]})"
-            case "rsqrt" if self._is_declared and step.level == Level.ROW:
-                return f"inverse_root({operands[0]})"
-            case kind if self._is_declared and kind in APPROXIMATE_FORMS:
-                return APPROXIMATE_FORMS[kind].format(*operands)
-        form = INTEGER_FORMS.get(step.kind) if is_integer else None
-        return (form or FUNCTIONS[step.kind][0]).format(*operands)
+            case "rsqrt" if approximates:
+                return f"{'inverse_root' if step.level == Level.ROW else 'math::rsqrt'}({operands[0]})"
+            case "/" if approximates and step.level == Level.ROW:  # by a count or a sum of exponentials
+                return "({} * math::rcp({}))".format(*operands)
+        primitive = PRIMITIVES[step.kind]
+        return (primitive.integer_cpp if is_integer and primitive.integer_cpp else primitive.cpp).format(
+            *operands
+        )
 
     def _dtype(self, name: str) -> str:
         """That of an operand, or a dtype's own name."""

@@ -13,15 +13,15 @@ from ckgen.errors import CkgenError, InputError
 from ckgen.kernels.instances import Instance, Value
 from ckgen.kernels.kernel import Recipe
 from ckgen.kernels.tiles import Tile
-from ckgen.operators.formulas import Formula, restore
+from ckgen.migrations.manifests import VERSION, current_manifest
+from ckgen.operators.formulas import Formula
 from ckgen.operators.functors import BUILT_IN, DEFINED, Functor, functor
-from ckgen.operators.operator import OPERATORS
+from ckgen.operators.table import DEFINITIONS, name_formula
 from ckgen.system.files import read_checked
 from ckgen.tensors.dtypes import BYTES
 
 NAME = "manifest.json"
 FORMAT = "ckgen build"
-VERSION = 1
 _OWN_FILE = re.compile(r"[A-Za-z0-9][\w.+-]*/(code/|sources/\w+-)[0-9a-f]{8,}\.[\w.]+", re.ASCII)
 
 
@@ -136,33 +136,20 @@ def read_manifest(folder: Path) -> Manifest | None:
             raise InputError(
                 f"{path} has version {version}, newer than this ckgen's {VERSION}; upgrade ckgen"
             )
-        if version != VERSION:
+        if version not in range(1, VERSION + 1):
             raise ValueError(f"there is no version {version}")
-        manifest = msgspec.convert(document, Manifest)  # it skips unknown fields, so the format can grow
-        _check_unaltered(manifest, document, folder)
-    except (msgspec.ValidationError, ValueError, TypeError, KeyError, RecursionError) as error:
+        seals.check(document, must_be_sealed=version > 1)
+        manifest = msgspec.convert(current_manifest(document), Manifest)  # It skips unknown fields.
+    except (
+        msgspec.ValidationError,
+        ValueError,
+        TypeError,
+        KeyError,
+        AttributeError,
+        RecursionError,
+    ) as error:
         raise DamagedManifest(f"{path} is damaged ({error}); run `ckgen build` again") from None
     return manifest
-
-
-def _check_unaltered(manifest: Manifest, document: Mapping[str, Any], folder: Path) -> None:
-    """Code that is launched by another recipe, tile or dtype than its own is wrong in silence, or crashes."""
-    for key, recipe in document["recipes"].items():
-        if seals.recipe_key(recipe) != key:
-            raise ValueError(f"the recipe {key!r:.40} fails its checksum")
-    unsealed = []
-    for target, entries in manifest.targets.items():
-        for entry, stored in zip(entries, document["targets"][target], strict=True):
-            if "seal" in stored:
-                sound = stored["seal"] == seals.seal(target, stored)
-            else:
-                unsealed.append((entry.kernel, entry.recipe))
-                source = (entry.source and entry.source.read(folder)) or b""
-                sound = seals.agrees_unsealed(manifest.instance(entry, target), source.decode())
-            if not sound:
-                raise ValueError(f"the entry of {entry.name} was altered")
-    if seals.mixes_kernels(unsealed):
-        raise ValueError("an entry was altered to name another kernel's recipe")
 
 
 class Build:
@@ -186,8 +173,8 @@ class Build:
             if f.name not in DEFINED and f.name not in BUILT_IN:
                 functor(f.name, f.inputs, f.exprs, dict(f.params), derivative=f.derivative)
         for formula in manifest.formulas:
-            if formula.name not in OPERATORS:
-                restore(formula)
+            if formula.name not in DEFINITIONS:
+                name_formula(formula)
         return cls(folder, manifest)
 
     def instances(self, target: str) -> list[Instance]:

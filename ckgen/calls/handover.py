@@ -4,6 +4,8 @@ This is the one place that imports upwards, and it does so only once PyTorch is 
 """
 
 from collections.abc import Callable
+from functools import cache
+from types import ModuleType
 from typing import Any, TypeVar
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -11,10 +13,12 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 OPAQUE: list[Callable[..., Any]] = []
 
 
-def hand_over(*arguments: Any) -> Any:
-    from ckgen.torch.calls import run
+@cache
+def to_pytorch() -> ModuleType:
+    """The module that has `run` and `through_reference`. An import at every call would cost a microsecond."""
+    from ckgen.torch import calls
 
-    return run(*arguments)
+    return calls
 
 
 def traced_as(stand_in: Callable[..., Any]) -> Callable[[_Function], _Function]:

@@ -6,8 +6,9 @@ from typing import Any
 from ckgen.catalog.reader import coercions as read
 from ckgen.catalog.reader.document import Document
 from ckgen.catalog.reader.nodes import Yaml
-from ckgen.operators.formulas import Formula, define, formula_named
-from ckgen.operators.functors import DEFINED, Functor, functor
+from ckgen.operators.formulas import Formula
+from ckgen.operators.functors import Functor, functor
+from ckgen.operators.table import define_formula
 from ckgen.problems.problem import Problem
 
 KEYS = ("functors", "formulas")  # in the order in which they are defined, since a formula may call a functor
@@ -23,7 +24,9 @@ def define_all(document: Document, top: Mapping[str, Yaml]) -> tuple[Functor | F
     defined: list[Functor | Formula] = []
     for (key, name), given in read_definitions(document, top).items():
         with document.at(name):
-            defined.append(functor(str(name), **given) if key == "functors" else define(str(name), **given))
+            defined.append(
+                functor(str(name), **given) if key == "functors" else define_formula(str(name), **given)
+            )
     return tuple(defined)
 
 
@@ -68,9 +71,8 @@ def _without_empty(**fields: Any) -> Definition:
 
 def users_in(problem: Problem) -> list[Functor | Formula]:
     """The user's functors and formula that a problem computes."""
-    if formula := formula_named(problem.op):
-        return [*formula.functors, formula]
-    return [f for f in (problem.operator.formula, problem.operator.epilogue) if f and f.name in DEFINED]
+    texts = problem.operator.users_texts
+    return [*(called for text in texts if isinstance(text, Formula) for called in text.functors), *texts]
 
 
 def definitions_of(used: Sequence[Functor | Formula]) -> Definitions:

@@ -16,9 +16,9 @@ from ckgen.errors import InputError
 from ckgen.kernels.instances import ImpossibleTile, Instance, Value, definitions_of, instance_of
 from ckgen.kernels.tiles import Tile
 from ckgen.language.integers.rules import evaluate
-from ckgen.operators import find_operator, split_name
 from ckgen.operators.operator import Operator
-from ckgen.operators.roles import complete_dtypes
+from ckgen.operators.roles import with_dtypes
+from ckgen.operators.table import find_operator, split_name
 from ckgen.tensors.dtypes import BYTES
 
 MAX_PRODUCT = 20_000  # combinations in one entry, before `where`
@@ -123,8 +123,7 @@ class Entry:
         variants = []
         for functor, epilogue, given in product(self.functors, self.epilogues, self.dtypes):
             with document.at(given):
-                operator = find_operator(self.op, functor, epilogue)
-                variants.append((operator, complete_dtypes(operator, given)))
+                variants.append(with_dtypes(find_operator(self.op, functor, epilogue), given))
         return self.tiles.expand(document, variants)
 
 
@@ -203,7 +202,7 @@ def _name(node: Yaml, what: str) -> str | None:
 
 
 def _epilogue(operator: Operator, node: Yaml) -> str | None:
-    epilogue = None if node is None else operator.with_epilogue(read.name(node, "epilogue")).epilogue
+    epilogue = find_operator(operator.name, operator.functor, _name(node, "epilogue")).epilogue
     return epilogue.name if epilogue else None
 
 

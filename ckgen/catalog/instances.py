@@ -17,8 +17,9 @@ from ckgen.catalog.tile_sets import read_tile_sets
 from ckgen.errors import InputError
 from ckgen.kernels.instances import Instance
 from ckgen.kernels.tiles import Tile
-from ckgen.operators import split_name
+from ckgen.migrations.lists import keys_too_new
 from ckgen.operators.functors import Functor
+from ckgen.operators.table import split_name
 from ckgen.paths import INSTANCES
 from ckgen.plugins import load_folder
 
@@ -122,9 +123,8 @@ class InstancesFile:
         document = self._document
         with document.at(document.root):
             top = document.mapping(document.root, "the file", FILE_KEYS)
-            newer = [key for key in top if key in ("include", "tiles", "formulas")]
-            for key in newer if document.version < 2 else ():
-                document.error(key, f'"{key}" needs "version: 2"')
+            for key, error in keys_too_new("instances", document.version, top):
+                document.error(key, error)
             if top.get("instances") is None and not (
                 top.get("include") or top.get("tiles") or top.get("formulas")
             ):

@@ -9,10 +9,14 @@ from ckgen.catalog.reader import coercions as read
 from ckgen.catalog.reader.document import Document
 from ckgen.catalog.reader.nodes import Yaml, located
 from ckgen.errors import InputError
-from ckgen.operators import split_name
-from ckgen.operators.families import Arguments, Family, family_of
-from ckgen.operators.operator import OPERATORS, Operand
+from ckgen.operators.definition import DTYPE_OPTIONS
+from ckgen.operators.operand import Operand
+from ckgen.operators.options import Named, Options
+from ckgen.operators.table import DEFINITIONS, split_name
 from ckgen.tensors.specs import TensorSpec
+
+Arguments = dict[str, Any]
+_STAND_IN = TensorSpec((), "f32")  # A choice of options depends only on which tensors are present.
 
 
 def scalar(value: Yaml, what: str) -> float:
@@ -50,43 +54,46 @@ def structure(value: Yaml, what: str) -> Any:
 
 def is_usual(operand: Operand) -> bool:
     """Whether an input is present in a row that does not mention it."""
-    return operand.fill is None or not (operand.variant or operand.updated)
+    return not operand.variant and (operand.fill is None or not operand.updated)
 
 
 def lowered(table: Mapping[str, Yaml]) -> tuple[Mapping[str, Any], Arguments]:
-    """A row that names its variant with `functor`, and the fused function's options that this replaces."""
+    """A row that names its variant with `functor`, and the function's options that this replaces."""
     row = {key.lower(): value for key, value in table.items() if value is not None}
     with located(row.get("op")):
-        family = family_of(split_name(row["op"].strip())[0]) if isinstance(row.get("op"), str) else None
-    if not family or "functor" in row or not (family.usual or family.extras):
+        definition = DEFINITIONS[split_name(row["op"].strip())[0]] if isinstance(row.get("op"), str) else None
+    if (
+        not definition
+        or "functor" in row
+        or type(definition.usual) is Options
+        or isinstance(definition.usual, Named)
+    ):
         return table, {}
-    own = {"dtype": row.pop("dtype", None)}
-    options = {key: keyword(structure(row[key], key), key) for key in family.options if key in row}
+    usual = definition.operator()
+    row.pop("dtype", None)  # It is always the input's.
+    parameters = definition.signature.parameters
+    inputs = {operand.name: operand for operand in usual.inputs}
+    options = {
+        key: keyword(structure(row[key], key), key)
+        for key in parameters
+        if key in row and key not in inputs and key not in usual.settings and key != "epilogue"
+    }
     said = read.mapping(structure(row.get("operands", {}), "operands"), "operands")
-    present = _present(family, row, options, said)
-    if family.is_plain(row | options | {name: is_present or None for name, is_present in present.items()}):
-        return {key: value for key, value in table.items() if key.lower() not in options}, options
-
-    def stand_in(name: str) -> TensorSpec:
-        shape = read.mapping(said.get(name) or {}, name).get("shape", row.get("shape", []))
-        return TensorSpec(read.shape(shape, "shape"), "f32")
-
-    tensors = {name: stand_in(name) if is_present else None for name, is_present in present.items()}
-    arguments = row | options | tensors
-    if "dtype" in family.options and "out_dtype" in row:  # a row's `dtype` is always the input's
+    is_present = {k: v for k, v in options.items() if isinstance(v, bool) and parameters[k].default is None}
+    for name, operand in inputs.items():
+        flag = read.boolean(row.get(name, is_usual(operand)), name)
+        is_present[name] = said[name] is not None if name in said else flag
+    tensors = {name: _STAND_IN if is_given else None for name, is_given in is_present.items()}
+    arguments: Arguments = {key: None for key, each in parameters.items() if each.default is each.empty}
+    arguments |= {key: row[key] for key in ("epilogue", "out_dtype") if key in row} | options | tensors
+    if "dtype" in parameters and "out_dtype" in row:
         arguments["dtype"] = row["out_dtype"]
-    variant = family.lowered((), arguments)
-    flags = {key: row[key] for key in tensors if key in row and key not in family.options}
-    return {key: value for key, value in variant.items() if key not in tensors} | flags | own, options
-
-
-def _present(family: Family, row: Arguments, options: Arguments, said: Mapping[str, Any]) -> dict[str, bool]:
-    """For each tensor that may choose the variant, whether the row has it."""
-    present = {}
-    for key, value in options.items():
-        if isinstance(value, bool) and family.options[key].default is None:
-            present[key] = value
-    for operand in OPERATORS[family.name].inputs:
-        flag = read.boolean(row.get(operand.name, is_usual(operand)), operand.name)
-        present[operand.name] = said[operand.name] is not None if operand.name in said else flag
-    return present
+    choice = definition.choose(**arguments)
+    assert choice
+    if "epilogue" in row and "epilogue" in choice.arguments:
+        raise InputError(f"{definition.name} takes no epilogue; its functor is named by activation")
+    operator = definition.operator(choice.options.fitted({k: v and True for k, v in tensors.items()}))
+    taken = (*operator.keywords, *DTYPE_OPTIONS)
+    changed = {key: value for key, value in (options | choice.arguments).items() if key in taken}
+    variant = {key: value for key, value in table.items() if key.lower() not in options | changed} | changed
+    return variant | ({"functor": operator.options.word} if operator.options.word else {}), options

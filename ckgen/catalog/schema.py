@@ -12,8 +12,8 @@ from ckgen.kernels.kernel import KERNELS, Parameter
 from ckgen.language.expressions import MAX_LENGTH
 from ckgen.language.formula.bodies import LEVELS, MAX_BODY
 from ckgen.operators.builtin_functors import ALIASES, BUILT_IN, FOLDS
-from ckgen.operators.families import Family, family_of
-from ckgen.operators.operator import OPERATORS
+from ckgen.operators.options import Named, Options, pattern_of
+from ckgen.operators.table import DEFINITIONS
 from ckgen.tensors.dtypes import SPELLINGS
 
 Schema = dict[str, Any]
@@ -71,10 +71,13 @@ def _unless(keys: list[str], **properties: Schema) -> Schema:
     return {"if": {"anyOf": [_INCLUDES_A_FILE, *adding]}, "else": {"properties": properties}}
 
 
-def _words(family: Family) -> str:
-    """JSON Schema's patterns have no named groups, and a word lacks its first underscore."""
-    unnamed = re.sub(r"\?P<\w+>", "", family.pattern)
-    return f"^{unnamed.replace('_', '(^|_)')}$"
+def _words() -> list[str]:
+    """A pattern for the words of each definition whose options are more than a name."""
+    kinds = {type(definition.usual) for definition in DEFINITIONS.values()} - {Options, Named}
+    unnamed = sorted(
+        re.sub(r"\?P<\w+>", "", pattern_of(kind)) for kind in kinds if not issubclass(kind, Named)
+    )
+    return [f"^{pattern.replace('_', '(^|_)')}$" for pattern in unnamed]  # A word lacks its first underscore.
 
 
 def schema() -> Schema:
@@ -82,15 +85,16 @@ def schema() -> Schema:
     definitions: Schema = {
         "dtype": {"enum": list(SPELLINGS)},
         "dtypes": {"anyOf": [_ref("dtype"), {"type": "object", "additionalProperties": _ref("dtype")}]},
-        "op": {"anyOf": [{"enum": sorted(OPERATORS)}, _ref("functor")]},
+        "op": {"anyOf": [{"enum": sorted(DEFINITIONS)}, _ref("functor")]},
         "functor": {
             "anyOf": [
-                {"enum": sorted({*BUILT_IN, *ALIASES, *(f for o in OPERATORS.values() for f in o.functors)})},
+                {
+                    "enum": sorted(
+                        {*BUILT_IN, *ALIASES, *(name for each in DEFINITIONS.values() for name in each.names)}
+                    )
+                },
                 {"type": "string", "pattern": f"^({'|'.join(FOLDS)})_of_[0-9]+$"},
-                *(
-                    {"type": "string", "pattern": _words(family)}
-                    for family in filter(None, map(family_of, OPERATORS))
-                ),
+                *({"type": "string", "pattern": pattern} for pattern in _words()),
             ]
         },
     }

@@ -1,7 +1,7 @@
 """Reads the tile sets of instances.yaml."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -16,7 +16,8 @@ from ckgen.kernels.instances import definitions_of
 from ckgen.kernels.kernel import KERNELS, Parameter
 from ckgen.kernels.tiles import CLASS_TERMS, Tile
 from ckgen.language.expressions import names_in
-from ckgen.operators.operator import OPERATORS, Operator
+from ckgen.operators.operator import Operator
+from ckgen.operators.table import usual_operators
 from ckgen.plugins import load_entry_points
 from ckgen.tensors.dtypes import FLOATS
 
@@ -69,10 +70,8 @@ def _check_expression(node: Yaml, kernels: Iterable[str]) -> None:
     read_where(node, parameters_of(kernels, names), CLASS_TERMS)
 
 
-def _operators(kernel: str) -> Iterator[Operator]:
-    for operator in list(OPERATORS.values()):
-        if kernel in operator.all_kernels:
-            yield replace(operator, functor=operator.functors[0]) if operator.functors else operator
+def _operators(kernel: str) -> list[Operator]:
+    return [operator for operator in usual_operators() if kernel in operator.all_kernels]
 
 
 def _group(document: Document, node: Yaml, room: int, thorough: bool) -> tuple[Tile, ...]:

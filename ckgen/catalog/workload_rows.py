@@ -2,18 +2,19 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
-from inspect import Parameter
 from typing import Any
 
 from ckgen.catalog.reader import coercions as read
 from ckgen.catalog.reader.nodes import Yaml, located
 from ckgen.catalog.row_values import is_usual, keyword, lowered, scalar, structure
 from ckgen.errors import InputError
-from ckgen.operators import find_operator, split_name
-from ckgen.operators.families import family_of
-from ckgen.operators.operator import OPERATORS, Operand, Operator
+from ckgen.operators.definition import DTYPE_OPTIONS
+from ckgen.operators.operand import Operand
+from ckgen.operators.operator import REQUIRED, Operator
+from ckgen.operators.options import Named
 from ckgen.operators.roles import complete_dtypes, default_dtype
-from ckgen.problems.problem import DTYPE_OPTIONS, Problem, option_roles, problem
+from ckgen.operators.table import DEFINITIONS, ELEMENTWISE, find_operator, split_name
+from ckgen.problems.problem import Problem, option_roles, problem_for
 from ckgen.tensors.specs import WIDEST_ACCESS, TensorSpec, dense_strides
 
 LAYOUTS = {
@@ -44,29 +45,21 @@ _SHARED: dict[str, Callable[[Yaml, str], Any]] = {  # the keys of every operator
 }
 
 
-def _keywords(operator: Operator) -> dict[str, Parameter]:
-    """The function's arguments that are neither tensors nor scalars."""
-    taken = {*(operand.name for operand in operator.inputs), *operator.scalars, "epilogue"}
-    taken |= {"name"} if operator.functors else set()
-    return {key: parameter for key, parameter in operator.signature.parameters.items() if key not in taken}
-
-
 def _operator(table: Mapping[str, Yaml]) -> tuple[Operator, dict[str, Any]]:
     """The operator of a row, and the keys that say which it is."""
     head = {key.lower(): value for key, value in table.items() if value is not None}
     if "op" not in head:
         raise InputError('a workload needs "op"')
     with located(head["op"]):
-        op, implied = split_name(read.text(head["op"], "op").strip())
+        op, implied = split_name(read.text(head["op"], "op").strip(), head.get("functor"))
     row: dict[str, Any] = {"op": implied or op}
-    key = "name" if "name" in head and "functor" not in head else "functor"
-    base = OPERATORS[op]
-    has_variants = base.functors or base.program or family_of(op)
-    named = head.get(key) if has_variants and not implied else None
+    key = "name" if DEFINITIONS[op].names and "functor" not in head else "functor"
+    named = None if implied else head.get(key)
+    word = implied or named and read.name(named, key)
     with located(named):
-        operator = find_operator(op, implied or named and read.name(named, key))
+        operator = find_operator(op, word)
     if named:
-        row[key] = operator.functor
+        row[key] = operator.functor or operator.options.word
     if "epilogue" in head:
         given = structure(head["epilogue"], "epilogue")
         pairs = list(given.items()) if isinstance(given, Mapping) else [read.items(given, "epilogue")]
@@ -74,20 +67,14 @@ def _operator(table: Mapping[str, Yaml]) -> tuple[Operator, dict[str, Any]]:
             raise InputError("epilogue must be a name or [name, {parameter: value}]")
         name, params = [*list(pairs[0]), None][:2]
         with located(name):
-            operator = _with_epilogue(operator, read.name(name, "epilogue"))
+            operator = find_operator(op, word, read.name(name, "epilogue"))
         known = dict(operator.epilogue.params) if operator.epilogue else {}
         row["epilogue"] = operator.epilogue.name if operator.epilogue else "pass_through"
         for key, value in read.mapping(
             params or {}, "the epilogue's parameters", known, kind="parameter"
         ).items():
             row[f"epilogue_{key}"] = scalar(value, key)
-    return operator, row
-
-
-def _with_epilogue(operator: Operator, name: str) -> Operator:
-    if operator.formula:
-        return operator.with_epilogue(name)
-    return find_operator(operator.name, operator.functor, name)
+    return operator.fitted({key: True for key, value in head.items() if keyword(value, key) is True}), row
 
 
 def _operands(operator: Operator, value: Yaml) -> dict[str, Any]:
@@ -103,22 +90,18 @@ def _operands(operator: Operator, value: Yaml) -> dict[str, Any]:
 
 def _typed(given: Mapping[str, Any]) -> tuple[Operator, dict[str, Any]]:
     operator, row = _operator(given)
-    keywords = _keywords(operator)
+    keywords = operator.settings
     coercions = {
-        **{key: read.boolean if isinstance(p.default, bool) else keyword for key, p in keywords.items()},
-        **{
-            operand.name: read.boolean
-            for operand in operator.inputs
-            if operand.fill is not None or operator.program
-        },
+        **{key: read.boolean if isinstance(default, bool) else keyword for key, default in keywords.items()},
+        **{operand.name: read.boolean for operand in operator.inputs},
         **dict.fromkeys(operator.scalars, scalar),
         **_SHARED,
         "operands": lambda value, what: _operands(operator, value),
     }
-    required = ["shape", "dtype", *(key for key, p in keywords.items() if p.default is p.empty)]
+    required = ["shape", "dtype", *(key for key, default in keywords.items() if default is REQUIRED)]
     settled = dict.fromkeys([*row, "epilogue"], lambda value, what: None)
     for key, value in read.coerced(given, "a workload", settled | coercions, required).items():
-        if value is not None or (key in keywords and keywords[key].default is None):
+        if value is not None or (key in keywords and keywords[key] is None):
             row[key] = value
     return operator, row
 
@@ -150,9 +133,8 @@ def _second(operator: Operator) -> Operand | None:
 
 
 def _arguments(operator: Operator, row: Mapping[str, Any]) -> dict[str, Any]:
-    given = {key: row[key] for key in _keywords(operator) if key in row}
-    given = {key: tuple(value) if isinstance(value, list) else value for key, value in given.items()}
-    return given | ({"name": operator.functor} if operator.functors else {})
+    given = {key: row[key] for key in operator.settings if key in row}
+    return {key: tuple(value) if isinstance(value, list) else value for key, value in given.items()}
 
 
 def _inputs(operator: Operator, row: Mapping[str, Any]) -> dict[str, TensorSpec]:
@@ -165,10 +147,12 @@ def _inputs(operator: Operator, row: Mapping[str, Any]) -> dict[str, TensorSpec]
         shorthand[second.name] = {"strides": _transposed(row["shape"])} if turned else {"shape": row["other"]}
     present = {}
     for o in operator.inputs:
-        if o.name in said and said[o.name] is None:
-            if o.fill is None:
-                raise InputError(f"{o.name} is not optional, so it cannot be null")
-        elif o.fill is None or o.name in said or o.name in shorthand or row.get(o.name, is_usual(o)):
+        is_present = (
+            said[o.name] is not None if o.name in said else row.get(o.name, is_usual(o) or o.fill is None)
+        )
+        if o.fill is None and not is_present:
+            raise InputError(f"{o.name} is not optional, so it cannot be null or false")
+        if is_present or (o.name in shorthand and o.name not in said):
             present[o] = shorthand.get(o.name, {}) | said.get(o.name, {})
     lead = present[operator.lead]
     dtypes = complete_dtypes(operator, lead["dtype"])
@@ -180,7 +164,7 @@ def _inputs(operator: Operator, row: Mapping[str, Any]) -> dict[str, TensorSpec]
         except InputError as error:
             raise InputError(f"{operand.name}: {error}") from None
 
-    if operator.formula:
+    if operator.name == ELEMENTWISE:
         return {o.name: spec(o, row["shape"]) for o in present}
     shaped = {operand: "shape" in fields for operand, fields in present.items()}
     stand_ins = {
@@ -188,24 +172,19 @@ def _inputs(operator: Operator, row: Mapping[str, Any]) -> dict[str, TensorSpec]
         for o in present
         if shaped[o] or not operator.program
     }
-    space = operator.space(**stand_ins, **_arguments(operator, row))
-    return {o.name: spec(o, space.shape_of(o)) for o in present}
+    arguments = stand_ins | _arguments(operator, row)
+    fitted = operator.fitted(arguments)
+    space = fitted.space_for(arguments)
+    own = {operand.name: operand for operand in fitted.inputs}
+    return {o.name: spec(o, space.shape_of(own[o.name])) for o in present}
 
 
 def problem_of(row: Mapping[str, Any]) -> Problem:
     """The problem of a row, whose values may be text. docs/yaml.md lists the keys."""
     operator, row = _typed(lowered(read.mapping(row, "a workload"))[0])
-    inputs = _inputs(operator, row)
-    scalars = {key: row[key] for key in operator.scalars if key in row}
-    kwargs = _arguments(operator, row) | {key: row[key] for key in DTYPE_OPTIONS if key in row}
-    if operator.functor and not operator.functors and not operator.formula:
-        kwargs["functor"] = operator.functor
-    if operator.epilogue:
-        names = (name for name, _ in operator.epilogue.params if f"epilogue_{name}" in scalars)
-        kwargs["epilogue"] = operator.epilogue.name, {name: scalars.pop(f"epilogue_{name}") for name in names}
-    args = (operator.functor, *inputs.values()) if operator.formula else ()
-    kwargs |= scalars if operator.formula else scalars | inputs
-    result = problem(operator.name, *args, **kwargs)
+    arguments = _inputs(operator, row) | _arguments(operator, row)
+    arguments |= {key: row[key] for key in (*operator.scalars, *DTYPE_OPTIONS) if key in row}
+    result = problem_for(operator, arguments)
     out = dict.fromkeys(operand.name for operand in result.outputs)
     for operand in operator.outputs:
         if (fields := row.get("operands", {}).get(operand.name)) is not None:
@@ -213,7 +192,7 @@ def problem_of(row: Mapping[str, Any]) -> Problem:
                 raise InputError(f"{operand.name} is not a result of this problem; it needs {operand.when}")
             usual = asdict(result.tensors[operand.name])
             out[operand.name] = TensorSpec(**usual | fields)
-            result = problem(operator.name, *args, **kwargs, out=tuple(out.values()))
+            result = problem_for(operator, arguments | {"out": tuple(out.values())})
     return result
 
 
@@ -227,13 +206,15 @@ def row_of(problem: Problem) -> dict[str, Any]:
     operator, tensors = problem.operator, problem.tensors
     lead = tensors[operator.lead.name]
     row: dict[str, Any] = {"op": problem.op}
-    if operator.formula and problem.functor not in OPERATORS:
+    names = DEFINITIONS[problem.op].names if problem.op in DEFINITIONS else ()
+    is_functor = operator.name == ELEMENTWISE and type(operator.options) is Named
+    if is_functor and problem.functor not in DEFINITIONS:
         row["op"] = problem.functor
     elif problem.functor:
-        row["name" if operator.functors else "functor"] = problem.functor
+        row["name" if problem.functor in names else "functor"] = problem.functor
     row |= {"dtype": lead.dtype, "shape": list(lead.shape)}
     for key, value in problem.keywords.items():
-        switch = isinstance(operator.signature.parameters[key].default, bool)
+        switch = isinstance(operator.settings[key], bool)
         row[key] = bool(value) if switch else keyword(value, key)
     if (
         dense_strides(lead.shape)
@@ -246,7 +227,7 @@ def row_of(problem: Problem) -> dict[str, Any]:
     row |= {key: value for key, value in problem.scalars.items() if value != operator.scalars[key]}
     row |= {o.name: o.name in tensors for o in operator.inputs if is_usual(o) != (o.name in tensors)}
     row["operands"] = operands = _unusual_inputs(problem, row)
-    if operator.formula and (second := _second(operator)) and (fields := operands.get(second.name)):
+    if is_functor and (second := _second(operator)) and (fields := operands.get(second.name)):
         if fields.keys() == {"shape"}:
             row["other"] = operands.pop(second.name)["shape"]
         elif len(lead.shape) > 1 and fields == {"strides": _transposed(lead.shape)}:

@@ -26,6 +26,8 @@ from ckgen.catalog.reader.parsing import MAX_BYTES, MAX_VALUES, count_values
 from ckgen.catalog.rewrite import rewrite
 from ckgen.catalog.workload_rows import problem_of, row_of, typed_row
 from ckgen.errors import CkgenError, InputError
+from ckgen.migrations.functor_gradients import current_row
+from ckgen.migrations.lists import keys_too_new
 from ckgen.problems.problem import Problem
 
 __all__ = ["Workload", "problem_of", "read_workloads", "record", "row_of"]
@@ -70,7 +72,7 @@ def read_workloads(path: str | os.PathLike[str]) -> list[Workload]:
     workloads = []
     for node in nodes:
         with document.at(node):
-            row = typed_row(node)
+            row = typed_row(current_row(node))
             workloads.append(Workload(row, problem_of(row)))
     document.finish()
     return workloads
@@ -82,8 +84,8 @@ def _contents(document: Document) -> tuple[Mapping[str, Any], list[Any]]:
         top = document.mapping(document.root, "a workload list", ("version", *KEYS, "workloads"))
         if "workloads" not in top:
             raise InputError('a workload list needs "workloads"')
-        for key in top.keys() & KEYS if document.version < 2 else ():
-            document.error(top[key], f'"{key}" needs "version: 2"')
+        for key, error in keys_too_new("workloads", document.version, top):
+            document.error(top[key], error)
         return top, [] if top["workloads"] is None else read.items(top["workloads"], "workloads")
     return {}, []
 
@@ -175,6 +177,9 @@ def _has_identity(row: str, identity: Mapping[str, Any]) -> bool:
 
 @lru_cache(maxsize=_MOST_ROWS)
 def _identity(row: str) -> dict[str, Any]:
-    """What is left of a row when its spelling and scalars are set aside."""
-    problem = problem_of(json.loads(row))
-    return {key: value for key, value in row_of(problem).items() if key not in problem.scalars}
+    """What is left of a row when its spelling, scalars and defaults are set aside."""
+    given = json.loads(row)
+    problem = problem_of(given)
+    usual = problem.operator.settings.items()
+    own = {k: v for k, v in row_of(problem).items() if k not in problem.scalars and (k, v) not in usual}
+    return own | {"open_rows": bool(given.get("open_rows"))}

@@ -5,8 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ckgen.operators.formulas import formula_named
-from ckgen.operators.operator import Domain, Operand
+from ckgen.operators.operand import Domain, Operand
 from ckgen.operators.space import USUAL_ENTRIES
 from ckgen.problems.problem import Problem
 from ckgen.problems.references import evaluator_of, values_of
@@ -36,7 +35,7 @@ def make_arrays(problem: Problem, seed: int = 0, change: Change | None = None) -
 
 def domain_of(problem: Problem, operand: Operand) -> Domain | None:
     dtype = problem.tensors[operand.name].dtype
-    is_users = formula_named(problem.op) or problem.operator.formula
+    is_users = problem.operator.formula
     if operand.domain and not is_users:
         return operand.domain
     if operand.kind == "index":
@@ -92,11 +91,11 @@ def _finite_interval(problem: Problem) -> Domain | None:
         inputs = {
             o.name: row[-1:] if o.spans == "kept" else np.tile(row, len(o.pieces)) for o in operator.inputs
         }
-        inputs |= {o.name: np.tile(inputs[o.name], (USUAL_ENTRIES, 1)) for o in operator.inputs if o.table}
+        inputs |= {o.name: np.tile(inputs[o.name], (USUAL_ENTRIES, 1)) for o in operator.inputs if o.is_table}
         with np.errstate(all="ignore"):
             results = evaluator.results(operator.program, {**problem.scalars, **inputs})
         if all(np.isfinite(result).all() for result in results):
-            return interval if operator.formula or interval != _INTERVALS[0] else None
+            return interval if operator.name == "elementwise" or interval != _INTERVALS[0] else None
     return _INTERVALS[0]
 
 

@@ -6,7 +6,8 @@ from math import inf
 from typing import Any
 
 from ckgen.kernels.instances import Instance
-from ckgen.operators.operator import Operand, Operator
+from ckgen.operators.operand import Operand
+from ckgen.operators.operator import Operator
 from ckgen.operators.roles import unusual_dtypes
 from ckgen.operators.space import USUAL_ENTRIES
 from ckgen.tensors.dtypes import BYTES
@@ -18,7 +19,7 @@ Layout = Callable[[int, int], Row]  # from the number of rows and their length
 
 def layouts(operator: Operator) -> list[Layout]:
     """The first two have rows along and across memory; the others have more axes."""
-    if operator.lead.parts:
+    if operator.lead.addressing.parts:
         return [partial(_doubled, layout) for layout in _layouts(operator)]
     return _layouts(operator)
 
@@ -28,7 +29,7 @@ def _doubled(layout: Layout, rows: int, length: int) -> Row:
 
 
 def _layouts(operator: Operator) -> list[Layout]:
-    keywords = operator.signature.parameters
+    keywords = operator.keywords
     if "groups" in keywords:
         return [
             lambda m, k: {"shape": [1, m, k], "groups": m},
@@ -53,7 +54,7 @@ def _layouts(operator: Operator) -> list[Layout]:
     weights = [o for o in operator.inputs if o.spans == "weights"]
 
     def shaped(*shape: int) -> Row:
-        return {"operands": {o.name: {"shape": [USUAL_ENTRIES] * o.table + list(shape)} for o in weights}}
+        return {"operands": {o.name: {"shape": [USUAL_ENTRIES] * o.is_table + list(shape)} for o in weights}}
 
     # Weights that keep their value along the fastest axis: a group's statistics, and a channel's weights.
     steady: list[Layout] = [
@@ -80,7 +81,7 @@ def _with_row_last(shape: Sequence[int], order: Sequence[int]) -> Row:
 
 
 def _pointwise(operator: Operator) -> list[Layout]:
-    keywords = operator.signature.parameters
+    keywords = operator.keywords
 
     def row(*shape: int, channels: int = -1, turned: Sequence[Operand] = ()) -> Row:
         rank = len(shape)

@@ -9,7 +9,7 @@ from ckgen.catalog.workload_rows import problem_of, row_of
 from ckgen.checks.case import Case
 from ckgen.checks.data import Change, make_arrays
 from ckgen.launch.plans import Plan
-from ckgen.operators.operator import Operand
+from ckgen.operators.operand import Operand
 from ckgen.problems.problem import Problem
 from ckgen.problems.references import expected, into_space
 from ckgen.problems.tolerances import Bound, finite

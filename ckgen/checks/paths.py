@@ -1,9 +1,6 @@
 """The paths that a problem takes through an instance's kernel. The matrix looks for a problem for each."""
 
-from contextlib import suppress
-
-from ckgen.errors import InputError
-from ckgen.kernels.instances import Instance, Scope
+from ckgen.kernels.instances import Instance
 from ckgen.language.integers.rules import evaluate
 from ckgen.problems.problem import Problem
 
@@ -82,7 +79,7 @@ def paths_of(instance: Instance, problem: Problem) -> set[str]:
     """Those that PATHS names, and for any kernel the steps of its recipe that are launched."""
     scope = instance.scope(problem)
     named = PATHS.get(instance.kernel, {})
-    taken = {name for name, condition in named.items() if _holds(condition, scope)}
+    taken = {name for name, condition in named.items() if evaluate(condition, scope)}
     for index, step in enumerate(instance.recipe.steps):
         if evaluate(step.when, scope):
             taken.add(f"step {index} in clusters" if evaluate(step.cluster, scope) > 1 else f"step {index}")
@@ -91,15 +88,9 @@ def paths_of(instance: Instance, problem: Problem) -> set[str]:
 
 def is_made_for(instance: Instance, problem: Problem) -> bool:
     first = next(iter(PATHS.get(instance.kernel, {}).values()), "1")
-    return _holds(first, instance.scope(problem))
+    return bool(evaluate(first, instance.scope(problem)))
 
 
 def has_one_path(instance: Instance) -> bool:
     steps = instance.recipe.steps
     return instance.kernel not in PATHS and all(step.when == step.cluster == "1" for step in steps)
-
-
-def _holds(condition: str, scope: Scope) -> bool:
-    with suppress(InputError):  # an older build's recipe lacks the names of later paths
-        return bool(evaluate(condition, scope))
-    return False

@@ -117,10 +117,7 @@ class _Drawer:
         return rows or 8, elements or self._longest
 
     def _value(self, problem: Problem | None, text: str) -> int:
-        if problem and text:
-            with suppress(InputError):  # an older build may have other names
-                return evaluate(text, self.instance.scope(problem))
-        return 0
+        return evaluate(text, self.instance.scope(problem)) if problem and text else 0
 
     @cached_property
     def _longest(self) -> int:

@@ -29,7 +29,7 @@ from ckgen.cli import (
 )
 from ckgen.cli.output import note
 from ckgen.errors import CkgenError, InputError
-from ckgen.operators.operator import OPERATORS
+from ckgen.operators.table import DEFINITIONS
 
 app = Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(build.build)
@@ -92,7 +92,7 @@ def _note_undefined_operators(arguments: Sequence[str]) -> None:
         return
     with suppress(CkgenError):
         manifest = read_manifest(Path(flags["--build"]).resolve())
-        if manifest and (undefined := {entry.op for entry in manifest.entries()} - OPERATORS.keys()):
+        if manifest and (undefined := {entry.op for entry in manifest.entries()} - DEFINITIONS.keys()):
             names = ", ".join(sorted(undefined))
             note(f"for {names}, add --instances FILE: the file that the build was made from")
 

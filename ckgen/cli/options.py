@@ -13,7 +13,7 @@ from ckgen.backends.hip import HipBackend
 from ckgen.cli.output import note
 from ckgen.errors import InputError, unknown
 from ckgen.kernels.instances import Instance
-from ckgen.operators import split_name
+from ckgen.operators.table import split_name
 from ckgen.selection.registry import Registry
 from ckgen.selection.source import Source
 

@@ -8,7 +8,7 @@ from typer import Exit, Option
 
 from ckgen.cli import options as o
 from ckgen.cli.output import note, print_json, progress_bar, record
-from ckgen.operators import split_name
+from ckgen.operators.table import split_name
 
 
 def verify(

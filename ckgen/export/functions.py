@@ -13,11 +13,10 @@ from ckgen.errors import CkgenError, InputError
 from ckgen.export.printing import Printer
 from ckgen.kernels.instances import Instance
 from ckgen.language.integers.symbols import Count, Symbol
-from ckgen.operators.families import family_of
-from ckgen.operators.formulas import formula_named
 from ckgen.problems.openings import Opening, first_axis
 from ckgen.problems.problem import Problem
 from ckgen.selection.registry import Registry
+from ckgen.selection.selector import Selector
 
 _OWN_PARAMETERS = ("rows", "workspace", "workspace_bytes", "stream")
 
@@ -71,7 +70,7 @@ def name_of(workload: Workload, open_rows: bool) -> str:
     ignored = {"set", "open_rows", *workload.problem.scalars}
     given = with_rows(workload, "n") if open_rows else workload.row
     row = {key: value for key, value in given.items() if key not in ignored}
-    if family_of(workload.problem.op) and workload.problem.functor and "name" not in row:
+    if workload.problem.functor and not workload.problem.operator.formula and "name" not in row:
         row["functor"] = workload.problem.functor  # a scalar, which the name ignores, may have chosen it
     head = [key for key in ("op", "functor", "name", "dtype", "shape") if key in row]
     parts = [_brief(row[key]) for key in head]
@@ -114,7 +113,7 @@ def with_rows(workload: Workload, count: Any) -> dict[str, Any]:
             for name, fields in row["operands"].items()
         }
     for operand in workload.problem.operands:
-        if operand.table:  # Its entries do not follow the rows.
+        if operand.is_table:  # Its entries do not follow the rows.
             fields = row.get("operands", {}).get(operand.name, {})
             shape = list(workload.problem.tensors[operand.name].shape)
             changed["operands"] = changed.get("operands", {}) | {operand.name: fields | {"shape": shape}}
@@ -149,8 +148,7 @@ def function_of(workload: Workload, registry: Registry, open_rows: bool, pattern
             special[rows] = list(_special(problem_of(with_rows(workload, rows)), chosen, registry))
         except CkgenError:
             special[rows] = None
-    is_users = problem.operator.formula or formula_named(problem.op)
-    prefix = "param_" if is_users else ""  # a user's names may be C's keywords
+    prefix = "param_" if problem.operator.formula else ""  # a user's names may be C's keywords
     return CFunction(
         name_of(workload, open_rows),
         list(_tensors(problem)),
@@ -189,7 +187,7 @@ def _special_counts(count: Count) -> list[int]:
     return sorted(counts)
 
 
-def _steady(registry: Registry, problem: Problem, few: Sequence[Problem], pattern: str = "*") -> Instance:
+def _steady(registry: Selector, problem: Problem, few: Sequence[Problem], pattern: str = "*") -> Instance:
     """The best that also takes 2 and 3 rows: one that needs an even number would refuse most calls."""
     supported = registry.supported(problem) or [registry.select(problem)]  # which raises, saying why
     if not (named := [instance for instance in supported if fnmatchcase(instance.name, pattern)]):

@@ -40,11 +40,10 @@ class Work:
         weights = sum(operand.spans == "weights" and not operand.output for operand in present)
         has_index = any(operand.kind == "index" for operand in present)
         operator = problem.operator
-        program = operator.program if operator.program and operator.program.states else None
-        state_size = (
-            sum(f.values + 2 * f.has_index for f, _ in program.states) if program else operator.state_size
-        )
-        levels = [step.level for step in operator.program.steps] if operator.program else []
+        states = operator.program.states if operator.program else []
+        state_size = sum(family.values + 2 * family.has_index for family, _ in states)
+        steps = operator.program.steps if operator.program and operator.is_derived else ()
+        levels = [step.level for step in steps]
         return cls(
             terms=terms,
             full=full,
@@ -52,7 +51,7 @@ class Work:
             read_bytes=sum(full[name] for name in inputs),
             inputs=len(inputs),
             weights=weights,
-            state_size=state_size + 2 * has_index,
+            state_size=max(state_size, operator.state_size + 2 * has_index),
             steps=len(full) + operator.applies + 2 * (has_index + bool(operator.epilogue)),
             formula_steps=max(0, levels.count(Level.ELEMENT) - _PLAIN_STEPS),
             row_steps=levels.count(Level.ROW),
@@ -102,7 +101,7 @@ class Model:
 
     walk: Callable[..., Walk]
     needs: tuple[str, ...]
-    may_read: tuple[str, ...]  # these have defaults, as the instances of an older build may lack them
+    may_read: tuple[str, ...]  # these have defaults, as a kernel has them only for some operators
 
 
 MODELS: dict[str, Model] = {}

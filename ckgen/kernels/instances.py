@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
-from hashlib import sha256
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -14,10 +13,9 @@ from ckgen.errors import InputError, unknown
 from ckgen.kernels.kernel import KERNELS, Kernel, Parameter, Recipe, Signature
 from ckgen.language.expressions import names_in
 from ckgen.language.integers.rules import Specialised, evaluate
-from ckgen.operators import find_operator
-from ckgen.operators.formulas import formula_named
-from ckgen.operators.operator import Operand, Operator
-from ckgen.operators.roles import complete_dtypes, integer_inputs, unusual_dtypes
+from ckgen.operators.operator import Operator
+from ckgen.operators.roles import integer_inputs, unusual_dtypes, with_dtypes
+from ckgen.operators.table import find_operator
 from ckgen.plugins import on_redefinition
 from ckgen.problems.problem import Problem
 from ckgen.tensors.dtypes import BYTES
@@ -62,6 +60,8 @@ class Instance:
     target: str | None = None
     templates: tuple[Path, ...] = field(default=(), repr=False)  # searched before the shipped ones
     vendor: str | None = field(default=None, repr=False, compare=False)  # Its tile set is for this one alone.
+    # None for an instance of a build or of another process, whose operator is found by its name.
+    operator: Operator | None = field(default=None, repr=False, compare=False)
 
     @property
     def symbol(self) -> str:
@@ -106,7 +106,7 @@ class Instance:
         for role, dtype in problem.needed_dtypes.items():
             if self.dtypes[role] != dtype:
                 return f"needs {role} to be {self.dtypes[role]}; it is {dtype}"
-        if self.formulas != definition_digest(problem.operator):
+        if self.formulas != problem.operator.digest:
             return f"was made from another definition of {self.epilogue or self.functor or self.op}"
         return None
 
@@ -128,7 +128,7 @@ class Instance:
         return problem.sums_weights and not (self.recipe.sums_weights or problem.operator.weight_sums)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_specialised"}
+        return {name: value for name, value in vars(self).items() if name not in ("_specialised", "operator")}
 
     def why_not(self, problem: Problem) -> str | None:
         """None if it can run the problem; else a sentence with the numbers in it."""
@@ -142,8 +142,10 @@ class Instance:
         return reason and f"{self.name} {reason}"
 
     def definitions(self) -> tuple[Signature, Kernel]:
-        """Its operator and kernel as they are defined now. A loaded build never needs them."""
-        return kernel_for(self.op, self.kernel, tuple(self.dtypes.items()), self.functor, self.epilogue)
+        """Its operator, and its kernel as that is defined now. A loaded build never needs them."""
+        if self.operator:
+            return kernel_for(self.operator, self.kernel, tuple(self.dtypes.items()))
+        return definitions_of(find_operator(self.op, self.functor, self.epilogue), self.kernel, self.dtypes)
 
     @cached_property
     def tile(self) -> tuple[str, tuple[tuple[str, Value], ...]]:
@@ -153,46 +155,37 @@ class Instance:
             (p.name, v[0] if isinstance(v, tuple) and len(set(v)) == 1 else v) for p, v in chosen
         )
 
-    def retyped(self, dtypes: Mapping[str, str], functor: str | None, epilogue: str | None) -> "Instance":
-        """The same tile for other dtypes or functors. What it leaves at a default follows the new dtypes."""
-        operator = find_operator(self.op, functor, epilogue)
+    def retyped(self, operator: Operator, dtypes: Mapping[str, str]) -> "Instance":
+        """The same tile for another variant or other dtypes. What it leaves at a default follows those."""
         new = instance_of(operator, self.kernel, dtypes, dict(self.tile[1]), infer=False)
         return replace(new, target=self.target, templates=self.templates)
 
 
-def definition_digest(operator: Operator) -> str:
-    """Tells apart the definitions that a functor's or a formula's name may have."""
-    used: list[object] = [
-        (f.inputs, f.exprs, f.derivative, *dict(f.params)) for f in (operator.formula, operator.epilogue) if f
-    ]
-    if operator.program and formula_named(operator.name):
-        operands = [(o.key, o.spans, o.table) for o in operator.pieces]
-        used += [operator.program.text, operands, *operator.scalars]
-    return sha256(repr(used).encode()).hexdigest()[:12] if used else ""
-
-
 @lru_cache(maxsize=1024)
 def kernel_for(
-    op: str, kernel: str, dtypes: tuple[tuple[str, str], ...], functor: str | None, epilogue: str | None
+    operator: Operator, kernel: str, dtypes: tuple[tuple[str, str], ...]
 ) -> tuple[Signature, Kernel]:
-    operator = find_operator(op, functor, epilogue)
     roles = dict(dtypes)
     if kernel not in operator.all_kernels or kernel not in KERNELS:
-        raise unknown(f"kernel for {op}", kernel, (name for name in operator.all_kernels if name in KERNELS))
+        known = (name for name in operator.all_kernels if name in KERNELS)
+        raise unknown(f"kernel for {operator.name}", kernel, known)
     operands = operator.kernel_operands(roles)
     sizes = {operand.field: BYTES[roles[operand.role]] for operand in operands}
     state = operator.state_size * BYTES[roles["compute"]]
     if any(operand.kind == "index" for operand in operands):  # the state carries an index too
         state = -(-state // 8) * 8 + 8
     if operator.program:
-        state = operator.program.state_bytes(integer_inputs(operator, roles), BYTES[roles["compute"]])
+        state = max(
+            state, operator.program.state_bytes(integer_inputs(operator, roles), BYTES[roles["compute"]])
+        )
     signature = Signature(operator, roles, operands, sizes, state)
     described = KERNELS[kernel](signature)
     names = tuple(operand.name for operand in operands)
     given = dict(described.recipe.arguments)
     for operand in operands:
         given |= {
-            f"{operand.field}_{name}": f"{operand.field}.{term}" for name, term in _placing(operand).items()
+            f"{operand.field}_{name}": f"{operand.field}.{term}"
+            for name, term in operand.addressing.arguments.items()
         }
     # The long arrays of axes go last, so that what every thread reads first shares few cache lines.
     arguments = dict(sorted(given.items(), key=lambda item: item[1].endswith(".axes")))
@@ -203,24 +196,10 @@ def kernel_for(
 on_redefinition.append(kernel_for.cache_clear)
 
 
-def _placing(operand: Operand) -> dict[str, str]:
-    """The arguments that any kernel needs to find an operand's values, each with its term."""
-    terms: dict[str, str] = {}
-    if operand.table or operand.listed:
-        axis = 0 if operand.table else -1
-        terms |= {"entries": f"shape[{axis}]", "pitch": f"strides[{axis}]"}
-    if operand.part:
-        terms["start"] = "start"
-    if operand.may_be_short or operand.counts is not None:
-        terms["length"] = "length"
-    return terms
-
-
 def definitions_of(operator: Operator, kernel: str, dtypes: Any) -> tuple[Signature, Kernel]:
     """`kernel_for`, from an operator that has its functor and epilogue, and x's dtype or some roles'."""
-    roles = tuple(complete_dtypes(operator, dtypes).items())
-    epilogue = operator.epilogue.name if operator.epilogue else None
-    return kernel_for(operator.name, kernel, roles, operator.functor, epilogue)
+    operator, roles = with_dtypes(operator, dtypes)
+    return kernel_for(operator, kernel, tuple(roles.items()))
 
 
 def parameter_called(parameters: Sequence[Parameter], name: str) -> Parameter | None:
@@ -287,6 +266,7 @@ def instance_of(
 ) -> Instance:
     """Without `infer`, a parameter that is left out has its default, as it has in an instance's name."""
     signature, described = definitions_of(operator, kernel, dtypes)
+    operator = signature.operator
     roles = signature.dtypes
     lead = roles[operator.lead.role]
     complete = complete_parameters(described, BYTES[lead], params, infer)
@@ -308,12 +288,12 @@ def instance_of(
     recipe = described.recipe
     if evaluate(described.sums_weights_if, names):
         recipe = replace(recipe, sums_weights=True)
-    return Instance("_".join(parts), *identity, recipe, definition_digest(operator))
+    return Instance("_".join(parts), *identity, recipe, operator.digest, operator=operator)
 
 
 def role_labels(operator: Operator) -> dict[str, str]:
     """What stands for each role in an instance's name. A user's names in a functor or formula never do."""
-    labels = {o.role: o.field if operator.program else o.role for o in operator.operands}
+    labels = {o.role: o.field if operator.is_derived else o.role for o in operator.operands}
     return labels | {"compute": "compute"}
 
 

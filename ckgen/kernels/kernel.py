@@ -7,8 +7,9 @@ from typing import Any
 
 from ckgen.language.integers.rules import Rule
 from ckgen.language.names import check_name
-from ckgen.operators import split_name
-from ckgen.operators.operator import OFFERED_KERNELS, Operand, Operator
+from ckgen.operators.operand import Operand
+from ckgen.operators.operator import OFFERED_KERNELS, Operator
+from ckgen.operators.table import split_name
 from ckgen.plugins import redefined
 from ckgen.tensors.dtypes import BYTES
 

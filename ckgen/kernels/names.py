@@ -6,8 +6,9 @@ from contextlib import suppress
 
 from ckgen.errors import InputError
 from ckgen.kernels.instances import Instance, definitions_of, instance_of, role_labels
-from ckgen.operators import find_operator
-from ckgen.operators.operator import OPERATORS, Operator
+from ckgen.kernels.kernel import KERNELS
+from ckgen.operators.operator import Operator
+from ckgen.operators.table import DEFINITIONS, find_operator
 from ckgen.plugins import load_entry_points
 from ckgen.tensors.dtypes import BYTES
 
@@ -28,8 +29,8 @@ def parse_name(name: str) -> Instance | None:
 
 def _search(name: str) -> Instance | None:
     """Each part of a name may hold underscores, so every way to cut it is tried."""
-    for op, base in list(OPERATORS.items()):
-        for kernel in base.all_kernels if name.startswith(f"{op}_") else ():
+    for op in list(DEFINITIONS):
+        for kernel in list(KERNELS) if name.startswith(f"{op}_") else ():
             for found in re.finditer(f"_{kernel}_({_DTYPE})", name):
                 for operator in _variants(op, name[len(op) + 1 : found.start()]):
                     with suppress(InputError):
@@ -48,7 +49,10 @@ def _variants(op: str, text: str) -> Iterator[Operator]:
 
 
 def _instance(operator: Operator, kernel: str, dtype: str, rest: str) -> Instance:
-    roles, rest = _labelled(role_labels(operator), _DTYPE, rest)
+    widest = operator.fitted(
+        {name: True for name in operator.settings if f"_{name}" in rest}
+    )  # as for indices
+    roles, rest = _labelled(role_labels(widest), _DTYPE, rest)
     dtypes = {operator.lead.role: dtype} | roles
     parameters = definitions_of(operator, kernel, dtypes)[1].parameters
     texts, _ = _labelled({parameter.name: parameter.short for parameter in parameters}, _NUMBERS, rest)

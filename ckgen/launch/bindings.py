@@ -11,7 +11,7 @@ from ckgen.kernels.launches import Task
 from ckgen.language.integers.partial import Getter, Numbers, Program
 from ckgen.language.integers.symbols import Count, Number, largest
 from ckgen.launch.launchers import BoundLaunch, Code, Launcher
-from ckgen.operators.operator import Operand
+from ckgen.operators.operand import Operand
 from ckgen.problems.problem import Problem
 from ckgen.tensors import TensorFacts
 from ckgen.tensors.dtypes import BYTES
@@ -53,8 +53,6 @@ class Binding:
         self.library = first.library
         self.place = first.place
         self.current_stream = self.library.current_stream(self.place)
-        self.scalars = tuple(problem.scalars.values())
-        self.scalar_types = (float,) * len(self.scalars)
 
         made = [operand for operand in problem.outputs if operand.name not in arguments.found]
         self._places = {operand.name: place for place, operand in enumerate((*arguments.operands, *made))}
@@ -127,7 +125,7 @@ def _same_view(problem: Problem, a: Operand, b: Operand) -> bool:
     return (
         not b.written
         and a.spans == b.spans == "all"
-        and a.parts == b.parts
+        and a.addressing == b.addressing
         and len(sizes) == 1
         and problem.views[a.name] == problem.views[b.name]
     )

@@ -43,7 +43,8 @@ class Launcher(Guarded):
         self.launches = launches
         self.enqueues: list[Enqueue] = []
         self.numbers: Numbers | None = None  # those of the count that the launches are set for
-        self.packed: list[int] | None = None  # the addresses that they hold, if with the default scalars
+        self.packed: list[int] | None = None  # the addresses that they hold
+        self.scalars: tuple[float, ...] = ()  # the scalars that they hold beside those
         self._code = code
         self._codes: dict[BoundLaunch, bytes] = {}
         self._device = device

@@ -1,20 +1,21 @@
 """A plan: the launches for one problem, to be called with any tensors that fit it."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 from ckgen.errors import InputError
-from ckgen.kernels.instances import Instance
 from ckgen.kernels.launches import Task
 from ckgen.launch.bindings import Arguments, Binding
 from ckgen.launch.call_cache import CallCache
 from ckgen.launch.devices import check_device, name_of
 from ckgen.launch.launchers import Code
 from ckgen.launch.prepared import Call
-from ckgen.problems.problem import Problem, check_scalars, given_outputs
-from ckgen.selection.open_rows import OpenRows
-from ckgen.tensors import TensorFacts, describe, spec_of
+from ckgen.operators.operand import Operand
+from ckgen.problems.problem import Problem, given_outputs
+from ckgen.problems.scalars import check_scalars
+from ckgen.tensors import TensorFacts, describe
 from ckgen.tensors.aliases import Results, StreamLike, Tensor
 from ckgen.tensors.loans import is_foreign, with_loans
 from ckgen.tensors.specs import TensorSpec
@@ -34,15 +35,20 @@ def _differs(found: TensorSpec, planned: TensorSpec) -> str | None:
 class Plan:
     """Fixes shapes, strides, dtypes, alignment and which operands are present. Threads may share one."""
 
-    _rows: OpenRows | None = None
-
     def __init__(self, problem: Problem, tasks: Sequence[Task], code: Code) -> None:
         self.problem = problem
         self.tasks = tuple(tasks)
         self.instance = tasks[-1].instance  # a second reduction runs first, since dx may overwrite dy
         self.workspace_bytes = max(task.workspace_bytes for task in tasks)
         self._code = code
-        self._calls = CallCache()
+        self._scalars = tuple(problem.scalars.values())
+        self._calls: dict[int, CallCache] = defaultdict(self._new_cache)  # by the number of inputs given
+
+    def _new_cache(self) -> CallCache:
+        return CallCache()
+
+    def _keep(self, calls: CallCache, tensors: tuple[Tensor, ...], call: Call) -> None:
+        calls.add(tensors, call)
 
     def __repr__(self) -> str:
         return f"Plan({self.instance.name} for {self.problem})"
@@ -56,19 +62,19 @@ class Plan:
         **named: Any,
     ) -> Results:
         """Takes the function's tensors in order or by name, and any float scalar by name."""
-        scalars = None
+        scalars = self._scalars
         if named:
             tensors, scalars = self._sort(tensors, named)
         passed = tensors
         if out is not None:
             passed += tuple(out) if type(out) is tuple or type(out) is list else (out,)
-        call, pointers = self._calls.find(passed, len(tensors))
+        call, pointers = self._calls[len(tensors)].find(passed)
         if call is None or (workspace is not None and is_foreign(workspace)):
             outs = passed[len(tensors) :]
             if any(map(is_foreign, (*passed, workspace))):
                 return with_loans(partial(self._call_with, named), tensors, outs, stream, workspace=workspace)
-            call = self.bind(tensors, outs)
-            self._calls.add(passed, len(tensors), call, self._rows)
+            call = self.bind(self._operands(tensors), tensors, outs)
+            self._keep(self._calls[len(tensors)], passed, call)
         return call.run(passed, pointers, scalars, stream, workspace)
 
     def _call_with(self, scalars: dict[str, Any], tensors: tuple[Tensor, ...], **options: Any) -> Results:
@@ -80,16 +86,21 @@ class Plan:
         tensors += tuple(named.pop(o.name, None) for o in self.problem.operator.inputs[len(tensors) :])
         return tensors, tuple(check_scalars(self.problem.scalars, named).values())
 
-    def bind(self, tensors: tuple[Tensor, ...], outs: tuple[Tensor, ...]) -> Call:
-        """Checks these tensors against the plan, and prepares its launches for all that are like them."""
-        problem = self.problem
+    def _operands(self, tensors: tuple[Tensor, ...]) -> tuple[Operand, ...]:
         inputs = self.problem.operator.inputs
         if len(tensors) > len(inputs):
             raise InputError(
                 f"the plan takes ({', '.join(o.name for o in inputs)}); it was given {len(tensors)}"
             )
+        return inputs[: len(tensors)]
+
+    def bind(
+        self, inputs: tuple[Operand, ...], tensors: tuple[Tensor, ...], outs: tuple[Tensor, ...]
+    ) -> Call:
+        """Checks these inputs' tensors against the plan, and prepares its launches for all like them."""
+        problem = self.problem
         given_outputs(outs, problem.outputs)
-        operands = inputs[: len(tensors)] + problem.outputs[: len(outs)]
+        operands = inputs + problem.outputs[: len(outs)]
         found: dict[str, TensorFacts] = {}
         for operand, tensor in zip(operands, tensors + outs, strict=True):
             if tensor is None:
@@ -114,36 +125,3 @@ class Plan:
         check_device(self.tasks, first_name, first.place)
         binding = Binding(Arguments(operands, found), self.tasks, self._code)
         return Call(binding, binding.program.run(0) or [])
-
-
-class OpenPlan(Plan):
-    """Leaves the length of axis 0 open. Its attributes are those of the problem that it was made for."""
-
-    _rows: OpenRows
-
-    def __init__(self, tasks: Sequence[Task], rows: OpenRows) -> None:
-        super().__init__(rows.opening.problem, tasks, rows.registry.code)
-        self._rows = rows
-
-    def at(self, rows: int) -> Plan:
-        """The closed plan for one count, with the instance and the workspace that this one then uses."""
-        tasks = self._rows.tasks_at(rows)
-        return Plan(tasks[-1].problem, tasks, self._code)
-
-    def instances(self, most_rows: int | None = None) -> list[Instance]:
-        """All that it can run, for counts up to `most_rows`."""
-        return self._rows.instances(most_rows)
-
-    def warm(self, most_rows: int | None = None, device: int = 0) -> None:
-        """Compiles those in parallel and loads them on a device, so that no count waits for either."""
-        self._rows.registry.preload(device, instances=self.instances(most_rows))
-
-    def bind(self, tensors: tuple[Tensor, ...], outs: tuple[Tensor, ...]) -> Call:
-        followers = self._rows.opening.followers
-        for operand, tensor in zip(self.problem.operator.inputs, tensors, strict=False):
-            if tensor is not None and operand.name in followers:
-                shape = spec_of(operand.label, tensor).shape
-                follower = followers[operand.name]
-                if len(shape) == len(follower.spec.shape):
-                    return self.at(shape[follower.axis]).bind(tensors, outs)
-        return super().bind(tensors, outs)  # which says what is amiss

@@ -1,11 +1,9 @@
 """The hot path: launching a plan on tensors of a kind that it has already checked."""
 
-from typing import Any
-
 from ckgen.errors import InputError
 from ckgen.language.integers.partial import Numbers
 from ckgen.launch.bindings import Binding, Hazard
-from ckgen.problems.problem import check_range
+from ckgen.problems.scalars import check_range
 from ckgen.tensors import LIBRARIES, stream_handle
 from ckgen.tensors.aliases import Results, StreamLike, Tensor
 from ckgen.tensors.arguments import naming
@@ -21,6 +19,10 @@ def launch_count() -> int:
     return _launches
 
 
+def _matches_nothing(tensors: tuple[Tensor, ...]) -> None:
+    return None
+
+
 class Call:
     """A binding at one count of rows. Serving makes one for each new count, so making one must be quick."""
 
@@ -30,7 +32,7 @@ class Call:
         self.binding = binding
         self.numbers = numbers
         self.repeated = False
-        self.match: Matcher | None = None  # made when the call is first repeated
+        self.match: Matcher = _matches_nothing  # A library may give one when the call is first repeated.
         self.allocators: list[Allocator] = []
         for allocator, shape, strides in binding.outputs:
             self.allocators.append(allocator(shape(numbers), strides(numbers)))
@@ -43,7 +45,7 @@ class Call:
         self,
         tensors: tuple[Tensor, ...],
         values: list[int],
-        scalars: Any = None,
+        scalars: tuple[float, ...],
         stream: StreamLike = None,
         workspace: Tensor = None,
         handle: int | None = None,
@@ -71,15 +73,16 @@ class Call:
         with launcher.lock:
             if launcher.numbers is not self.numbers:
                 launcher.set_count(self.numbers)
-            if scalars or values != launcher.packed:
+            if values != launcher.packed or scalars is not launcher.scalars:
                 launcher.packed = None
-                self._pack(values, scalars or binding.scalars)
-                launcher.packed = None if scalars else values
+                self._pack(values, scalars)
+                launcher.scalars = scalars
+                launcher.packed = values
+            for index, mark in binding.written:
+                mark(tensors[index])
             for enqueue in launcher.enqueues:
                 enqueue(handle)
                 _launches += 1
-        for index, mark in binding.written:
-            mark(tensors[index])
         return binding.results(tensors)
 
     def _pack(self, pointers: list[int], scalars: tuple[float, ...]) -> None:

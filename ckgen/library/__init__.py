@@ -1,1 +1,1 @@
-"""The fused operators. A module has all of one: its function's options, and the formula for each choice."""
+"""The shipped operators. Each file has a family: its functions, options, mathematics and gradients."""

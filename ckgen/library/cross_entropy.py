@@ -1,18 +1,20 @@
 """Cross-entropy with class indices, and its gradient from the same read."""
 
+from dataclasses import dataclass
 from math import inf
-from typing import Any
+from typing import Any, Literal
 
 from ckgen.errors import InputError
-from ckgen.library.definition import function_of, switch
-from ckgen.operators.families import Arguments, Variant, word_of
-from ckgen.operators.operator import Operand
+from ckgen.library.functions import function, switch
+from ckgen.operators.definition import Choice
+from ckgen.operators.maths import Maths
+from ckgen.operators.operand import Operand, present
+from ckgen.operators.options import Options
 from ckgen.operators.space import integer
-from ckgen.problems.problem import number
+from ckgen.problems.scalars import number
 from ckgen.tensors.aliases import Tensor
 from ckgen.tensors.dtypes import REALS, WIDE_INTEGERS
 
-_PATTERN = r"_loss(?P<smoothed>_smoothed)?(?P<capped>_capped)?(?P<gradient>_gradient)?"
 _OPERANDS = (
     Operand("logits", leads=True, accepts=REALS),
     Operand(
@@ -47,22 +49,30 @@ _GRADIENT = """
 """
 
 
-def _variant(smoothed: str | None, capped: str | None, gradient: str | None) -> Variant:
+@dataclass(frozen=True)
+class Loss(Options):
+    result: Literal["loss"] = "loss"
+    smoothed: bool = False
+    capped: bool = False
+    gradient: bool = False
+
+
+def _maths(options: Loss) -> Maths:
     keywords = {"ignore_index": -100.0, "z_loss": 0.0}
     lines = [_LOGITS]
-    if capped:
+    if options.capped:
         keywords["soft_cap"] = 30.0
         lines.append("ratio = tanh(z * (1 / soft_cap)); z = soft_cap * ratio")
-    if smoothed:
+    if options.smoothed:
         keywords["label_smoothing"] = 0.1
-    lines += [_LOSS, _SMOOTHED if smoothed else "label_smoothing = 0"]
+    lines += [_LOSS, _SMOOTHED if options.smoothed else "label_smoothing = 0"]
     lines.append("loss = where(is_used, weight * (surprise + z_loss * lse * lse), 0)")
-    if gradient:
-        lines += [_GRADIENT, "d_logits = g * (1 - ratio * ratio)" if capped else "d_logits = g"]
-    return Variant((*_OPERANDS, *[_D_LOGITS] * bool(gradient)), "\n".join(lines), keywords)
+    if options.gradient:
+        lines += [_GRADIENT, "d_logits = g * (1 - ratio * ratio)" if options.capped else "d_logits = g"]
+    return Maths(present(*_OPERANDS, options.gradient and _D_LOGITS), "\n".join(lines), keywords=keywords)
 
 
-@function_of(_PATTERN, _variant, "loss")
+@function(_maths, Loss())
 def cross_entropy(
     logits: Tensor,
     target: Tensor,
@@ -72,18 +82,15 @@ def cross_entropy(
     z_loss: float = 0.0,
     soft_cap: float | None = None,
     gradient: bool = False,
-    **options: Any,
-) -> Arguments:
+    **shared: Any,
+) -> Choice:
     """A loss for each row of logits [..., classes]; with `gradient`, also that loss's gradient."""
-    own = {"logits": logits, "target": target, "z_loss": z_loss}
-    own["ignore_index"] = float(integer("ignore_index", ignore_index))
-    if smoothing := number("label_smoothing", label_smoothing):
-        if not 0 < smoothing <= 1:
-            raise InputError(f"label_smoothing must be from 0 to 1; it is {smoothing}")
-        own["label_smoothing"] = smoothing
-    if soft_cap is not None:
-        own["soft_cap"] = number("soft_cap", soft_cap)
-        if not 0 < own["soft_cap"] < inf:
-            raise InputError(f"soft_cap must be positive and finite, or None; it is {soft_cap}")
-    word = word_of(loss=True, smoothed=smoothing, capped=soft_cap, gradient=switch("gradient", gradient))
-    return options | own | {"functor": word}
+    ignored = float(integer("ignore_index", ignore_index))
+    smoothing = number("label_smoothing", label_smoothing)
+    if not 0 <= smoothing <= 1:
+        raise InputError(f"label_smoothing must be from 0 to 1; it is {smoothing}")
+    cap = None if soft_cap is None else number("soft_cap", soft_cap)
+    if cap is not None and not 0 < cap < inf:
+        raise InputError(f"soft_cap must be positive and finite, or None; it is {soft_cap}")
+    options = Loss(smoothed=smoothing > 0, capped=cap is not None, gradient=switch("gradient", gradient))
+    return Choice(options, ignore_index=ignored, label_smoothing=smoothing, soft_cap=cap)

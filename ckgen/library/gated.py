@@ -1,28 +1,37 @@
 """Gated activations: SwiGLU, GEGLU and their kin."""
 
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal
 
 from ckgen.errors import InputError
-from ckgen.library.definition import X, Y, function_of, switch
-from ckgen.library.quantize import QUANTIZED, finished, quantizing
-from ckgen.operators.families import Arguments, Variant, optional
-from ckgen.operators.operator import Operand
+from ckgen.library.functions import X, Y, function, switch
+from ckgen.library.quantize import Scale, finished, quantizing
+from ckgen.operators.definition import Choice
+from ckgen.operators.maths import Maths
+from ckgen.operators.operand import Operand, optional
+from ckgen.operators.options import Options
 from ckgen.tensors.aliases import Activation, Quantization, Tensor
 from ckgen.tensors.dtypes import REALS
 
-_BODIES = {
+_TEXTS = {
     "halves": "v = epilogue(x.first) * x.second",
     "pairs": "v = epilogue(x.even) * x.odd",
     "apart": "v = epilogue(x) * up",
 }
 
 
-def _variant(layout: str, quantized: str | None) -> Variant:
-    up = optional(Operand("up", accepts=REALS), layout == "apart")
-    return finished(Variant((X, up, Y), _BODIES[layout], {"epilogue": None}), quantized)
+@dataclass(frozen=True)
+class Gate(Options):
+    layout: Literal["halves", "pairs", "apart"] = "halves"  # of the gate and the value that it multiplies
+    scale: Scale | None = None
 
 
-@function_of(rf"_(?P<layout>{'|'.join(_BODIES)}){QUANTIZED}?", _variant, "halves")
+def _maths(options: Gate) -> Maths:
+    up = optional(Operand("up", accepts=REALS), options.layout == "apart")
+    return finished(Maths((X, up, Y), _TEXTS[options.layout], keywords={"epilogue": None}), options.scale)
+
+
+@function(_maths, Gate())
 def gated(
     x: Tensor,
     up: Tensor = None,
@@ -30,13 +39,11 @@ def gated(
     activation: Activation = "silu",
     interleaved: bool = False,
     quantize: Quantization = None,
-    **options: Any,
-) -> Arguments:
+    **shared: Any,
+) -> Choice:
     """activation(gate) * up. With no `up`, the gate is x's first half, or its even places."""
-    layout = "pairs" if switch("interleaved", interleaved) else "halves"
-    if up is not None and interleaved:
+    if switch("interleaved", interleaved) and up is not None:
         raise InputError("interleaved says where the gate lies within x, so it cannot go with up")
-    if "epilogue" in options:
-        raise InputError("gated takes no epilogue; its functor is named by activation")
-    own = {"x": x, "up": up, "epilogue": activation, "functor": layout if up is None else "apart"}
-    return quantizing(options | own, quantize)
+    scale, arguments = quantizing(quantize, shared)
+    options = Gate("pairs" if interleaved else "halves" if up is None else "apart", scale)
+    return Choice(options, epilogue=activation, **arguments)

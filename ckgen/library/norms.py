@@ -1,70 +1,178 @@
-"""`gamma_offset` and `quantize` on layernorm and RMSnorm. With neither, ops/normalization.py serves."""
+"""What the normalizations share: their operands, the text of their gradients, and their weight sums."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
+from operator import add
 from typing import Any
 
-from ckgen.errors import InputError
-from ckgen.library.definition import X, Y
-from ckgen.library.quantize import QUANTIZED, finished, quantizing
-from ckgen.operators.families import Arguments, Family, Variant, optional, register_family, word_of
-from ckgen.operators.gradient_rules import NORM
-from ckgen.operators.normalization import ADDED, BETA, GAMMA, INV_STD, INVERSE_RMS, MEAN
-from ckgen.operators.operator import Operand
-from ckgen.operators.space import Space
-from ckgen.problems.problem import number
-from ckgen.tensors.aliases import Quantization
+from ckgen.calls.gradients import Forward, Tensors, derived_gradients, forward_of
+from ckgen.library.elementwise import elementwise
+from ckgen.library.functions import X, function
+from ckgen.operators.maths import Maths, SpaceOf
+from ckgen.operators.operand import Operand, present
+from ckgen.operators.operator import GradientRule
+from ckgen.operators.space import Space, axes_of
+from ckgen.tensors.aliases import Activation, Axes, Results, StreamLike, Tensor
+from ckgen.tensors.arguments import dtype_of, shape_of
+from ckgen.tensors.specs import TensorSpec
 
-_PATTERN = rf"(?:_plain|(?P<add>_add)?(?P<offset>_offset)?(?P<activated>_activated)?{QUANTIZED}?)"
-_SUM = Operand("sum", output=True, role="residual", default="residual")
-_CENTRED = """
+MEANS = (-0.5, 0.5)  # the domains of given statistics
+VARIANCES = (0.5, 2.0)
+
+GAMMA = Operand("gamma", "weights", fill=1.0)
+BETA = Operand("beta", "weights", fill=0.0)
+MEAN = Operand("mean", "kept", output=True, role="stats", default="wide", when="save_stats")
+INV_STD = Operand("inv_std", "kept", output=True, role="stats", default="wide", when="save_stats")
+
+DY = Operand("dy")
+DX = Operand("dx", output=True)
+GIVEN_MEAN = Operand("mean", "kept", default="wide", domain=MEANS)
+GIVEN_INV_STD = Operand("inv_std", "kept", default="wide", domain=(0.5, 1.0))
+_DGAMMA = Operand("dgamma", "weights", output=True, default="gamma", when="weight_gradients", like="gamma")
+_DBETA = replace(_DGAMMA, name="dbeta", role="dbeta", field="dbeta", default="dgamma")
+
+AXES = ("dims", "groups", "channel_dim", "channel_dims", "compute_dtype")  # the settings that gradients share
+STANDARDIZED = """
     mean = _pivot(h) + _offset(h)
     inv_std = rsqrt(var(h) + eps)
-    v = centred(h) * inv_std * weight + beta
+    normalized = centred(h) * inv_std
 """
-_SCALED = f"{INVERSE_RMS}; v = h * weight * inv_std"
 
 
-def _variant(is_centred: bool, add: str, offset: str, activated: str, quantized: str) -> Variant:
-    inputs = [X, GAMMA, *[BETA] * is_centred, optional(Operand("residual"), bool(add))]
-    outputs = [Y, *[_SUM] * bool(add), *[MEAN] * is_centred, INV_STD]
-    keywords: Arguments = {"dims": -1, "eps": 1e-5 if is_centred else 1e-6, "save_stats": False}
-    lines = [ADDED if add else "h = x"]
-    lines.append("weight = gamma + gamma_offset" if offset else "weight = gamma")
-    lines.append(_CENTRED if is_centred else _SCALED)
-    if offset:
-        keywords["gamma_offset"] = 0.0
-    if activated:
-        keywords["epilogue"] = None
-        lines.append("v = epilogue(v)")
-    variant = Variant(
-        (*inputs, *outputs), "\n".join(lines), keywords, _space, None if quantized or activated else NORM
+def layer_space(x: TensorSpec, dims: Axes) -> Space:
+    axes = axes_of("dims", dims, x)
+    return Space(x.shape, reduced=axes, weights=axes, any_order=True)
+
+
+def _terms(is_centred: bool, has_epilogue: bool) -> str:
+    """The normalized input, and the gradient g before the epilogue."""
+    return f"""
+        normalized = {"(x - mean)" if is_centred else "x"} * inv_std
+        g = {"dy * slope(normalized * gamma + beta)" if has_epilogue else "dy"}
+    """
+
+
+def backward_maths(space: SpaceOf, is_centred: bool = True, has_epilogue: bool = False) -> Maths:
+    """The gradients of a norm whose weights vary along a row. They use the statistics as given."""
+    weights = (replace(operand, early=True) for operand in present(GAMMA, has_epilogue and BETA))
+    operands = present(
+        DY, X, is_centred and GIVEN_MEAN, GIVEN_INV_STD, *weights, DX, _DGAMMA, is_centred and _DBETA
     )
-    if is_centred or activated:
-        return finished(variant, quantized)
-    return finished(variant, quantized, "inv_std * max(abs(h * weight))")  # so both reductions share a pass
-
-
-def _space(usual: Callable[..., Space], **arguments: Any) -> Space:
-    shape = arguments["x"].shape
-    if (residual := arguments.get("residual")) and residual.shape != shape:
-        raise InputError(f"residual must have shape {shape}; it has {residual.shape}")
-    return usual(**arguments)
-
-
-def _lower(*, gamma_offset: float = 0.0, quantize: Quantization = None, **arguments: Any) -> Arguments:
-    offset = number("gamma_offset", gamma_offset)
-    if offset:
-        if arguments.get("gamma") is None:
-            raise InputError("gamma_offset is added to gamma, which is missing")
-        arguments["gamma_offset"] = offset
-    if arguments.get("epilogue") is None:
-        arguments.pop("epilogue", None)
-    word = word_of(
-        add=arguments.get("residual") is not None, offset=offset, activated="epilogue" in arguments
+    text = f"""
+        {_terms(is_centred, has_epilogue)}
+        weighted = g * gamma
+        centred = {"weighted - mean(weighted)" if is_centred else "weighted"}
+        dx = (centred - normalized * mean(weighted * normalized)) * inv_std
+        dgamma = g * normalized
+        dbeta = g
+        dgamma_magnitude = abs(dgamma)
+        dbeta_magnitude = abs(dbeta)
+    """
+    return Maths(
+        operands, text, space, declared={"backward": True, "weight_sums": "weight_gradient", "state_size": 2}
     )
-    return quantizing(arguments | {"functor": word or (quantize is None and "plain")}, quantize)
 
 
-register_family(Family("layernorm", _lower, _PATTERN, partial(_variant, True)))
-register_family(Family("rmsnorm", _lower, _PATTERN, partial(_variant, False)))
+_WEIGHT_GRADIENT = Maths(
+    (
+        *(DY, X),
+        replace(GIVEN_INV_STD, spans="weights", early=True),
+        replace(GIVEN_MEAN, spans="weights", early=True, fill=0.0),
+        Operand("gamma", "kept", fill=1.0, when="epilogue"),
+        Operand("beta", "kept", fill=0.0, when="epilogue"),
+        Operand("dgamma", "kept", output=True, default="gamma"),
+        Operand("dbeta", "kept", output=True, default="dgamma", when="with_beta"),
+    ),
+    f"""
+        {_terms(is_centred=True, has_epilogue=True)}
+        dgamma = sum(g * normalized)
+        dbeta = sum(g)
+        dgamma_magnitude = sum(abs(g * normalized))
+        dbeta_magnitude = sum(abs(g))
+    """,
+    lambda x, dims: replace(layer_space(x, dims), keepdims=True),
+    declared={"backward": True},
+)
+
+
+@function(_WEIGHT_GRADIENT)
+def weight_gradient(
+    dy: Tensor,
+    x: Tensor,
+    inv_std: Tensor,
+    mean: Tensor = None,
+    gamma: Tensor = None,
+    beta: Tensor = None,
+    *,
+    dims: Axes = 0,
+    epilogue: Activation | None = None,
+    with_beta: bool = True,
+    **shared: Any,
+) -> None:
+    """Gives (dgamma, dbeta). It runs before a backward operator whose kernel does not sum them itself."""
+
+
+def norm_rule(
+    backward: Callable[..., Results], weights: Sequence[str] = ("gamma", "beta"), takes_epilogue: bool = False
+) -> GradientRule:
+    """A norm's gradient from its backward operator, which reads the statistics of the forward pass."""
+    reads = partial(_reads, weights, takes_epilogue)
+    return GradientRule(reads, partial(_gradients, backward, weights), {"save_stats": True})
+
+
+def _reads(weights: Sequence[str], takes_epilogue: bool, forward: Forward) -> tuple[str, ...] | None:
+    weight, bias = weights
+    tensors = forward.tensors
+    has_epilogue = forward.site.operator.epilogue is not None
+    if has_epilogue and not takes_epilogue:
+        return None
+    if bias in forward.needed and (
+        weight not in tensors or shape_of(tensors[bias]) != shape_of(tensors[weight])
+    ):
+        return None
+    names = ("sum" if "residual" in tensors else "x", weight, "mean", "inv_std")
+    return (*names, bias) if has_epilogue else names
+
+
+def _gradients(
+    backward: Callable[..., Results], weights: Sequence[str], forward: Forward, seeds: Tensors
+) -> Tensors:
+    x = forward.tensors["sum" if "residual" in forward.site.given else "x"]
+    found = _through_y(backward, weights, forward, x, seeds["y"]) if "y" in seeds else {}
+    terms = [found["x"]] if found else []
+    if "sum" in seeds:
+        terms.append(seeds["sum"])
+    if statistics := {name: seeds[name] for name in ("mean", "inv_std") if name in seeds}:
+        arguments = {"x": x, **forward.passed(*AXES, "eps", "save_stats"), "stream": forward.stream}
+        terms.append(
+            derived_gradients(forward_of(forward.site.operator.name, (), arguments), statistics)["x"]
+        )
+    dx = terms.pop()
+    for term in terms:
+        dx = pointwise(add, "add", term, dx, forward.stream)
+    return {**found, "x": dx, "residual": dx}
+
+
+def _through_y(
+    backward: Callable[..., Results], weights: Sequence[str], forward: Forward, x: Tensor, dy: Tensor
+) -> Tensors:
+    weight, bias = weights
+    arguments = forward.passed(*AXES, weight, "mean", "inv_std")
+    if forward.site.operator.epilogue:
+        arguments |= forward.passed(bias) | {"epilogue": forward.epilogue}
+    if "gamma_offset" in forward.site.operator.scalars:
+        offset = forward.passed("gamma_offset")["gamma_offset"]
+        options = {"out_dtype": dtype_of(arguments["inv_std"]), "stream": forward.stream}
+        arguments["gamma"] = elementwise("power", arguments["gamma"], alpha=offset, gamma=1.0, **options)
+    if weight == "gamma":  # A batch norm's dx is made from its weight gradients, so it always gives them.
+        arguments["weight_gradients"] = weight in forward.needed or bias in forward.needed
+    results = backward(dy, x, **arguments, stream=forward.stream)
+    return dict(zip(("x", *weights), results if type(results) is tuple else [results], strict=False))
+
+
+def pointwise(own: Callable[..., Tensor], functor: str, a: Tensor, b: Tensor, stream: StreamLike) -> Tensor:
+    """The tensors' `own` operation, which a compiler can fuse, or the functor where they cannot do it."""
+    if stream is None and hasattr(a, "__add__") and type(a) is type(b):
+        return own(a, b)
+    return elementwise(functor, a, b, stream=stream)

@@ -1,22 +1,26 @@
 """Rotary position embedding, with an optional RMSnorm of each head before it."""
 
-from collections.abc import Callable
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from ckgen.errors import InputError
 from ckgen.language.formula.parts import HALVES, PAIRS, REST
-from ckgen.library.definition import X, Y, function_of, shape_of, switch
-from ckgen.operators.families import Arguments, Variant, optional, word_of
-from ckgen.operators.operator import Operand
+from ckgen.library.functions import X, Y, defaults_of, function, switch
+from ckgen.operators.addressing import Table
+from ckgen.operators.definition import Choice
+from ckgen.operators.maths import Maths
+from ckgen.operators.operand import Operand, optional
+from ckgen.operators.options import Options
 from ckgen.operators.space import Space
 from ckgen.tensors.aliases import Tensor
 from ckgen.tensors.dtypes import REALS, WIDE_INTEGERS
 from ckgen.tensors.specs import TensorSpec
 
-_PATTERN = r"_(?P<layout>halves|pairs)(?P<partly>_partly)?(?P<placed>_placed)?(?P<normed>_normed)?"
 _TABLES = [
-    Operand(name, "weights", role="cos", default="wide", table=True, accepts=REALS) for name in ("cos", "sin")
+    Operand(name, "weights", role="cos", default="wide", addressing=Table(), accepts=REALS)
+    for name in ("cos", "sin")
 ]
 _GAMMA = Operand("gamma", "weights", accepts=REALS)
 _POSITIONS = Operand(
@@ -29,11 +33,25 @@ _POSITIONS = Operand(
 )
 
 
-def _variant(layout: str, partly: str | None, placed: str | None, normed: str | None) -> Variant:
-    a, b = HALVES if layout == "halves" else PAIRS
-    parts = (a, b, REST) if partly else (a, b)
-    entry = f"{'.leading' if partly else ''}[{'positions' if placed else 'index_along(-3)'}]"
-    if normed:
+@dataclass(frozen=True)
+class Rotation(Options):
+    layout: Literal["halves", "pairs"] = "halves"
+    partly: bool = False  # The tables turn only the start of a head.
+    placed: bool = False  # There are positions.
+    normed: bool = False  # There is a gamma.
+
+    def fitted(self, given: Mapping[str, Any]) -> "Rotation":
+        x, table = given.get("x"), given.get("cos", given.get("sin"))
+        if isinstance(x, TensorSpec) and isinstance(table, TensorSpec) and x.shape and table.shape:
+            return replace(self, partly=bool(2 * table.shape[-1] < x.shape[-1]))
+        return self
+
+
+def _maths(options: Rotation) -> Maths:
+    a, b = HALVES if options.layout == "halves" else PAIRS
+    parts = (a, b, REST) if options.partly else (a, b)
+    entry = f"{'.leading' if options.partly else ''}[{'positions' if options.placed else 'index_along(-3)'}]"
+    if options.normed:
         squares = " + ".join(f"x.{part} * x.{part}" for part in parts)
         lines = [f"inv_std = rsqrt(sum({squares}) / count_along(-1) + eps)"]
         lines += [f"{part} = x.{part} * inv_std * gamma.{part}" for part in parts]
@@ -41,27 +59,21 @@ def _variant(layout: str, partly: str | None, placed: str | None, normed: str | 
         lines = [f"{part} = x.{part}" for part in parts]
     lines.append(f"y.{a} = {a} * cos{entry} - {b} * sin{entry}")
     lines.append(f"y.{b} = {b} * cos{entry} + {a} * sin{entry}")
-    if partly:
+    if options.partly:
         lines.append(f"y.{REST} = {REST}")
-    operands = (X, *_TABLES, optional(_POSITIONS, bool(placed)), optional(_GAMMA, bool(normed)), Y)
-    return Variant(operands, "\n".join(lines), {"eps": 1e-6}, partial(_space, bool(partly), bool(placed)))
+    operands = (X, *_TABLES, optional(_POSITIONS, options.placed), optional(_GAMMA, options.normed), Y)
+    return Maths(operands, "\n".join(lines), partial(_space, options), defaults_of(rotary, "eps"))
 
 
 def _space(
-    is_partial: bool,
-    is_placed: bool,
-    usual: Callable[..., Space],
-    x: TensorSpec,
-    cos: TensorSpec | None = None,
-    sin: TensorSpec | None = None,
-    **others: TensorSpec,
+    options: Rotation, x: TensorSpec, cos: TensorSpec | None = None, sin: TensorSpec | None = None
 ) -> Space:
     """A workload row need not give the tables. They then have a row for each token, and turn all or half."""
     if len(x.shape) < 3:
         raise InputError(f"x must be [..., tokens, heads, D]; it has shape {x.shape}")
     *_, tokens, _, width = x.shape
     table = cos or sin
-    shape = table.shape if table else (max(tokens, 1), width // (4 if is_partial else 2))
+    shape = table.shape if table else (max(tokens, 1), width // (4 if options.partly else 2))
     if len(shape) != 2 or not 0 < 2 * shape[1] <= width:
         raise InputError(
             f"cos must be [positions, R / 2], with R from 2 to D = {width}; it has shape {shape}"
@@ -70,9 +82,7 @@ def _space(
         raise InputError(f"sin must have cos's shape {shape}; it has {sin.shape}")
     entries, cut = shape
     rest = width - 2 * cut
-    if bool(2 * cut < width) != is_partial:
-        raise InputError(f"cos turns {2 * cut} of a head's {width} elements, which is another variant's work")
-    if not is_placed and entries < tokens:
+    if not options.placed and entries < tokens:
         raise InputError(f"without positions, cos needs a row for each of {tokens} tokens; it has {entries}")
     last = len(x.shape) - 1
     return Space(
@@ -87,7 +97,7 @@ def _space(
     )
 
 
-@function_of(_PATTERN, _variant, "halves")
+@function(_maths, Rotation())
 def rotary(
     x: Tensor,
     cos: Tensor,
@@ -97,14 +107,10 @@ def rotary(
     interleaved: bool = False,
     gamma: Tensor = None,
     eps: float = 1e-6,
-    **options: Any,
-) -> Arguments:
+    **shared: Any,
+) -> Choice:
     """Turns the first R elements of each head of x [..., tokens, heads, D] by tables [positions, R / 2]."""
-    word = word_of(
-        layout="pairs" if switch("interleaved", interleaved) else "halves",
-        partly=2 * sum(shape_of("cos", cos)[-1:]) < sum(shape_of("x", x)[-1:]),
-        placed=positions is not None,
-        normed=gamma is not None,
+    is_paired = switch("interleaved", interleaved)
+    return Choice(
+        Rotation("pairs" if is_paired else "halves", placed=positions is not None, normed=gamma is not None)
     )
-    tensors = {"x": x, "cos": cos, "sin": sin, "positions": positions, "gamma": gamma}
-    return options | tensors | {"eps": eps, "functor": word}

@@ -1,18 +1,16 @@
-"""Formulas: operators that are a few lines of mathematics."""
+"""A user's formula as plain data, and its checks."""
 
 import json
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import astuple, dataclass, replace
 from functools import cached_property, lru_cache
-from hashlib import sha256
 from typing import Any
 
 from ckgen.errors import InputError, unknown
 from ckgen.language.formula.bodies import LEVELS, Body, read_body
-from ckgen.language.formula.programs import Level, Writer
+from ckgen.language.formula.programs import Writer
 from ckgen.language.names import check_name
-from ckgen.operators.derived import needs_rows, operator_of, space_of, with_parts, with_signature
 from ckgen.operators.functors import (
     DEFINED,
     MAX_TENSORS,
@@ -21,31 +19,16 @@ from ckgen.operators.functors import (
     checked_params,
     find_functor,
 )
-from ckgen.operators.operator import OPERATORS, Operand, Operator, register_operator
-from ckgen.operators.space import Space
-from ckgen.tensors.aliases import Axes
 from ckgen.tensors.dtypes import DTYPES, SPELLINGS, dtype_name
-from ckgen.tensors.specs import TensorSpec
 
 Pairs = tuple[tuple[str, str], ...]
 _TAKEN = ("dims", "index", "count", "epilogue", "name", "stats", "stats_dtype", "scale_dtype", *DTYPES)
-_ROW_KEYS = (
-    "op",
-    "set",
-    "shape",
-    "dtype",
-    "strides",
-    "alignment",
-    "layout",
-    "other",
-    "operands",
-    "open_rows",
-)
+_ROW_KEYS = "op set shape dtype strides alignment layout other operands open_rows".split()  # noqa: SIM905
 
 
 @dataclass(frozen=True)
 class Formula:
-    """A whole definition, as plain data. A build stores it."""
+    """Builds and exported programs store it."""
 
     name: str
     inputs: Pairs  # each with what it spans
@@ -58,6 +41,10 @@ class Formula:
     def text(self) -> str:
         return json.dumps(astuple(self))
 
+    def __hash__(self) -> int:
+        """Every call looks its formula up, and a text keeps its hash."""
+        return hash(self.body)
+
 
 @lru_cache(maxsize=256)
 def from_text(text: str) -> Formula:
@@ -69,74 +56,30 @@ def _tuples(value: Any) -> Any:
     return tuple(map(_tuples, value)) if isinstance(value, list) else value
 
 
-FORMULAS: dict[str, Formula] = {}
+def read_again(formula: Formula) -> Body:
+    """The steps of a formula, with the functors that it had. It may come from a file, so it is checked."""
+    functors = {functor.name: functor for functor in formula.functors}
+    texts = dict(formula.inputs), dict(formula.outputs), formula.body, dict(formula.params)
+    return read_formula(formula.name, *texts, functors)[1]
 
 
-def define(
+def read_formula(
     name: str,
     inputs: Mapping[str, str],
     outputs: Mapping[str, Any],
     body: str,
-    params: Mapping[str, float] | None = None,
-) -> Formula:
-    """Checks a formula and registers its operator, in place of any formula of that name."""
-    return _register(*_checked(name, inputs, outputs, body, params, DEFINED))
-
-
-def restore(old: Formula) -> None:
-    """Defines a formula again, with the functors that it had, if another has taken its name."""
-    current = formula_named(old.name)
-    if current is old or current == old:
-        return
-    functors = {functor.name: functor for functor in old.functors}
-    _, body = _checked(old.name, dict(old.inputs), dict(old.outputs), old.body, dict(old.params), functors)
-    _register(old, body)
-
-
-def formula_of(functor: Functor) -> Formula:
-    """One that says the same. With a derivative given, it takes a gradient too, and multiplies that by it."""
-    digest = sha256(repr(functor).encode()).hexdigest()[:8]
-    inputs = {name: f"in{index}_{digest}" for index, name in enumerate(functor.inputs)}
-    params = {name: f"parameter{index}_{digest}" for index, (name, _) in enumerate(functor.params)}
-    lines = [f"{name} = {own}" for name, own in (inputs | params).items()]
-    spans = dict.fromkeys(inputs.values(), "all")
-    expressions = functor.exprs
-    if functor.derivative:
-        spans[f"seed_{digest}"] = "all"
-        expressions = (f"seed_{digest} * ({functor.derivative})",)
-    outputs = {f"out{index}_{digest}": next(iter(spans)) for index in range(len(expressions))}
-    for name, expression in zip(outputs, expressions, strict=True):
-        lines.append(
-            f"{name} = where(1, {' '.join(expression.split())}, {next(iter(spans))})"
-        )  # for each element
-    return define(
-        f"{functor.name}_{digest}", spans, outputs, "\n".join(lines), dict.fromkeys(params.values(), 0.0)
-    )
-
-
-def formula_named(name: str) -> Formula | None:
-    """None too if a hand-written operator has taken the name since."""
-    return FORMULAS.get(name) if name in OPERATORS and OPERATORS[name].program else None
-
-
-def _register(formula: Formula, body: Body) -> Formula:
-    if formula_named(formula.name) != formula:
-        register_operator(_operator(formula, body))
-        FORMULAS[formula.name] = formula
-    return FORMULAS[formula.name]
-
-
-def _checked(name: str, *definition: Any) -> tuple[Formula, Body]:
+    params: Mapping[str, float] | None,
+    functors: Mapping[str, Functor] = DEFINED,
+) -> tuple[Formula, Body]:
+    """`functors` are the user's, which the body may call."""
     name = check_name("the formula's name", name).lower()
-    if not formula_named(name) and (name in OPERATORS or _functor(name, DEFINED)):
-        raise InputError(f'"{name}" is the name of an operator or a functor; choose another')
     try:
-        return _read(name, *definition)
+        return _read(name, inputs, outputs, body, params, functors)
     except InputError as error:
         raise InputError(f"formula {name}: {error}") from None
 
 
-def _functor(name: str, defined: Mapping[str, Functor]) -> Functor | None:
+def functor_called(name: str, defined: Mapping[str, Functor] = DEFINED) -> Functor | None:
     if name.lower() in defined:
         return defined[name.lower()]
     with suppress(InputError):
@@ -160,7 +103,7 @@ def _read(
     called: dict[str, Functor] = {}
 
     def find(key: str) -> Callable[[Writer, int], int] | None:
-        if not (functor := _functor(key, defined)):
+        if not (functor := functor_called(key, defined)):
             return None
         if len(functor.inputs) != 1 or len(functor.exprs) != 1:
             raise InputError(f"only a functor of one input and one output can be called, and {key} is none")
@@ -196,31 +139,3 @@ def _output_type(name: str, given: Any, inputs: Mapping[str, str]) -> str:
     if isinstance(given, str) and given.lower().removeprefix("torch.") not in SPELLINGS:
         raise unknown(f"dtype or input for the output {name}", given, [*inputs, *DTYPES])
     return dtype_name(given)
-
-
-def _operator(formula: Formula, body: Body) -> Operator:
-    program = body.program
-    inputs = [_input(name, spans, f"in{index}") for index, (name, spans) in enumerate(formula.inputs)]
-    outputs = [
-        Operand(name, output=True, default=dtype, field=f"out{index}", kind="real")
-        for index, (name, dtype) in enumerate(formula.outputs)
-    ]
-    operands = with_parts(inputs, body)
-    results = iter(program.outputs)
-    for output in with_parts(outputs, body):
-        level = max(program.steps[next(results)].level for _ in output.pieces)
-        operands.append(
-            output if level == Level.ELEMENT else replace(output, spans="kept", listed=level == Level.GROUP)
-        )
-
-    def space(dims: Axes = -1, **tensors: TensorSpec) -> Space:
-        return space_of(program, operands, tensors, dims)
-
-    signed = with_signature(space, inputs, {"dims": -1, **dict(formula.params)})
-    return operator_of(formula.name, program, operands, signed, needs_rows(program, operands))
-
-
-def _input(name: str, spans: str, field: str) -> Operand:
-    if spans in ("all", "kept"):
-        return Operand(name, "all" if spans == "all" else "kept", field=field, leads=spans == "all")
-    return Operand(name, "weights", field=field, table=spans == "table")

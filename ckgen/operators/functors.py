@@ -13,7 +13,7 @@ from ckgen.language.formula.primitives import ARITIES, CONSTANTS
 from ckgen.language.formula.programs import Level, Program, Writer
 from ckgen.language.names import check_name
 from ckgen.operators.builtin_functors import ALIASES, BUILT_IN, DERIVATIVES, FOLDS
-from ckgen.plugins import load_entry_points, redefined
+from ckgen.plugins import load_entry_points, renamed
 
 MAX_TENSORS = 20  # a kernel's arguments must fit 4 KB
 _RESERVED = {"out", "out_dtype", "compute_dtype", "stream", "workspace", "functor", "compute"}
@@ -45,11 +45,18 @@ class Functor:
 
     def write(self, writer: Writer, argument: int, as_epilogue: bool = False) -> int:
         """Adds a one-input functor to another program. Only an epilogue's parameters can be changed."""
+        return writer.expression(self.tree(self.exprs[0]), self._names(writer, argument, as_epilogue))
+
+    def write_slope(self, writer: Writer, argument: int) -> int:
+        """Adds an epilogue's derivative to another program."""
+        return writer.inline(self.slope, self._names(writer, argument, as_epilogue=True))[0]
+
+    def _names(self, writer: Writer, argument: int, as_epilogue: bool) -> dict[str, int]:
         names = {
             name: writer.add("parameter", atom=f"epilogue_{name}") if as_epilogue else writer.number(value)
             for name, value in self.params
         }
-        return writer.expression(self.tree(self.exprs[0]), names | {self.inputs[0]: argument})
+        return names | {self.inputs[0]: argument}
 
     def _program(self, texts: Sequence[str]) -> Program:
         writer = Writer()
@@ -73,6 +80,21 @@ def functor(
 
     `expr` is a formula over `inputs` and `params`, or a list of them for several outputs.
     """
+    new = checked_functor(name, inputs, expr, params, derivative)
+    if DEFINED.get(new.name) != new:
+        DEFINED[new.name] = new
+        renamed()
+    return new
+
+
+def checked_functor(
+    name: str,
+    inputs: str | Sequence[str],
+    expr: str | Sequence[str],
+    params: Mapping[str, float] | None,
+    derivative: str | None,
+) -> Functor:
+    """A user's functor, which this does not define."""
     name = check_name("the functor's name", name).lower()
     defaults = checked_params(name, params)
     new = Functor(name, _texts("inputs", inputs), _texts("expr", expr), defaults, derivative)
@@ -85,10 +107,6 @@ def functor(
         new.tree(text)
     if name in BUILT_IN or name in ALIASES:
         raise InputError(f'"{name}" is a built-in functor; choose another name')
-    old = DEFINED.get(name, new)
-    DEFINED[name] = new
-    if old != new:
-        redefined()
     return new
 
 
@@ -114,6 +132,8 @@ def _texts(what: str, value: object) -> tuple[str, ...]:
 
 def find_functor(name: object, inputs: int | None = None) -> Functor:
     """A functor by its name or CK's. add, multiply, max and min fold any `inputs`, as in `add_of_5`."""
+    if isinstance(name, Functor):
+        return name
     key = str(name).lower()
     if key not in DEFINED and key not in BUILT_IN:
         squashed = key.replace("_", "")
@@ -138,3 +158,10 @@ def find_functor(name: object, inputs: int | None = None) -> Functor:
     for variable in names[1:]:
         expr = FOLDS[fold].format(expr, variable)
     return Functor(key, tuple(names), (expr,))
+
+
+def is_built_in(functor: Functor) -> bool:
+    """Whether its name finds it in every program."""
+    fold, _, count = functor.name.partition("_of_")
+    is_fold = fold in FOLDS and count.isdecimal() and functor.name not in DEFINED
+    return functor.name in BUILT_IN or is_fold

@@ -1,7 +1,5 @@
 """The operator that gives the gradients of another, which has a program. It is a variant of that one."""
 
-import re
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -9,82 +7,105 @@ from ckgen.errors import InputError
 from ckgen.language.formula.bodies import LEVELS, within_limits
 from ckgen.language.formula.derivatives import gradients
 from ckgen.language.formula.programs import Level, Step, Writer
-from ckgen.operators.derived import operator_of, with_signature
-from ckgen.operators.operator import OPERATORS, Operand, Operator
+from ckgen.operators.functors import Functor
+from ckgen.operators.maths import derived_operator
+from ckgen.operators.operand import Operand
+from ckgen.operators.operator import Operator
+from ckgen.operators.options import Gradient
 from ckgen.operators.space import Space
 
-# For each output, 1 if its gradient is given. For each input, d for its gradient, n for none, or t for
-# terms of the full shape whose sum is the gradient.
-GRADIENT_WORD = re.compile(r"(?:(?P<forward>\w+)_)?backward_(?P<given>[01]+)_(?P<wanted>[dnt]+)", re.ASCII)
 
-
-def gradient_word(forward: Operator, given: str, wanted: str) -> str:
-    return "_".join(filter(None, (forward.functor, "backward", given, wanted)))
-
-
-def gradient_operator(forward: Operator, given: str, wanted: str) -> Operator:
+def gradient_operator(forward: Operator, options: Gradient) -> Operator:
     """Its inputs are the forward operator's, and then the gradients that are given."""
-    _check(forward, given, wanted)
+    _check(forward, options)
     assert forward.program
-    taken = [*forward.signature.parameters, *(operand.name for operand in forward.outputs)]
+    taken = [*forward.keywords, *(operand.name for operand in forward.operands)]
+    origins: dict[str, str] = {}  # for each new operand, the name of the one whose gradient it is
+
+    def gradient_of(operand: Operand, **changes: Any) -> Operand:
+        name = f"d_{operand.name}"
+        while name in (*taken, *origins):
+            name += "_"
+        origins[name] = operand.name
+        plain = Operand(
+            name, operand.spans, field=f"d_{operand.field}", kind="real", addressing=operand.addressing
+        )
+        return replace(plain, **changes)
+
     writer = Writer(_without_outputs(step, forward) for step in forward.program.steps)
     results = dict(zip(forward.result_keys, forward.program.outputs, strict=True))
-    inputs = list(forward.inputs)
+    inputs = [_as_read(operand, forward) for operand in forward.inputs]
     seeds = []
-    for output in (output for output, mark in zip(forward.outputs, given, strict=True) if mark == "1"):
-        inputs.append(_gradient_of(output, taken, default=output.default))
+    for output in (
+        output for output, mark in zip(forward.outputs, options.given, strict=True) if mark == "1"
+    ):
+        inputs.append(gradient_of(output, default=output.default))
         pieces = zip(output.pieces, inputs[-1].pieces, strict=True)
         seeds += [(results[piece.key], _source(writer, gradient)) for piece, gradient in pieces]
     outputs = []
     sources = []
-    for operand, mark in zip(forward.inputs, wanted, strict=True):
+    for operand, mark in zip(forward.inputs, options.wanted, strict=True):
         if mark == "d":
-            outputs.append(_gradient_of(operand, taken, output=True, default=operand.role))
+            outputs.append(gradient_of(operand, output=True, default=operand.role))
         if mark == "t":
-            outputs.append(_gradient_of(operand, taken, output=True, default="wide", spans="all"))
+            outputs.append(gradient_of(operand, output=True, default="wide", spans="all"))
         sources += [(_source(writer, piece), mark) for piece in operand.pieces if mark != "n"]
-    found = gradients(writer, seeds, [source for source, _ in sources])
+    found = _derive(writer, forward, seeds, [source for source, _ in sources])
     program = writer.program(
         [_spread(writer, step, *source) for step, source in zip(found, sources, strict=True)]
     )
-    own = {operand.name for operand in inputs[len(forward.inputs) :]}
 
     def space(**arguments: Any) -> Space:
-        same = forward.space(**{key: value for key, value in arguments.items() if key not in own})
-        return replace(same, any_order=same.any_order and not program.uses("argmax", "argmin"))
+        same = forward.space_for({key: value for key, value in arguments.items() if key not in origins})
+        axes = {name: same.axes[origin] for name, origin in origins.items() if origin in same.axes}
+        any_order = same.any_order and not program.uses("argmax", "argmin")
+        return replace(same, any_order=any_order, axes={**same.axes, **axes})
 
-    signed = with_signature(space, inputs, _keywords(forward))
-    operator = operator_of(
-        forward.name, within_limits(program), inputs + outputs, signed, "row" in forward.kernels
+    has_rows = "row" in forward.kernels
+    return derived_operator(
+        forward.name, within_limits(program), inputs + outputs, forward.keywords, space, has_rows
     )
-    return replace(operator, functor=gradient_word(forward, given, wanted), epilogue=forward.epilogue)
 
 
 def check_differentiable(forward: Operator) -> None:
-    if not forward.program or forward.formula:
-        cure = f"; call {forward.name}_backward" if f"{forward.name}_backward" in OPERATORS else ""
-        raise InputError(f"{forward.name} is no formula, so its gradient cannot be derived{cure}")
+    if not forward.program:
+        raise InputError(f"{forward.name} is no formula, so its gradient cannot be derived")
     if any(output.accepts for output in forward.outputs):
         raise InputError(f"{forward.name} quantises, which has no gradient")
     if forward.group:
         raise InputError(f"{forward.name} takes a maximum over groups, which has no gradient")
 
 
-def _check(forward: Operator, given: str, wanted: str) -> None:
+def _check(forward: Operator, options: Gradient) -> None:
     check_differentiable(forward)
+    given, wanted = options.given, options.wanted
     if len(given) != len(forward.outputs) or "1" not in given or len(wanted) != len(forward.inputs):
         raise InputError(f"backward_{given}_{wanted} does not suit the operands of {forward.name}")
     if not wanted.strip("n"):
         raise InputError(f"{forward.name} has no input of reals, and so no gradient")
     for operand, mark in zip(forward.inputs, wanted, strict=True):
-        is_constant = operand.table or operand.listed or operand.variant
+        is_constant = operand.is_table or operand.is_listed or _as_read(operand, forward).variant
         if mark not in ("n" if is_constant else "nt" if operand.spans == "weights" else "dnt"):
             raise InputError(f"backward_{given}_{wanted} asks for a gradient that {operand.name} cannot have")
 
 
-def _keywords(operator: Operator) -> Mapping[str, Any]:
-    parameters = operator.signature.parameters.values()
-    return {p.name: p.default for p in parameters if p.kind == p.KEYWORD_ONLY}
+def _derive(writer: Writer, forward: Operator, seeds: list[tuple[int, int]], sources: list[int]) -> list[int]:
+    """The own derivative of a functor with one input and one output takes the place of the derived one."""
+    functor = forward.formula
+    is_first_order = not isinstance(forward.options, Gradient)
+    if is_first_order and isinstance(functor, Functor) and functor.derivative and len(forward.operands) == 2:
+        names = {name: writer.add("parameter", atom=name) for name in forward.scalars}
+        (slope,) = writer.inline(functor.slope, names | {functor.inputs[0]: sources[0]})
+        return [writer.add("*", seeds[0][1], slope)]
+    return gradients(writer, seeds, sources)
+
+
+def _as_read(operand: Operand, forward: Operator) -> Operand:
+    """An input as the gradient's operator has it: never updated, and required if it was compiled in."""
+    assert forward.program
+    if operand.variant and operand.name in forward.program.atoms("input"):
+        return replace(operand, variant=False, fill=None)
+    return replace(operand, updated=False, variant=True) if operand.updated else operand
 
 
 def _without_outputs(step: Step, forward: Operator) -> Step:
@@ -94,15 +115,6 @@ def _without_outputs(step: Step, forward: Operator) -> Step:
             is_read = step.kind == "input"
             return step._replace(kind="number", atom="0.0") if is_read else step._replace(atom=output.default)
     return step
-
-
-def _gradient_of(operand: Operand, taken: list[str], **changes: Any) -> Operand:
-    name = f"d_{operand.name}"
-    while name in taken:
-        name += "_"
-    taken.append(name)
-    plain = Operand(name, operand.spans, field=f"d_{operand.field}", kind="real", parts=operand.parts)
-    return replace(plain, **changes)
 
 
 def _source(writer: Writer, piece: Operand) -> int:

@@ -1,120 +1,44 @@
-"""What an operator declares, and the table of operators."""
+"""An operator: what is computed, for one choice of the options that are compiled in."""
 
-import dataclasses
 import inspect
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
-from math import inf
-from numbers import Real
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from hashlib import sha256
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any, Literal
+from typing import Any, NamedTuple
 
-from ckgen.errors import InputError, unknown
-from ckgen.language.formula.parts import LEADING, PAIRS, REST
 from ckgen.language.formula.programs import Program
 from ckgen.language.formula.reductions import Array
-from ckgen.language.names import check_member, check_name
-from ckgen.operators.functors import Functor, find_functor
-from ckgen.operators.gradient_rules import Rule
-from ckgen.plugins import redefined
+from ckgen.operators.addressing import Counter
+from ckgen.operators.formulas import Formula
+from ckgen.operators.functors import Functor, is_built_in
+from ckgen.operators.operand import Operand, Values
+from ckgen.operators.options import Options
+from ckgen.operators.space import Space
 
-Values = SimpleNamespace  # what a reference is given: the operands in float64, and facts of the call
-# The values that checks give an input: an interval, or a function that moves any reals into the domain.
-Domain = tuple[float, float] | Callable[[Array, Values], Array]
-_DOMAINS_BY_NAME = {
-    "variance": (0.5, 2.0),
-    "running_variance": (0.5, 2.0),
-    "inv_std": (0.5, 1.0),
-    "mean": (-0.5, 0.5),
-}
+FORMULA_TEMPLATE = "ops/formula.hip"  # It prints an operator's program.
+REQUIRED = inspect.Parameter.empty  # the default of a keyword that has none
+OFFERED_KERNELS: dict[str, list[str]] = {}  # by the name of the operator that they serve
 
 
-def _checked_domain(name: str, domain: object) -> Domain | None:
-    match domain:
-        case None:
-            return _DOMAINS_BY_NAME.get(name)
-        case [Real() as low, Real() as high] if -inf < float(low) <= float(high) < inf:
-            return float(low), float(high)
-    if callable(domain):
-        return domain
-    raise InputError(f"the domain of {name} must be a finite (low, high) or a function; it is {domain!r:.80}")
+class Numerics(NamedTuple):
+    """How a program's steps are computed."""
+
+    approximates: bool = False  # A row's quotients and all inverse roots take the chip's approximations.
+    keeps_terms: bool = True  # An element's values stay in registers from one pass over a row to the next.
+    bare_state: bool = False  # A lone state has no struct around it, which saves registers on NVIDIA.
 
 
-@dataclass(frozen=True)
-class Operand:
-    """A tensor of an operator. It spans all axes, the kept ones (a value a row) or the weights' axes."""
+class GradientRule(NamedTuple):
+    """How backward operators give a gradient. Both functions are given a `Forward` of calls/gradients.py."""
 
-    name: str
-    spans: Literal["all", "kept", "weights"] = "all"
-    output: bool = False
-    role: str = ""  # whose dtype it has; its own name if empty
-    default: str = ""  # its dtype unless given: a role's, a dtype, "wide" (f32; f64 if x is), or x's if empty
-    fill: float | None = None  # an optional input's value when it is left out
-    when: str = ""  # an optional operand is used when the argument of this name is given or true
-    variant: bool = False  # only instances whose dtypes name its role have it, so the others pay nothing
-    early: bool = False  # an input that spans the weights and that the reduction reads
-    updated: bool = False  # an argument that is written in place
-    prior: str = ""  # an output whose old value is read unless the scalar of this name is 0
-    like: str = ""  # an output that has this input's shape, when that is given
-    field: str = ""  # its name in kernels and rules; its own name if empty
-    kind: Literal["real", "index", ""] = ""  # an index is a place in the row; the default for dtype i64
-    # Any real if None, unless its name is in _DOMAINS_BY_NAME. A function's repr would spoil cache keys.
-    domain: Domain | None = dataclasses.field(default=None, repr=False)
-    leads: bool = False  # the input whose dtype is the default for the others; by default x, else the first
-    table: bool = False  # a formula's weight with one more axis in front, of which each row takes one entry
-    listed: bool = False  # it spans the kept axes, and has one more axis at the end: of groups, or of choices
-    accepts: tuple[str, ...] = ()  # the only dtypes that it may have
-    parts: tuple[str, ...] = ()  # into which a formula cuts its rows
-    # Kernels see two more kinds of operand: each part of one that has parts, and an index with no memory.
-    part: str = ""
-    counts: int | None = None  # the axis whose index it is
-
-    def __post_init__(self) -> None:
-        for what, allowed in ("spans", ("all", "kept", "weights")), ("kind", ("real", "index", "")):
-            if getattr(self, what) not in allowed:
-                raise unknown(f"{what} of {self.name}", getattr(self, what), filter(None, allowed))
-        object.__setattr__(self, "domain", _checked_domain(self.name, self.domain))
-        object.__setattr__(self, "kind", self.kind or ("index" if self.default == "i64" else "real"))
-        object.__setattr__(self, "default", self.default or ("i64" if self.kind == "index" else ""))
-        object.__setattr__(self, "role", self.role or self.name)
-        object.__setattr__(self, "field", check_name("the operand", self.field or self.name))
-
-    @property
-    def label(self) -> str:
-        """How an error names it."""
-        return f"out ({self.name})" if self.output else self.name
-
-    @property
-    def key(self) -> str:
-        """How a formula names it."""
-        return f"{self.name}.{self.part}" if self.part else self.name
-
-    @property
-    def pieces(self) -> tuple["Operand", ...]:
-        """What a kernel sees of it."""
-        return tuple(replace(self, part=part, field=f"{self.field}_{part}") for part in self.parts) or (self,)
-
-    @property
-    def is_paired(self) -> bool:
-        return self.part in PAIRS
-
-    @property
-    def may_be_short(self) -> bool:
-        """Whether its parts may end before the row does."""
-        return REST in self.parts or LEADING in self.parts
-
-    @property
-    def written(self) -> bool:
-        return self.output or self.updated
-
-    @property
-    def optional(self) -> bool:
-        return not self.variant and (self.fill is not None or bool(self.when))
+    reads: Callable[..., tuple[str, ...] | None]  # It names the tensors to save, or gives None to decline.
+    gradients: Callable[..., Mapping[str, Any]]  # It is given the outputs' gradients too.
+    asks: Mapping[str, Any] = {}  # the keywords under which a call gives the results that the rule reads
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Operator:
     """Says what is computed; a kernel says how memory is walked.
 
@@ -133,25 +57,75 @@ class Operator:
     kernels: tuple[str, ...] = ("row", "packed", "column", "sweep", "split")
     state_size: int = 4  # at least the size of the template's State and Row, in values of the compute type
     magnitudes: Callable[[Values], Mapping[str, Array]] | None = None
-    functors: tuple[str, ...] = ()  # the names that its first argument may take, if it has such
+    functors: tuple[str, ...] = ()  # the values that its first argument, `name`, may take, if it has such
     spellings: Mapping[str, str] = field(default_factory=dict)  # its own names for kernels' parameters
     folder: Path | None = None  # searched for templates
     samples: Callable[[Mapping[str, Any]], list[dict[str, Any]]] | None = None  # workload rows for a tile
-    functor: str | None = None
-    formula: Functor | None = None
+    functor: str | None = None  # the word for its options in instances' names and in files
+    formula: Functor | Formula | None = None  # the functor or the user's formula that it computes
     epilogue: Functor | None = None
     weight_sums: str | None = None  # the operator that gives its outputs over the weights, in a second task
     backward: bool | None = None  # whether it gives gradients; by default, whether its first input is dy
     takes_integers: bool = False  # inputs may be integers, and the template sees i32 and i64 operands as i64
     copies_if: str = ""  # C++ over the Element `e`: when its one output is its one input, bit for bit
-    program: Program | None = None  # a functor's or formula's steps, which give its template and reference
-    gradient: Rule | None = None  # how a backward operator serves autograd
-    # The steps of a declared operator, from its functor and the names of the operands that it has.
-    body: Callable[[str | None, Collection[str]], Program] | None = None
+    # The rest is not for hand-written operators.
+    program: Program | None = None  # It gives the reference, the gradient and FORMULA_TEMPLATE's code.
+    gradient: GradientRule | None = None  # It is tried before the gradient that the program gives.
+    numerics: Numerics = Numerics()
+    is_derived: bool = False  # whether its dtypes, kernels, costs and tolerance follow from its program too
+    own_keywords: Mapping[str, Any] | None = None  # with their defaults, where `space` does not name them all
+    options: Options = Options()
+    variant: Callable[[Options], "Operator"] | None = None  # It gives the same operator with other options.
 
     def __post_init__(self) -> None:
         if self.backward is None:
             object.__setattr__(self, "backward", bool(self.inputs) and self.inputs[0].name == "dy")
+
+    @cached_property
+    def keywords(self) -> Mapping[str, Any]:
+        """Its arguments that are no tensors, with their defaults."""
+        if self.own_keywords is not None:
+            return self.own_keywords
+        taken = {*(operand.name for operand in self.inputs), "name" if self.functors else ""}
+        parameters = inspect.signature(self.space).parameters.values()
+        return {p.name: p.default for p in parameters if p.name not in taken}
+
+    @cached_property
+    def scalars(self) -> dict[str, float]:
+        """The run-time floats, with their defaults."""
+        own = {name: default for name, default in self.keywords.items() if isinstance(default, float)}
+        epilogue = self.epilogue.params if self.epilogue else ()
+        return own | {f"epilogue_{name}": value for name, value in epilogue}
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        """The keywords that shape a problem, such as `dims`, with their defaults."""
+        return {k: default for k, default in self.keywords.items() if k not in (*self.scalars, "epilogue")}
+
+    def space_for(self, arguments: Mapping[str, Any]) -> Space:
+        """`arguments` has TensorSpecs for the inputs that are present, and any settings."""
+        named = {"name": self.functor} if self.functors else {}
+        return call_with(self.space, {**self.settings, **named, **arguments})
+
+    def fitted(self, given: Mapping[str, Any]) -> "Operator":
+        """The variant that suits some arguments, or an instance's dtypes by role."""
+        options = self.options.fitted(given)
+        return self.variant(options) if self.variant and options != self.options else self
+
+    @property
+    def users_texts(self) -> list[Functor | Formula]:
+        """The user's functors and formula that it computes, which a file must hold beside its name."""
+        texts = filter(None, (self.formula, self.epilogue))
+        return [text for text in texts if isinstance(text, Formula) or not is_built_in(text)]
+
+    @cached_property
+    def digest(self) -> str:
+        """Tells apart the texts that a functor's or a formula's name may have had. Builds store it."""
+        functors = (each for each in (self.formula, self.epilogue) if isinstance(each, Functor))
+        used: list[object] = [(f.inputs, f.exprs, f.derivative, *dict(f.params)) for f in functors]
+        if self.program and isinstance(self.formula, Formula):
+            used += [self.program.text, [(o.key, o.spans, o.is_table) for o in self.pieces], *self.scalars]
+        return sha256(repr(used).encode()).hexdigest()[:12] if used else ""
 
     @property
     def all_kernels(self) -> tuple[str, ...]:
@@ -177,35 +151,32 @@ class Operator:
 
     @cached_property
     def has_parts(self) -> bool:
-        return any(operand.parts for operand in self.operands)
+        return any(operand.addressing.parts for operand in self.operands)
 
     @cached_property
     def needs_plain_vectors(self) -> bool:
         """Whether pairs, short parts or groups tie its vectors to their places in a row."""
-        return self.group > 0 or any(piece.is_paired or piece.may_be_short for piece in self.pieces)
+        return self.group > 0 or any(o.addressing.is_paired or o.addressing.may_be_short for o in self.pieces)
 
     @cached_property
     def pieces(self) -> tuple[Operand, ...]:
         """Its operands as kernels see them."""
         axes = map(int, self.program.atoms("index_along", "count_along") if self.program else ())
         counters = (
-            Operand(f"axis{axis}".replace("-", "_"), "kept", role="compute", counts=axis) for axis in axes
+            Operand(f"axis{axis}".replace("-", "_"), "kept", role="compute", addressing=Counter(axis=axis))
+            for axis in axes
         )
         return (*(piece for operand in self.operands for piece in operand.pieces), *counters)
 
     @cached_property
     def result_keys(self) -> list[str]:
         """What its program's results are, in order."""
-        return [piece.key for piece in self.pieces if piece.output]
+        return [piece.key for piece in self.pieces if piece.written]
 
     @cached_property
     def summed(self) -> tuple[Operand, ...]:
         """The outputs that span the weights, and so are sums over the rows."""
         return tuple(operand for operand in self.outputs if operand.spans == "weights")
-
-    @cached_property
-    def signature(self) -> inspect.Signature:
-        return inspect.signature(self.space)
 
     @cached_property
     def inputs(self) -> tuple[Operand, ...]:
@@ -222,64 +193,27 @@ class Operator:
         return max(self.inputs, key=lambda operand: (operand.leads, operand.name == "x"))
 
     @cached_property
-    def scalars(self) -> dict[str, float]:
-        """The run-time floats, with their defaults."""
-        own = {n: p.default for n, p in self.signature.parameters.items() if isinstance(p.default, float)}
-        epilogue = self.epilogue.params if self.epilogue else ()
-        return own | {f"epilogue_{name}": value for name, value in epilogue}
-
-    @cached_property
     def applies(self) -> bool:
         """Whether it writes a value for each element, or for each group of them."""
         return self.group > 0 or any(operand.spans == "all" for operand in self.outputs)
 
-    def with_epilogue(self, name: object) -> "Operator":
-        epilogue = find_functor(name)
-        if epilogue.name == "pass_through":
-            return self
-        if "epilogue" not in self.signature.parameters:
-            raise InputError(f"{self.name} takes no epilogue")
-        if len(epilogue.inputs) != 1 or len(epilogue.exprs) != 1:
-            raise InputError(f"an epilogue has one input and one output; {epilogue.name} does not")
-        return replace(self, epilogue=epilogue)
-
     def outputs_for(self, arguments: Mapping[str, Any]) -> tuple[Operand, ...]:
         """The outputs that a call with these arguments makes."""
-        parameters = self.signature.parameters
-        return tuple(
-            o for o in self.outputs if not o.when or arguments.get(o.when, parameters[o.when].default)
-        )
+        given = {**self.keywords, **arguments}
+        return tuple(operand for operand in self.outputs if not operand.when or given.get(operand.when))
 
     def kernel_operands(self, dtypes: Mapping[str, str]) -> tuple[Operand, ...]:
-        """Those that an instance with these dtypes has."""
+        """The operands that an instance with these dtypes has."""
         return tuple(operand for operand in self.pieces if operand.role in dtypes)
 
 
-OPERATORS: dict[str, Operator] = {}
-OFFERED_KERNELS: dict[str, list[str]] = {}  # by the name of the operator that they serve
+def call_with(function: Callable[..., Space], arguments: Mapping[str, Any]) -> Space:
+    """Calls a function with those of the arguments that it takes."""
+    parameters = _parameters(function)
+    takes_all = any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters.values())
+    return function(**{name: value for name, value in arguments.items() if takes_all or name in parameters})
 
 
-def register_operator(operator: Operator) -> Operator:
-    name = check_name("the operator's name", operator.name)
-    if name != name.lower() or not operator.inputs or not operator.outputs:
-        raise InputError(f"operator {name} needs a lower-case name, an input and an output")
-    if operator.template and not operator.program:
-        for member in (*(operand.field for operand in operator.operands), *operator.scalars):
-            check_member(name, member)
-    is_redefined = name in OPERATORS
-    OPERATORS[name] = operator
-    if is_redefined:
-        redefined()
-    return operator
-
-
-def give_signature(name: str, parameters: Sequence[inspect.Parameter]) -> None:
-    """Makes these an operator's parameters. Its `space` is then given only the arguments that it names."""
-    operator = OPERATORS[name]
-    defaults = {p.name: p.default for p in parameters if p.name in operator.signature.parameters}
-
-    def space(**arguments: Any) -> Any:
-        return operator.space(**{key: arguments.get(key, default) for key, default in defaults.items()})
-
-    space.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    register_operator(replace(operator, space=space))
+@lru_cache(maxsize=1024)
+def _parameters(function: Callable[..., Space]) -> Mapping[str, inspect.Parameter]:
+    return inspect.signature(function).parameters

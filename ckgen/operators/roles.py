@@ -15,7 +15,7 @@ def integer_inputs(operator: Operator, dtypes: Mapping[str, str]) -> list[str]:
 def default_dtype(operator: Operator, role: str, earlier: Mapping[str, str]) -> str:
     lead = earlier[operator.lead.role]
     operand = next((operand for operand in operator.operands if operand.role == role), None)
-    if operator.program and (operand is None or operand.output):
+    if operator.program and operator.is_derived and (operand is None or operand.output):
         lead = promote(earlier[operand.role] for operand in operator.inputs if operand.role in earlier)
         integers = operator.program.integers(integer_inputs(operator, earlier))
         if operand and lead in INTEGERS and not integers.issuperset(operator.program.outputs):
@@ -49,10 +49,10 @@ def complete_dtypes(operator: Operator, given: Any) -> dict[str, str]:
         named[role] = dtype_name(value)
     if lead not in named:
         raise InputError(f"dtypes must give the type of {lead}")
-    variants = {operand.role for operand in operator.operands if operand.variant}
+    required = {"compute", *(operand.role for operand in operator.operands if not operand.variant)}
     dtypes = {lead: named[lead]}
     for role in roles:
-        if role in named or role not in variants:
+        if role in named or role in required:
             default = default_dtype(operator, role, dtypes)
             allowed = _allowed(operator, role)
             dtypes[role] = named.get(role, default)
@@ -60,6 +60,13 @@ def complete_dtypes(operator: Operator, given: Any) -> dict[str, str]:
                 choices = " or ".join(filter(None, (", ".join(allowed[:-1]), allowed[-1])))
                 raise InputError(f"the dtype of {role} must be {choices}; it is {dtypes[role]}")
     return dtypes
+
+
+def with_dtypes(operator: Operator, given: Any) -> tuple[Operator, dict[str, str]]:
+    """The variant that has the roles which `given` names, and every role's dtype."""
+    named = given.items() if isinstance(given, Mapping) else ()
+    operator = operator.fitted({str(role).lower(): dtype for role, dtype in named})
+    return operator, complete_dtypes(operator, given)
 
 
 def unusual_dtypes(operator: Operator, dtypes: Mapping[str, str]) -> dict[str, str]:

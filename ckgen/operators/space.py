@@ -1,17 +1,16 @@
 """The index space that an operator iterates over, and how each tensor lies in it."""
 
 import operator
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 
 from ckgen.errors import InputError
-from ckgen.language.formula.parts import LEADING, REST
-from ckgen.operators.operator import Operand
+from ckgen.operators.operand import Operand
 from ckgen.tensors.specs import TensorSpec
 
 USUAL_ENTRIES = 16  # of a table whose shape a workload row does not give
@@ -88,6 +87,10 @@ class Space:
         cut = self.split[0] if self.split else len(self.shape)
         return tuple((a,) if a < cut else (a + 1,) if a > cut else (a, a + 1) for a in range(len(self.shape)))
 
+    def full_axes(self, axes: Collection[int]) -> list[int]:
+        """The axes of a full-size tensor that lie wholly among these axes of the space."""
+        return [axis for axis, covered in enumerate(self._full) if set(covered) <= set(axes)]
+
     def _placement(self, operand: Operand, full_rank: bool) -> Placement:
         if operand.name in self.axes:
             return tuple((axis,) for axis in self.axes[operand.name])
@@ -104,54 +107,20 @@ class Space:
         )
 
     def shape_of(self, operand: Operand) -> tuple[int, ...]:
-        shape = self._shape(self._placement(operand, self.keepdims and operand.output))
-        if operand.parts or operand.listed:
-            shape = (*(shape if operand.listed else shape[:-1]), self._width(operand))
-        return (self.entries, *shape) if operand.table else shape
-
-    def _width(self, operand: Operand) -> int:
-        """The length of the last axis of an operand that has parts, or is listed."""
-        if operand.listed:
-            return self.listed
-        if LEADING in operand.parts:
-            return self.cut
-        return 2 * self.cut + (self.rest if REST in operand.parts else 0)
-
-    def count_along(self, axis: int) -> int:
-        """An axis's length, before its rows are cut."""
-        return (*self.lengths[:-1], 2 * self.cut + self.rest or self.lengths[-1])[axis]
-
-    def _inner_view(self, operand: Operand, spec: TensorSpec) -> tuple[tuple[int, ...], tuple[int, ...]]:
-        """That of the start of each of a tensor's rows, or of the first in each of its lists."""
-        if spec.shape[-1:] != (self._width(operand),):
-            raise InputError(f"{operand.name} must have shape {self.shape_of(operand)}; it has {spec.shape}")
-        shape, strides = spec.shape[:-1], spec.strides[:-1]
-        if operand.parts:
-            shape += self.lengths[-1:]
-            strides += spec.strides[-1:]
-        return self.view(
-            replace(operand, parts=(), listed=False), replace(spec, shape=shape, strides=strides)
-        )
+        spanned = self._shape(self._placement(operand, self.keepdims and operand.output))
+        return operand.addressing.shape(spanned, self)
 
     def view(self, operand: Operand, spec: TensorSpec) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """The tensor's lengths and strides along the space's axes: 1 and 0 where it does not vary."""
         placement = self._placement(operand, False)
-        if operand.table:
-            if not spec.shape or not spec.shape[0]:
-                raise InputError(
-                    f"the table {operand.name} needs an entry along axis 0; its shape is {spec.shape}"
-                )
-            entry = replace(spec, shape=spec.shape[1:], strides=spec.strides[1:])
-            return self.view(replace(operand, name=f"each entry of {operand.name}", table=False), entry)
-        if operand.parts or operand.listed:
-            return self._inner_view(operand, spec)
+        name, spec = operand.addressing.spanning(operand.name, spec, self.shape_of(operand), self)
         if self.broadcast and (
             self.broadcast != "all" or operand.spans == "all" or operand.name in self.axes
         ):
             widest = self._shape(placement)
             pairs = zip(reversed(spec.shape), reversed(widest), strict=False)
             if len(spec.shape) > len(widest) or any(own != most and own != 1 for own, most in pairs):
-                raise InputError(f"{operand.name} must broadcast to {widest}; it has shape {spec.shape}")
+                raise InputError(f"{name} must broadcast to {widest}; it has shape {spec.shape}")
             placement = placement[len(placement) - len(spec.shape) :]
         elif spec.shape != (expected := self._shape(placement)):
             placement = self._placement(operand, True)
@@ -162,7 +131,7 @@ class Space:
                 for length, most in zip(spec.shape, widest, strict=True)
             ):
                 also = f", or broadcast to {widest} at that rank" if shrinks and widest != expected else ""
-                raise InputError(f"{operand.name} must have shape {expected}{also}; it has {spec.shape}")
+                raise InputError(f"{name} must have shape {expected}{also}; it has {spec.shape}")
         lengths, strides = [1] * len(self.lengths), [0] * len(self.lengths)
         for covered, length, stride in zip(placement, spec.shape, spec.strides, strict=True):
             for axis in reversed(covered) if length != 1 else ():

@@ -7,8 +7,8 @@ from math import gcd
 
 from ckgen.errors import InputError
 from ckgen.language.integers.symbols import Number
-from ckgen.operators.operator import Operand
-from ckgen.problems.problem import Problem, _problem
+from ckgen.operators.operand import Operand
+from ckgen.problems.problem import Problem, unranked_problem
 from ckgen.problems.terms import NOMINAL_ROWS
 from ckgen.tensors.dtypes import BYTES
 from ckgen.tensors.specs import TensorSpec, dense_strides
@@ -115,7 +115,7 @@ class Opening:
             "compute_dtype": old.dtypes["compute"],
             "stats_dtype": old.dtypes.get("stats"),
         }
-        problem = _problem(old.operator, arguments, old.scalars, options, old.batch_invariant)
+        problem = unranked_problem(old.operator, {**arguments, **old.scalars, **options}, old.batch_invariant)
         if problem.space.shape != _with(old.space.shape, self.axis, count):
             raise InputError(f"the space of {problem.op} does not follow the length of its tensors")
         return problem

@@ -2,21 +2,19 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
-from math import inf
-from numbers import Real
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from ckgen.errors import InputError, UnsupportedProblem, unknown
-from ckgen.operators import find_operator, split_name
-from ckgen.operators.families import family_of
-from ckgen.operators.functors import find_functor
-from ckgen.operators.operator import OPERATORS, Operand, Operator
+from ckgen.errors import InputError, UnsupportedProblem
+from ckgen.operators.definition import DTYPE_OPTIONS
+from ckgen.operators.operand import Operand
+from ckgen.operators.operator import Operator
 from ckgen.operators.roles import complete_dtypes
 from ckgen.operators.space import Space
-from ckgen.plugins import on_redefinition
+from ckgen.operators.table import ELEMENTWISE, bind, find_operator
+from ckgen.problems.scalars import check_range, check_scalars
 from ckgen.problems.terms import MAX_RANK, Terms
 from ckgen.problems.weight_sums import weight_sums_call
 from ckgen.tensors import spec_of
@@ -25,10 +23,6 @@ from ckgen.tensors.arguments import naming
 from ckgen.tensors.dtypes import category, dtype_name
 from ckgen.tensors.overlap import overlaps_itself
 from ckgen.tensors.specs import TensorSpec, dense_strides
-
-DTYPE_OPTIONS = ("out_dtype", "compute_dtype", "stats_dtype", "scale_dtype")
-OPTIONS = ("out", *DTYPE_OPTIONS, "stream")
-_F32_LIMIT = 2.0**128 - 2.0**103  # from here on, a number rounds to infinity
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +49,7 @@ class Problem:
 
     @cached_property
     def operands(self) -> tuple[Operand, ...]:
-        """Those that are present."""
+        """The operands that this call passes or makes."""
         return tuple(operand for operand in self.operator.operands if operand.name in self.tensors)
 
     @cached_property
@@ -75,13 +69,8 @@ class Problem:
 
     def _strides(self, piece: Operand) -> tuple[int, ...]:
         """Along the axes of the space."""
-        rank = len(self.space.lengths)
-        if piece.counts is not None:
-            return tuple(int(piece.counts in (axis, axis - rank)) for axis in range(rank))
-        if piece.name not in self.views:
-            return (0,) * rank
-        strides = self.views[piece.name][1]
-        return (*strides[:-1], 2 * strides[-1]) if piece.is_paired else strides
+        absent = (0,) * len(self.space.lengths)
+        return piece.addressing.strides(self.views[piece.name][1] if piece.name in self.views else absent)
 
     @cached_property
     def shared(self) -> dict[Any, Any]:
@@ -122,11 +111,9 @@ class Problem:
                 raise UnsupportedProblem(f"{self} launches no kernel, so its weight sums need weight_sums")
             return None
         try:
-            operator = find_operator(self.operator.weight_sums, epilogue=self.epilogue)
-            arguments, out = weight_sums_call(self, operator)
-            scalars = {name: self.scalars[name] for name in operator.scalars}
-            options = {"out": out, "compute_dtype": self.dtypes["compute"]}
-            return _problem(operator, arguments, scalars, options, self.batch_invariant)
+            operator = find_operator(self.operator.weight_sums, epilogue=self.operator.epilogue)
+            arguments = weight_sums_call(self, operator) | {"compute_dtype": self.dtypes["compute"]}
+            return unranked_problem(operator, arguments, self.batch_invariant)
         except InputError as error:
             raise InputError(
                 f"{error} ({self.op} names {self.operator.weight_sums} in weight_sums)"
@@ -140,107 +127,15 @@ class Problem:
         return f"{name} of {spec.dtype} {spec.shape}{strides}{keywords}"
 
 
-def split_epilogue(epilogue: object) -> tuple[str | None, dict[str, Any]]:
-    """An epilogue's name, and its parameters as the operator's scalars."""
-    match epilogue:
-        case None | str():
-            return epilogue, {}
-        case [str() as name, Mapping() as params]:
-            return name, {f"epilogue_{key}": value for key, value in params.items()}
-    raise InputError(f"epilogue must be a name or (name, {{parameter: value}}); it is {epilogue!r:.80}")
-
-
-def check_scalars(known: Mapping[str, float], given: Mapping[str, Any]) -> dict[str, float]:
-    """The known scalars, with those given in their place."""
-    scalars = dict(known)
-    for name, value in given.items():
-        if name not in known:
-            raise unknown("parameter", name, known)
-        scalars[name] = value if type(value) is float else number(name, value)
-    return scalars
-
-
-def number(name: str, value: Any) -> float:
-    """A real number, or a tensor with no axes that holds one."""
-    plain = value.item() if getattr(value, "ndim", None) == 0 else value
-    if not isinstance(plain, Real):
-        raise InputError(f"{name} must be a number; it is {value!r:.80}")
-    try:
-        return float(plain)
-    except OverflowError:
-        raise InputError(f"{name} is too large for a float") from None
-
-
-def check_range(scalars: Mapping[str, float], compute: str) -> None:
-    for name, value in scalars.items():
-        if compute == "f32" and _F32_LIMIT <= abs(value) < inf:
-            raise InputError(f'{name} ({value}) is too large for f32; pass compute_dtype="f64"') from None
-
-
-class Bound(NamedTuple):
-    operator: Operator
-    arguments: dict[str, Any]  # the operator's own that were given, by name
-    options: dict[str, Any]  # those of OPTIONS
-
-
-def bind(op: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Bound:
-    """Finds the operator that a call names, or the variant that its arguments ask for."""
-    name, functor = split_name(op, kwargs.get("functor"))
-    family = family_of(name)
-    if family and "functor" not in kwargs:
-        if family.is_plain(kwargs):
-            kwargs = {key: value for key, value in kwargs.items() if key not in family.extras}
-        else:
-            args, kwargs = (), family.lowered(args, kwargs)
-    options = {key: value for key, value in kwargs.items() if key in OPTIONS}
-    base = OPERATORS[name]
-    kwargs = {key: value for key, value in kwargs.items() if key not in OPTIONS}
-    if base.formula:
-        if functor is None:
-            functor, args = (args[0], args[1:]) if args else (kwargs.pop("functor", None), args)
-        formula = find_functor(functor, len(args))
-        if len(args) + sum(key in formula.inputs for key in kwargs) != len(formula.inputs):
-            raise InputError(f"{formula.name} takes {len(formula.inputs)} input(s); it was given {len(args)}")
-        functor = formula.name
-    elif "functor" in kwargs and (family or base.program):
-        functor = kwargs.pop("functor")
-    elif base.functors:
-        functor = args[0] if args else kwargs.get("name")
-    epilogue = None if base.formula else split_epilogue(kwargs.get("epilogue"))[0]
-    fit = _fit if functor is None or type(functor) is str else _fit.__wrapped__
-    operator, places = fit(name, functor, epilogue, len(args), tuple(kwargs))
-    values = (*args, *kwargs.values())
-    return Bound(operator, {key: values[place] for key, place in places.items()}, options)
-
-
-@lru_cache(maxsize=1024)
-def _fit(
-    name: str, functor: Any, epilogue: str | None, count: int, keys: tuple[str, ...]
-) -> tuple[Operator, dict[str, int]]:
-    """The operator, and the place of each of its arguments among `count` in order and then those by name."""
-    operator = find_operator(name, functor, epilogue)
-    family = family_of(name)
-    for key in keys:
-        if key not in operator.signature.parameters and key != "epilogue":
-            known = [*operator.signature.parameters, *(family.options if family else ()), *OPTIONS]
-            raise unknown(f"argument of {name if family else functor or name}", key, known)
-    named = {key: place for place, key in enumerate(keys, count)}
-    try:
-        return operator, operator.signature.bind(*range(count), **named).arguments
-    except TypeError as error:
-        raise InputError(f"{name}: {error}") from None
-
-
-on_redefinition.append(_fit.cache_clear)
-
-
 def problem(op: str, /, *args: Any, **kwargs: Any) -> Problem:
     """Describes a call of `ckgen.<op>`. A TensorSpec may stand in for any tensor."""
-    operator, arguments, options = bind(op, args, kwargs)
-    scalars = {name: arguments.pop(name) for name in operator.scalars if name in arguments}
-    if not operator.formula:
-        scalars |= split_epilogue(arguments.pop("epilogue", None))[1]
-    result = _problem(operator, arguments, scalars, options)
+    bound = bind(op, args, kwargs)
+    return problem_for(bound.operator, bound.arguments | bound.shared)
+
+
+def problem_for(operator: Operator, arguments: Mapping[str, Any]) -> Problem:
+    """As `problem`, with an operator's own arguments and the shared ones by name."""
+    result = unranked_problem(operator, arguments)
     if (rank := len(result.space.shape)) > MAX_RANK:
         raise InputError(f"{operator.lead.name} may have {MAX_RANK} axes; it has {rank}")
     return result
@@ -255,30 +150,28 @@ def given_outputs(out: Results, outputs: tuple[Operand, ...]) -> tuple[Tensor, .
     return given + (None,) * (len(outputs) - len(given))
 
 
-def _problem(
-    operator: Operator,
-    arguments: dict[str, Any],
-    scalars: Mapping[str, Any],
-    options: Mapping[str, Any],
-    batch_invariant: bool = False,
+def unranked_problem(
+    operator: Operator, arguments: Mapping[str, Any], batch_invariant: bool = False
 ) -> Problem:
-    inputs = [o for o in operator.inputs if arguments.get(o.name) is not None or o.fill is None]
-    tensors = {o.name: spec_of(o.name, arguments.get(o.name)) for o in inputs}
-    keywords = {k: v for k, v in arguments.items() if all(k != operand.name for operand in operator.inputs)}
-    parameters = operator.signature.parameters
+    """It may have more axes than a user's tensors, as the second reduction of a groupnorm does."""
+    names = [o.name for o in operator.inputs if arguments.get(o.name) is not None or o.fill is None]
+    tensors = {name: spec_of(name, arguments.get(name)) for name in names}
+    keywords = {key: value for key, value in arguments.items() if key in operator.settings}
     for key, value in keywords.items():
-        if isinstance(parameters[key].default, bool) and not isinstance(value, int | np.bool_ | None):
+        if isinstance(operator.settings[key], bool) and not isinstance(value, int | np.bool_ | None):
             raise InputError(f"{key} must be True or False; it is {value!r:.80}")
-    if operator.functors:
-        keywords["name"] = operator.functor
-    space = operator.space(*tensors.values()) if operator.formula else operator.space(**tensors, **keywords)
-    keywords.pop("name", None)
+    operator = operator.fitted(tensors | keywords)
+    inputs = [operand for operand in operator.inputs if operand.name in tensors]
+    for operand in inputs:
+        if operator.program and operand.variant and operand.fill is not None:
+            raise InputError(f"this variant of {operator.name} takes no {operand.name}")
+    space = operator.space_for(tensors | keywords)
     views = {operand.name: space.view(operand, tensors[operand.name]) for operand in inputs}
 
     outputs = operator.outputs_for(tensors | keywords)
-    given = zip(outputs, given_outputs(options.get("out"), outputs), strict=True)
+    given = zip(outputs, given_outputs(arguments.get("out"), outputs), strict=True)
     out = {o.name: spec_of(o.label, tensor) for o, tensor in given if tensor is not None}
-    dtypes = _dtypes(operator, outputs, tensors | out, options)
+    dtypes = _dtypes(operator, outputs, tensors | out, arguments)
 
     model = next(
         (tensors[o.name] for o in inputs if o.spans == "all" and views[o.name][0] == space.lengths), None
@@ -292,7 +185,7 @@ def _problem(
     for o in (*inputs, *outputs):
         if (o.updated or o.name in out) and overlaps_itself(tensors[o.name]):
             raise InputError(f"{o.label} is written, but its strides {tensors[o.name].strides} overlap")
-    scalars = check_scalars(operator.scalars, scalars)
+    scalars = check_scalars(operator.scalars, {k: v for k, v in arguments.items() if k in operator.scalars})
     check_range(scalars, dtypes["compute"])
     return Problem(operator, space, tensors, dtypes, scalars, keywords, batch_invariant)
 
@@ -311,13 +204,13 @@ def _dtypes(
     """Every role's dtype, from the tensors that are given and the dtype options."""
     named = {o.role: o.default for o in outputs if o.kind == "index"}
     for key, role in option_roles(operator).items():
-        if options.get(key) is not None:
+        if options.get(key) is not None and key not in tensors:
             with naming(key):
                 named[role] = dtype_name(options[key])
     for o in (*operator.inputs, *outputs):
         if (spec := tensors.get(o.name)) and named.setdefault(o.role, spec.dtype) != spec.dtype:
             raise InputError(f"{o.label} must have dtype {named[o.role]}; it has {spec.dtype}")
-    if operator.formula:  # as in PyTorch, an input with no axes widens only the result's category
+    if operator.name == ELEMENTWISE:  # as in PyTorch, an input with no axes widens only the result's category
         ranked = {o.role: named[o.role] for o in operator.inputs if tensors[o.name].shape}
         highest = max(category(named[o.role]) for o in operator.inputs)
         if len(ranked) < len(operator.inputs) and highest in map(category, ranked.values()):

@@ -10,8 +10,9 @@ from ckgen.errors import InputError
 from ckgen.language.formula.evaluation import NUMPY, Arithmetic, Evaluator, Types
 from ckgen.language.formula.programs import Program
 from ckgen.language.formula.reductions import Array
-from ckgen.operators.operator import Operand, Values
-from ckgen.problems.problem import Problem, bind, given_outputs, problem
+from ckgen.operators.operand import Operand, Values
+from ckgen.operators.table import bind
+from ckgen.problems.problem import Problem, given_outputs, problem_for
 from ckgen.tensors import to_numpy
 from ckgen.tensors.aliases import Results
 from ckgen.tensors.arguments import naming
@@ -39,7 +40,7 @@ def _placement(problem: Problem, operand: Operand) -> tuple[tuple[int, ...], tup
     """A tensor's lengths along the axes of the space, and those axes in the tensor's own order."""
     shape = problem.tensors[operand.name].shape
     lengths, strides = problem.space.view(operand, TensorSpec(shape, "f64"))
-    if operand.parts or operand.listed:  # its own last axis takes the row's place
+    if operand.addressing.has_own_last_axis:  # It takes the row's place
         return (*lengths[:-1], shape[-1]), tuple(range(len(lengths)))
     return lengths, tuple(sorted(range(len(lengths)), key=lambda axis: -strides[axis]))
 
@@ -47,7 +48,7 @@ def _placement(problem: Problem, operand: Operand) -> tuple[tuple[int, ...], tup
 def into_space(problem: Problem, operand: Operand, array: Array, xp: ModuleType = np) -> Array:
     """A tensor's values, viewed along the axes of the space. A table keeps its first axis."""
     lengths, order = _placement(problem, operand)
-    if operand.table:
+    if operand.is_table:
         return array.reshape(len(array), *lengths)
     return xp.moveaxis(array.reshape([lengths[axis] for axis in order]), tuple(range(len(order))), order)
 
@@ -120,8 +121,9 @@ def _result(problem: Problem, operand: Operand, result: Array | None) -> np.ndar
 
 def reference(op: str, /, *args: Any, **kwargs: Any) -> Results:
     """What `ckgen.<op>` returns for these arguments, as float64 NumPy arrays. No argument is written."""
-    described = problem(op, *args, **kwargs)
-    tensors = bind(op, args, kwargs).arguments
+    bound = bind(op, args, kwargs)
+    tensors = bound.arguments
+    described = problem_for(bound.operator, tensors | bound.shared)
     out = zip(described.outputs, given_outputs(kwargs.get("out"), described.outputs), strict=True)
     tensors = {o.name: tensors[o.name] for o in described.operands if not o.output}
     tensors |= {operand.name: tensor for operand, tensor in out if operand.prior and tensor is not None}

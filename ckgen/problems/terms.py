@@ -7,9 +7,8 @@ from math import inf, prod
 from typing import Any, NamedTuple
 
 from ckgen.errors import InputError
-from ckgen.language.formula.parts import REST, places_of
 from ckgen.language.integers.symbols import apply, gcd, largest, same
-from ckgen.operators.operator import Operand
+from ckgen.operators.operand import Operand
 from ckgen.operators.space import Space
 from ckgen.tensors.dtypes import BYTES
 from ckgen.tensors.specs import TensorSpec
@@ -55,8 +54,8 @@ class Terms(dict[str, Any]):
     Axes of length 1 are dropped, the rest are ordered fastest first, and neighbours merge where every
     operand allows. The groups `kept` and `reduced` are the canonical form; the other groups regroup it.
 
-    With open rows, lengths and strides are symbols (language/integers/symbols.py). Operators, `prod` and `sorted`
-    work on those; `math.gcd` and `max` have counterparts there, and `apply` has the recipes' functions.
+    With open rows, lengths and strides are symbols (language/integers/symbols.py). Operators, `prod` and
+    `sorted` work on those; `math.gcd` and `max` have counterparts there, and `apply` has the rest.
     """
 
     def __init__(
@@ -140,10 +139,7 @@ class Terms(dict[str, Any]):
             case [field, "start"]:  # where a part lies in its tensor
                 return self._start(self.ids[field])
             case [field, "length"]:  # of a part, or of the axis that an index counts
-                operand = self.operands[self.ids[field]]
-                if operand.counts is not None:
-                    return self.space.count_along(operand.counts)
-                return self.space.rest if operand.part == REST else self.space.cut
+                return self.operands[self.ids[field]].addressing.length(self.space)
             case [field, "follows"]:
                 return self._follows(self.ids[field])
             case [group, "lengths"]:
@@ -180,8 +176,7 @@ class Terms(dict[str, Any]):
 
     def _start(self, index: int) -> int:
         spec = self.specs[index]
-        part = self.operands[index].part
-        return places_of(part, self.space.cut).start * spec.strides[-1] if spec and part else 0
+        return self.operands[index].addressing.start(spec, self.space) if spec else 0
 
     def _follows(self, index: int) -> bool:
         """Whether an operand is absent, or else dense and in the lead's order."""
@@ -199,10 +194,10 @@ class Terms(dict[str, Any]):
             return 0, 16  # an absent operand suits every vector
         operand = self.operands[index]
         run = 1
-        step = 2 if operand.is_paired else 1  # a vector of pairs holds both of their parts
+        step = 2 if operand.addressing.is_paired else 1  # a vector of pairs holds both of their parts
         others = [axis.strides[index] for axis in self.kept + self.reduced]
-        others += spec.strides[:1] if operand.table else ()
-        others += [] if operand.is_paired else [self._start(index)]
+        others += spec.strides[:1] if operand.is_table else ()
+        others += [] if operand.addressing.is_paired else [self._start(index)]
         for axis in group[:2]:
             if axis.strides[index] != step * run:
                 break

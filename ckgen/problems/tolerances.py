@@ -8,7 +8,7 @@ import numpy as np
 
 from ckgen.language.formula.evaluation import NUMPY, Arithmetic
 from ckgen.language.formula.reductions import Array
-from ckgen.operators.operator import Operand
+from ckgen.operators.operand import Operand
 from ckgen.problems.problem import Problem
 from ckgen.problems.references import out_of_space, values_of
 from ckgen.tensors.dtypes import DTYPES, FLOATS, INTEGERS, saturated

@@ -1,19 +1,16 @@
 """The call of the operator that another names in `weight_sums`. Operands and scalars are matched by name."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ckgen.errors import InputError
-from ckgen.operators.operator import Operator
+from ckgen.operators.operator import REQUIRED, Operator
 from ckgen.tensors.specs import TensorSpec
 
-if TYPE_CHECKING:
-    from ckgen.problems.problem import Problem
 
-
-def weight_sums_call(first: "Problem", second: Operator) -> tuple[dict[str, Any], tuple[TensorSpec, ...]]:
-    """The arguments and the `out` with which `second` sums over the axes that the first's weights lack."""
-    if "dims" not in second.signature.parameters:
+def weight_sums_call(first: Any, second: Operator) -> dict[str, Any]:
+    """The arguments with which `second` sums over the axes that the weights of the `first` problem lack."""
+    if "dims" not in second.keywords:
         raise InputError(f"{second.name} needs the argument dims, for the axes to sum over")
     if lacking := second.scalars.keys() - first.scalars.keys():
         raise InputError(f"{second.name} has the scalar {min(lacking)}, which {first.op} lacks")
@@ -33,19 +30,20 @@ def weight_sums_call(first: "Problem", second: Operator) -> tuple[dict[str, Any]
         raise InputError(
             f"{second.name}'s outputs must be {', '.join(wanted)}, spanning the kept axes; they are {found}"
         )
-    for key, parameter in second.signature.parameters.items():
-        if parameter.default is parameter.empty and key not in arguments:
+    for key, default in second.keywords.items():
+        if default is REQUIRED and key not in arguments:
             raise InputError(f"{second.name}'s argument {key} needs a default")
-    space = second.space(**arguments)
+    space = second.space_for(arguments)
     if space.reduced != first.weight_axes or space.lengths != first.space.lengths:
         raise InputError(
             f"{second.name}'s space must be {first.space.lengths}, with dims {first.weight_axes} reduced"
         )
     out = (specs[operand.name] for operand in outputs)
-    return arguments, tuple(spec if space.keepdims else _along(spec, space.kept) for spec in out)
+    arguments["out"] = tuple(spec if space.keepdims else _along(spec, space.kept) for spec in out)
+    return arguments | {name: first.scalars[name] for name in second.scalars}
 
 
-def _inputs(first: "Problem", second: Operator, specs: dict[str, TensorSpec]) -> dict[str, Any]:
+def _inputs(first: Any, second: Operator, specs: dict[str, TensorSpec]) -> dict[str, Any]:
     """Each input of the second operator; None where it is left out."""
     offered = {operand.name: operand for operand in first.operator.inputs}
     inputs = {}

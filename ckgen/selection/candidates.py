@@ -8,11 +8,11 @@ from functools import cache
 from pathlib import Path
 
 from ckgen.errors import InputError
-from ckgen.kernels.instances import Instance, definition_digest
+from ckgen.kernels.instances import Instance
 from ckgen.kernels.names import parse_name
 from ckgen.kernels.tiles import Tile
-from ckgen.operators import find_operator, split_name
 from ckgen.operators.operator import Operator
+from ckgen.operators.table import find_operator, split_name
 from ckgen.problems.problem import Problem
 
 Listing = Callable[[str | None], Iterable[Instance]]  # those of one operator, or of all
@@ -80,8 +80,7 @@ class Candidates:
     def matching(self, problem: Problem) -> list[Instance]:
         """Those that compute what the problem asks, whatever its shapes."""
         operator = problem.operator
-        variant = (problem.op, problem.functor, definition_digest(operator))
-        key = (variant, *problem.dtypes.items(), *problem.needed_dtypes)
+        key = (operator, *problem.dtypes.items(), *problem.needed_dtypes)
         if key not in self._by_variant:
             dtypes = {operator.lead.role: problem.dtypes[operator.lead.role]} | problem.needed_dtypes
             listed = [i for i in self._unplaced(problem.op) if not i.variant_refusal(problem)]
@@ -118,10 +117,18 @@ class Candidates:
         retyped = []
         for instance in lenders.values():
             with suppress(InputError):  # such as a list of vector sizes for another number of inputs
-                retyped.append(instance.retyped(dtypes, problem.functor, problem.epilogue))
+                retyped.append(instance.retyped(problem.operator, dtypes))
         return self._placed(sorted(retyped, key=lambda instance: instance.name))
 
     def _placed(self, instances: Iterable[Instance]) -> list[Instance]:
         """Those that the target can hold, each once."""
         placed = (i if i.target == self.target else replace(i, target=self.target) for i in instances)
         return list(dict.fromkeys(instance for instance in placed if not instance.target_refusal()))
+
+
+def candidates_in(path: Path, target: str) -> Candidates:
+    """The instances that a file lists, and those that its tile sets give."""
+    from ckgen.catalog.instances import InstancesFile
+
+    file = InstancesFile(path)
+    return Candidates(target, file.instances, file.tiles, file.templates, retypes=True)

@@ -14,7 +14,7 @@ from ckgen.paths import INSTANCES
 from ckgen.problems.problem import Problem
 from ckgen.selection import heuristic
 from ckgen.selection.candidates import Candidates
-from ckgen.selection.ranking import compared_on, ranked
+from ckgen.selection.heuristic import compared_on, ranked
 
 WORTH_A_WARNING = 1.25  # the estimated time of the build's choice over that of a tile which it lacks
 

@@ -8,7 +8,7 @@ follow from that, from the launch and from the target's rates. Each kernel has a
 import json
 import os
 from collections import ChainMap
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from math import inf, log2
 from pathlib import Path
@@ -19,6 +19,7 @@ from ckgen.kernels.costs import MODELS, Walk, Work
 from ckgen.kernels.instances import Instance
 from ckgen.language.formula.reductions import Array
 from ckgen.language.integers.rules import evaluate
+from ckgen.problems.openings import representative
 from ckgen.problems.problem import Problem
 
 FACTORS = Path(__file__).with_name("factors.json")
@@ -46,7 +47,7 @@ def combined(memory: Array, instructions: Array, waiting: Array, launches: Array
 
 
 def walk_of(instance: Instance, problem: Problem) -> Walk | None:
-    """None if its kernel has no model, or its recipe is of a release that the model cannot read."""
+    """None if its kernel has no model, or is a user's that has taken the name of one that has."""
     model = MODELS.get(instance.kernel)
     known = instance.constants.keys() | instance.recipe.values.keys()
     if model is None or not known.issuperset(model.needs):
@@ -194,3 +195,15 @@ def read_factors(path: str | Path) -> Factors:
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(f"{path} is not a file of factors that `ckgen refit` wrote: {error}") from None
     return factors
+
+
+def ranked(instances: Sequence[Instance], problem: Problem) -> list[Instance]:
+    """Best first, whether or not they support the problem. Those that refuse its representative come last."""
+    judged = representative(problem)  # so that a class of counts has one order
+    return sorted(instances, key=lambda each: cost(each, judged) if each.supports(judged) else inf)
+
+
+def compared_on(instances: Sequence[Instance], problem: Problem) -> Problem:
+    """Where to compare the estimates of instances that support a problem."""
+    judged = representative(problem)
+    return judged if all(instance.supports(judged) for instance in instances) else problem

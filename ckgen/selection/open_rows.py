@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from math import prod
-from typing import TYPE_CHECKING
 
 from ckgen.errors import CkgenError, InputError, UnsupportedProblem
 from ckgen.kernels.instances import Instance
@@ -12,9 +11,7 @@ from ckgen.kernels.launches import Task, second_reduction_after, support_of, tas
 from ckgen.language.integers.symbols import Count, Number, Symbol, largest
 from ckgen.problems.openings import FEW_ROWS, Opening, class_top, class_width, counting_axis
 from ckgen.problems.problem import Problem
-
-if TYPE_CHECKING:
-    from ckgen.selection.registry import Registry
+from ckgen.selection.selector import Selector
 
 _DEVICE_BYTES = 2**39  # more than any device holds
 
@@ -39,7 +36,7 @@ class Choice:
 class OpenRows:
     """A registry's choices at every count, or with `instance`, its choices of a second reduction."""
 
-    def __init__(self, registry: "Registry", opening: Opening, instance: Instance | None = None) -> None:
+    def __init__(self, registry: Selector, opening: Opening, instance: Instance | None = None) -> None:
         self.registry = registry
         self.opening = opening
         self.instance = instance

@@ -1,33 +1,23 @@
-"""Looks instances up for a problem, and plans their launches."""
+"""A registry: the instances of a list or a build, the choice among them, and plans."""
 
 import os
-import warnings
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, overload
+from typing import Literal, overload
 
 from ckgen.backends import chips, found_gpu, resolve
-from ckgen.backends.protocol import Launch
-from ckgen.errors import CkgenError, InputError, UnsupportedProblem
+from ckgen.errors import InputError
 from ckgen.kernels.instances import Instance
-from ckgen.kernels.launches import Task, second_reduction_after, task_for
-from ckgen.launch.plans import OpenPlan, Plan
-from ckgen.operators import split_name
+from ckgen.launch.plans import Plan
 from ckgen.paths import INSTANCES
 from ckgen.plugins import on_redefinition
 from ckgen.problems.openings import Opening, first_axis
 from ckgen.problems.problem import Problem
-from ckgen.selection import heuristic
-from ckgen.selection.candidates import Candidates, listing_of
+from ckgen.selection.candidates import Candidates, candidates_in, listing_of
+from ckgen.selection.open_plans import OpenPlan
 from ckgen.selection.open_rows import OpenRows
-from ckgen.selection.ranking import compared_on, ranked
-
-if TYPE_CHECKING:
-    from ckgen.builder.manifest import Build
-
-FilePath = str | os.PathLike[str]
+from ckgen.selection.selector import FilePath, Selector, path_of
 
 
 def _target(name: str | None, built: Sequence[str] = ()) -> str:
@@ -38,44 +28,8 @@ def _target(name: str | None, built: Sequence[str] = ()) -> str:
     return resolve(name)[1].name
 
 
-def _path(name: str, path: FilePath) -> Path:
-    if not isinstance(path, str | os.PathLike):
-        raise InputError(f"{name} must be a path; it is {path!r:.80}")
-    return Path(path)
-
-
-def _compiled(instance: Instance) -> bytes:
-    from ckgen.builder.cache import compiled
-
-    return compiled(instance)
-
-
-class Registry:
+class Registry(Selector):
     """One target's instances. Made by `load`, `from_yaml` or `from_instances`. Thread-safe."""
-
-    def __init__(
-        self,
-        pool: Candidates,
-        tuning: FilePath | None,
-        batch_invariant: bool,
-        build: "Build | None" = None,
-    ) -> None:
-        """Without a `build`, it compiles on demand."""
-        self.pool = pool
-        self.target = pool.target
-        self.batch_invariant = batch_invariant
-        self.compiles = build is None
-        self.code = build.code if build else cache(_compiled)
-        self._gaps = None
-        if build:
-            from ckgen.selection.gaps import Gaps
-
-            self._gaps = Gaps(build, pool)
-        self._tuning = None
-        if tuning := tuning or os.environ.get("CKGEN_TUNING"):
-            from ckgen.catalog.tuning import Tuning
-
-            self._tuning = Tuning.read(_path("tuning", tuning))
 
     @classmethod
     def load(
@@ -89,7 +43,7 @@ class Registry:
         """What `ckgen build` wrote to a folder. It never compiles."""
         from ckgen.builder.manifest import Build
 
-        build = Build.open(_path("path", path))
+        build = Build.open(path_of("path", path))
         name = _target(target, build.targets)
         if name not in build.targets:
             raise InputError(f"{path} holds no build for {name}; it has {', '.join(build.targets) or 'none'}")
@@ -106,10 +60,7 @@ class Registry:
         batch_invariant: bool = False,
     ) -> "Registry":
         """A file's instances and tile sets, compiled on demand."""
-        from ckgen.catalog.instances import InstancesFile
-
-        file = InstancesFile(_path("path", path))
-        pool = Candidates(_target(target), file.instances, file.tiles, file.templates, retypes=True)
+        pool = candidates_in(path_of("path", path), _target(target))
         return cls(pool, tuning, batch_invariant)
 
     @classmethod
@@ -129,98 +80,6 @@ class Registry:
 
     def __repr__(self) -> str:
         return f"Registry(target={self.target!r})"
-
-    @cached_property
-    def device_name(self) -> str | None:
-        """The first device here that runs this target, which keys tuning entries."""
-        devices = resolve(self.target)[0].devices() if self.target.startswith("cpu") or found_gpu() else []
-        able = (d for d in devices if chips.runs_on(self.target, d.target) or self.target.startswith("cpu"))
-        return next((device.name for device in able), None)
-
-    def instances(self, op: str | None = None) -> list[Instance]:
-        """Those listed, of one operator or functor or of all."""
-        if op is None or (isinstance(op, str) and self.pool.listed(op)):
-            return list(self.pool.listed(op))
-        name, functor = split_name(op)
-        return [instance for instance in self.pool.listed(name) if functor in (None, instance.functor)]
-
-    def candidates(self, problem: Problem) -> list[Instance]:
-        """Those, listed or derived, that compute what the problem asks, whatever its shapes."""
-        return self.pool.matching(self.prepare(problem))
-
-    def prepare(self, problem: Problem) -> Problem:
-        """The problem as this registry judges it."""
-        if not isinstance(problem, Problem):
-            raise InputError(f"expected the result of ckgen.problem(); got {problem!r:.80}")
-        invariant = self.batch_invariant and not problem.batch_invariant
-        return replace(problem, batch_invariant=True) if invariant else problem
-
-    def ranking(self, problem: Problem) -> list[Instance]:
-        """The candidates, in the heuristic's order for the class of the problem's count of rows."""
-        return ranked(self.candidates(problem), problem)
-
-    @cached_property
-    def tuned_sizes(self) -> set[int]:
-        """How many elements each tuned problem has."""
-        return self._tuning.sizes() if self._tuning else set()
-
-    def _tuned(self, problem: Problem) -> Instance | None:
-        # A tuned choice is for one number of rows, so it would make a row's bits depend on the batch.
-        if self._tuning is None or problem.batch_invariant:
-            return None
-        name = self._tuning.choice(self.device_name, self.target, problem)
-        if not name:
-            return None
-        found = next((i for i in self.candidates(problem) if i.name == name), None) or self.pool.spelt(name)
-        if found and not found.why_not(problem):
-            return found
-        warnings.warn(
-            f"the tuned choice for {problem}, {name}, is stale; using the heuristic's", stacklevel=3
-        )
-        return None
-
-    def supported(self, problem: Problem) -> list[Instance]:
-        """Those that can run the problem, starting with `select`'s choice."""
-        problem = self.prepare(problem)
-        able = [instance for instance in self.ranking(problem) if instance.supports(problem)]
-        tuned = self._tuned(problem)
-        return [tuned, *(instance for instance in able if instance.name != tuned.name)] if tuned else able
-
-    def select(self, problem: Problem) -> Instance:
-        """The tuned choice, else the heuristic's. A build warns if it lacks a much faster tile."""
-        problem = self.prepare(problem)
-        if tuned := self._tuned(problem):
-            return tuned
-        best = next((instance for instance in self.ranking(problem) if instance.supports(problem)), None)
-        if best is None:
-            raise self.refusal(problem)
-        if self._gaps:
-            self._gaps.warn_if_slow(best, problem)
-        return best
-
-    def refusal(self, problem: Problem) -> UnsupportedProblem:
-        """The error for a problem that no instance supports."""
-        reasons = [str(instance.why_not(problem)) for instance in self.pool.nearest(problem)[:5]]
-        remedy = self._gaps and self._gaps.remedy(problem)
-        if remedy:
-            reasons.append(f"the build lacks a tile for it; {remedy}")
-        elif not reasons:
-            reasons.append(
-                f"the registry has none of {problem.op}. List some in an instances.yaml, make a registry"
-                " of it or of its build, and for the functions pass that to ckgen.use"
-            )
-        return UnsupportedProblem(
-            "\n  ".join([f"no instance for {self.target} supports {problem}:", *reasons])
-        )
-
-    def why(self, problem: Problem) -> str:
-        """Why `select` chooses as it does."""
-        problem = self.prepare(problem)
-        winner = self.select(problem)
-        if self._tuned(problem):
-            return "it was the fastest when tuned"
-        able = [instance for instance in self.ranking(problem) if instance.supports(problem)]
-        return heuristic.justify(winner, next(iter(able[1:]), None), compared_on(able[:2], problem))
 
     @overload
     def plan(
@@ -249,47 +108,6 @@ class Registry:
         opening = Opening(problem, first_axis(problem))
         opening.check()
         return OpenPlan(tasks, OpenRows(self, opening, None if instance is None else tasks[-1].instance))
-
-    def tasks(self, problem: Problem, instance: Instance | str | None = None) -> list[Task]:
-        """The work of a plan for a prepared problem, in order."""
-        chosen = self.select(problem) if instance is None else self._named(problem, instance)
-        tasks = [task_for(chosen, problem)]
-        if second := second_reduction_after(chosen, problem):
-            tasks.insert(0, task_for(self.source_of_second(second).select(second), second))
-        for task in tasks:
-            task.problem.shared.clear()  # a plan may live long, and needs none of it
-        return tasks
-
-    def source_of_second(self, second: Problem) -> "Registry":
-        """A registry that compiles on demand need not hold the instances of a second reduction."""
-        if self.compiles and not (self.candidates(second) or self.pool.listed(second.op)):
-            return shipped_registry(self.target)
-        return self
-
-    def _named(self, problem: Problem, instance: Instance | str) -> Instance:
-        if isinstance(instance, Instance) and self.compiles:
-            found = instance if instance.target == self.target else replace(instance, target=self.target)
-        else:
-            found = self.pool.named(str(getattr(instance, "name", instance)), problem)
-        if reason := found.why_not(problem):
-            raise UnsupportedProblem(reason)
-        return found
-
-    def preload(self, device: int = 0, *, instances: Sequence[Instance] | None = None) -> None:
-        """Loads the code of these instances, or of all listed, on a device, as graph capture may need."""
-        backend = resolve(self.target)[0]
-        instances = self.instances() if instances is None else instances
-        if not (present := [found.index for found in backend.devices()]):
-            raise CkgenError(f"no {self.target} device was found; `ckgen doctor` shows what there is")
-        if device not in present:
-            raise InputError(f"device must be one of {present}; it is {device!r:.80}")
-        if self.compiles:
-            from ckgen.builder.cache import compile_ahead
-
-            if failures := compile_ahead(instances):
-                raise CkgenError("\n".join(failures.values()))
-        for instance in instances:
-            backend.load(Launch(self.code(instance), instance.symbol, (1, 1, 1), 1, 0, bytearray(8)), device)
 
 
 @cache

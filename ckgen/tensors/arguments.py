@@ -13,6 +13,7 @@ from ckgen.tensors.aliases import StreamLike, Tensor
 from ckgen.tensors.device_array import DeviceArray
 from ckgen.tensors.dlpack import Loan
 from ckgen.tensors.dlpack_tensors import DeviceArrays, ForeignTensors
+from ckgen.tensors.dtypes import dtype_name
 from ckgen.tensors.library import Library, TensorFacts
 from ckgen.tensors.numpy_arrays import NumPyArrays
 from ckgen.tensors.specs import TensorSpec
@@ -74,6 +75,21 @@ def is_tensor(value: object) -> bool:
 
 def is_watched(value: object) -> bool:
     return value is not None and is_tensor(value) and LIBRARIES[type(value)].is_watched(value)
+
+
+def needs_gradient(values: tuple[object, ...]) -> bool:
+    """Whether the library of the first value must record how any of them is used."""
+    library = LIBRARIES.get(type(values[0])) or (is_tensor(values[0]) and LIBRARIES[type(values[0])])
+    return bool(library and library.needs_gradient(values))
+
+
+def shape_of(tensor: Tensor) -> tuple[int, ...]:
+    """Quicker than `spec_of`, and it narrows no length that a tracer has left open."""
+    return tensor.shape if hasattr(tensor, "shape") else spec_of("a tensor", tensor).shape
+
+
+def dtype_of(tensor: Tensor) -> str:
+    return dtype_name(tensor.dtype) if hasattr(tensor, "dtype") else spec_of("a tensor", tensor).dtype
 
 
 def describe(name: str, tensor: Tensor) -> TensorFacts:

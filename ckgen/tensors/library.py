@@ -60,7 +60,8 @@ class Pattern:
 class Library(ABC):
     """Reads and makes one library's tensors."""
 
-    written: Callable[[Tensor], None] | None = None  # tells the library that a kernel wrote into a tensor
+    written: Callable[[Tensor], None] | None = None  # It tells the library that a kernel will write a tensor.
+    has_autograd = False
 
     @abstractmethod
     def read(self, tensor: Tensor) -> tuple[Hashable, int]:
@@ -85,6 +86,10 @@ class Library(ABC):
     @abstractmethod
     def describe(self, tensor: Tensor) -> TensorFacts:
         """Raises InputError if no kernel may be given the tensor."""
+
+    def needs_gradient(self, values: tuple[object, ...]) -> bool:
+        """Whether its autograd must record how any of these is used."""
+        return False
 
     def is_watched(self, tensor: Tensor) -> bool:
         """Whether its library must see what is done with it: for a gradient, a tracer or a transform."""

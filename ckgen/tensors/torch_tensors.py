@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import is_grad_enabled
-from torch._C import _is_tracing, _len_torch_dispatch_stack
+from torch import is_grad_enabled, is_inference_mode_enabled
+from torch._C import _any_requires_grad, _is_tracing, _len_torch_dispatch_stack
 from torch._C._functorch import is_functorch_wrapped_tensor
 from torch.autograd import forward_ad
 from torch.autograd.graph import increment_version
@@ -39,7 +39,17 @@ _PLAIN = torch.Tensor.__torch_dispatch__
 
 
 class TorchTensors(Library):
-    written = staticmethod(increment_version)
+    has_autograd = True
+
+    def written(self, tensor: torch.Tensor) -> None:  # type: ignore[override]
+        if tensor.is_inference() and not is_inference_mode_enabled():
+            raise InputError(
+                "an inference tensor cannot be written outside inference mode; pass its .clone()"
+            )
+        increment_version(tensor)
+
+    def needs_gradient(self, values: tuple[object, ...]) -> bool:
+        return is_grad_enabled() and _any_requires_grad(*values)
 
     def read(self, tensor: torch.Tensor) -> tuple[Hashable, int]:
         if (type(tensor) is not torch.Tensor and is_stand_in(tensor)) or _is_tracing():

@@ -16,7 +16,8 @@ from ckgen.kernels.instances import Instance
 from ckgen.problems.problem import Problem
 from ckgen.selection.registry import Registry
 from ckgen.tensors.library import CPU
-from ckgen.timing.fixture import Fixture, bytes_moved, device_name, fixture_for, torch_reaches
+from ckgen.timing.choice_of_fixture import fixture_for, torch_reaches
+from ckgen.timing.fixture import Fixture, bytes_moved, device_name
 from ckgen.timing.peers.warming import warming
 from ckgen.timing.profiler import candidates, precompile, profile, reason_of
 from ckgen.timing.report import VERSION

@@ -15,7 +15,8 @@ from ckgen.paths import WORKLOADS
 from ckgen.problems.problem import Problem
 from ckgen.selection import heuristic
 from ckgen.selection.registry import Registry
-from ckgen.timing.fixture import device_name, fixture_for
+from ckgen.timing.choice_of_fixture import fixture_for
+from ckgen.timing.fixture import device_name
 from ckgen.timing.profiler import precompile
 from ckgen.timing.scores import Row
 from ckgen.timing.survey import MOST_BYTES, survey_rows

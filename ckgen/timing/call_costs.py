@@ -1,4 +1,4 @@
-"""What a call of a small layernorm costs the host. As a program, it measures that in a fresh process."""
+"""What small calls cost the host. As a program, it measures that in a fresh process."""
 
 import json
 import sys
@@ -17,7 +17,7 @@ from ckgen.selection.registry import shipped_registry
 from ckgen.system.children import start
 from ckgen.tensors.aliases import Tensor
 from ckgen.tensors.library import CPU
-from ckgen.timing.fixture import torch_reaches
+from ckgen.timing.choice_of_fixture import torch_reaches
 
 ROWS, LENGTH = 20, 768
 MOST_ROWS = {"cuda": 8192, "cpu": 24}  # of the counts that are each called once; the CPU back end is slow
@@ -33,8 +33,8 @@ def call_costs(target: str) -> dict[str, Any]:
         env = {"CKGEN_CACHE_DIR": stack.enter_context(TemporaryDirectory(prefix="ckgen-"))}
         log = stack.enter_context(TemporaryFile("w+"))
         children = []
-        for _ in ("empty cache", "warm cache"):  # they import PyTorch side by side, and then take turns
-            children.append(start(__name__, device, env=env, stdin=PIPE, stdout=PIPE, stderr=log))
+        for cache in ("empty", "warm"):  # They import PyTorch side by side, and then take turns.
+            children.append(start(__name__, device, cache, env=env, stdin=PIPE, stdout=PIPE, stderr=log))
             stack.enter_context(children[-1])
             stack.callback(children[-1].kill)
         for child in children:
@@ -50,9 +50,12 @@ def call_costs(target: str) -> dict[str, Any]:
     return {"status": "ok", "problem": f"layernorm f16 {ROWS}x{LENGTH}", **warm, **first}
 
 
-def _measure(device: str) -> dict[str, Any]:
+def _measure(device: str, cache: str) -> dict[str, Any]:
+    """With an empty cache, it times the first call alone."""
     import torch
     from torch.nn.functional import layer_norm
+
+    from ckgen.timing.call_kinds import CHAIN, Calls, autograd_calls, forward_calls
 
     def random(*shape: int) -> Tensor:
         return torch.randn(shape, dtype=torch.float16, device=device)
@@ -74,6 +77,8 @@ def _measure(device: str) -> dict[str, Any]:
     sys.stdin.readline()
 
     first = seconds(lambda: ckgen.layernorm(x, gamma, beta))
+    if cache == "empty":
+        return {"first_s": first}
     gpu = found_gpu() if device == "cuda" else None
     target = gpu[1].target if gpu else "cpu-wave64"
     problem = ckgen.problem("layernorm", x, gamma, beta)
@@ -89,23 +94,28 @@ def _measure(device: str) -> dict[str, Any]:
         ckgen.layernorm(batch, gamma, beta)
         new.append(perf_counter() - begin)
 
-    calls = {
-        "eager_us": lambda: layer_norm(x, (LENGTH,), gamma, beta),
-        "function_us": lambda: ckgen.layernorm(x, gamma, beta),
-        "plan_us": lambda: plan(x, gamma, beta, out=y),
-    }
-    # Batches take turns, so that drift hits all alike, and are too short to fill the launch queue.
-    count, batches = (200, 25) if gpu else (1, 3)
-    rounds = [{name: seconds(call, count) for name, call in calls.items()} for _ in range(batches)]
-    steady = {name: median(times[name] for times in rounds) * 1e6 for name in calls}
+    def microseconds(calls: Calls, each: int = 1) -> dict[str, float]:
+        """Batches take turns, so that drift hits all alike, and are too short to fill the launch queue."""
+        count, batches = (200 // each, 25) if gpu else (1, 3)
+        rounds = [{name: seconds(call, count) for name, call in calls.items()} for _ in range(batches)]
+        return {name: median(times[name] for times in rounds) * 1e6 / each for name in calls}
+
+    steady = microseconds(
+        {
+            "eager_us": lambda: layer_norm(x, (LENGTH,), gamma, beta),
+            "function_us": lambda: ckgen.layernorm(x, gamma, beta),
+            "plan_us": lambda: plan(x, gamma, beta, out=y),
+        }
+    )
+    kinds = [microseconds(forward_calls(x)), microseconds(autograd_calls(x), CHAIN)]
     new_us = median(new) * 1e6
     changing = {
         "new_row_count_us": new_us,
         "new_over_repeated": new_us / steady["function_us"],
         "most_rows": most_rows,
     }
-    return {**steady, **changing, "first_s": first}
+    return {**steady, **changing, "kinds_us": kinds, "first_s": first}
 
 
 if __name__ == "__main__":
-    print(json.dumps(_measure(sys.argv[1])))
+    print(json.dumps(_measure(*sys.argv[1:])))

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from importlib.util import find_spec
 from math import inf, prod
 from statistics import median
 from time import perf_counter
@@ -13,13 +12,13 @@ from ckgen.backends import resolve
 from ckgen.checks import Case, device_of, make_arrays
 from ckgen.errors import CkgenError, InputError
 from ckgen.launch.plans import Plan
-from ckgen.operators.operator import Operand
+from ckgen.operators.operand import Operand
 from ckgen.problems.problem import Problem
 from ckgen.tensors import LIBRARIES, to_numpy
 from ckgen.tensors.aliases import Tensor
 from ckgen.tensors.device_array import empty
 from ckgen.tensors.dtypes import BYTES
-from ckgen.tensors.library import CPU, CUDA, ROCM, view_of
+from ckgen.tensors.library import CPU, view_of
 from ckgen.tensors.specs import WIDEST_ACCESS, TensorSpec
 
 ROTATED_BYTES = 256 << 20  # the last cache of an MI300X
@@ -189,23 +188,3 @@ def device_name(target: str) -> str:
     if index := device_of(target):
         raise CkgenError(f"timing uses device 0, and {target} is device {index}; make only that one visible")
     return resolve(target)[0].devices()[0].name
-
-
-def torch_reaches(target: str) -> bool:
-    """Whether PyTorch is installed, and has the target's device."""
-    if not find_spec("torch"):
-        return False
-    import torch
-
-    place = resolve(target)[0].dlpack_device
-    return place == CPU or (torch.cuda.is_available() and place == (ROCM if torch.version.hip else CUDA))
-
-
-def fixture_for(problem: Problem, target: str, most_sets: int = MOST_SETS) -> Fixture:
-    """PyTorch's where it can hold the tensors, since it makes and checks large ones far sooner."""
-    device_name(target)
-    if all(spec.span[0] == 0 for spec in problem.tensors.values()) and torch_reaches(target):
-        from ckgen.timing.torch_fixture import TorchFixture
-
-        return TorchFixture(problem, target, most_sets)
-    return Fixture(problem, target, most_sets)

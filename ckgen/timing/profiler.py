@@ -11,7 +11,8 @@ from ckgen.errors import CkgenError, UnsupportedProblem
 from ckgen.kernels.instances import Instance
 from ckgen.problems.problem import Problem
 from ckgen.selection.registry import Registry
-from ckgen.timing.fixture import Fixture, bytes_moved, fixture_for
+from ckgen.timing.choice_of_fixture import fixture_for
+from ckgen.timing.fixture import Fixture, bytes_moved
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,10 @@ from pathlib import Path
 import yaml
 
 from ckgen.errors import InputError
+from ckgen.migrations.reports import VERSION, current_report
 from ckgen.system.files import write_named
 from ckgen.timing.scores import Report, summary, worst_rows
 from ckgen.timing.tables import markdown
-
-VERSION = 1
 
 
 def save(report: Report, path: Path) -> None:
@@ -27,8 +26,9 @@ def save(report: Report, path: Path) -> None:
 def load(path: Path) -> Report:
     try:
         report = json.loads(path.read_bytes())
-        if report["version"] != VERSION:
-            raise InputError(f"{path} has version {report['version']!r}; this ckgen reads version {VERSION}")
+        if report["version"] not in range(1, VERSION + 1):
+            raise InputError(f"{path} has version {report['version']!r}; this ckgen reads up to {VERSION}")
+        report = current_report(report)
         markdown(report)  # these two read every key that is needed later
         worst_as_workloads(report)
     except OSError as error:

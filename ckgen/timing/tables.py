@@ -106,14 +106,15 @@ def call_table(report: Report) -> Table:
     lines = [
         [title, f"{calls[k]:.1f} us", f"{calls[k] / calls['eager_us']:.2f}"] for title, k in steady.items()
     ]
+    for times in calls["kinds_us"]:  # The first of each group is PyTorch's.
+        lines += ([name, f"{us:.1f} us", f"{us / next(iter(times.values())):.2f}"] for name, us in times.items())
+    counts = f", 1 to {calls['most_rows']} in random order" if calls["most_rows"] else ""
     lines += [
         ["first call, empty cache", f"{calls['first_call_empty_cache_s']:.3f} s", "-"],
         ["first call, warm cache", f"{calls['first_call_warm_cache_s']:.3f} s", "-"],
-        ["a new row count", f"{_text(calls['new_row_count_us'], '.1f')} us", "-"],
+        [f"a new row count{counts}", f"{_text(calls['new_row_count_us'], '.1f')} us", "-"],
+        ["a new row count over a repeated call", _text(calls["new_over_repeated"], ".2f"), "-"],
     ]
-    if "most_rows" in calls:  # older reports timed a few counts only
-        lines[-1][0] = f"a new row count, 1 to {calls['most_rows']} in random order"
-        lines.append(["a new row count over a repeated call", f"{calls['new_over_repeated']:.2f}", "-"])
     return [calls["problem"], "host time", "over eager's"], lines
 
 

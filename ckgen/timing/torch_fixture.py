@@ -8,15 +8,15 @@ import torch
 
 from ckgen.checks.data import domain_of
 from ckgen.language.formula.reductions import Array
-from ckgen.operators.operator import Operand
+from ckgen.operators.operand import Operand
 from ckgen.problems.references import values_of
 from ckgen.problems.tolerances import Bound, bounds_of, first_outside
 from ckgen.tensors import to_numpy
 from ckgen.tensors.dtypes import BYTES, stored
 from ckgen.timing.fixture import Fixture, slot_of
 from ckgen.timing.peers.forms import Tensors, torch_dtype
-from ckgen.timing.peers.reference import form_of
-from ckgen.torch.references import arithmetic
+from ckgen.timing.peers.pytorch import form_of
+from ckgen.torch.references import arithmetic, reference_of
 
 _PART = 1 << 24  # elements that are drawn at a time
 
@@ -81,15 +81,12 @@ class TorchFixture(Fixture):
 
     @cached_property
     def expected(self) -> dict[str, Bound] | None:
-        """PyTorch's float64 value of each result, and the error allowed; None if it has no such operator."""
-        form = form_of(self.problem, self.device)
-        if form is None:
+        """The float64 reference of each result, and the error allowed; None if that needs NumPy."""
+        if not form_of(self.problem):
             return None
         given = {o.name: self.sets[0][o.name] for o in self.read} | self._before
         inputs = {name: tensor.to(torch.float64, copy=True) for name, tensor in given.items()}
-        values = (form.unrounded or form.run)(form.prepare(inputs))
-        specs = self.problem.tensors
-        right = {o.name: values[o.name].double().reshape(specs[o.name].shape) for o in self.written}
+        right = reference_of(self.problem, inputs, torch.float64)
         return bounds_of(self.problem, inputs, right, arithmetic(self.device))
 
     def wrong(self) -> str | None:

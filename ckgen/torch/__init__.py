@@ -1,6 +1,5 @@
 """ckgen under PyTorch: torch.nn.functional's forms, `fuse` and `patch`. See docs/pytorch.md."""
 
-from ckgen.torch import released  # noqa: F401
 from ckgen.torch.functional import (
     batch_norm,
     cross_entropy,

@@ -6,9 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ckgen.calls.sites import Scalars, Site
 from ckgen.errors import InputError
 from ckgen.operators.space import Space
-from ckgen.torch.sites import Scalars, Site, Tensors, read_site
+from ckgen.torch.sites import Tensors, problem_of, read_site, results_in_graph, text_of
 
 
 def batched(
@@ -30,7 +31,7 @@ def batched(
 
 def _at_once(site: Site, size: int, one: Tensors, stacked: Tensors, scalars: Scalars) -> list[Tensor] | None:
     """`one` has the shapes of an item. The space and the results show whether the new axis is merely kept."""
-    single = site.problem(one, scalars)
+    single = problem_of(site, one)
     rank = len(single.space.shape)
     program = site.operator.program
     if program and any(int(axis) >= 0 for axis in program.atoms("index_along", "count_along")):
@@ -48,16 +49,18 @@ def _at_once(site: Site, size: int, one: Tensors, stacked: Tensors, scalars: Sca
             )
             new_axes = rank - len(shape) if operand.spans == "all" else 0
             whole[operand.name] = tensor[(slice(None),) + (None,) * new_axes]
-    if "dims" in site.operator.signature.parameters:
+    if "dims" in site.operator.keywords:
         site = site.changed(dims=tuple(axis + 1 for axis in single.space.reduced or single.space.weights))
     try:
-        wider = site.problem(whole, scalars)
+        wider = problem_of(site, whole)
     except InputError:
         return None
-    shapes = ((wider.tensors[o.name].shape, (size, *single.tensors[o.name].shape)) for o in site.results)
+    shapes = (
+        (wider.tensors[o.name].shape, (size, *single.tensors[o.name].shape)) for o in results_in_graph(site)
+    )
     if _roles(wider.space, 0) != _roles(single.space, 1) or any(new != old for new, old in shapes):
         return None
-    return torch.ops.ckgen.call([*whole.values()], site.text, scalars)
+    return torch.ops.ckgen.call([*whole.values()], text_of(site), scalars)
 
 
 def _roles(space: Space, shift: int) -> list[Any]:

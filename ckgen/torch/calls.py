@@ -1,22 +1,25 @@
-"""Takes a call that PyTorch must see from `dispatch`, and gives its results as the function would."""
+"""Takes a call that PyTorch must see from its site, and gives its results as the function would."""
 
 import sys
-from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import _any_requires_grad
+from torch._C import _any_requires_grad, _are_functorch_transforms_active
+from torch._C._functorch import is_functorch_wrapped_tensor
 from torch.autograd import forward_ad
 
+from ckgen.calls.sites import Scalars, Site, site_of
 from ckgen.errors import InputError
-from ckgen.operators.operator import Operator
 from ckgen.problems.problem import given_outputs, option_roles
 from ckgen.tensors import LIBRARIES, stream_handle
 from ckgen.tensors.aliases import Results, StreamLike
-from ckgen.tensors.torch_tensors import check_strided, place_of
-from ckgen.torch.registration import results_of
+from ckgen.tensors.torch_tensors import check_strided, is_recorded, place_of
+from ckgen.torch.references import through_reference as through_reference
+from ckgen.torch.registration import results_of, run_eagerly
 from ckgen.torch.sharding import on_shards
-from ckgen.torch.sites import Site, Tensors, site_of
+from ckgen.torch.sites import Tensors
+
+_PLAIN = (Tensor, torch.nn.Parameter)
 
 
 class CallError(InputError, ValueError, RuntimeError):
@@ -24,43 +27,42 @@ class CallError(InputError, ValueError, RuntimeError):
 
 
 def run(
-    operator: Operator,
-    inputs: tuple[torch.Tensor | None, ...],
-    settings: dict[str, Any],
-    scalars: dict[str, float],
-    outs: tuple[torch.Tensor, ...],
-    stream: StreamLike,
+    site: Site, inputs: tuple[Tensor, ...], scalars: Scalars, outs: tuple[Tensor, ...], stream: StreamLike
 ) -> Results:
     if forward_ad._current_level >= 0:  # PyTorch would drop the tangents without a word
         raise CallError("ckgen has no forward-mode derivatives, and would lose a dual tensor's tangent")
-    pairs = zip(operator.inputs, inputs, strict=True)
-    tensors = {
-        operand.name: tensor for operand, tensor in pairs if tensor is not None or operand.fill is None
-    }
-    epilogue = operator.epilogue.name if operator.epilogue else None
-    site = site_of(operator.name, settings, epilogue, tuple(tensors))
-    out = {}
-    if outs:
-        pairs = zip(site.outputs, given_outputs(outs, site.outputs), strict=True)
-        out = {operand.name: tensor for operand, tensor in pairs if tensor is not None}
+    if not outs and stream is None and _are_plain(inputs):  # So it is autograd alone that must see the call.
+        results = run_eagerly((site.for_training, scalars, None), *inputs)
+        return results[0] if len(site.outputs) == 1 else results[: len(site.outputs)]
+    tensors = dict(zip(site.given, inputs, strict=True))
+    pairs = zip(site.output_names, given_outputs(outs, site.outputs), strict=True)
+    out = {name: tensor for name, tensor in pairs if tensor is not None}
     for name, tensor in (*tensors.items(), *out.items()):
         if not isinstance(tensor, Tensor):
             raise CallError(f"{name} must be a torch.Tensor, as another argument is; it is {tensor!r:.80}")
         check_strided(tensor)
     if stream is not None:
-        with LIBRARIES[Tensor].on_stream(stream_handle(stream), place_of(tensors[operator.lead.name])):
-            return run(operator, inputs, settings, scalars, outs, None)
-    results = _written(*_with_outputs(site, tensors, scalars, out), tuple(scalars.values()), out)
-    found = tuple([results[operand.name] for operand in site.outputs])
+        with LIBRARIES[Tensor].on_stream(stream_handle(stream), place_of(tensors[site.operator.lead.name])):
+            return run(site, inputs, scalars, outs, None)
+    results = _written(*_with_outputs(site, tensors, scalars, out), scalars, out)
+    found = tuple(map(results.get, site.output_names))
     return found if len(found) > 1 else found[0]
 
 
-def _with_outputs(
-    site: Site, tensors: Tensors, scalars: dict[str, float], out: Tensors
-) -> tuple[Site, Tensors]:
+def _are_plain(tensors: tuple[Tensor, ...]) -> bool:
+    """Whether their operators only work on their memory, and no tracer or transform is at work."""
+    if _are_functorch_transforms_active() or is_recorded():
+        return False
+    for tensor in tensors:  # noqa: SIM110, since a loop is quicker for so few
+        if type(tensor) not in _PLAIN or tensor.is_meta or is_functorch_wrapped_tensor(tensor):
+            return False
+    return True
+
+
+def _with_outputs(site: Site, tensors: Tensors, scalars: Scalars, out: Tensors) -> tuple[Site, Tensors]:
     """Takes dtypes and old values from `out`. An input that is overwritten is kept for the gradient."""
     for operand in site.outputs:
-        if operand.prior and scalars[operand.prior]:
+        if operand.prior and scalars[list(site.operator.scalars).index(operand.prior)]:
             if operand.name not in out:
                 raise CallError(f"{operand.prior} != 0 blends into out=, which is missing")
             tensors = tensors | {operand.name: out[operand.name]}
@@ -71,11 +73,11 @@ def _with_outputs(
     settings = site.settings | {key: site.settings.get(key) or dtype for key, dtype in options.items()}
     if torch.is_grad_enabled() and _any_requires_grad(*tensors.values()):
         tensors = {name: t.clone() if any(t is o for o in out.values()) else t for name, t in tensors.items()}
-    return site_of(site.op, settings, site.epilogue, tuple(tensors)), tensors
+    return site_of(site.operator, settings, tuple(tensors)), tensors
 
 
-def _written(site: Site, tensors: Tensors, scalars: tuple[float, ...], out: Tensors) -> Tensors:
-    if site.operator.gradient and torch.is_grad_enabled() and _any_requires_grad(*tensors.values()):
+def _written(site: Site, tensors: Tensors, scalars: Scalars, out: Tensors) -> Tensors:
+    if torch.is_grad_enabled() and _any_requires_grad(*tensors.values()):
         site = site.for_training
     shards = sys.modules.get("torch.distributed.tensor")
     if shards and any(isinstance(tensor, shards.DTensor) for tensor in tensors.values()):

@@ -9,8 +9,11 @@ from torch._C import _are_functorch_transforms_active
 from torch.nn._reduction import legacy_get_string
 from torch.nn.functional import _get_softmax_dim
 
-from ckgen import functions
+from ckgen.library import softmax as softmaxes
+from ckgen.library.batch_norm import batchnorm_infer, batchnorm_train
 from ckgen.library.cross_entropy import cross_entropy as row_losses
+from ckgen.library.group_norm import groupnorm
+from ckgen.library.layer_norms import layernorm, rmsnorm
 from ckgen.torch.calls import CallError
 
 _HALVES = (torch.float16, torch.bfloat16)
@@ -94,9 +97,7 @@ def layer_norm(
     dims = last(_count_axes(input, normalized_shape))
     dtype = _result_dtype("layer_norm", input)
     weight = _weight(weight, bias)
-    return functions.layernorm(
-        input, weight, bias, dims=dims, eps=eps, out=_out(input, dtype), out_dtype=dtype
-    )
+    return layernorm(input, weight, bias, dims=dims, eps=eps, out=_out(input, dtype), out_dtype=dtype)
 
 
 def rms_norm(
@@ -107,7 +108,7 @@ def rms_norm(
         eps = 2.0**-52 if input.dtype == torch.float64 else 2.0**-23
     dims = last(_count_axes(input, normalized_shape))
     dtype = _result_dtype("rms_norm", input)
-    return functions.rmsnorm(input, weight, dims=dims, eps=eps, out=_out(input, dtype), out_dtype=dtype)
+    return rmsnorm(input, weight, dims=dims, eps=eps, out=_out(input, dtype), out_dtype=dtype)
 
 
 def group_norm(
@@ -122,9 +123,7 @@ def group_norm(
     _check_several_values(input, num_groups)
     dtype = _result_dtype("group_norm", input)
     out = _out(input, dtype, image_layout(input))
-    return functions.groupnorm(
-        input, num_groups, _weight(weight, bias), bias, eps=eps, out=out, out_dtype=dtype
-    )
+    return groupnorm(input, num_groups, _weight(weight, bias), bias, eps=eps, out=out, out_dtype=dtype)
 
 
 def instance_norm(
@@ -145,9 +144,7 @@ def instance_norm(
     if count == 1:
         raise CallError(f"Expected more than 1 spatial element when training, got input size {input.shape}")
     weight = _weight(weight, bias)
-    y, mean, inv_std = functions.groupnorm(
-        input.contiguous(), channels, weight, bias, eps=eps, save_stats=True
-    )
+    y, mean, inv_std = groupnorm(input.contiguous(), channels, weight, bias, eps=eps, save_stats=True)
     if running_mean is not None and input.numel():
         _update(running_mean, mean.detach().mean(0), momentum)
     if running_var is not None and input.numel():
@@ -187,15 +184,15 @@ def batch_norm(
     weight = _weight(weight, bias)
     options: dict[str, Any] = {"eps": eps, "out": _out(input, input.dtype, image_layout(input))}
     if not training:
-        return functions.batchnorm_infer(input, running_mean, running_var, weight, bias, **options)
+        return batchnorm_infer(input, running_mean, running_var, weight, bias, **options)
     if not isinstance(momentum, Tensor) or running_mean is None or running_var is None:
         options |= {"running_mean": running_mean, "running_variance": running_var}
         options |= {} if isinstance(momentum, Tensor) else {"momentum": momentum}
-        return functions.batchnorm_train(input, weight, bias, **options)
+        return batchnorm_train(input, weight, bias, **options)
     mean, variance = (
         input.new_zeros(channels, dtype=torch.promote_types(input.dtype, torch.float32)) for _ in "mv"
     )
-    y = functions.batchnorm_train(
+    y = batchnorm_train(
         input, weight, bias, running_mean=mean, running_variance=variance, momentum=1.0, **options
     )
     if input.numel():
@@ -223,7 +220,7 @@ def softmax(
     """As torch.nn.functional.softmax."""
     if dim is None:
         dim = _get_softmax_dim("softmax", input.dim(), _stacklevel)
-    return _softmax("softmax.int", functions.softmax, input, dim, dtype)
+    return _softmax("softmax.int", softmaxes.softmax, input, dim, dtype)
 
 
 def log_softmax(
@@ -232,7 +229,7 @@ def log_softmax(
     """As torch.nn.functional.log_softmax."""
     if dim is None:
         dim = _get_softmax_dim("log_softmax", input.dim(), _stacklevel)
-    return _softmax("log_softmax.int", functions.log_softmax, input, dim, dtype)
+    return _softmax("log_softmax.int", softmaxes.log_softmax, input, dim, dtype)
 
 
 def cross_entropy(
@@ -265,7 +262,7 @@ def cross_entropy(
             )
         losses = row_losses(logits, target, ignore_index=ignore_index)
         spread = (
-            (functions.log_softmax(logits, out_dtype=losses.dtype) * weight).mean(-1)
+            (softmaxes.log_softmax(logits, out_dtype=losses.dtype) * weight).mean(-1)
             if label_smoothing
             else 0
         )

@@ -2,20 +2,20 @@
 
 import operator
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from ckgen.calls.gradients import Forward
 from ckgen.errors import CkgenError, InputError
 from ckgen.language.formula.evaluation import Arithmetic
-from ckgen.language.formula.primitives import FUNCTIONS
+from ckgen.language.formula.primitives import PRIMITIVES
 from ckgen.language.formula.reductions import Array
-from ckgen.operators import find_operator
-from ckgen.operators.gradient_rules import Step
-from ckgen.problems.problem import Problem, problem
+from ckgen.problems.problem import Problem
 from ckgen.problems.references import into_space, out_of_space, values_of
-from ckgen.torch.sites import Tensors, spec_of, torch_dtype
+from ckgen.torch.sites import Tensors, problem_of, torch_dtype
 
 TensorFunction = Callable[..., Any]
 
@@ -56,7 +56,7 @@ _STEPS: dict[str, TensorFunction] = {  # those that torch does not know by the f
     **{kind: _test(test) for kind, test in _TESTS.items()},
     "clamp": lambda x, low, high: _min(max(x, low) if type(x) is type(low) is float else _max(x, low), high),
 }
-_FUNCTIONS = {kind: _STEPS.get(kind) or getattr(torch, kind) for kind in FUNCTIONS}
+_FUNCTIONS = {kind: _STEPS.get(kind) or getattr(torch, kind) for kind in PRIMITIVES}
 
 
 def arithmetic(device: torch.device | None = None, dtype: torch.dtype = torch.float64) -> Arithmetic:
@@ -64,7 +64,7 @@ def arithmetic(device: torch.device | None = None, dtype: torch.dtype = torch.fl
 
 
 def reference_of(described: Problem, tensors: Tensors, dtype: torch.dtype) -> Tensors:
-    """Each output in its own shape, computed in `dtype` and not rounded."""
+    """Each tensor that a call writes, in its own shape, computed in `dtype` and not rounded."""
     device = tensors[described.operator.lead.name].device
     values = values_of(described, {}, arithmetic(device, dtype))
     for operand in described.operands:
@@ -74,26 +74,27 @@ def reference_of(described: Problem, tensors: Tensors, dtype: torch.dtype) -> Te
             )
     results = described.operator.reference(values)
     filled = values._evaluator.filled
-    return {o.name: out_of_space(described, o, filled(results[o.name]), torch) for o in described.outputs}
+    written = (operand for operand in described.operands if operand.written)
+    return {o.name: out_of_space(described, o, filled(results[o.name]), torch) for o in written}
 
 
-def through_reference(step: Step, seeds: Mapping[str, Tensor]) -> Tensors:
+def through_reference(forward: Forward, seeds: Mapping[str, Tensor]) -> Tensors:
     """The gradients that no kernel gives."""
-    inputs = find_operator(step.op, step.keywords.get("functor", step.keywords.get("name"))).inputs
-    specs = {o.name: spec_of(step.tensors[o.name]) for o in inputs if o.name in step.tensors}
-    described = problem(step.op, **specs, **step.keywords)
+    described = problem_of(forward.site, dict(forward.tensors))
+    described = replace(described, scalars=dict(zip(described.scalars, forward.scalars, strict=True)))
     compute = torch_dtype(described.dtypes["compute"])
 
     def results(varying: Tensors) -> Tensors:
-        found = reference_of(described, {**step.tensors, **varying}, compute)
+        found = reference_of(described, {**forward.tensors, **varying}, compute)
         return {name: found[name].to(seed.dtype) for name, seed in seeds.items()}
 
     try:
-        pull_back = torch.func.vjp(results, {name: step.tensors[name] for name in step.needed})[1]
+        pull_back = torch.func.vjp(results, {name: forward.tensors[name] for name in forward.needed})[1]
     except CkgenError:
         raise
     except (RuntimeError, TypeError, AttributeError) as error:
         raise InputError(
-            f"{step.op} has no gradient: its reference must run on PyTorch's tensors, through v.xp ({error})"
+            f"{described.op} has no gradient: "
+            f"its reference must run on PyTorch's tensors, through v.xp ({error})"
         ) from error
     return pull_back(dict(seeds))[0]

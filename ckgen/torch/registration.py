@@ -4,9 +4,7 @@ Tracers, dispatch modes and tensor subclasses go through the operator. A plain e
 same kernel and gradient, because the dispatcher's trips through Python cost more than the launch.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import torch
@@ -18,10 +16,11 @@ from torch._C import (
     _AutoDispatchBelowAutograd,
 )
 
+from ckgen.calls.sites import Scalars, Site
 from ckgen.tensors.torch_tensors import is_recorded, is_stand_in
 from ckgen.torch.batching import batched
 from ckgen.torch.gradients import Context, gradients, keep
-from ckgen.torch.sites import Scalars, Site, Tensors, read_site
+from ckgen.torch.sites import Tensors, allocated, read_site, results_in_graph, text_of
 
 LIBRARY = torch.library.Library("ckgen", "DEF")
 # The results' layout follows from the inputs', so the compiler must not change that.
@@ -29,14 +28,30 @@ _KEEP_STRIDES = getattr(torch.Tag, "needs_exact_strides", torch.Tag.needs_fixed_
 _DEVICE_KEYS = (torch.DispatchKey.CUDA, torch.DispatchKey.CPU)
 
 
-def _functional(
-    run: Callable[..., tuple[Tensor, ...]], tensors: list[Tensor], text: str, scalars: Scalars
-) -> list[Tensor]:
-    """Runs on copies of what the kernel would overwrite."""
+def _launched(site: Site, tensors: tuple[Tensor, ...], scalars: Scalars, out: Tensors) -> tuple[Tensor, ...]:
+    """Runs the kernel, which writes `out` and what is updated."""
+    outs = tuple(map(out.get, site.output_names)) if out else None
+    results = site.run(tensors[: len(site.inputs)], scalars, outs, None)
+    return results if type(results) is tuple else (results,)
+
+
+def _with_copies(tensors: list[Tensor], text: str) -> tuple[Site, Tensors]:
+    """A graph's operator runs on copies of what the kernel would overwrite."""
     site = read_site(text)
     named = dict(zip(site.given, tensors, strict=True))
-    copies = {o.name: named[o.name].clone() for o in site.results if o.name in named}
-    return [*run(site, named | copies, scalars, copies), *(copies[o.name] for o in site.updated)]
+    return site, named | {o.name: named[o.name].clone() for o in results_in_graph(site) if o.name in named}
+
+
+def _functional(tensors: list[Tensor], text: str, scalars: Scalars) -> list[Tensor]:
+    site, named = _with_copies(tensors, text)
+    blended = {name: named[name] for name in site.given[len(site.inputs) :]}
+    results = _launched(site, tuple(named.values()), tuple(scalars), blended)
+    return [*results, *(named[operand.name] for operand in site.updated)]
+
+
+def _fake(tensors: list[Tensor], text: str, scalars: Scalars) -> list[Tensor]:
+    site, named = _with_copies(tensors, text)
+    return [*allocated(site, named), *(named[operand.name] for operand in site.updated)]
 
 
 def _with_autograd(
@@ -44,10 +59,10 @@ def _with_autograd(
 ) -> list[Tensor]:
     """Unlike `register_autograd`, it spares a compiled graph a second trip through the dispatcher."""
     if torch.is_grad_enabled() and _any_requires_grad(*tensors):
-        return [*_Transformed.apply(_Static(read_site(text), scalars), *tensors)]
+        return [*_Transformed.apply(_Static(read_site(text), tuple(scalars)), *tensors)]
     later = keys & _after_autograd_keyset
     if later.highestPriorityTypeId() in _DEVICE_KEYS:
-        return _functional(Site.launch, tensors, text, scalars)
+        return _functional(tensors, text, scalars)
     with _AutoDispatchBelowAutograd():
         return torch.ops.ckgen.call.default.redispatch(later, tensors, text, scalars)
 
@@ -56,9 +71,9 @@ LIBRARY.define(
     "call(Tensor[] tensors, str site, float[] scalars) -> Tensor[]",
     tags=(_KEEP_STRIDES, torch.Tag.pt2_compliant_tag),
 )
-LIBRARY.impl("call", partial(_functional, Site.launch), "CompositeExplicitAutograd")
+LIBRARY.impl("call", _functional, "CompositeExplicitAutograd")
 LIBRARY.impl("call", _with_autograd, "Autograd", with_keyset=True)
-torch.library.register_fake("ckgen::call", partial(_functional, Site.allocate), lib=LIBRARY)
+torch.library.register_fake("ckgen::call", _fake, lib=LIBRARY)
 torch.library.register_vmap("ckgen::call", batched, lib=LIBRARY)
 
 
@@ -75,12 +90,12 @@ class _Transformed(torch.autograd.Function):
 
     @staticmethod
     def forward(call: _Static, *tensors: Tensor) -> tuple[Tensor, ...]:
-        return tuple(torch.ops.ckgen.call(tensors, call.site.text, call.scalars))
+        return tuple(torch.ops.ckgen.call(tensors, text_of(call.site), call.scalars))
 
     @staticmethod
     def setup_context(ctx: Context, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
         call, *tensors = inputs
-        keep(ctx, call.site, call.scalars, tensors, output, ctx.needs_input_grad[1:])
+        keep(ctx, call.site, call.scalars, tensors, output)
 
     @staticmethod
     def backward(ctx: Context, *seeds: Tensor | None) -> tuple[Tensor | None, ...]:
@@ -89,12 +104,10 @@ class _Transformed(torch.autograd.Function):
 
 class ckgen_call(torch.autograd.Function):  # its name shows in a result's grad_fn
     @staticmethod
-    def forward(
-        ctx: Context, call: tuple[Site, Scalars, Tensors, Tensors], *tensors: Tensor
-    ) -> tuple[Tensor, ...]:
-        site, scalars, named, out = call
-        results = site.launch(named, scalars, out)
-        keep(ctx, site, scalars, tensors, results, ctx.needs_input_grad[1:])
+    def forward(ctx: Context, call: tuple[Site, Scalars, Tensors], *tensors: Tensor) -> tuple[Tensor, ...]:
+        site, scalars, out = call
+        results = _launched(site, tensors, scalars, out)
+        keep(ctx, site, scalars, tensors, results)
         return results
 
     @staticmethod
@@ -102,9 +115,8 @@ class ckgen_call(torch.autograd.Function):  # its name shows in a result's grad_
         return None, *gradients(ctx, seeds)
 
 
-_eager = super(
-    torch.autograd.Function, ckgen_call
-).apply  # Function.apply adds only the handling of torch.func
+# Function.apply adds only the handling of torch.func.
+run_eagerly = super(torch.autograd.Function, ckgen_call).apply
 
 
 def results_of(site: Site, tensors: Tensors, scalars: Scalars, out: Tensors) -> Tensors:
@@ -113,11 +125,11 @@ def results_of(site: Site, tensors: Tensors, scalars: Scalars, out: Tensors) -> 
     if _are_functorch_transforms_active():
         results = _Transformed.apply(_Static(site, scalars), *given)
     elif is_recorded() or any(map(is_stand_in, given)) or not out.keys().isdisjoint(tensors):
-        results = torch.ops.ckgen.call([*given], site.text, scalars)
+        results = torch.ops.ckgen.call([*given], text_of(site), scalars)
     else:
         fresh = {name: tensor for name, tensor in out.items() if _is_fresh(tensor, tensors)}
-        results = _eager((site, scalars, tensors, fresh), *given)
-    return {operand.name: result for operand, result in zip(site.results, results, strict=False)}
+        results = run_eagerly((site, scalars, fresh), *given)
+    return {operand.name: result for operand, result in zip(results_in_graph(site), results, strict=False)}
 
 
 def _is_fresh(out: Tensor, inputs: Tensors) -> bool:

@@ -4,17 +4,19 @@ from typing import Any
 
 import torch
 
-from ckgen.operators.operator import Operand
+from ckgen.calls.sites import Scalars, Site
+from ckgen.operators.addressing import Counter
+from ckgen.operators.operand import Operand
 from ckgen.problems.problem import Problem
 from ckgen.tensors.specs import TensorSpec
 from ckgen.torch.registration import results_of
-from ckgen.torch.sites import Scalars, Site, Tensors
+from ckgen.torch.sites import Tensors, problem_of, results_in_graph
 
 
 def on_shards(site: Site, tensors: Tensors, scalars: Scalars) -> Tensors:
     from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 
-    problem = site.problem(tensors, scalars)
+    problem = problem_of(site, tensors)
     operands = {operand.name: operand for operand in problem.operands}
     sharded = {name: tensor for name, tensor in tensors.items() if isinstance(tensor, DTensor)}
     leader = max(sharded, key=lambda name: (operands[name].spans == "all", sharded[name].dim()))
@@ -41,7 +43,7 @@ def on_shards(site: Site, tensors: Tensors, scalars: Scalars) -> Tensors:
     local |= {operand.name: local[operand.name].clone() for operand in site.updated}
     found = local | results_of(site, local, scalars, {})
     results = {}
-    for operand in site.results:
+    for operand in results_in_graph(site):
         spec = problem.tensors[operand.name]
         layout = {"shape": torch.Size(spec.shape), "stride": spec.strides}
         result = DTensor.from_local(found[operand.name], mesh, placements(operand, Partial()), **layout)
@@ -53,7 +55,7 @@ def _cuttable(problem: Problem, operand: Operand) -> dict[int, int]:
     """The tensor's own axis for each axis of the space along which it varies and a call may be cut."""
     space = problem.space
     rank = len(space.lengths)
-    whole = {piece.counts % rank for piece in problem.operator.pieces if piece.counts is not None}
+    whole = {o.addressing.axis % rank for o in problem.operator.pieces if isinstance(o.addressing, Counter)}
     whole |= {*space.reduced, *([rank - 1] if space.cut else [])}
     whole |= {space.split[0], space.split[0] + 1} if space.split else set()
     dense = TensorSpec(problem.tensors[operand.name].shape, "f32")

@@ -1,7 +1,7 @@
 {# Joins an operator to a kernel: everything that names an operand is here, so that no kernel has to. #}
 {% set kept = operands | selectattr("spans", "eq", "kept") | list %}
-{% set counters = kept | rejectattr("counts", "none") | list %}
-{% set listed = kept | selectattr("listed") | list %}
+{% set counters = kept | selectattr("addressing.kind", "eq", "counter") | list %}
+{% set listed = kept | selectattr("is_listed") | list %}
 {% set by_row = kept | reject("in", counters + listed) | list %}
 {% set summed = operands | selectattr("spans", "eq", "weights") | selectattr("output") | list %}
 {% set by_element = operands | reject("in", kept + summed) | list %}
@@ -10,22 +10,14 @@
 {% set streamed = inputs | selectattr("spans", "eq", "all") | list %}
 {% set weights = inputs | selectattr("spans", "eq", "weights") | list %}
 {% set terms = formula.shared_terms if formula is defined and formula.shared_terms <= room_for_terms | default(0) else 0 %}
-{% macro pointer(o) %}a.{{ members[o.field] }}{{ " + a." ~ o.field ~ "_start" if o.part }}{% endmacro %}
-{% macro if_inside(o) %}{{ "if (cursor.along() < a." ~ o.field ~ "_length) " if o.may_be_short }}{% endmacro %}
+{% macro if_written(o) %}{{ "if (" ~ access[o.field].is_written ~ ") " if access[o.field].is_written }}{% endmacro %}
 {% macro read(o, target) %}
-{% if o.is_paired %}
-{% set statement = target ~ " = read_paired<tensor_" ~ o.field ~ ", " ~ (o.part == "odd") | int ~ ">(cursor, " ~ pointer(o) ~ ");" %}
-{% else %}
-{% set statement = target ~ " = cursor.template read<tensor_" ~ o.field ~ ">(" ~ pointer(o) ~ ");" %}
-{% endif %}
-{% if o.may_be_short %}
-fill({{ target }}, 0);
-    {{ if_inside(o) }}{{ statement }}
-{%- elif o.prior or o.optional %}
-fill({{ target }}, {{ o.fill or 0 }});
-    if ({{ "a." ~ members[o.field] if o.optional else "true" }} && {{ "a." ~ members[scalar_names[o.prior]] ~ " != 0" if o.prior else "true" }}) {{ statement }}
+{% set own = access[o.field] %}
+{% if own.is_read %}
+fill({{ target }}, {{ own.fill }});
+    if ({{ own.is_read }}) {{ target }} = {{ own.read }};
 {%- else %}
-{{ statement }}
+{{ target }} = {{ own.read }};
 {%- endif %}
 {% endmacro %}
 {% if operator.has_parts or listed %}
@@ -45,16 +37,16 @@ constexpr int Summed = {{ summed | length }};  // outputs that are sums over the
 constexpr bool WeightsRecur = {{ params.get("SameWeights", params.get("WeightsPerVector") == 1) | int }};
 // Whether the values of an element that several of a formula's passes need are computed once, and kept in registers.
 constexpr bool KeepsTerms = {{ terms }} > 0;
-constexpr bool ShortParts = {{ operands | selectattr("may_be_short") | list | count }} > 0;  // whether any ends before the row
+constexpr bool ShortParts = {{ operands | selectattr("addressing.may_be_short") | list | count }} > 0;  // whether any ends before the row
 constexpr int StateBytes = {{ state_bytes }};
 
 // How far an operand's offset moves from one element of a contiguous row to the next.
-DEVICE constexpr int spacing_of(int id) { return 1{% for o in operands if o.is_paired %} + (id == tensor_{{ o.field }}::Id){% endfor %}; }
+DEVICE constexpr int spacing_of(int id) { return 1{% for o in operands if o.addressing.is_paired %} + (id == tensor_{{ o.field }}::Id){% endfor %}; }
 
 // All that the operator sees of one element, or of one row.
 struct Element {
 {% for o in operands %}
-{% if o.listed and not o.output %}
+{% if o.is_listed and not o.output %}
     Listed<{{ dtypes[o.role] }}> {{ o.field }};
 {% else %}
     {{ "i64" if o.field in integers else "Real" }} {{ o.field }};
@@ -71,7 +63,7 @@ struct Element {
 {% if formula is defined and formula.shared_terms %}
     Real terms[{{ formula.shared_terms }}];
 {% endif %}
-{% for o in operands if o.table %}
+{% for o in operands if o.is_table %}
     i64 {{ o.field }}_entries;
 {% endfor %}
 {% for o in counters %}
@@ -190,7 +182,7 @@ struct Staging {
     template <class Cursor>
     DEVICE void hold(int slot, const Arguments& a, const Cursor& cursor) const {
 {% for o in streamed %}
-        {{ "if (a." ~ members[o.field] ~ ") " if o.optional }}cursor.template hold<tensor_{{ o.field }}>({{ pointer(o) }}, own_{{ o.field }}[slot]);
+        {{ "if (a." ~ members[o.field] ~ ") " if o.optional }}cursor.template hold<tensor_{{ o.field }}>({{ access[o.field].pointer }}, own_{{ o.field }}[slot]);
 {% endfor %}
     }
 
@@ -198,7 +190,7 @@ struct Staging {
 {% for o in streamed %}
         piece.{{ o.field }} = own_{{ o.field }}[slot].get();
 {% if o.optional %}
-        if (!a.{{ members[o.field] }}) fill(piece.{{ o.field }}, {{ o.fill }});
+        if (!{{ access[o.field].tensor }}) fill(piece.{{ o.field }}, {{ o.fill }});
 {% endif %}
 {% endfor %}
     }
@@ -216,7 +208,7 @@ DEVICE Element read_row(const Arguments& a, const Axes& axes, const Place& place
 {% for scalar in scalars %}
     row.{{ scalar }} = a.{{ members[scalar] }};
 {% endfor %}
-{% for o in operands if o.table %}
+{% for o in operands if o.is_table %}
     row.{{ o.field }}_entries = a.{{ o.field }}_entries;
 {% endfor %}
 {% for o in counters %}
@@ -224,7 +216,7 @@ DEVICE Element read_row(const Arguments& a, const Axes& axes, const Place& place
     row.{{ o.field }}_length = a.{{ o.field }}_length;
 {% endfor %}
 {% for o in listed if not o.output %}
-    row.{{ o.field }} = {a.{{ members[o.field] }} + place.offset[tensor_{{ o.field }}::Id], a.{{ o.field }}_pitch, a.{{ o.field }}_entries};
+    row.{{ o.field }} = { {{ access[o.field].tensor }} + place.offset[tensor_{{ o.field }}::Id], a.{{ o.field }}_pitch, a.{{ o.field }}_entries};
 {% endfor %}
     row.count = Real(count);
     return row;
@@ -249,7 +241,7 @@ DEVICE void write_rows(const Arguments& a, const Axes& axes, const Place& place,
         #pragma unroll
         for (int i = 0; i < N; ++i) values[i] = rows[i].{{ o.field }};
         const Along<N, {{ "Anyhow" if o.updated else "Aligned" }}> cursor = {axes, place};
-        cursor.template write<tensor_{{ o.field }}>(a.{{ members[o.field] }}, pack<{{ dtypes[o.role] }}, N>(values));
+        cursor.template write<tensor_{{ o.field }}>({{ access[o.field].tensor }}, pack<{{ dtypes[o.role] }}, N>(values));
     }
 {% endfor %}
 }
@@ -334,12 +326,12 @@ DEVICE void apply(const Arguments& a, const Cursor& cursor, const Piece<N>& piec
 {% endfor %}
     }
 {% for o in outputs %}
-{% if o.part == "even" %}
-    {{ if_inside(o) }}write_paired<tensor_{{ o.field }}, N>(
-        cursor, a.{{ members[o.field] }}, a.{{ loop.nextitem.field }}_start, values_{{ o.field }}, values_{{ loop.nextitem.field }});
-{% elif not o.is_paired %}
-    {{ "if (a." ~ members[o.field] ~ ") " if o.optional }}{{ if_inside(o) }}cursor.template write<tensor_{{ o.field }}>(
-        {{ pointer(o) }}, pack<{{ dtypes[o.role] }}, N>(values_{{ o.field }}));
+{% if o.addressing.part == "even" %}
+    {{ if_written(o) }}write_paired<tensor_{{ o.field }}, N>(
+        cursor, {{ access[o.field].tensor }}, a.{{ loop.nextitem.field }}_start, values_{{ o.field }}, values_{{ loop.nextitem.field }});
+{% elif not o.addressing.is_paired %}
+    {{ if_written(o) }}cursor.template write<tensor_{{ o.field }}>(
+        {{ access[o.field].pointer }}, pack<{{ dtypes[o.role] }}, N>(values_{{ o.field }}));
 {% endif %}
 {% endfor %}
 }
@@ -348,7 +340,7 @@ DEVICE void apply(const Arguments& a, const Cursor& cursor, const Piece<N>& piec
 // Writes one entry of each of a row's lists.
 DEVICE void write_entry(const Arguments& a, const Place& row, Index entry, const Element& e) {
 {% for o in listed if o.output %}
-    store<1>(a.{{ members[o.field] }} + row.offset[tensor_{{ o.field }}::Id] + entry * a.{{ o.field }}_pitch, pack<{{ dtypes[o.role] }}, 1>(&e.{{ o.field }}));
+    store<1>({{ access[o.field].tensor }} + row.offset[tensor_{{ o.field }}::Id] + entry * a.{{ o.field }}_pitch, pack<{{ dtypes[o.role] }}, 1>(&e.{{ o.field }}));
 {% endfor %}
 }
 {% endif %}
@@ -359,8 +351,8 @@ DEVICE void write_entry(const Arguments& a, const Place& row, Index entry, const
 
 DEVICE void write_sum(const Arguments& a, int which, const Place& place, Real sum) {
 {% for o in summed %}
-    if (which == {{ loop.index0 }} && a.{{ members[o.field] }}) {
-        store<1>(a.{{ members[o.field] }} + place.offset[tensor_{{ o.field }}::Id], pack<{{ dtypes[o.role] }}, 1>(&sum));
+    if (which == {{ loop.index0 }} && {{ access[o.field].tensor }}) {
+        store<1>({{ access[o.field].tensor }} + place.offset[tensor_{{ o.field }}::Id], pack<{{ dtypes[o.role] }}, 1>(&sum));
     }
 {% endfor %}
 }
@@ -397,7 +389,7 @@ DEVICE void apply_each(const Arguments& a, int from, int end, Read read, CursorA
 template <class Visit>
 DEVICE void for_{{ name }}(const Arguments& a, Visit visit) {
 {% for o in group %}
-    {{ "if (a." ~ members[o.field] ~ ") " if o.optional }}visit(tensor_{{ o.field }}(), a.{{ members[o.field] }});
+    {{ "if (a." ~ members[o.field] ~ ") " if o.optional }}visit(tensor_{{ o.field }}(), {{ access[o.field].tensor }});
 {% endfor %}
 }
 

@@ -48,6 +48,18 @@ struct LargestMagnitude : Extreme<Real, true> {
     static DEVICE State merge(const State& a, const State& b) { return {fold(a.value, b.value)}; }
 };
 
+// How many elements hold the largest value.
+struct Ties : Steps {
+    struct State { Real value = -infinity<Real>(), ties = 0; };
+
+    static DEVICE State merge(const State& a, const State& b) {
+        const Real value = maximum(a.value, b.value);
+        return {value, (a.value == value ? a.ties : 0) + (b.value == value ? b.ties : 0)};
+    }
+
+    static DEVICE void add(State& state, const Term<Real>& term) { state = merge(state, {term.x, 1}); }
+};
+
 // Of the elements that hold the extreme, the earliest.
 template <class T, bool Largest, class Values = Extreme<T, Largest>>
 struct FirstExtreme : Steps {

@@ -9,7 +9,8 @@ import ckgen
 from ckgen import Registry, TensorSpec, backends
 from ckgen.backends import chips, cuda, cuda_releases, resolve
 from ckgen.cli.machine import nvidia_gpus
-from ckgen.runtime import registry as registries
+from ckgen.selection import registry as registries
+from ckgen.selection import selector
 from ckgen.tensors.device_array import wrap
 
 Attribute = real_driver.CUdevice_attribute
@@ -65,7 +66,7 @@ def driver(monkeypatch):
     monkeypatch.setattr(
         cuda.CudaBackend, "load", lambda self, launch, _: lambda _: mock.launched.append(launch)
     )
-    monkeypatch.setattr(registries, "_compiled", lambda instance: b"")
+    monkeypatch.setattr(selector, "_compiled", lambda instance: b"")
     forget_devices()
     yield mock
     forget_devices()

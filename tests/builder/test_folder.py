@@ -112,7 +112,7 @@ def test_keeps_what_it_does_not_cover_and_removes_only_its_own(bench):
     assert visible_files(bench) == named_files(bench.out) | mine
 
 
-@pytest.mark.parametrize("content", ['{"name": "a web app"}', '{"format": "ckgen build", "version": 2}'])
+@pytest.mark.parametrize("content", ['{"name": "a web app"}', '{"format": "ckgen build", "version": 3}'])
 def test_refuses_a_foreign_or_newer_folder(bench, content):
     bench.out.mkdir()
     (bench.out / "manifest.json").write_text(content)

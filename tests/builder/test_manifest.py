@@ -1,8 +1,6 @@
 import json
-import shutil
 import subprocess
 from dataclasses import asdict, replace
-from pathlib import Path
 
 import pytest
 
@@ -13,7 +11,6 @@ from ckgen.builder.seals import recipe_key
 from ckgen.errors import CkgenError, InputError
 from ckgen.kernels import instances
 from ckgen.operators import functors
-from ckgen.system.files import checksum
 
 CPU = "cpu-wave64"
 
@@ -79,7 +76,7 @@ def test_a_missing_damaged_or_newer_manifest_is_a_clear_error(bench):
     build(bench.instances(1), [CPU], bench.out)
     sound = (bench.out / "manifest.json").read_bytes()
     for change, message in [
-        (lambda d: d.update(version=2), "version 2, newer"),
+        (lambda d: d.update(version=3), "version 3, newer"),
         (lambda d: d.update(version="one"), "damaged"),
         (lambda d: d.update(recipes={}), "damaged"),
         (lambda d: d.pop("targets"), "damaged"),
@@ -113,25 +110,16 @@ ALTERATIONS = {
     "compute": lambda d: first_entry(d)["dtypes"].update(compute="f64"),
     "op": lambda d: first_entry(d).update(op="rmsnorm"),
     "recipe": lambda d: first_entry(d).update(recipe=d["targets"][CPU][1]["recipe"]),
+    "seal": lambda d: first_entry(d).pop("seal"),
 }
-RELEASED = Path(__file__).parents[1] / "data/format-1/folder"
-RELEASED_SOURCE = Path(__file__).parents[1] / "data/format-1/source-head.hip"
 
 
-@pytest.fixture(params=["sealed", "released"])
-def layernorms(request, bench):
+@pytest.fixture
+def layernorms(bench):
     """A build whose first two entries are layernorms of different recipes."""
-    if request.param == "sealed":
-        listed = [instances.instance("layernorm", kernel, "f16") for kernel in ("sweep", "split")]
-        (bench.templates / "instance.hip").write_text("int {{ symbol }};")
-        build([replace(one, templates=(bench.templates,)) for one in listed], [CPU], bench.out)
-    else:
-        shutil.copytree(RELEASED, bench.out)
-        source = first_entry(json.loads((bench.out / "manifest.json").read_text()))["source"]
-        (bench.out / CPU / "sources").mkdir()
-        shutil.copy(RELEASED_SOURCE, bench.out / source["path"])
-        digest = checksum(RELEASED_SOURCE.read_bytes())
-        edit(bench.out, lambda d: first_entry(d)["source"].update(sha256=digest))
+    listed = [instances.instance("layernorm", kernel, "f16") for kernel in ("sweep", "split")]
+    (bench.templates / "instance.hip").write_text("int {{ symbol }};")
+    build([replace(one, templates=(bench.templates,)) for one in listed], [CPU], bench.out)
     return bench.out
 
 
@@ -150,6 +138,7 @@ def test_a_recipe_that_predates_a_field_loads_and_survives_a_rebuild(bench):
         document["recipes"] = {recipe_key(recipe): recipe}
         first_entry(document).update(recipe=recipe_key(recipe))
         del first_entry(document)["seal"]
+        document["version"] = 1
 
     build(bench.instances(1), [CPU], bench.out)
     edit(bench.out, drop_a_field)

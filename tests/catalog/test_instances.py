@@ -8,7 +8,7 @@ import pytest
 from ckgen.catalog.instances import read_instances
 from ckgen.errors import InputError
 from ckgen.operators import functors
-from ckgen.operators.operator import OPERATORS
+from ckgen.operators.table import DEFINITIONS
 
 ROOT = Path(__file__).parents[2]
 SEED = ROOT / "tests/data/seed-instances.yaml"
@@ -220,8 +220,8 @@ def test_folders_are_relative_to_the_file(tmp_path):
     (tmp_path / "mine").mkdir()
     (tmp_path / "mine/op.py").write_text(
         "from dataclasses import replace\n"
-        "from ckgen.operators.operator import OPERATORS, register_operator\n"
-        "register_operator(replace(OPERATORS['softmax'], name='my_softmax'))\n"
+        "from ckgen.operators.table import find_operator, register_operator\n"
+        "register_operator(replace(find_operator('softmax'), name='my_softmax'))\n"
     )
     path = tmp_path / "f.yaml"
     path.write_text(
@@ -230,7 +230,7 @@ def test_folders_are_relative_to_the_file(tmp_path):
     try:
         catalog = read_instances(path)
     finally:
-        del OPERATORS["my_softmax"]
+        del DEFINITIONS["my_softmax"]
     assert catalog.plugins == catalog.instances[0].templates == (tmp_path.resolve() / "mine",)
 
 

@@ -12,8 +12,10 @@ from ckgen.catalog import workloads
 from ckgen.catalog.reader import parsing
 from ckgen.catalog.workloads import problem_of, read_workloads, record, row_of
 from ckgen.errors import InputError
+from ckgen.extend import register_operator
 from ckgen.operators.functors import DEFINED, functor
-from ckgen.operators.operator import OPERATORS, Operand, Operator
+from ckgen.operators.operand import Operand
+from ckgen.operators.operator import Operator
 from ckgen.operators.space import Space
 from ckgen.paths import WORKLOADS
 
@@ -107,14 +109,14 @@ def test_numpy_values_become_plain():
     assert (row["dims"], row["strides"], row["alpha"]) == ([0], [4, 2], 2)
 
 
-def test_a_users_operator(monkeypatch):
+def test_a_users_operator(forget_definitions):
     def space(a, b):
         if a.shape[1] != b.shape[0]:
             raise InputError("the shapes do not match")
         return Space((*a.shape, b.shape[1]), (1,), axes={"a": (0, 1), "b": (1, 2), "c": (0, 2)})
 
     operands = (Operand("a"), Operand("b"), Operand("c", output=True))
-    monkeypatch.setitem(OPERATORS, "product", Operator("product", "", operands, space, dict))
+    register_operator(Operator("product", "", operands, space, dict))
     called = ckgen.problem("product", TensorSpec((2, 3), "f32"), TensorSpec((3, 4), "f32"))
     assert facts(problem_of(row_of(called))) == facts(called)
 

@@ -7,7 +7,6 @@ import pytest
 
 from ckgen.checks.matrix import verify
 from ckgen.cli import main
-from ckgen.operators.operator import OPERATORS
 from ckgen.paths import TEMPLATES
 from ckgen.selection.source import Source
 
@@ -86,7 +85,7 @@ def test_compile_error_is_a_failure(tmp_path):
 PLUGIN = """
 from dataclasses import replace
 from ckgen.extend import register_operator
-from ckgen.operators import find_operator
+from ckgen.operators.table import find_operator
 
 kinds = {"sampled": lambda p: [{"shape": [2, p["BlockSize"] + 1]}], "unsampled": lambda p: []}
 for name, samples in kinds.items():
@@ -94,9 +93,7 @@ for name, samples in kinds.items():
 """
 
 
-def test_an_operators_own_samples_and_an_instance_that_never_ran(tmp_path, monkeypatch):
-    for name in ("sampled", "unsampled"):  # so that they are forgotten afterwards
-        monkeypatch.setitem(OPERATORS, name, None)
+def test_an_operators_own_samples_and_an_instance_that_never_ran(tmp_path, forget_definitions):
     (tmp_path / "own").mkdir()
     (tmp_path / "own" / "ops.py").write_text(PLUGIN)
     path = tmp_path / "instances.yaml"

@@ -3,7 +3,6 @@
 import re
 
 from ckgen.checks.matrix import verify
-from ckgen.operators.operator import OPERATORS
 from ckgen.selection.source import Source
 
 PLUG_IN = """
@@ -13,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from ckgen.extend import Operand, Operator, Space, axes_of, register_operator
-from ckgen.operators.operator import OPERATORS
+from ckgen.operators.table import find_operator
 
 
 def space(scores, bias=None, *, dims=-1, eps=1e-12, alpha=1.0, beta=1.0, save=False):
@@ -55,7 +54,7 @@ def gradient(v):
     return backward.reference(v) | {"dgamma": terms.sum(v.weight_axes, keepdims=True)}
 
 
-backward = OPERATORS["rmsnorm_backward"]
+backward = find_operator("rmsnorm_backward")
 register_operator(replace(backward, name="borrowed_weight_sums", reference=gradient))
 """
 TEMPLATES = {
@@ -158,15 +157,13 @@ FAULTS = {name: variant[-1] for name, variant in VARIANTS.items()}
 FAULTS["borrowed_weight_sums"] = "its weight_sums, weight_gradient, has another reference: dgamma"
 
 
-def test_natural_mistakes_fail_and_the_right_operators_pass(tmp_path, monkeypatch):
+def test_natural_mistakes_fail_and_the_right_operators_pass(tmp_path, forget_definitions):
     program = PLUG_IN
     for name, (reference, arguments, old, new, _) in VARIANTS.items():
         assert old in TEMPLATES[reference]
         (tmp_path / f"{name}.hip").write_text(TEMPLATES[reference].replace(old, new))
         program += f"define({name!r}, {reference}{arguments})\n"
     (tmp_path / "own.py").write_text(program)
-    for name in FAULTS:  # so that they are forgotten afterwards
-        monkeypatch.setitem(OPERATORS, name, None)
     path = tmp_path / "instances.yaml"
     path.write_text(
         f"version: 1\noperators: [.]\ninstances: [{{op: {list(FAULTS)}, kernel: row, dtypes: f32}}]"

@@ -6,7 +6,7 @@ import ckgen
 from ckgen.checks.paths import PATHS, paths_of
 from ckgen.checks.samples import samples
 from ckgen.language.integers.rules import evaluate
-from ckgen.operators import find_operator
+from ckgen.operators.table import find_operator
 from ckgen.selection.registry import shipped_registry
 
 

@@ -13,7 +13,7 @@ from ckgen.checks.matrix import verify
 from ckgen.checks.mistakes import first_mistake, probe_among
 from ckgen.checks.samples import samples
 from ckgen.operators.builtin_functors import BUILT_IN
-from ckgen.operators.formulas import FORMULAS
+from ckgen.operators.table import DEFINITIONS
 from ckgen.selection.registry import shipped_registry
 from ckgen.selection.source import Source
 from ckgen.simulator import TARGETS, simulating
@@ -76,9 +76,9 @@ def assert_kernels_pass(target, problems, full):
 @pytest.mark.parametrize("target", TARGETS)
 def test_formulas(target, full, forget_definitions):
     """Those of examples/formulas.py, and those that between them use the whole language."""
-    before = set(FORMULAS)
+    before = set(DEFINITIONS)
     runpy.run_path(str(ROOT / "examples/formulas.py"))
-    shown = sorted(FORMULAS.keys() - before)
+    shown = sorted(DEFINITIONS.keys() - before)
     assert len(shown) >= 3
     for name in EXAMPLES:
         define(name)

@@ -14,7 +14,8 @@ from ckgen.export.functions import name_of, with_rows
 from ckgen.extend import Kernel, Operand, Operator, Parameter, Recipe, Rule, Space, Step
 from ckgen.kernels.kernel import KERNELS
 from ckgen.kernels.launches import task_for
-from ckgen.operators.operator import OPERATORS
+from ckgen.operators.table import DEFINITIONS
+from ckgen.operators.users import hand_written
 from ckgen.paths import WORKLOADS
 from tests.export.exported import DRIVER_ERROR, OK, UNSUPPORTED_SIZE, Exported, workload
 
@@ -215,7 +216,7 @@ def arithmetic(monkeypatch):
     operands = (Operand("x"), Operand("y", output=True))
     operator = Operator("sums", "none", operands, lambda x: Space(x.shape, (1,)), dict, ("sums",))
     monkeypatch.setitem(KERNELS, "sums", lambda signature: kernel)
-    monkeypatch.setitem(OPERATORS, "sums", operator)
+    monkeypatch.setitem(DEFINITIONS, "sums", hand_written(operator))
     return ckgen.Registry.from_instances([ckgen.instance("sums", "sums", "f32")], "sm_90")
 
 

@@ -82,7 +82,7 @@ def test_in_a_call():
         ((X, w, i, t[:, :3]), {}, r"each entry of t must have shape \(4,\)"),
         ((X, w, i, t[:0]), {}, "the table t needs an entry"),
         ((X, w, i), {}, "missing a required argument: 't'"),
-        ((X, w, i, t), {"esp": 1.0}, 'unknown parameter "esp"'),
+        ((X, w, i, t), {"esp": 1.0}, 'unknown argument of mine "esp"'),
         ((X, w, i, t), {"dims": 2}, "dims names axis 2"),
     ]:
         with pytest.raises(InputError, match=message):

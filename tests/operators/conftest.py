@@ -1,6 +1,7 @@
 import pytest
 
-from ckgen.operators.operator import OPERATORS
+from ckgen.operators.table import DEFINITIONS
+from ckgen.operators.users import hand_written
 from ckgen.plugins import redefined
 from tests.operators.synthetic.operators import SYNTHETIC
 
@@ -11,7 +12,7 @@ def define(monkeypatch):
 
     def register(*operators):
         for operator in operators:
-            monkeypatch.setitem(OPERATORS, operator.name, operator)
+            monkeypatch.setitem(DEFINITIONS, operator.name, hand_written(operator))
         redefined()
 
     register(*SYNTHETIC.values())

@@ -76,7 +76,7 @@ def function(problem, tensors, out=None):
         options["epilogue"] = problem.epilogue, params
     if "stats" in problem.dtypes:
         options["stats_dtype"] = problem.dtypes["stats"]
-    options |= {"name": problem.functor} if operator.functors else {}
+    options |= {"name": problem.functor} if problem.op == "reduce" else {}
     return getattr(ckgen, problem.op)(**inputs, **problem.keywords, **scalars, **options)
 
 

@@ -10,7 +10,7 @@ import ckgen
 from ckgen.catalog.workload_rows import problem_of, row_of
 from ckgen.checks import Case, make_arrays
 from ckgen.extend import InputError, Operand, Operator, Space
-from ckgen.operators.operator import OPERATORS
+from ckgen.operators.table import DEFINITIONS
 from ckgen.timing.torch_fixture import TorchFixture
 from tests.operators.harness import CPU, ROWWISE
 from tests.operators.synthetic.operators import CENTRE, CENTRE_SUMS, rows_space
@@ -113,14 +113,25 @@ def test_weight_sums_that_do_not_fit_are_refused(operator, cause, define):
         registry_of(("centre", "sweep")).plan(centre(offset=False))
 
 
-@pytest.mark.parametrize("op", [op for op in ROWWISE if op in OPERATORS])
+@pytest.mark.parametrize("op", [op for op in ROWWISE if op in DEFINITIONS and op != "reduce"])
 @pytest.mark.sampled(2)
 def test_a_renamed_operator_computes_the_same(op, define):
-    define(replace(OPERATORS[op], name="renamed"))
+    define(replace(DEFINITIONS[op].operator(), name="renamed"))
     row = {"op": "renamed", "dtype": "f32", "shape": [3, 20]} | ROWWISE[op]
-    problem = problem_of(row | {o.when: False for o in OPERATORS[op].summed})
+    problem = problem_of(row | {o.when: False for o in DEFINITIONS[op].operator().summed})
     kernel = "map" if "map" in problem.operator.kernels else "sweep"
     assert Case(problem).run(registry_of(("renamed", kernel), functor=problem.functor).plan(problem)) is None
+
+
+def test_an_operator_may_have_several_names(define):
+    total = DEFINITIONS["reduce"].operator()
+    define(
+        replace(total, name="totals", functors=("sum", "total"), space=lambda name, x: Space(x.shape, (0,)))
+    )
+    assert ckgen.call("totals", "Total", np.ones((3, 2), np.float32)).tolist() == [3, 3]
+    assert problem_of({"op": "totals", "name": "total", "dtype": "f32", "shape": [3, 2]}).functor == "total"
+    with pytest.raises(InputError, match='unknown name for totals "mean"'):
+        ckgen.call("totals", "mean", np.ones(3, np.float32))
 
 
 def test_the_lead_and_the_direction_are_declared_or_conventional(define):

@@ -279,7 +279,7 @@ def test_rows_of_no_elements(op):
 def test_axes_of_length_one_change_nothing(op):
     def problem(shape, **row):
         keywords = {"order": [1, 0, 2, 3]} if op == "permute" else {}
-        keywords |= {"dims": [1, 2, 3]} if "dims" in matrix(op, (1, 1)).operator.signature.parameters else {}
+        keywords |= {"dims": [1, 2, 3]} if "dims" in matrix(op, (1, 1)).operator.keywords else {}
         return problem_of({"op": op, "dtype": "f32", "shape": shape} | ROWWISE[op] | keywords | row)
 
     for target in "gfx942", "sm_90":

@@ -69,11 +69,11 @@ def draw_row(draw, op, varied, most_elements):
         row["name"] = draw(st.sampled_from(REDUCTIONS)) if varied and 0 not in shape else "sum"
         row["indices"] = row["name"] in ("min", "max", "amax") and draw(st.booleans())
     operator = problem_of(row).operator
-    switches = [name for name, p in operator.signature.parameters.items() if isinstance(p.default, bool)]
+    switches = [name for name, default in operator.keywords.items() if isinstance(default, bool)]
     switches += [o.name for o in operator.inputs if o.fill is not None and (varied or not o.variant)]
     row = {name: draw(st.booleans()) for name in switches} | row
     row |= {name: draw(st.sampled_from([value, 0.75])) for name, value in operator.scalars.items()}
-    if varied and "epilogue" in operator.signature.parameters and sometimes(draw, 4):
+    if varied and "epilogue" in operator.keywords and sometimes(draw, 4):
         row["epilogue"] = "swish", {"beta": 1.25}
     return row
 

@@ -3,6 +3,7 @@
 import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import ckgen.torch  # which registers torch.ops.ckgen
 
@@ -57,27 +58,26 @@ def assert_matches_pytorch(call, tensors, run=None):
     return actual[0]
 
 
-def check_operators(name, x, weight, bias, dtype):
-    """Runs opcheck on an operator and on its backward operator."""
-    mean, variance = running(weight.detach())
-    args = {
-        "layer_norm": (x, weight, bias, 1, 1e-5, dtype),
-        "rms_norm": (x, weight, 1, 1e-5, dtype),
-        "group_norm": (x, weight, bias, 2, 1e-5, dtype),
-        "batch_norm_train": (x, weight, bias, 1e-5),
-        "batch_norm_eval": (x, weight, bias, 1e-5, mean, variance),
-    }.get(name, (x, -1, dtype))
-    forward = getattr(torch.ops.ckgen, name).default
-    torch.library.opcheck(forward, args)
-    with torch.no_grad():
-        results = forward(*args)
-    y, *statistics = results if isinstance(results, tuple) else (results, mean, variance)
-    setting = {"layer_norm": 1, "rms_norm": 1, "group_norm": 2}.get(name, 1e-5)
-    rest = (x.detach(), weight.detach(), *statistics[:2], setting, True)
-    if "softmax" in name:
-        rest = (y, -1, x.dtype)
-    dy = torch.randn(y.shape, dtype=y.dtype, device=y.device)
-    torch.library.opcheck(getattr(torch.ops.ckgen, f"{name}_backward").default, (dy, *rest))
+class _Calls(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.seen = []
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        if operator is torch.ops.ckgen.call.default:
+            self.seen.append(args)
+        return operator(*args, **kwargs or {})
+
+
+def check_operators(name, x, weight, bias):
+    """Runs opcheck on each call of ckgen's operator that a function and its gradient make."""
+    with _Calls() as calls:
+        y = CALLS[name](ckgen.torch, x, weight, bias)
+        y.backward(torch.randn_like(y))
+    assert len(calls.seen) >= 2
+    for tensors, *rest in calls.seen:
+        leaves = [tensor.detach().requires_grad_(tensor.shape == x.shape) for tensor in tensors]
+        torch.library.opcheck(torch.ops.ckgen.call.default, (leaves, *rest))
 
 
 def every_module():

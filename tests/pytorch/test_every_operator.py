@@ -8,7 +8,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import ckgen
 import ckgen.torch
-from ckgen.operators.operator import OPERATORS
+from ckgen.operators.table import DEFINITIONS
 from ckgen.torch.references import reference_of
 from ckgen.torch.sites import spec_of
 from tests.pytorch.cases import HAS_TORCHSCRIPT
@@ -103,7 +103,7 @@ class Recorder(TorchDispatchMode):
 
 
 def test_no_function_is_left_out():
-    assert set(ckgen.__all__) & set(OPERATORS) <= set(CALLS)
+    assert set(ckgen.__all__) & set(DEFINITIONS) <= set(CALLS)
 
 
 @every_call

@@ -55,7 +55,7 @@ def test_gradcheck(name):
 @every_call
 @pytest.mark.sampled(2)
 def test_opcheck(name):
-    check_operators(name, *inputs(channels_last=True), torch.float32)
+    check_operators(name, *inputs(channels_last=True))
 
 
 @every_call

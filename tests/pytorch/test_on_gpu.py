@@ -49,7 +49,7 @@ def test_autocast(name):
 
 @every_call
 def test_opcheck(name):
-    check_operators(name, *inputs(device=DEVICE), torch.float32)
+    check_operators(name, *inputs(device=DEVICE))
 
 
 def test_compile_with_dynamic_shapes():

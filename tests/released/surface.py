@@ -1,6 +1,6 @@
 """Describes ckgen's public surface as plain data. As a program, it writes a release's fixtures:
 
-python tests/released/surface.py tests/data/format-1
+python tests/released/surface.py tests/data/format-2
 """
 
 import inspect
@@ -62,16 +62,10 @@ def spellings(parameter):
     return [name for name in (*parameter.opts, *parameter.secondary_opts) if name.startswith("-")]
 
 
-def torch_operators():
-    ckgen.torch  # noqa: B018, since importing it registers them
-    return sorted(str(s) for s in torch._C._jit_get_all_schemas() if s.name.startswith("ckgen::"))
-
-
 def surface():
     return {
         "signatures": signatures(),
         "flags": flags(get_command(app)),
-        "torch_operators": torch_operators(),
         "instance_fields": [field.name for field in fields(ckgen.Instance) if field.name in PUBLIC_FIELDS],
     }
 
@@ -80,6 +74,7 @@ PUBLIC_FIELDS = ("name", "op", "kernel", "functor", "epilogue", "dtypes", "param
 
 
 def small_model():
+    """The first release patched and pickled it."""
     torch.manual_seed(0)
     layers = [torch.nn.Linear(8, 8), torch.nn.LayerNorm(8), torch.nn.RMSNorm(8), torch.nn.BatchNorm1d(8)]
     return torch.nn.Sequential(*layers, torch.nn.GroupNorm(2, 8), torch.nn.Softmax(-1))
@@ -90,9 +85,6 @@ def write_fixtures(folder):
     names = [instance.name for instance in ckgen.Registry.from_yaml(target="sm_90").instances()]
     (folder / "instance-names.txt").write_text("\n".join(names) + "\n")
     shutil.copy(Path(ckgen.__file__).parents[1] / "instances.yaml", folder / "shipped.yaml")
-    model = small_model()
-    ckgen.torch.patch(model)
-    torch.save(model, folder / "patched-model.pt")
 
 
 def one_entry_a_line(sections):

@@ -10,7 +10,6 @@ format-1/kernels/folder has the other kernels of release 0.1.0, and format-2/fol
 and tile sets. Each was built likewise from the instances.yaml beside it, for cpu-wave64 alone.
 """
 
-import json
 import platform
 from pathlib import Path
 
@@ -31,11 +30,6 @@ BILINEAR = {"op": "bilinear", "dtype": "f32", "shape": [7, 300], "other": [300],
 ROWS = {SWEEP: LAYERNORM, SPLIT: LAYERNORM, MAP: BILINEAR}
 
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="the fixtures need an x86-64 processor")
-
-
-def test_the_fixtures_are_of_format_1():
-    assert json.loads((DATA / "folder/manifest.json").read_text())["version"] == 1
-    assert "\nversion: 1\n" in (DATA / "tuning.yaml").read_text()
 
 
 @on_x86

@@ -224,6 +224,7 @@ def test_the_tokens_of_one_sequence_may_change(dry, launches, planned):
 
 def test_memory_is_bounded_and_only_the_oldest_calls_go(dry, launches, planned, monkeypatch):
     monkeypatch.setattr(call_cache, "MOST_CALLS", 50)
+    monkeypatch.setattr("ckgen.selection.open_calls.MOST_CALLS", 50)
     before = sum(type(item) is Call for item in gc.get_objects())
     x = np.zeros((1024, 8), np.float32)
     for count in (3, *range(513, 1025), 3):

@@ -12,7 +12,7 @@ from ckgen.backends import resolve
 from ckgen.catalog.workload_rows import row_of
 from ckgen.checks.paths import paths_of
 from ckgen.checks.samples import samples
-from ckgen.operators import find_operator
+from ckgen.operators.table import find_operator
 from ckgen.selection.registry import shipped_registry
 from tests.export.test_launches import compare, on_stand_in
 from tests.operators.harness import CPU

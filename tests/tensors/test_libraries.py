@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 
+import ckgen
 from ckgen.errors import InputError
 from ckgen.tensors import (
     HOST,
@@ -182,13 +183,21 @@ def test_gradients_matter_only_to_a_call_with_gradients_on():
 def test_autograd_notices_a_write():
     other = torch.ones(3)
     loss = (torch.ones(3, requires_grad=True) * other).sum()
-    with torch.inference_mode():
-        inference = torch.ones(3)
-    for tensor in (inference, other):
-        LIBRARIES[torch.Tensor].written(tensor)
+    LIBRARIES[torch.Tensor].written(other)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         loss.backward()
     assert LIBRARIES[np.ndarray].written is None
+
+
+def test_an_inference_tensor_is_written_only_in_inference_mode():
+    x = torch.arange(3.0)
+    with torch.inference_mode():
+        out = torch.zeros(3)
+        for _ in range(3):
+            ckgen.elementwise("neg", x, out=out)
+    with pytest.raises(InputError, match="outside inference mode"):
+        ckgen.elementwise("neg", -x, out=out)
+    assert out.tolist() == [0, -1, -2]
 
 
 def test_borrowing_leaks_no_reference():

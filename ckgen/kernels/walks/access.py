@@ -2,7 +2,7 @@
 
 from ckgen.kernels.kernel import Parameter, Signature
 from ckgen.language.integers.rules import Rule
-from ckgen.operators.operator import Operand
+from ckgen.operators.operand import Operand
 
 SECTOR_BYTES = 32  # the least that a cache writes without first reading
 

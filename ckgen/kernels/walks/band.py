@@ -132,9 +132,9 @@ def _walk(
     lanes: int,
     teams: int,
     bands: int,
-    EdgeElements: int = 0,
-    Prefetches: int = 0,
-    parts: int = 1,
+    EdgeElements: int,
+    Prefetches: int,
+    parts: int,
 ) -> Walk:
     rows = max(1, work.terms["kept.size"])
     turns = -(-rows // max(1, bands * teams))

@@ -24,7 +24,7 @@ from ckgen.kernels.walks.access import (
     power_of_two,
 )
 from ckgen.language.integers.rules import Rule
-from ckgen.operators.operator import Operand
+from ckgen.operators.operand import Operand
 from ckgen.problems.terms import MAX_RANK
 
 _AXES = range(3)

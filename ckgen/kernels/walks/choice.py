@@ -10,7 +10,7 @@ from ckgen.language.integers.rules import Rule
 
 @register_kernel("choice")
 def choice(signature: Signature) -> Kernel:
-    listed = next(operand for operand in signature.operands if operand.listed)
+    listed = next(operand for operand in signature.operands if operand.is_listed)
     holds = Rule(
         "not ElementsPerThread or reduced.size <= ElementsPerThread * wave_size",
         "holds a row of at most {ElementsPerThread * wave_size} elements; it has {reduced.size}",

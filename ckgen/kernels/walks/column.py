@@ -281,14 +281,14 @@ def _walk(
     chunk: int,
     parts: int,
     cluster: int,
-    VectorsPerThread: int = 0,
-    Relays: int = 0,
-    Folds: int = 0,
-    WholeRows: int = 0,
+    VectorsPerThread: int,
+    Relays: int,
+    Folds: int,
+    WholeRows: int,
     LineWeights: int = 0,
     SumsWeights: int = 0,
-    rounds: int = 1,
-    fold: int = 1,
+    rounds: int,
+    fold: int,
 ) -> Walk:
     terms = work.terms
     strip_bytes = min(strip_rows * terms["interleave"] * work.size, work.run_bytes("line") * fold)

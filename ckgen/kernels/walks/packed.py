@@ -145,10 +145,10 @@ def _walk(
     lanes: int,
     chunk: int,
     rows_per_block: int,
-    across: int = 1,
-    pitch: int = 1,
+    across: int,
+    pitch: int,
     LineWeights: int = 0,
-    Gathers: int = 0,
+    Gathers: int,
 ) -> Walk:
     turns = -(-rows_per_block * lanes // BlockSize)
     in_registers = ElementsPerThread < 16

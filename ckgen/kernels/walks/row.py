@@ -160,7 +160,7 @@ def _rules(signature: Signature, weight_rules: list[Rule]) -> tuple[Rule, ...]:
             " {edge_capacity * MaxSplits} of them edges; it has {length} and {edges}",
         ),
     ]
-    for operand in (operand for operand in signature.operands if operand.may_be_short):
+    for operand in (operand for operand in signature.operands if operand.addressing.may_be_short):
         length = f"{operand.field}.length"
         rules.append(
             Rule(
@@ -247,10 +247,10 @@ def _walk(
     chunk: int,
     parts: int,
     cluster: int,
-    edge_chunk: int = 0,
-    RunByRun: int = 0,
-    run_lanes: int = 1,
-    runs: int = 1,
+    edge_chunk: int,
+    RunByRun: int,
+    run_lanes: int,
+    runs: int,
     SumsWeights: int = 0,
     WeightsPerVector: int = 0,
 ) -> Walk:

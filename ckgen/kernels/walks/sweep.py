@@ -43,7 +43,7 @@ def _vectors(signature: Signature) -> tuple[list[Parameter], dict[str, str], dic
         title = operand.field.title().replace("_", "")
         direction = dim
         if operand.spans == "kept":
-            if not operand.output or operand.listed:
+            if not operand.output or operand.is_listed:
                 continue
             new = Parameter("SaveMeanInvStdDstVectorSize", "sv", "1", most=16)
             direction = "0"
@@ -100,7 +100,7 @@ def _kernel(signature: Signature, split: bool) -> Kernel:
                 if operand.spans != "weights" and direction in (str(axis), vectors[0].name):
                     rules += vector_rules(signature, operand, group, width, other)
     limits = [SHARED_FITS]
-    if any(operand.table for operand in signature.operands):
+    if any(operand.is_table for operand in signature.operands):
         limits.append(
             Rule("cell_m == 1", "moves {cell_m} rows in a vector, and each takes its own entry of a table")
         )

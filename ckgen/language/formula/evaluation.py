@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ckgen.language.formula.parts import REST, places_of, split_key
-from ckgen.language.formula.primitives import EXACT, FUNCTIONS
-from ckgen.language.formula.programs import HOOKS, Level, Program, Step
+from ckgen.language.formula.primitives import PRIMITIVES
+from ckgen.language.formula.programs import Level, Program, Step
 from ckgen.language.formula.reductions import REDUCTIONS, Array
 
 Value = Array | float  # a constant stays a float, as it would in a user's PyTorch code
@@ -29,7 +29,9 @@ def _in_float64(function: Callable[..., Array]) -> Callable[..., Array]:
     return lambda *operands: np.asarray(function(*operands), np.float64)
 
 
-NUMPY = Arithmetic(np, {kind: _in_float64(f) for kind, (_, f) in FUNCTIONS.items()}, {"dtype": np.float64})
+NUMPY = Arithmetic(
+    np, {kind: _in_float64(row.numpy) for kind, row in PRIMITIVES.items()}, {"dtype": np.float64}
+)
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,7 @@ class Evaluator:
                 error = self._kept(of_rows(self.arithmetic.xp, terms, self._rows(slack[0]), tolerance))
             elif step.kind == "group_max":
                 error = self._group_max(slack[0], program.group)
-            elif step.kind in FUNCTIONS or step.kind == "rounded":
+            elif step.kind in PRIMITIVES or step.kind == "rounded":
                 error = self._pointwise_error(step, operands, slack, value, tolerance / _ROUNDINGS)
             else:
                 error = abs(self.rounded(value, "compute") - value)
@@ -93,7 +95,7 @@ class Evaluator:
         self, step: Step, operands: list[Value], errors: list[Value], value: Value, share: float
     ) -> Value:
         """Moves each operand by its error, both ways, so that a jump counts only where it can happen."""
-        is_exact = step.kind in EXACT or step.kind == "rounded"
+        is_exact = step.kind == "rounded" or PRIMITIVES[step.kind].is_exact
         is_approximate = not is_exact and step.kind.isidentifier()  # it may round its argument on the way
         total = 0.0 if is_exact else share * abs(value)
         for place, (operand, error) in enumerate(zip(operands, errors, strict=True)):
@@ -115,8 +117,6 @@ class Evaluator:
         return values
 
     def _value(self, step: Step, operands: list[Value], names: Mapping[str, Any]) -> Value:
-        if step.kind in HOOKS:
-            return names[step.kind](*operands)
         if step.kind in ("input", "parameter"):
             name, part = split_key(step.atom)
             return self._part(names[name], part) if part else names[name]

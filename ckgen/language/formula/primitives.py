@@ -1,12 +1,35 @@
-"""The functions of reals that functors and formulas have, each in C++ and in NumPy."""
+"""The functions of single values that functors and formulas have. reductions.py has those of rows."""
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-TESTS: dict[str, Callable[..., Any]] = {
+
+class Primitive(NamedTuple):
+    cpp: str
+    numpy: Callable[..., Any]
+    # For y = f(a, b, c) with the gradient g, each operand's share of it. None passes no gradient on.
+    derivatives: tuple[str | None, ...]
+    is_exact: bool = False  # It rounds nothing.
+    integer_cpp: str | None = None  # It gives an integer of integers, and this is its form for those.
+
+
+def _arithmetic(cpp: str, numpy: Callable[..., Any], *derivatives: str) -> Primitive:
+    return Primitive(cpp, numpy, derivatives, integer_cpp=cpp)
+
+
+def _exact(cpp: str, numpy: Callable[..., Any], *derivatives: str | None, integer_cpp: str = "") -> Primitive:
+    return Primitive(cpp, numpy, derivatives, is_exact=True, integer_cpp=integer_cpp or cpp)
+
+
+def _library(name: str, derivative: str) -> Primitive:
+    numpy = getattr(np, f"arc{name[1:]}" if name.startswith("a") else name)
+    return Primitive(f"math::{name}({{}})", numpy, (derivative,))
+
+
+_COMPARISONS = {
     "<": np.less,
     "<=": np.less_equal,
     ">": np.greater,
@@ -15,40 +38,73 @@ TESTS: dict[str, Callable[..., Any]] = {
     "!=": np.not_equal,
     "and": np.logical_and,
     "or": np.logical_or,
-    "not": np.logical_not,
 }
-_LIBRARY = "abs sqrt exp expm1 log log1p floor ceil rint sin cos tan sinh cosh tanh"
+_LIBRARY_DERIVATIVES = {
+    "sqrt": "g / (2 * y)",
+    "exp": "g * y",
+    "expm1": "g * exp(a)",
+    "log": "g / a",
+    "log1p": "g / (1 + a)",
+    "sin": "g * cos(a)",
+    "cos": "-g * sin(a)",
+    "tan": "g * (1 + y * y)",
+    "sinh": "g * cosh(a)",
+    "cosh": "g * sinh(a)",
+    "tanh": "g * (1 - y * y)",
+    "asin": "g * rsqrt(1 - a * a)",
+    "acos": "-g * rsqrt(1 - a * a)",
+    "atan": "g / (1 + a * a)",
+    "asinh": "g * rsqrt(a * a + 1)",
+    "acosh": "g * rsqrt(a * a - 1)",
+    "atanh": "g / (1 - a * a)",
+}
+_POWER = Primitive(
+    "math::pow({}, {})",
+    np.power,
+    ("where(b == 0, 0, g * b * a ** (b - 1))", "where(a == 0 and b >= 0, 0, g * y * log(a))"),
+)
 
-# For each function: its form in C++, and in NumPy.
-FUNCTIONS: dict[str, tuple[str, Callable[..., Any]]] = {
-    "+": ("({} + {})", np.add),
-    "-": ("({} - {})", np.subtract),
-    "*": ("({} * {})", np.multiply),
-    "/": ("({} / {})", np.divide),
-    "negate": ("(-{})", np.negative),
-    "detached": ("{}", np.positive),  # no gradient passes through it
-    **dict.fromkeys(("**", "pow"), ("math::pow({}, {})", np.power)),
-    **{name: (f"({{}} {name} {{}})", test) for name, test in TESTS.items()},
-    "not": ("(not {})", np.logical_not),
-    "where": ("({} ? {} : {})", np.where),
-    "min": ("minimum({}, {})", np.minimum),
-    "max": ("maximum({}, {})", np.maximum),
-    "clamp": ("minimum(maximum({}, {}), {})", lambda x, low, high: np.minimum(np.maximum(x, low), high)),
-    "sigmoid": ("sigmoid({})", lambda x: 1 / (1 + np.exp(-x))),
-    "rsqrt": ("(1 / math::sqrt({}))", lambda x: 1 / np.sqrt(x)),
-    "erf": ("math::erf({})", np.frompyfunc(math.erf, 1, 1)),
-    **{name: (f"math::{name}({{}})", getattr(np, name)) for name in _LIBRARY.split()},
-    **{
-        f"a{name}": (f"math::a{name}({{}})", getattr(np, f"arc{name}"))
-        for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")
-    },
+TESTS = (*_COMPARISONS, "not")
+ROUNDINGS = ("floor", "ceil", "rint")
+PRIMITIVES = {
+    "+": _arithmetic("({} + {})", np.add, "g", "g"),
+    "-": _arithmetic("({} - {})", np.subtract, "g", "-g"),
+    "*": _arithmetic("({} * {})", np.multiply, "g * b", "g * a"),
+    "/": Primitive("({} / {})", np.divide, ("g / b", "-g * y / b")),
+    "**": _POWER,
+    "pow": _POWER,
+    "negate": _exact("(-{})", np.negative, "-g"),
+    "detached": _exact("{}", np.positive, None),
+    **{name: _exact(f"({{}} {name} {{}})", test, None, None) for name, test in _COMPARISONS.items()},
+    "not": _exact("(not {})", np.logical_not, None),
+    "where": _exact("({} ? {} : {})", np.where, None, "where(a, g, 0)", "where(a, 0, g)"),
+    "min": _exact(
+        "minimum({}, {})",
+        np.minimum,
+        "where(a == b, g * tie, where(a > b, 0, g))",
+        "where(a == b, g * tie, where(b > a, 0, g))",
+    ),
+    "max": _exact(
+        "maximum({}, {})",
+        np.maximum,
+        "where(a == b, g * tie, where(a < b, 0, g))",
+        "where(a == b, g * tie, where(b < a, 0, g))",
+    ),
+    "clamp": _exact(
+        "minimum(maximum({}, {}), {})",
+        lambda x, low, high: np.minimum(np.maximum(x, low), high),
+        "where(b <= a <= c, g, 0)",
+        "where(a < b < c, g, 0)",
+        "where(a > c or b > c, g, 0)",
+    ),
+    "abs": _exact("math::abs({})", np.abs, "g * ((a > 0) - (a < 0))", integer_cpp="greater({0}, -{0})"),
+    **{name: _exact(f"math::{name}({{}})", getattr(np, name), None, integer_cpp="{}") for name in ROUNDINGS},
+    "sigmoid": Primitive("sigmoid({})", lambda x: 1 / (1 + np.exp(-x)), ("g * y * (1 - y)",)),
+    "rsqrt": Primitive("(1 / math::sqrt({}))", lambda x: 1 / np.sqrt(x), ("-0.5 * g * y * y * y",)),
+    "erf": Primitive(
+        "math::erf({})", np.frompyfunc(math.erf, 1, 1), ("g * 1.1283791670955126 * exp(-a * a)",)
+    ),
+    **{name: _library(name, derivative) for name, derivative in _LIBRARY_DERIVATIVES.items()},
 }
-ARITIES = {name: form.count("{}") for name, (form, _) in FUNCTIONS.items()}
+ARITIES = {name: len(primitive.derivatives) for name, primitive in PRIMITIVES.items()}
 CONSTANTS = {"pi": math.pi, "inf": math.inf, "nan": math.nan}
-
-# A declared operator takes the chip's approximations. It divides only by counts and sums of exponentials.
-APPROXIMATE_FORMS = {"/": "({} * math::rcp({}))", "rsqrt": "math::rsqrt({})"}
-
-# These round nothing. With + - and *, they give an integer of integers.
-EXACT = {*TESTS, "negate", "detached", "where", "min", "max", "clamp", "abs", "floor", "ceil", "rint"}
-INTEGER_FORMS = {"abs": "greater({0}, -{0})", **dict.fromkeys(("floor", "ceil", "rint"), "{}")}

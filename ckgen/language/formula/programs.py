@@ -7,11 +7,14 @@ from functools import cached_property
 from typing import NamedTuple
 
 from ckgen.language.expressions import Node, parse
-from ckgen.language.formula.primitives import CONSTANTS, EXACT
+from ckgen.language.formula.primitives import CONSTANTS, PRIMITIVES
 from ckgen.language.formula.reductions import REDUCTIONS, STABLE_FORMS, Family
 
-# The steps that call an operator's epilogue and its derivative, each with its function in C++.
-HOOKS = {"epilogue": "epilogue", "slope": "epilogue_slope"}
+_KEEPING_INTEGERS = {
+    "item",
+    *(kind for kind, primitive in PRIMITIVES.items() if primitive.integer_cpp),
+    *(kind for kind, reduction in REDUCTIONS.items() if reduction.keeps_integers),
+}
 
 
 class Level(IntEnum):
@@ -24,7 +27,7 @@ class Level(IntEnum):
 
 
 class Step(NamedTuple):
-    # A function, a reduction, a hook, or one of: number, input, parameter, index, count, index_along,
+    # A primitive, a reduction, or one of: number, input, parameter, index, count, index_along,
     # count_along, largest, rounded, item, group_max, _placed.
     kind: str
     operands: tuple[int, ...] = ()  # earlier steps
@@ -110,11 +113,10 @@ class Program:
         for index, step in enumerate(self.steps):
             operands = {"where": step.operands[1:], "item": step.operands[:1]}.get(step.kind, step.operands)
             variables = [operand for operand in operands if not self.steps[operand].is_whole_number]
-            is_closed = step.kind in (*EXACT, "+", "-", "*", "item", "sum", "prod", "_max", "_min")
             if (
                 step.kind in ("index", "index_along", "count_along", "argmax", "argmin")
                 or (step.kind == "input" and step.atom in integer_inputs)
-                or (is_closed and variables and found.issuperset(variables))
+                or (step.kind in _KEEPING_INTEGERS and variables and found.issuperset(variables))
             ):
                 found.add(index)
         return found
@@ -183,6 +185,19 @@ class Writer:
         if node.kind == "negate" and node.operands[0].number:
             return self.number(-node.operands[0].number)
         return self.apply(node.kind, *(self.expression(operand, names) for operand in node.operands))
+
+    def inline(self, program: Program, names: Mapping[str, int]) -> list[int]:
+        """Adds another program, whose inputs and parameters are the steps in `names`. Gives its outputs."""
+        places: list[int] = []
+        for kind, operands, atom, level, _ in program.steps:
+            if kind in ("input", "parameter"):
+                places.append(names[atom])
+            else:
+                own = Level.CONSTANT if operands else level
+                places.append(
+                    self.add(kind, *(places[operand] for operand in operands), atom=atom, level=own)
+                )
+        return [places[output] for output in program.outputs]
 
     def program(self, outputs: Iterable[int]) -> Program:
         """Without the steps that no output needs."""

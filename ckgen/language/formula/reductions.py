@@ -26,6 +26,8 @@ class Reduction(NamedTuple):
     empty: float  # its result for no elements
     # How far off the result may be, if `v` is off by `error` and a sum by `share` of its terms' magnitudes.
     error: Callable[[ModuleType, Array, Array, float], Array]
+    derivative: str | None  # For y = f(a) with the gradient g, each element's share. None passes none on.
+    keeps_integers: bool = False  # It gives an integer of integers.
 
 
 def _sum(v: Array) -> Array:
@@ -51,6 +53,10 @@ def _norm(xp: ModuleType, v: Array) -> Array:
 
 def _argmax(xp: ModuleType, v: Array) -> Array:
     return xp.asarray(v.argmax(-1)[..., None], dtype=v.dtype)
+
+
+def _ties(xp: ModuleType, v: Array) -> Array:
+    return xp.asarray(_sum(v == _max(xp, v)), dtype=v.dtype)
 
 
 def _peak(xp: ModuleType, v: Array) -> Array:
@@ -98,12 +104,20 @@ def _no_error(xp: ModuleType, v: Array, error: Array, share: float) -> Array:
     return xp.zeros_like(v[..., :1])
 
 
+def _extreme(family: Family, is_largest: bool, derivative: str) -> Reduction:
+    fold, empty = (_max, -inf) if is_largest else (_min, inf)
+    return Reduction(family, "{state}.value", fold, empty, _extreme_error, derivative, keeps_integers=True)
+
+
+_LARGEST = Family("Extreme<{T}, true>", 1)
+_SMALLEST = Family("Extreme<{T}, false>", 1)
 _FIRST_LARGEST = Family("FirstExtreme<{T}, true>", 1, has_index=True)
 _FIRST_SMALLEST = Family("FirstExtreme<{T}, false>", 1, has_index=True)
 _EXPONENTIALS = Family("Exponentials", 2, takes_integers=False)
 _MOMENTS = Family("Moments", 4, takes_integers=False)
 
 # A name that starts with _ is for the stable forms and the shipped operators alone.
+# _peak and _pivot pass no gradient on, since the stable forms do not depend on where those lie.
 REDUCTIONS = {
     "sum": Reduction(
         Family("Sum<{T}>", 1),
@@ -111,40 +125,62 @@ REDUCTIONS = {
         lambda xp, v: _sum(v),
         0.0,
         lambda xp, v, error, share: _sum(error + share * abs(v)),
+        "g",
+        keeps_integers=True,
     ),
     "prod": Reduction(
-        Family("Product<{T}>", 1), "{state}.value", lambda xp, v: v.prod(-1)[..., None], 1.0, _product_error
+        Family("Product<{T}>", 1),
+        "{state}.value",
+        lambda xp, v: v.prod(-1)[..., None],
+        1.0,
+        _product_error,
+        "g * where(a != 0, y / a, (sum(a == 0) == 1) * prod(where(a == 0, 1, a)))",
+        keeps_integers=True,
     ),
-    "_max": Reduction(Family("Extreme<{T}, true>", 1), "{state}.value", _max, -inf, _extreme_error),
-    "_min": Reduction(Family("Extreme<{T}, false>", 1), "{state}.value", _min, inf, _extreme_error),
+    "_max": _extreme(_LARGEST, True, "where(index == argmax(a), g, 0)"),
+    "_min": _extreme(_SMALLEST, False, "where(index == argmin(a), g, 0)"),
+    "_at_argmax": _extreme(_FIRST_LARGEST, True, "where(index == argmax(a), g, 0)"),
+    "_at_argmin": _extreme(_FIRST_SMALLEST, False, "where(index == argmin(a), g, 0)"),
+    # Elements that tie for one of these two share its gradient, as they do for PyTorch's amax and amin.
+    "_shared_max": _extreme(_LARGEST, True, "where(a == y, g / _ties(a), 0)"),
+    "_shared_min": _extreme(_SMALLEST, False, "where(a == y, g / _ties(-a), 0)"),
+    "_ties": Reduction(
+        Family("Ties", 2, takes_integers=False), "{state}.ties", _ties, 0.0, _argmax_error, None
+    ),
     "_norm": Reduction(
         Family("Squares", 1, takes_integers=False),
         "math::sqrt({state}.value)",
         _norm,
         0.0,
         lambda xp, v, error, share: _norm(xp, error + share * abs(v)),
+        "g * (a / where(y == 0, 1, y))",
     ),
-    "_at_argmax": Reduction(_FIRST_LARGEST, "{state}.value", _max, -inf, _extreme_error),
-    "_at_argmin": Reduction(_FIRST_SMALLEST, "{state}.value", _min, inf, _extreme_error),
-    "argmax": Reduction(_FIRST_LARGEST, "{state}.index", _argmax, nan, _argmax_error),
+    "argmax": Reduction(_FIRST_LARGEST, "{state}.index", _argmax, nan, _argmax_error, None),
     "argmin": Reduction(
         _FIRST_SMALLEST,
         "{state}.index",
         lambda xp, v: _argmax(xp, -v),
         nan,
         lambda xp, v, error, share: _argmax_error(xp, -v, error, share),
+        None,
     ),
-    "_peak": Reduction(_EXPONENTIALS, "{state}.max", _peak, 0.0, _no_error),
+    "_peak": Reduction(_EXPONENTIALS, "{state}.max", _peak, 0.0, _no_error, None),
     "_total": Reduction(
-        _EXPONENTIALS, "{state}.sum", lambda xp, v: _sum(xp.exp(v - _peak(xp, v))), 0.0, _total_error
+        _EXPONENTIALS,
+        "{state}.sum",
+        lambda xp, v: _sum(xp.exp(v - _peak(xp, v))),
+        0.0,
+        _total_error,
+        "g * exp(a - _peak(a))",
     ),
-    "_pivot": Reduction(_MOMENTS, "{state}.pivot", lambda xp, v: _mean(v), nan, _no_error),
+    "_pivot": Reduction(_MOMENTS, "{state}.pivot", lambda xp, v: _mean(v), nan, _no_error, None),
     "_offset": Reduction(
         _MOMENTS,
         "Moments::offset_of({state}, e.count)",
         lambda xp, v: _mean(v - _mean(v)),
         nan,
         _offset_error,
+        "g / count",
     ),
     "_variance": Reduction(
         _MOMENTS,
@@ -152,6 +188,7 @@ REDUCTIONS = {
         lambda xp, v: _mean(_centred(v) ** 2),
         nan,
         _variance_error,
+        "2 * g / count * (a - _pivot(a) - _offset(a))",
     ),
 }
 

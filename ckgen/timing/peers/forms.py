@@ -1,4 +1,4 @@
-"""A form is an operator as a PyTorch user would write it: a peer's code and, in float64, the reference.
+"""A form is an operator as a PyTorch user would write it.
 
 Its `run` closes over plain values only, so that torch.compile traces it whole.
 """
@@ -18,7 +18,7 @@ Tensors = dict[str, torch.Tensor]
 class Form:
     run: Callable[[Tensors], Tensors]  # results by name, in any shape with the right order of elements
     prepare: Callable[[Tensors], Tensors] = dict  # not timed: what a model would hold ready
-    unrounded: Callable[[Tensors], Tensors] | None = None  # the reference, if `run` rounds its results
+    is_traced: bool = False  # whether `run` is unrolled into a graph before torch.compile reads it
 
 
 def torch_dtype(name: str) -> torch.dtype:

@@ -6,6 +6,7 @@ from math import prod
 import torch
 import torch.nn.functional as F
 
+from ckgen.operators.functors import Functor
 from ckgen.problems.problem import Problem
 from ckgen.timing.peers.forms import (
     Form,
@@ -165,7 +166,7 @@ def _permute(problem: Problem) -> Form:
 
 def _elementwise(problem: Problem) -> Form:
     functor = problem.operator.formula
-    assert functor
+    assert isinstance(functor, Functor)
     names = [o.name for o in problem.outputs]
     inputs = functor.inputs
     outputs = dict(zip(names, functions(functor, problem.scalars), strict=True))

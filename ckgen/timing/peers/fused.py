@@ -3,12 +3,19 @@
 The others run their formula's steps, which torch.compile fuses less well.
 """
 
-import re
 from collections.abc import Callable
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 
+from ckgen.library.cross_entropy import Loss
+from ckgen.library.gated import Gate
+from ckgen.library.layer_norms import Norm
+from ckgen.library.quantize import Scale
+from ckgen.library.rotary import Rotation
+from ckgen.library.softmax import Softmax
+from ckgen.library.topk_softmax import Routing
 from ckgen.problems.problem import Problem
 from ckgen.problems.references import values_of
 from ckgen.timing.peers.forms import Tensors, torch_dtype
@@ -18,14 +25,15 @@ Run = Callable[[Tensors], Tensors]  # on tensors that lie along the axes of the 
 
 
 def own_run(problem: Problem) -> Run | None:
-    words = str(problem.functor).split("_")
+    options = problem.operator.options
     is_by_rows = problem.space.reduced == (len(problem.space.shape) - 1,)
-    if problem.op not in _RUNS or not is_by_rows or {"backward", "blended", "causal"} & set(words):
+    run = _RUNS.get(type(options))
+    return run(problem, options) if run and is_by_rows else None
+
+
+def _softmax(problem: Problem, options: Softmax) -> Run | None:
+    if options.blended or options.causal:
         return None
-    return _RUNS[problem.op](problem, words)
-
-
-def _softmax(problem: Problem, words: list[str]) -> Run:
     scale = problem.scalars["scale"]
 
     def run(t: Tensors) -> Tensors:
@@ -37,9 +45,9 @@ def _softmax(problem: Problem, words: list[str]) -> Run:
     return run
 
 
-def _cross_entropy(problem: Problem, words: list[str]) -> Run | None:
+def _cross_entropy(problem: Problem, options: Loss) -> Run | None:
     scalars = problem.scalars
-    if "capped" in words or scalars["z_loss"]:
+    if options.capped or scalars["z_loss"]:
         return None
     ignored = int(scalars["ignore_index"])
     smoothing = scalars.get("label_smoothing", 0.0)
@@ -51,7 +59,7 @@ def _cross_entropy(problem: Problem, words: list[str]) -> Run | None:
         loss = F.cross_entropy(
             logits, target, ignore_index=ignored, reduction="none", label_smoothing=smoothing
         )
-        if "gradient" not in words:
+        if not options.gradient:
             return {"loss": loss}
         count = logits.shape[1]
         is_target = torch.arange(count, device=logits.device) == target[:, None]
@@ -62,29 +70,31 @@ def _cross_entropy(problem: Problem, words: list[str]) -> Run | None:
     return run
 
 
-def _topk_softmax(problem: Problem, words: list[str]) -> Run:
+def _topk_softmax(problem: Problem, options: Routing) -> Run | None:
+    if problem.op != "topk_softmax":
+        return None
     k = problem.space.listed
     compute = torch_dtype(problem.dtypes["compute"])
 
     def run(t: Tensors) -> Tensors:
         x = t["x"].to(compute)
-        scores = x.sigmoid() if "sigmoid" in words else x.softmax(-1)
+        scores = x.sigmoid() if options.score == "sigmoid" else x.softmax(-1)
         weights, ids = (scores + t["bias"] if "bias" in t else scores).topk(k)
         weights = scores.gather(-1, ids) if "bias" in t else weights
-        weights = weights / weights.sum(-1, keepdim=True) if "renormalized" in words else weights
+        weights = weights / weights.sum(-1, keepdim=True) if options.renormalized else weights
         return {"weights": weights, "ids": ids.int()}
 
     return run
 
 
-def _rotary(problem: Problem, words: list[str]) -> Run | None:
-    if words[:2] != ["halves", "placed"]:
+def _rotary(problem: Problem, options: Rotation) -> Run | None:
+    if options.layout != "halves" or options.partly or not options.placed:
         return None
     compute = torch_dtype(problem.dtypes["compute"])
 
     def run(t: Tensors) -> Tensors:
         x = t["x"].to(compute)
-        x = _normalized(problem, x, t["gamma"]) if "normed" in words else x
+        x = _normalized(problem, x, t["gamma"]) if options.normed else x
         cos, sin = (t[name].flatten(1)[t["positions"][..., 0]] for name in ("cos", "sin"))
         first, second = x.chunk(2, -1)
         y = torch.cat([first * cos - second * sin, second * cos + first * sin], -1)
@@ -97,14 +107,17 @@ def _normalized(problem: Problem, x: torch.Tensor, gamma: torch.Tensor) -> torch
     return x * torch.rsqrt(x.square().mean(-1, keepdim=True) + problem.scalars["eps"]) * gamma
 
 
-def _quantizing(problem: Problem, words: list[str]) -> Run | None:
+def _quantizing(problem: Problem, options: Scale | Gate | Norm) -> Run | None:
     """To fp8 by rows or by whole groups: x itself, its gated halves, or its sum with a residual, normed."""
-    usual = re.fullmatch(r"(halves_|add_)?q(?:row|group(\d+))", str(problem.functor))
+    scale = options if isinstance(options, Scale) else options.scale
+    if not scale or scale.is_given or scale.pow2 or scale.half or problem.op == "layernorm":
+        return None
     code = torch_dtype(problem.dtypes["y"])
-    if not usual or not code.is_floating_point or "inv_std" in problem.tensors:
+    is_usual = options in (scale, Gate(scale=scale), Norm(scale=scale), Norm(add=True, scale=scale))
+    if not is_usual or not code.is_floating_point or "inv_std" in problem.tensors:
         return None
     length = problem.tensors["y"].shape[-1]
-    group = int(usual[2] or length)
+    group = scale.group or length
     if length % group or problem.dtypes["scale"] == "e8m0":
         return None
     compute = torch_dtype(problem.dtypes["compute"])
@@ -112,7 +125,7 @@ def _quantizing(problem: Problem, words: list[str]) -> Run | None:
     activation = values_of(problem, {}, arithmetic(None, compute)).epilogue
 
     def run(t: Tensors) -> Tensors:
-        total = {"sum": t["x"] + t["residual"]} if "add" in words else {}
+        total = {"sum": t["x"] + t["residual"]} if "residual" in t else {}
         v = total.get("sum", t["x"]).to(compute)
         if problem.op == "rmsnorm":
             v = _normalized(problem, v, t.get("gamma", 1))
@@ -126,10 +139,10 @@ def _quantizing(problem: Problem, words: list[str]) -> Run | None:
     return run
 
 
-_RUNS: dict[str, Callable[[Problem, list[str]], Run | None]] = {
-    "softmax": _softmax,
-    "cross_entropy": _cross_entropy,
-    "topk_softmax": _topk_softmax,
-    "rotary": _rotary,
-    **dict.fromkeys(("quantize", "gated", "rmsnorm"), _quantizing),
+_RUNS: dict[type, Callable[[Problem, Any], Run | None]] = {  # by the class of a problem's options
+    Softmax: _softmax,
+    Loss: _cross_entropy,
+    Routing: _topk_softmax,
+    Rotation: _rotary,
+    **dict.fromkeys((Scale, Gate, Norm), _quantizing),
 }

@@ -5,6 +5,7 @@ from importlib import import_module
 
 import torch
 
+from ckgen.library.cross_entropy import Loss
 from ckgen.problems.problem import Problem
 from ckgen.tensors.aliases import Results
 from ckgen.tensors.specs import TensorSpec
@@ -54,7 +55,7 @@ def _named(names: str, results: Results) -> Tensors:
 def liger_form(problem: Problem) -> Form | None:
     if not _simple(problem):
         return None
-    if problem.op == "cross_entropy" and "backward" not in str(problem.functor):
+    if isinstance(problem.operator.options, Loss):
         return _liger_cross_entropy(problem)
     swiglu, geglu = (import_module(f"liger_kernel.ops.{name}") for name in ("swiglu", "geglu"))
     layer, rms, added, group, soft, settings = (

@@ -13,7 +13,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from ckgen.problems.tolerances import Bound
 from ckgen.timing.peers.forms import Form, Tensors
 from ckgen.timing.peers.libraries import liger_form, quack_form
-from ckgen.timing.peers.reference import form_of
+from ckgen.timing.peers.pytorch import form_of
 from ckgen.timing.profiler import reason_of
 from ckgen.timing.torch_fixture import TorchFixture
 
@@ -25,7 +25,7 @@ def _compiled_form(fixture: TorchFixture) -> Form | None:
     if not (form := form_of(fixture.problem, fixture.device)):
         return None
     torch.compiler.reset()  # the forms of one operator share their code, and with it that limit
-    run = _unrolled(form, _inputs(form, fixture)[0]) if form.unrounded else form.run
+    run = _unrolled(form, _inputs(form, fixture)[0]) if form.is_traced else form.run
     return replace(form, run=torch.compile(run, fullgraph=True, dynamic=False))
 
 

@@ -147,7 +147,7 @@ def _log_sigmoid(x: Tensor) -> tuple[Tensor, Tensor]:
     return (torch.where(wide < 0, wide, 0) - power.log1p()).to(x.dtype), power.to(x.dtype)
 
 
-_OWN_DECOMPOSITIONS = {
+_OWN_DECOMPOSITIONS: dict[OpOverload, Callable[..., Any]] = {
     torch.ops.aten.native_group_norm.default: _group_norm,
     torch.ops.aten.log_sigmoid_forward.default: _log_sigmoid,
 }

@@ -9,8 +9,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from ckgen.calls.formula_function import FormulaFunction, formula
-from ckgen.operators import find_operator
-from ckgen.operators.formulas import formula_named
+from ckgen.operators.table import find_operator, formula_named
 from ckgen.problems.problem import problem
 from ckgen.tensors.dtypes import dtype_name
 from ckgen.torch.references import reference_of

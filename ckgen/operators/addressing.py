@@ -1,0 +1,146 @@
+"""How an operand's values lie in its tensor. Each kind has its shape, its view and its kernel arguments."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar, Protocol
+
+from ckgen.errors import InputError
+from ckgen.language.formula.parts import LEADING, PAIRS, REST, places_of
+from ckgen.tensors.specs import TensorSpec
+
+Shape = tuple[int, ...]
+
+
+class Extents(Protocol):
+    """What a Space says of the axes that operands have beside its own."""
+
+    @property
+    def lengths(self) -> Shape: ...
+    @property
+    def cut(self) -> int: ...
+    @property
+    def rest(self) -> int: ...
+    @property
+    def listed(self) -> int: ...
+    @property
+    def entries(self) -> int: ...
+
+
+@dataclass(frozen=True)
+class Dense:
+    """It has a value for each place along the axes that it spans. A formula may cut its rows into parts."""
+
+    kind: ClassVar[str] = "dense"
+    parts: tuple[str, ...] = ()
+    part: str = ""  # A kernel sees each of the parts as an operand of its own.
+
+    @property
+    def is_paired(self) -> bool:
+        return self.part in PAIRS
+
+    @property
+    def may_be_short(self) -> bool:
+        """Whether its parts may end before the row does."""
+        return REST in self.parts or LEADING in self.parts
+
+    @property
+    def has_own_last_axis(self) -> bool:
+        """Whether its tensor's last axis is not the space's."""
+        return bool(self.parts)
+
+    @property
+    def arguments(self) -> dict[str, str]:
+        """What any kernel needs to find its values, each with the term of the operand that gives it."""
+        return ({"start": "start"} if self.part else {}) | ({"length": "length"} if self.may_be_short else {})
+
+    def shape(self, spanned: Shape, space: Extents) -> Shape:
+        """Its tensor's shape, from that of the axes which it spans."""
+        if not self.parts:
+            return spanned
+        width = space.cut if LEADING in self.parts else 2 * space.cut + space.rest * (REST in self.parts)
+        return (*spanned[:-1], width)
+
+    def spanning(self, name: str, spec: TensorSpec, usual: Shape, space: Extents) -> tuple[str, TensorSpec]:
+        """The tensor of its first values along the axes that it spans, and what an error should call that."""
+        if not self.parts:
+            return name, spec
+        _check_last_axis(name, spec, usual)
+        return name, replace(spec, shape=(*spec.shape[:-1], space.lengths[-1]))
+
+    def strides(self, spanning: Sequence[int]) -> Shape:
+        """A kernel's strides along the space, from those of the `spanning` tensor."""
+        return (*spanning[:-1], 2 * spanning[-1]) if self.is_paired else tuple(spanning)
+
+    def start(self, spec: TensorSpec, space: Extents) -> int:
+        """Where its part lies in the tensor."""
+        return places_of(self.part, space.cut).start * spec.strides[-1] if self.part else 0
+
+    def length(self, space: Extents) -> int:
+        """How many values its part has in a row."""
+        return space.rest if self.part == REST else space.cut
+
+
+@dataclass(frozen=True)
+class Table(Dense):
+    """It has one more axis in front, of which each row takes one entry."""
+
+    kind: ClassVar[str] = "table"
+
+    @property
+    def arguments(self) -> dict[str, str]:
+        return {"entries": "shape[0]", "pitch": "strides[0]", **super().arguments}
+
+    def shape(self, spanned: Shape, space: Extents) -> Shape:
+        return (space.entries, *super().shape(spanned, space))
+
+    def spanning(self, name: str, spec: TensorSpec, usual: Shape, space: Extents) -> tuple[str, TensorSpec]:
+        if not spec.shape or not spec.shape[0]:
+            raise InputError(f"the table {name} needs an entry along axis 0; its shape is {spec.shape}")
+        entry = replace(spec, shape=spec.shape[1:], strides=spec.strides[1:])
+        return super().spanning(f"each entry of {name}", entry, usual[1:], space)
+
+
+@dataclass(frozen=True)
+class Listed(Dense):
+    """It spans the kept axes, and has one more axis at the end: of groups, or of choices."""
+
+    kind: ClassVar[str] = "listed"
+
+    @property
+    def has_own_last_axis(self) -> bool:
+        return True
+
+    @property
+    def arguments(self) -> dict[str, str]:
+        return {"entries": "shape[-1]", "pitch": "strides[-1]"}
+
+    def shape(self, spanned: Shape, space: Extents) -> Shape:
+        return (*spanned, space.listed)
+
+    def spanning(self, name: str, spec: TensorSpec, usual: Shape, space: Extents) -> tuple[str, TensorSpec]:
+        _check_last_axis(name, spec, usual)
+        return name, replace(spec, shape=spec.shape[:-1], strides=spec.strides[:-1])
+
+
+@dataclass(frozen=True)
+class Counter(Dense):
+    """It has no memory. Its offset is the index along an axis."""
+
+    kind: ClassVar[str] = "counter"
+    axis: int = 0
+
+    @property
+    def arguments(self) -> dict[str, str]:
+        return {"length": "length"}
+
+    def strides(self, spanning: Sequence[int]) -> Shape:
+        return tuple(int(self.axis in (axis, axis - len(spanning))) for axis in range(len(spanning)))
+
+    def length(self, space: Extents) -> int:
+        """The length of its axis, before any row is cut."""
+        return (*space.lengths[:-1], 2 * space.cut + space.rest or space.lengths[-1])[self.axis]
+
+
+def _check_last_axis(name: str, spec: TensorSpec, usual: Shape) -> None:
+    if spec.shape[-1:] != usual[-1:]:
+        raise InputError(f"{name} must have shape {usual}; it has {spec.shape}")

@@ -1,0 +1,209 @@
+"""From a program to its operator. The steps give the code and the reference, and may give all the rest."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from typing import Any
+
+from ckgen.errors import InputError
+from ckgen.language.formula.bodies import Body, read_body
+from ckgen.language.formula.parts import split_key
+from ckgen.language.formula.programs import Program, Writer
+from ckgen.language.formula.reductions import Array
+from ckgen.operators.functors import Functor
+from ckgen.operators.operand import Operand, Values
+from ckgen.operators.operator import FORMULA_TEMPLATE, GradientRule, Numerics, Operator, call_with
+from ckgen.operators.space import Space, axes_of, axis_of, broadcast_shape
+from ckgen.tensors.aliases import Axes
+from ckgen.tensors.dtypes import DTYPES
+from ckgen.tensors.specs import TensorSpec
+
+SpaceOf = Callable[..., Space]
+_MAGNITUDE = "_magnitude"
+# Terms that are kept would take a backward norm's split rows from 64 registers to 98 on gfx942.
+_LEAN = Numerics(approximates=True, keeps_terms=False, bare_state=True)
+_DECLARED = {"template": FORMULA_TEMPLATE, "state_size": 1, "numerics": _LEAN}
+
+
+@dataclass(frozen=True)
+class Maths:
+    """A shipped operator, for one choice of its options.
+
+    The text is a formula's body, and may also call `epilogue(v)`, its derivative `slope(v)`, and the
+    reductions whose names start with _.
+    """
+
+    operands: Sequence[Operand]
+    text: str
+    # It is given the arguments that it names. `usual` is a function of them, and gives a formula's own space.
+    space: SpaceOf | None = None
+    # With their defaults, of which the floats are the text's parameters. None stands for all its function's.
+    keywords: Mapping[str, Any] | None = None
+    gradient: GradientRule | None = None
+    # Fields of Operator. Unless this is None, its dtypes, kernels and tolerance are as declared here and in
+    # its operands, and the text's `y_magnitude`, if there is one, scales the atol of y.
+    declared: Mapping[str, Any] | None = None
+
+    def operator(self, name: str, defaults: Mapping[str, Any], epilogue: Functor | None) -> Operator:
+        """`defaults` are those of its function's parameters."""
+        inputs = [operand.name for operand in self.operands if not operand.output]
+        keywords = self.keywords
+        if keywords is None:
+            keywords = {key: default for key, default in defaults.items() if key not in inputs}
+        read = partial(self._read, keywords, epilogue)
+        written = [operand for operand in self.operands if operand.written]
+        body = read([operand.name for operand in written])
+        operands = with_parts(self.operands, body)
+        usual = partial(usual_space, body.program, operands)
+
+        def space(**arguments: Any) -> Space:
+            return call_with(self.space, {"usual": usual, **arguments}) if self.space else usual(**arguments)
+
+        if self.declared is None:
+            derived = derived_operator(name, body.program, operands, keywords, space)
+            return replace(derived, gradient=self.gradient)
+        scaled = [operand for operand in written if operand.name + _MAGNITUDE in self.text]
+        scales = cache(lambda: read([o.name + _MAGNITUDE for o in scaled]).program)
+        return Operator(
+            name=name,
+            operands=tuple(operands),
+            space=space,
+            reference=partial(_results, body.program, written),
+            magnitudes=(lambda v: _results(scales(), scaled, v)) if scaled else None,
+            program=body.program,
+            gradient=self.gradient,
+            own_keywords=keywords,
+            **{**_DECLARED, **self.declared},
+        )
+
+    def _read(self, keywords: Mapping[str, Any], epilogue: Functor | None, results: Sequence[str]) -> Body:
+        kinds = {o.name: "table" if o.is_table else o.spans for o in self.operands if o.prior or not o.output}
+        params = [key for key, default in keywords.items() if isinstance(default, float)]
+        hooks: dict[str, Callable[[Writer, int], int]] = {
+            "epilogue": partial(epilogue.write, as_epilogue=True) if epilogue else lambda _, value: value,
+            "slope": epilogue.write_slope if epilogue else lambda writer, _: writer.number(1),
+        }
+        return read_body(self.text, kinds, params, results, DTYPES, hooks.get, is_shipped=True)
+
+
+def derived_operator(
+    name: str,
+    program: Program,
+    operands: Sequence[Operand],
+    keywords: Mapping[str, Any],
+    space: SpaceOf,
+    has_rows: bool | None = None,
+) -> Operator:
+    """One whose dtypes, kernels and tolerance all follow from its steps."""
+    arguments = program.needed(state.argument for state in program.states)
+    early = {split_key(program.steps[index].atom)[0] for index in arguments}
+    operands = tuple(replace(o, early=o.spans == "weights" and o.name in early) for o in operands)
+    outputs = [operand for operand in operands if operand.output]
+
+    def magnitudes(v: Values) -> dict[str, Array]:
+        errors = v._evaluator.errors(program, _named_values(outputs, v), v._tolerance)
+        return _by_output(program, outputs, [error / v._tolerance for error in errors], v)
+
+    return Operator(
+        name,
+        FORMULA_TEMPLATE,
+        operands,
+        space,
+        partial(_results, program, outputs),
+        kernels=_kernels(program, operands, needs_rows(program, operands) if has_rows is None else has_rows),
+        state_size=1,
+        magnitudes=magnitudes,
+        backward=False,
+        takes_integers=True,
+        program=program,
+        is_derived=True,
+        own_keywords=keywords,
+    )
+
+
+def _results(program: Program, outputs: Sequence[Operand], v: Values) -> dict[str, Array]:
+    return _by_output(program, outputs, v._evaluator.results(program, _named_values(outputs, v)), v)
+
+
+def _named_values(outputs: Sequence[Operand], v: Values) -> dict[str, Array]:
+    """An output's old value is not read if the scalar that blends it is 0."""
+    return vars(v) | {o.name: 0.0 for o in outputs if o.prior and not getattr(v, o.prior)}
+
+
+def _by_output(
+    program: Program, outputs: Sequence[Operand], results: Sequence[Array], v: Values
+) -> dict[str, Array]:
+    """An output that spans the weights is a sum over the rows. PyTorch would take no axes for all of them."""
+    keys = [piece.key for operand in outputs for piece in operand.pieces]
+    found = v._evaluator.assembled(program, keys, results)
+    summed = (operand.name for operand in outputs if operand.spans == "weights" and v.weight_axes)
+    return found | {name: found[name].sum(v.weight_axes, keepdims=True) for name in summed}
+
+
+def _kernels(program: Program, operands: Sequence[Operand], has_rows: bool) -> tuple[str, ...]:
+    """A later stage needs the whole row in one launch, and a table needs each row's weights read apart."""
+    has_parts = any(operand.addressing.parts for operand in operands)
+    if not has_rows:
+        return ("map",) if has_parts else ("map", "tile")
+    is_plain = not (has_parts or program.group or any(o.is_table or o.is_listed for o in operands))
+    is_able = {
+        "row": True,
+        "packed": is_plain,
+        "column": is_plain and program.stages <= 1,
+        "sweep": True,
+        "split": not program.group and program.stages <= 1,
+    }
+    return tuple(kernel for kernel in is_able if is_able[kernel])
+
+
+def with_parts(operands: Sequence[Operand], body: Body) -> list[Operand]:
+    return [replace(o, addressing=replace(o.addressing, parts=body.parts.get(o.name, ()))) for o in operands]
+
+
+def needs_rows(program: Program, operands: Sequence[Operand]) -> bool:
+    """False where a flat walk will do."""
+    pieces = [piece for operand in operands for piece in operand.pieces]
+    return (
+        any(piece.spans == "kept" or piece.is_table or piece.addressing.is_paired for piece in pieces)
+        or program.stages > 0
+        or program.uses("index", "count", "index_along", "count_along", "group_max")
+    )
+
+
+def usual_space(program: Program, operands: Sequence[Operand], /, dims: Axes = -1, **tensors: Any) -> Space:
+    """A formula's space: the full-size inputs among `tensors` broadcast, and `dims` make a row."""
+    full = [o for o in operands if o.spans == "all" and not o.output and o.name in tensors]
+    shape = broadcast_shape({operand.name: _halved(operand, tensors[operand.name]) for operand in full})
+    has_rows = needs_rows(program, operands)
+    has_parts = any(operand.addressing.parts for operand in operands)
+    if not has_rows and not has_parts and all(operand.spans != "weights" for operand in operands):
+        return Space(shape, broadcast=True)
+    whole = TensorSpec(shape, "f32")
+    axes = axes_of("dims", dims, whole)
+    if (has_parts or program.group) and axes != (len(shape) - 1,):
+        raise InputError(f"parts and groups lie along the last axis alone; dims are {axes} of {shape}")
+    for axis in map(int, program.atoms("count_along")):
+        axis_of("count_along", axis, whole)
+    for axis in map(int, program.atoms("index_along")):
+        if axis_of("index_along", axis, whole) in axes:
+            raise InputError(f"index_along({axis}) must name a kept axis, but dims are {axes}; write index")
+    has_places = program.uses("argmax", "argmin")
+    if has_places and any(shape[axis] == 0 for axis in axes):
+        raise InputError(f"a row of no elements has no extreme: the shape is {shape} and dims are {axes}")
+    return Space(
+        shape,
+        reduced=axes if has_rows else (),
+        weights=axes,
+        broadcast="all",
+        any_order=not has_places and not program.uses("index"),
+        cut=shape[-1] if has_parts else 0,
+        listed=-(-shape[-1] // program.group) if program.group else 0,
+    )
+
+
+def _halved(operand: Operand, spec: TensorSpec) -> TensorSpec:
+    if not operand.addressing.parts:
+        return spec
+    if not spec.shape or spec.shape[-1] % 2:
+        raise InputError(f"{operand.name} is cut in two, so its last axis must be even; it has {spec.shape}")
+    return TensorSpec((*spec.shape[:-1], spec.shape[-1] // 2), spec.dtype)

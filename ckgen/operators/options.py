@@ -1,0 +1,121 @@
+"""The choices that are compiled into an operator, and the words that spell them in names and files."""
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, fields
+from typing import Any, get_args
+
+from ckgen.errors import InputError
+
+_GRADIENT = re.compile(r"(?:(\w+)_)?backward_([01]+)_([dnt]+)", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Options:
+    """A subclass has a field for each choice. It may raise ValueError for choices that do not go together.
+
+    Its word joins the fields with `_`, in order. A true bool gives its name, a text or other options give
+    their own word, and a count is appended to what precedes it.
+    """
+
+    @property
+    def word(self) -> str:
+        return "".join(_spelt(field.name, getattr(self, field.name)) for field in fields(self))[1:]
+
+    @property
+    def label(self) -> str | None:
+        """What stands for them in an instance's name. It may leave out what its dtypes and epilogue say."""
+        return self.word or None
+
+    def fitted(self, given: Mapping[str, Any]) -> "Options":
+        """With the choices that follow from a call's tensors and settings, or from an instance's dtypes."""
+        return self
+
+    def differentiated(self, scalars: Mapping[str, float]) -> "Options":
+        """The options of the variant from whose program a call's gradient is derived."""
+        return self
+
+
+@dataclass(frozen=True)
+class Named(Options):
+    """One of several computations, as a functor or a reduction is."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Gradient(Options):
+    """The options of the operator that gives another's gradients."""
+
+    forward: Options
+    given: str  # For each output, 1 if its gradient is given, and else 0.
+    wanted: str  # For each input, d for its gradient, t for full-size terms whose sum that is, or n for none.
+
+    @property
+    def word(self) -> str:
+        return "_".join(filter(None, (self.forward.word, "backward", self.given, self.wanted)))
+
+
+def _spelt(name: str, value: object) -> str:
+    if isinstance(value, Options):
+        return f"_{value.word}"
+    if isinstance(value, bool | str):
+        return f"_{name if value is True else value}" if value else ""
+    return str(value or "")
+
+
+def without_gradients(word: str) -> str:
+    """The word of the forward operator, which may be empty."""
+    found = _GRADIENT.fullmatch(word)
+    return without_gradients(found[1] or "") if found else word
+
+
+def parse_word(op: str, usual: Options, word: str) -> Options:
+    """The options that a word spells, for an operator whose options are by default `usual`."""
+    if word in ("", usual.word):
+        return usual
+    if found := _GRADIENT.fullmatch(word):
+        return Gradient(parse_word(op, usual, found[1] or ""), found[2], found[3])
+    if type(usual) is Options:
+        raise InputError(f"{op} takes no functor")
+    if found := re.fullmatch(pattern_of(type(usual)), f"_{word}", re.ASCII):
+        with suppress(ValueError):
+            return _from_groups(type(usual), found.groupdict())
+    raise InputError(f"{op} has no variant {word!r:.80}; `ckgen.problem(...).functor` names a call's")
+
+
+def _inner(kind: Any) -> Any:
+    """The class of options in an annotation such as `Scale | None`; None for any other annotation."""
+    return next((each for each in (kind, *get_args(kind)) if hasattr(each, "word")), None)
+
+
+def pattern_of(options: type[Options]) -> str:
+    """It matches an underscore and then a word, with a group for each field."""
+    pieces = []
+    for field in fields(options):
+        if field.type is bool:
+            pieces.append(f"(?P<{field.name}>_{field.name})?")
+        elif field.type is int:
+            pieces.append(rf"(?P<{field.name}>[1-9]\d{{0,7}})?")
+        elif inner := _inner(field.type):
+            pieces.append(f"(?P<{field.name}>{pattern_of(inner)}){'?' * (inner is not field.type)}")
+        else:
+            choices = "|".join(get_args(field.type)) or r"\w+?"
+            pieces.append(f"_(?P<{field.name}>{choices})")
+    return "".join(pieces)
+
+
+def _from_groups(options: type[Options], groups: Mapping[str, str | None]) -> Options:
+    values: dict[str, Any] = {}
+    for field in fields(options):
+        text = groups[field.name]
+        if field.type is bool:
+            values[field.name] = text is not None
+        elif field.type is int:
+            values[field.name] = int(text or 0)
+        elif text and (inner := _inner(field.type)):
+            values[field.name] = _from_groups(inner, groups)
+        else:
+            values[field.name] = text
+    return options(**values)
