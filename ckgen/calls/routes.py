@@ -28,9 +28,11 @@ class _Route(NamedTuple):
 
 
 class _Form(NamedTuple):
-    pairs: tuple[int, ...]  # the places of arguments such as ("swish", {"beta": 2.0})
+    """A pair, such as ("swish", {"beta": 2.0}), leads on to one more form, by its own keys and types."""
+
+    pair: int | None  # the place of the next one
     settings: Callable[[Values], Hashable]
-    routes: dict[Hashable, _Route]
+    following: dict[Hashable, Any]  # the forms that follow the pair, or else the routes by their settings
 
 
 _forms: dict[Hashable, _Form] = {}
@@ -39,26 +41,17 @@ on_renaming.append(_forms.clear)
 
 def route(op: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Routed:
     """`op` is a name or a formula. `kwargs` has neither `out` nor `stream`."""
-    values = (*args, *kwargs.values())
-    key = (op, *kwargs, *map(type, values))
+    values = (*args, *kwargs.values()) if kwargs else args
     try:
-        pairs, settings, routes = _forms[key]
-        if pairs:
-            key, values = _opened(key, values, pairs)
-            _, settings, routes = _forms[key]
-        site, tensors, scalars, passed_scalars = routes[settings(values)]
+        pair, settings, following = _forms[(op, *kwargs, *map(type, values))]
+        while pair is not None:
+            head, inner = values[pair]
+            values += (head, *inner.values())
+            pair, settings, following = following[(type(head), *inner, *map(type, inner.values()))]
+        site, tensors, scalars, passed_scalars = following[settings(values)]
     except (KeyError, TypeError, ValueError, AttributeError):  # It is new, or `bind` will say what is wrong.
         return _learn(op, args, kwargs)
     return site, tensors(values), passed_scalars(values + scalars) if passed_scalars else scalars
-
-
-def _opened(key: tuple[Any, ...], values: Values, pairs: Sequence[int]) -> tuple[tuple[Any, ...], Values]:
-    for place in pairs:
-        head, inner = values[place]
-        contents = (head, *inner.values())
-        values += contents
-        key += (place, *inner, *map(type, contents))
-    return key, values
 
 
 def _learn(op: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Routed:
@@ -80,28 +73,36 @@ def _remember(
 ) -> None:
     values = (*args, *kwargs.values())
     names = [*bound.positional, *kwargs]
-    pairs = tuple(place for place, value in enumerate(values) if _is_pair(value))
+    pairs = [place for place, value in enumerate(values) if _is_pair(value)]
+    keys: list[Hashable] = [(op, *kwargs, *map(type, values))]
     for place in pairs:
+        head, inner = values[place]
         prefix = "" if names[place] == "quantize" else "epilogue_"
-        names += ["", *(prefix + key for key in values[place][1])]
-    outer_key = (op, *kwargs, *map(type, values))
-    key, values = _opened(outer_key, values, pairs)
+        names += ["", *(prefix + key for key in inner)]
+        values += (head, *inner.values())
+        keys.append((type(head), *inner, *map(type, inner.values())))
 
     passed = [name for name in site.operator.scalars if name in names and name not in bound.examined]
     free = {*pairs, *map(names.index, (*site.given, *passed))}
     places = [place for place, value in enumerate(values) if place not in free and value is not None]
     if any(is_tensor(values[place]) and names[place] not in site.settings for place in places):
         return  # A number in a tensor may change under any key.
-    if len(_forms) > MOST_SITES:
-        _forms.clear()
-    form = _forms.setdefault(key, _Form((), _key_getter(places, values), {}))
-    if pairs:
-        _forms[outer_key] = form._replace(pairs=pairs)
-    if len(form.routes) > MOST_SITES:
-        form.routes.clear()
+    following: dict[Hashable, Any] = _forms
+    for key, pair in zip(keys, (*pairs, None), strict=True):
+        form = _with_room(following).setdefault(key, _Form(pair, _key_getter(places, values), {}))
+        if form.pair != pair:  # A hand-written operator may take a tuple of either kind.
+            return
+        following = form.following
     tensors = _getter([names.index(name) for name in site.given])
     getter = _scalar_getter(site, passed, names, values) if passed else None
-    form.routes[form.settings(values)] = _Route(site, tensors, scalars, getter)
+    _with_room(following)[form.settings(values)] = _Route(site, tensors, scalars, getter)
+
+
+def _with_room(cache: dict[Hashable, Any]) -> dict[Hashable, Any]:
+    """A program whose settings never repeat must not grow without end."""
+    if len(cache) > MOST_SITES:
+        cache.clear()
+    return cache
 
 
 def _is_pair(value: object) -> bool:

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import is_grad_enabled, is_inference_mode_enabled
 from torch._C import _any_requires_grad, _is_tracing, _len_torch_dispatch_stack
+from torch._C._dynamo.guards import TensorGuards
 from torch._C._functorch import is_functorch_wrapped_tensor
 from torch.autograd import forward_ad
 from torch.autograd.graph import increment_version
@@ -85,14 +86,7 @@ class TorchTensors(Library):
             sizes[pattern.place][pattern.axis] = None
             if pattern.grows:
                 strides[pattern.place] = [None] * len(strides[pattern.place])
-        try:
-            same = torch._C._dynamo.guards.TensorGuards(
-                *present,
-                dynamic_dims_sizes=list(sizes.values()),
-                dynamic_dims_strides=list(strides.values()),
-            ).check
-        except (AttributeError, TypeError):  # it is private, so a later PyTorch may lack it
-            return None
+        same = _guard(present, list(sizes.values()), list(strides.values()))
         needs_gradient = any(tensor.requires_grad for tensor in present)
         last_gap_first = gaps[::-1]
 
@@ -218,6 +212,21 @@ class TorchTensors(Library):
         if handle in (0, 1):  # the null stream's two handles; ExternalStream(0) would be a new stream
             return torch.cuda.stream(torch.cuda.default_stream(place[1]))
         return torch.cuda.stream(torch.cuda.ExternalStream(handle, device=place[1]))
+
+
+def _guard(tensors: list[torch.Tensor], sizes: list[Any], strides: list[Any]) -> Callable[..., bool]:
+    """TensorGuards refuses to be shown one tensor twice, so a call that does that gets a guard for each."""
+    if len(set(map(id, tensors))) == len(tensors):
+        return TensorGuards(*tensors, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides).check
+    guards = [_guard([tensor], sizes[i : i + 1], strides[i : i + 1]) for i, tensor in enumerate(tensors)]
+
+    def same(*others: torch.Tensor) -> bool:
+        for guard, other in zip(guards, others):  # noqa: B905, SIM110, since this form is the quickest
+            if not guard(other):
+                return False
+        return True
+
+    return same
 
 
 def check_strided(tensor: torch.Tensor) -> None:

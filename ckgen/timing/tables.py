@@ -107,7 +107,9 @@ def call_table(report: Report) -> Table:
         [title, f"{calls[k]:.1f} us", f"{calls[k] / calls['eager_us']:.2f}"] for title, k in steady.items()
     ]
     for times in calls["kinds_us"]:  # The first of each group is PyTorch's.
-        lines += ([name, f"{us:.1f} us", f"{us / next(iter(times.values())):.2f}"] for name, us in times.items())
+        lines += (
+            [name, f"{us:.1f} us", f"{us / next(iter(times.values())):.2f}"] for name, us in times.items()
+        )
     counts = f", 1 to {calls['most_rows']} in random order" if calls["most_rows"] else ""
     lines += [
         ["first call, empty cache", f"{calls['first_call_empty_cache_s']:.3f} s", "-"],
