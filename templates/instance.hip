@@ -45,6 +45,16 @@ struct Arguments {
 {% endfor %}
 };
 
+// Some libraries' matrix products read their scales before they wait for the launch that wrote them.
+constexpr bool ReleasesEarly = {{ (not writes_scales) | lower }};
+
+// Where launches overlap, this waits for the memory of the launch before. Elsewhere that has ended already.
+DEVICE void await_predecessor() {
+#ifdef AWAIT_PREDECESSOR
+    AWAIT_PREDECESSOR
+#endif
+}
+
 {% include kernel_template %}
 
 {# Before Hopper, a row of runs needs a few more registers, and would spill them. #}

@@ -6,4 +6,6 @@
 
 {% include "kernels/axes.hip" %}
 
+{% include "kernels/ranges.hip" %}
+
 {% include "kernels/merge.hip" %}

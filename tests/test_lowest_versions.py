@@ -15,6 +15,19 @@ from tests.test_install import ROOT, distributions, run  # noqa: F401
 
 EXTRAS = ("", "nvidia", "nvidia-cu12")  # Both NVRTCs are there, as they are beside a PyTorch for CUDA 12.
 TARGETS = ("cpu-wave64", "gfx942", "sm_90")
+WITH_PYTORCH = """
+import torch, ckgen, ckgen.torch
+x = torch.randn(4, 8, requires_grad=True)
+model = torch.nn.Sequential(torch.nn.LayerNorm(8), torch.nn.Softmax(-1))
+expected = model(x)
+written_out = ckgen.torch.fuse(lambda x: torch.softmax(torch.nn.functional.layer_norm(x, [8]), -1))
+compiled = torch.compile(lambda x: ckgen.softmax(ckgen.layernorm(x)), backend="aot_eager", fullgraph=True)
+ckgen.torch.patch(model)
+for function in (model, written_out, compiled):
+    torch.testing.assert_close(function(x), expected)
+    gradients = [torch.autograd.grad(y[0, 0], x, retain_graph=True) for y in (function(x), expected)]
+    torch.testing.assert_close(*gradients)
+"""
 
 
 def lowest(requirement):
@@ -33,10 +46,11 @@ def installed(distributions, tmp_path_factory):  # noqa: F811
         for each in map(Requirement, metadata.get_all("Requires-Dist"))
         if not each.marker or any(each.marker.evaluate({"extra": extra}) for extra in EXTRAS)
     }
+    # PyPI's PyTorch is a CUDA build of several gigabytes, and would decide the NVRTC.
+    torch = next(each for each in map(Requirement, metadata.get_all("Requires-Dist")) if each.name == "torch")
+    packages = (python, "pip", lowest(torch).replace("torch", "pytorch-cpu"))
     prefix = folder / "environment"
-    run(
-        folder, "micromamba", "create", "--yes", "--prefix", prefix, "--channel", "conda-forge", python, "pip"
-    )
+    run(folder, "micromamba", "create", "--yes", "--prefix", prefix, "--channel", "conda-forge", *packages)
     run(folder, prefix / "bin/pip", "install", wheel, *pins)
     settings = {"XDG_CACHE_HOME": str(folder / "cache"), "CKGEN_CACHE_DIR": ""}
     return lambda program, *arguments: run(folder, prefix / "bin" / program, *arguments, **settings)
@@ -68,3 +82,7 @@ def test_the_command_line(installed):
     assert winner in installed("ckgen", "profile", *row, "--instance", winner)
     checked = json.loads(installed("ckgen", "verify", "--instance", winner, *row[-2:], "--json"))
     assert {entry["status"] for entry in checked} == {"ok"}
+
+
+def test_pytorch_trains_compiles_and_patches(installed):
+    installed("python", "-c", WITH_PYTORCH)

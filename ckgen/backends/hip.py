@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any, SupportsInt
 
 from ckgen.backends import amd_driver, chips, comgr, hip_python, rocm
+from ckgen.backends.hazards import check_for_real_chip
 from ckgen.backends.protocol import Device, Launch, Target
 from ckgen.errors import CkgenError
 
@@ -252,6 +253,7 @@ def _timing_stream(device: int) -> SupportsInt:
 
 @cache
 def _module(code: bytes, device: int) -> SupportsInt:
+    check_for_real_chip(code, _describe(device).target)
     with _on(device) as hip:
         return _call(hip.hipModuleLoadData, code)
 

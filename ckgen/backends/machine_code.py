@@ -57,6 +57,11 @@ def kernel_code(code: bytes, symbol: str) -> bytes:
     return text.data()[start : start + entry["st_size"]]
 
 
+def instructions_of(code: bytes) -> bytes:
+    """Those of all the kernels in one of AMD's code objects."""
+    return _elf(code).get_section_by_name(".text").data()
+
+
 def amd_kernel(code: bytes, symbol: str) -> dict[str, Any]:
     """What an AMD code object's metadata says of one kernel."""
     kernels = _amd_metadata(code)

@@ -8,19 +8,24 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
+from subprocess import PIPE, STDOUT
 
 from ckgen import paths
 from ckgen.errors import CkgenError
 from ckgen.system import conda
+from ckgen.system.children import start
+from ckgen.system.files import checksum, write_whole
 
 RELEASE = "6.3.3"  # the one that `fetch` installs
 HIPRTC, COMGR, RUNTIME = "hiprtc", "amd_comgr", "amdhip64"
 NO_HEADER = "--hiprtc-no-builtin-header"
 
-# A library is judged by a word that it must hold, since PyTorch's copies have no version in their names.
-_OLDEST = {HIPRTC: ("6.3", NO_HEADER), RUNTIME: ("6.0", "hipGetDevicePropertiesR0600")}
+# A runtime is judged by a symbol that it must have, since PyTorch's copy has no version in its name.
+_SYMBOL = "hipGetDevicePropertiesR0600"
+_TRIAL_OPTIONS = ("--offload-arch=gfx90a", NO_HEADER, "-nogpuinc")
 _PACKAGE = "hip-runtime-amd"
 _SYSTEM = Path("/")
 _SYSTEM_ROOTS = ("opt/rocm", "opt/rocm/core-*", "opt/rocm-*", "usr/local", "usr")
@@ -154,14 +159,41 @@ def _version(path: Path) -> list[int]:
 
 
 def _defect(name: str, path: Path) -> str | None:
-    """Why a library cannot serve, found without loading it."""
-    release, word = _OLDEST[name]
+    """Why a library cannot serve, found without loading it here."""
     try:
-        with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-            if content.find(word.encode()) < 0:
-                return f"lacks {word}, which came with ROCm {release}"
+        return _compilers_defect(path) if name == HIPRTC else _runtimes_defect(path)
     except (OSError, ValueError) as error:
         return f"cannot be read ({error})"
-    if name == HIPRTC and not _newest_in(path.parent, COMGR):
+
+
+def _runtimes_defect(path: Path) -> str | None:
+    with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        return f"lacks {_SYMBOL}, which came with ROCm 6.0" if content.find(_SYMBOL.encode()) < 0 else None
+
+
+def _compilers_defect(path: Path) -> str | None:
+    """The user's choice and the fetched compiler are taken on trust."""
+    if not (comgr := _newest_in(path.parent, COMGR)):
         return f"has no lib{COMGR} beside it"
-    return None
+    trusted = (Path(root).absolute() for root in (os.environ.get("ROCM_PATH"), fetched()) if root)
+    if any(path in _copies_under(root, HIPRTC) for root in trusted):
+        return None
+    files = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in (path, comgr)]
+    failure = _trial(path, comgr, paths.user_cache() / "trials" / checksum(ascii(files)))
+    return f"fails to compile one line ({failure}); ckgen needs ROCm 6.3 or later" if failure else None
+
+
+@cache
+def _trial(path: Path, comgr: Path, record: Path) -> str:
+    """What goes wrong in a compile. It takes a second, so a verdict that cannot change is recorded."""
+    with suppress(OSError):
+        return record.read_text()
+    child = start(
+        "ckgen.backends.hiprtc_trial", str(path), str(comgr), *_TRIAL_OPTIONS, stdout=PIPE, stderr=STDOUT
+    )
+    output = child.communicate()[0].strip().partition("\n")[0]
+    failure = (output or f"status {child.returncode}") if child.returncode else ""
+    if not failure or NO_HEADER in failure:
+        with suppress(OSError):
+            write_whole(record, failure.encode())
+    return failure

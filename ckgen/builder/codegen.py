@@ -17,6 +17,7 @@ from ckgen.kernels.kernel import Signature
 from ckgen.language.integers.rules import evaluate
 from ckgen.operators.addressing import Counter
 from ckgen.operators.operator import FORMULA_TEMPLATE
+from ckgen.operators.typed_programs import writes_scales
 from ckgen.paths import TEMPLATES
 from ckgen.tensors.dtypes import FLOATS, WIDE_INTEGERS
 
@@ -132,6 +133,8 @@ def _inputs(instance: Instance) -> tuple[tuple[Path, ...], dict[str, Any]]:
         "stages": signature.operator.stages,
         "group": signature.operator.group,
         "reduces": signature.operator.reduces,
+        "scaled_states": len(signature.program.atoms("_unit")) if signature.program else 0,
+        "writes_scales": writes_scales(signature.operator, instance.dtypes),
         "members": members,
         "access": {o.field: access_to(o, members, formulas["scalar_names"]) for o in signature.operands},
         **formulas,

@@ -8,13 +8,12 @@ from math import isinf, isnan
 from typing import NamedTuple
 
 from ckgen.kernels.kernel import Signature
-from ckgen.language.formula.primitives import PRIMITIVES
+from ckgen.language.formula.primitives import LOWERED, PRIMITIVES, TESTS
 from ckgen.language.formula.programs import Level, Program, State, state_of
 from ckgen.language.formula.reductions import REDUCTIONS
 from ckgen.operators import addressing
 from ckgen.operators.operand import Operand
-from ckgen.operators.roles import integer_inputs
-from ckgen.tensors.dtypes import DTYPES
+from ckgen.tensors.dtypes import DTYPES, least_scale
 
 _SUM = REDUCTIONS["sum"].family
 _EXPONENTIALS = REDUCTIONS["_total"].family
@@ -52,6 +51,8 @@ class FormulaCode(NamedTuple):
     is_near_pick: list[str]
     picks: list[str]  # the statements that add an element to them
     apply: list[str]
+    scaled: list[StateCode]  # the states that are kept in range
+    floors: list[str]  # the statements that give the least which is added to scaled state `which`
 
 
 def _real(number: float) -> str:
@@ -73,12 +74,9 @@ def inline(program: Program, names: Mapping[str, str]) -> str:
 
 def formula_code(signature: Signature, scalars: Mapping[str, str]) -> FormulaCode:
     """`scalars` gives each parameter's name in C++."""
-    operator = signature.operator
-    program = operator.program
-    assert program
-    integers = program.integers(integer_inputs(operator, signature.dtypes))
+    assert signature.program
     fields = {_atom(operand): operand.field for operand in signature.operands}
-    return _Printer(program, signature, integers, {**fields, **scalars}).code()
+    return _Printer(signature.program, signature, signature.integers, {**fields, **scalars}).code()
 
 
 def _atom(operand: Operand) -> str:
@@ -112,7 +110,24 @@ class _Printer:
             is_near_pick=self._is_near_pick(),
             picks=self._add_picks(),
             apply=[*self._statements(stores.values(), program.kept), *stores],
+            scaled=[self._state(self._scaled_by(unit)) for unit in self._units],
+            floors=self._floors(),
         )
+
+    @cached_property
+    def _units(self) -> list[int]:
+        steps = self.program.steps
+        return sorted(
+            (i for i, step in enumerate(steps) if step.kind == "_unit"), key=lambda i: int(steps[i].atom)
+        )
+
+    def _scaled_by(self, unit: int) -> State:
+        return next(state for state in self._states_of(0) if unit in self.program.needed([state.argument]))
+
+    def _floors(self) -> list[str]:
+        floors = [self.program.steps[unit].operands[0] for unit in self._units]
+        choices = "".join(f"which == {which} ? v{floor} : " for which, floor in enumerate(floors))
+        return [*self._statements(floors, ()), f"return {choices}0;"]
 
     def _stage(self, stage: int) -> StageCode:
         program = self.program
@@ -259,12 +274,23 @@ class _Printer:
 
     def _expression(self, index: int) -> str:
         step = self.program.steps[index]
-        is_integer = index in self.integers
+        # A test of reals gives an integer too.
+        is_integer = index in self.integers and (
+            step.kind not in TESTS or set(step.operands) <= {*self.integers}
+        )
         operands = [self._operand(operand, is_integer) for operand in step.operands]
         approximates = self.signature.operator.numerics.approximates
         match step.kind:
             case "number":
-                return _real(float(step.atom))
+                return f"i64({int(step.atom)})" if is_integer else _real(float(step.atom))
+            case "count" if is_integer:
+                return "e.length"
+            case "_unit" | "_size":
+                return f"e.scaling_[{step.atom}].{step.kind[1:]}"
+            case "_least":
+                return _real(least_scale(self._dtype(step.atom), self.signature.dtypes["compute"]))
+            case kind if kind in LOWERED:
+                return LOWERED[kind].format(*operands)
             case "input" | "parameter" | "index_along":
                 return f"e.{self.fields[step.atom]}"
             case "index" | "count":
@@ -291,7 +317,7 @@ class _Printer:
             case kind if kind in REDUCTIONS:
                 return REDUCTIONS[kind].cpp.format(state=f"state{self._state(state_of(step)).member}")
             case "rsqrt" if approximates:
-                return f"{'inverse_root' if step.level == Level.ROW else 'math::rsqrt'}({operands[0]})"
+                return f"inverse_root({operands[0]})"
             case "/" if approximates and step.level == Level.ROW:  # by a count or a sum of exponentials
                 return "({} * math::rcp({}))".format(*operands)
         primitive = PRIMITIVES[step.kind]
@@ -308,7 +334,4 @@ class _Printer:
         return self.program.steps[index].kind == "index"
 
     def _operand(self, index: int, as_integer: bool) -> str:
-        step = self.program.steps[index]
-        if as_integer and step.is_whole_number:
-            return f"i64({int(step.atom)})"
         return f"Real(v{index})" if index in self.integers and not as_integer else f"v{index}"

@@ -52,7 +52,7 @@ def _read_functor(document: Document, name: str, body: Yaml) -> Definition:
 def _read_formula(document: Document, name: str, body: Yaml) -> Definition:
     table = document.mapping(body, f"formula {name}", FORMULA_KEYS, required=FORMULA_KEYS[:3])
     inputs, outputs = (
-        {str(operand): read.name(value, operand) for operand, value in read.mapping(table[key], key).items()}
+        {str(name): read.name(value, name) for name, value in read.variables(table[key], key).items()}
         for key in ("inputs", "outputs")
     )
     return _without_empty(
@@ -61,7 +61,7 @@ def _read_formula(document: Document, name: str, body: Yaml) -> Definition:
 
 
 def _params(table: Mapping[str, Yaml]) -> dict[str, float]:
-    given = read.mapping(table.get("params") or {}, "params")
+    given = read.variables(table.get("params") or {}, "params")
     return {str(key): read.number(number, key) for key, number in given.items()}
 
 

@@ -58,7 +58,7 @@ class Tuning:
         key = problem_key(problem)
         if device is None:
             return self._on_any_device.get((target, key))
-        winner = self.entries.get(Key(device, target, key))
+        winner = self.entries.get(Key(_spaced(device), target, key))
         return winner.instance if winner else None
 
     def sizes(self) -> set[int]:
@@ -82,7 +82,7 @@ def save_entry(
 ) -> None:
     """Adds a result to a file, in place of an earlier one for the same device and problem."""
     winner = Winner(round(read.number(time_us, "time_us"), 3), instance_name)
-    new = {Key(device, target, problem_key(problem)): winner}
+    new = {Key(_spaced(device), target, problem_key(problem)): winner}
     _change_entries(path, lambda entries: entries | new)
 
 
@@ -103,6 +103,11 @@ def _change_entries(
     rewrite(path, changed)
 
 
+def _spaced(text: str) -> str:
+    """With single plain spaces, whatever a web page or an editor has put in their place."""
+    return " ".join(text.split())
+
+
 def _fastest(entries: Iterable[tuple[Key, Winner]]) -> dict[Key, Winner]:
     return dict(sorted(entries, reverse=True))
 
@@ -115,9 +120,9 @@ def _entries(document: Document) -> dict[Key, Winner]:
         for node in read.items(top["entries"], "entries"):
             with document.at(node):
                 entry = document.mapping(node, "an entry", fields, required=fields)
-                key = Key(*(read.text(entry[name], name) for name in Key._fields))
+                key = Key(*(_spaced(read.text(entry[name], name)) for name in Key._fields))
                 time_us = read.number(entry["time_us"], "time_us")
-                found.append((key, Winner(time_us, read.text(entry["instance"], "instance"))))
+                found.append((key, Winner(time_us, _spaced(read.text(entry["instance"], "instance")))))
     document.finish()
     return _fastest(found)
 

@@ -41,8 +41,17 @@ _SHARED: dict[str, Callable[[Yaml, str], Any]] = {  # the keys of every operator
     "layout": lambda value, what: read.name(value, what, ("nchw", "nhwc"), aliases=LAYOUTS),
     "other": _other,
     "open_rows": read.boolean,
+    "export_as": read.name,
     **dict.fromkeys(DTYPE_OPTIONS, read.dtype),
 }
+
+
+_OWN_KEYS = {"op", "functor", "name", "epilogue", "operands", *_SHARED}
+
+
+def row_scalars(operator: Operator) -> list[str]:
+    """The scalars that a row can give. A user's may have the name of one of the row's own keys."""
+    return [name for name in operator.scalars if name.lower() not in _OWN_KEYS]
 
 
 def _operator(table: Mapping[str, Yaml]) -> tuple[Operator, dict[str, Any]]:
@@ -93,8 +102,8 @@ def _typed(given: Mapping[str, Any]) -> tuple[Operator, dict[str, Any]]:
     keywords = operator.settings
     coercions = {
         **{key: read.boolean if isinstance(default, bool) else keyword for key, default in keywords.items()},
-        **{operand.name: read.boolean for operand in operator.inputs},
-        **dict.fromkeys(operator.scalars, scalar),
+        **{o.name: read.boolean for o in operator.inputs if o.name not in _OWN_KEYS},
+        **dict.fromkeys(row_scalars(operator), scalar),
         **_SHARED,
         "operands": lambda value, what: _operands(operator, value),
     }
@@ -108,7 +117,7 @@ def _typed(given: Mapping[str, Any]) -> tuple[Operator, dict[str, Any]]:
 
 def typed_row(row: Yaml) -> dict[str, Any]:
     """A row as plain data: keys in their proper spelling, and text read as numbers, lists and booleans."""
-    table = read.mapping(row, "a workload")
+    table = read.variables(row, "a workload")
     variant, options = lowered(table)
     implied = variant.keys() - table.keys() - set(map(str.lower, table))
     return {key: value for key, value in _typed(variant)[1].items() if key not in implied} | options
@@ -127,7 +136,7 @@ def _transposed(shape: Sequence[int]) -> list[int]:
     return list(dense_strides(shape, (*range(rank - 2), rank - 1, rank - 2)))
 
 
-def _second(operator: Operator) -> Operand | None:
+def second_input(operator: Operator) -> Operand | None:
     """The input that `other` describes."""
     return next((o for o in operator.inputs if o.spans == "all" and o != operator.lead), None)
 
@@ -141,15 +150,17 @@ def _inputs(operator: Operator, row: Mapping[str, Any]) -> dict[str, TensorSpec]
     said = dict(row.get("operands", {}))
     shorthand = {operator.lead.name: {key: row[key] for key in _TENSOR if key in row}}
     if "other" in row:
-        if not (second := _second(operator)):
+        if not (second := second_input(operator)):
             raise InputError(f'"other" describes a second full-size input, and {row["op"]} has none')
         turned = row["other"] == "transposed"
         shorthand[second.name] = {"strides": _transposed(row["shape"])} if turned else {"shape": row["other"]}
     present = {}
     for o in operator.inputs:
-        is_present = (
-            said[o.name] is not None if o.name in said else row.get(o.name, is_usual(o) or o.fill is None)
-        )
+        is_present = is_usual(o) or o.fill is None
+        if o.name in said:
+            is_present = said[o.name] is not None
+        elif o.name not in _OWN_KEYS:
+            is_present = row.get(o.name, is_present)
         if o.fill is None and not is_present:
             raise InputError(f"{o.name} is not optional, so it cannot be null or false")
         if is_present or (o.name in shorthand and o.name not in said):
@@ -181,9 +192,9 @@ def _inputs(operator: Operator, row: Mapping[str, Any]) -> dict[str, TensorSpec]
 
 def problem_of(row: Mapping[str, Any]) -> Problem:
     """The problem of a row, whose values may be text. docs/yaml.md lists the keys."""
-    operator, row = _typed(lowered(read.mapping(row, "a workload"))[0])
+    operator, row = _typed(lowered(read.variables(row, "a workload"))[0])
     arguments = _inputs(operator, row) | _arguments(operator, row)
-    arguments |= {key: row[key] for key in (*operator.scalars, *DTYPE_OPTIONS) if key in row}
+    arguments |= {key: row[key] for key in (*row_scalars(operator), *DTYPE_OPTIONS) if key in row}
     result = problem_for(operator, arguments)
     out = dict.fromkeys(operand.name for operand in result.outputs)
     for operand in operator.outputs:
@@ -224,10 +235,11 @@ def row_of(problem: Problem) -> dict[str, Any]:
         row["layout"] = "nhwc"
     row |= _differences(lead, lead.shape, lead.dtype, _strides(operator.lead, lead.shape, row))
     row |= {"epilogue": problem.epilogue} if problem.epilogue else {}
-    row |= {key: value for key, value in problem.scalars.items() if value != operator.scalars[key]}
+    changed = (key for key in row_scalars(operator) if problem.scalars[key] != operator.scalars[key])
+    row |= {key: problem.scalars[key] for key in changed}
     row |= {o.name: o.name in tensors for o in operator.inputs if is_usual(o) != (o.name in tensors)}
     row["operands"] = operands = _unusual_inputs(problem, row)
-    if is_functor and (second := _second(operator)) and (fields := operands.get(second.name)):
+    if is_functor and (second := second_input(operator)) and (fields := operands.get(second.name)):
         if fields.keys() == {"shape"}:
             row["other"] = operands.pop(second.name)["shape"]
         elif len(lead.shape) > 1 and fields == {"strides": _transposed(lead.shape)}:

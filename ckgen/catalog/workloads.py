@@ -24,7 +24,7 @@ from ckgen.catalog.reader.document import Document
 from ckgen.catalog.reader.nodes import Yaml
 from ckgen.catalog.reader.parsing import MAX_BYTES, MAX_VALUES, count_values
 from ckgen.catalog.rewrite import rewrite
-from ckgen.catalog.workload_rows import problem_of, row_of, typed_row
+from ckgen.catalog.workload_rows import problem_of, row_of, row_scalars, typed_row
 from ckgen.errors import CkgenError, InputError
 from ckgen.migrations.functor_gradients import current_row
 from ckgen.migrations.lists import keys_too_new
@@ -49,7 +49,7 @@ class Workload:
     @property
     def label(self) -> str:
         """Such as `groupnorm f16 16x320x64x64 swish groups=32 nhwc`."""
-        row = {key: value for key, value in self.row.items() if key not in ("set", "open_rows")}
+        row = {key: value for key, value in self.row.items() if key not in ("set", "open_rows", "export_as")}
         first = [row.pop(key) for key in ("op", "functor", "name", "dtype", "shape") if key in row]
         rest = (
             key if value is True else value if key in ("layout", "epilogue") else f"{key}={_brief(value)}"
@@ -181,5 +181,6 @@ def _identity(row: str) -> dict[str, Any]:
     given = json.loads(row)
     problem = problem_of(given)
     usual = problem.operator.settings.items()
-    own = {k: v for k, v in row_of(problem).items() if k not in problem.scalars and (k, v) not in usual}
+    scalars = row_scalars(problem.operator)
+    own = {k: v for k, v in row_of(problem).items() if k not in scalars and (k, v) not in usual}
     return own | {"open_rows": bool(given.get("open_rows"))}

@@ -42,6 +42,9 @@ def build(
         Path | None,
         Option("--for", metavar="FILE", help="Only what these workloads select, and generic instances."),
     ] = None,
+    open_rows: Annotated[
+        bool, Option("--open-rows", help="With --for: serve any leading length, in rows that do not say.")
+    ] = False,
     functors: Annotated[
         str | None, Option(metavar="YAML", help="Defines functors, as that key of a file does.")
     ] = None,
@@ -59,6 +62,8 @@ def build(
 
     if file and instances:
         raise InputError("give the file of instances once, with or without --instances")
+    if open_rows and not workloads:
+        raise InputError("--open-rows goes with --for")
     held = _held(out) if instance else []  # first, since a name may use one of the build's functors
     path = file or instances or INSTANCES
     catalog = read_instances(path)
@@ -75,7 +80,8 @@ def build(
         listed = list(catalog.instances)
         if workloads:
             registry = Registry.from_yaml(path, name, tuning=tuning, batch_invariant=batch_invariant)
-            listed = instances_for(registry, _workloads(workloads))  # their functors replace the file's
+            # The workloads' functors replace the file's.
+            listed = instances_for(registry, _workloads(workloads), open_rows)
         chosen = _filtered(listed, catalog, op, instance or [])
         if op or instance or not workloads:
             present = [*chosen, *(each for each in held if each.target == name)] if instance else []

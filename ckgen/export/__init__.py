@@ -2,6 +2,7 @@
 
 import os
 import struct
+import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -9,13 +10,15 @@ from typing import Any
 from ckgen.backends import resolve
 from ckgen.backends.cpu import CpuBackend
 from ckgen.backends.cuda import CudaBackend
+from ckgen.backends.hazards import check_for_real_chip
 from ckgen.backends.hip import HipBackend
 from ckgen.catalog.workloads import Workload
 from ckgen.errors import CkgenError, InputError
-from ckgen.export.functions import CFunction, function_of, name_of, same_tensors
+from ckgen.export.functions import CFunction, function_of, name_of, opening_of
 from ckgen.kernels.launches import GRID_HEIGHT, GRID_WIDTH
 from ckgen.language.names import check_name
 from ckgen.paths import TEMPLATES
+from ckgen.problems.openings import FixedRows, Opening
 from ckgen.selection.registry import Registry
 from ckgen.system.files import write_whole
 
@@ -43,6 +46,8 @@ def export(
     functions = _functions(workloads, registry, open_rows, pattern)
     instances = list(dict.fromkeys(instance for function in functions for instance in function.instances))
     codes = list(dict.fromkeys(map(registry.code, instances)))
+    for code in codes:
+        check_for_real_chip(code, target.name)
     context = {
         "mark": MARK,
         "prefix": name,
@@ -64,21 +69,34 @@ def _functions(
     workloads: Iterable[Workload], registry: Registry, open_rows: bool, pattern: str
 ) -> list[CFunction]:
     """One for each row. Rows that differ only in scalars or in their open length share the first one's."""
-    functions = []
-    named = {}
+    functions: dict[str, CFunction] = {}
+    forms = {}
+
+    def add(workload: Workload, opening: Opening | None) -> None:
+        name = name_of(workload, opening)
+        problem = opening.at(2) if opening else workload.problem
+        form = (problem.operator, problem.tensors, problem.space, bool(opening))
+        if name not in functions:
+            functions[name] = function_of(workload, registry, opening, pattern)
+            forms[name] = form
+        elif forms[name] != form:
+            raise InputError(f"an earlier row that differs from it has the same name, {name}")
+
     for workload in workloads:
         try:
-            opened = workload.row.get("open_rows", open_rows)
-            if (name := name_of(workload, opened)) not in named:
-                named[name] = workload
-                functions.append(function_of(workload, registry, opened, pattern))
-            elif not same_tensors(named[name], workload, opened):
-                raise InputError(f"an earlier row that differs from it has the same name, {name}")
+            try:
+                add(workload, opening_of(workload) if workload.row.get("open_rows", open_rows) else None)
+            except FixedRows as error:
+                if "open_rows" in workload.row:
+                    raise
+                warnings.warn(f"{workload.label} is exported as it is, since {error}", stacklevel=3)
+                add(workload, None)
         except CkgenError as error:
-            raise type(error)(f"{workload.label}: {error}") from None
+            kind = InputError if isinstance(error, InputError) else type(error)
+            raise kind(f"{workload.label}: {error}") from None
     if not functions:
         raise InputError("there is no workload to export")
-    return functions
+    return list(functions.values())
 
 
 def _words(code: bytes) -> list[str]:

@@ -8,12 +8,13 @@ from fnmatch import fnmatchcase
 from hashlib import sha256
 from typing import Any
 
-from ckgen.catalog.workloads import Workload, problem_of
+from ckgen.catalog.workload_rows import row_scalars, second_input
+from ckgen.catalog.workloads import Workload
 from ckgen.errors import CkgenError, InputError
 from ckgen.export.printing import Printer
 from ckgen.kernels.instances import Instance
 from ckgen.language.integers.symbols import Count, Symbol
-from ckgen.problems.openings import Opening, first_axis
+from ckgen.problems.openings import FixedRows, Opening, first_axis
 from ckgen.problems.problem import Problem
 from ckgen.selection.registry import Registry
 from ckgen.selection.selector import Selector
@@ -60,15 +61,29 @@ class CFunction:
         return list(dict.fromkeys(task.instance for tasks in cases for task in tasks))
 
 
-def same_tensors(a: Workload, b: Workload, open_rows: bool) -> bool:
-    first, second = (problem_of(with_rows(w, 2)) if open_rows else w.problem for w in (a, b))
-    return first.tensors == second.tensors and first.space == second.space
+def opening_of(workload: Workload) -> Opening:
+    """The row's problem at any leading length. Strides that the row spells out stay fixed where they can."""
+    problem = workload.problem
+    lead = problem.operator.lead.name
+    spelt = {name for name, fields in workload.row.get("operands", {}).items() if "strides" in (fields or ())}
+    spelt |= {lead} if "strides" in workload.row else set()
+    axis = first_axis(problem)
+    if problem.space.broadcast:
+        axis += len(problem.space.shape) - len(problem.tensors[lead].shape)
+    free = Opening(problem, axis).followers
+    # Fixed strides would make such an output, as column-major scales are, overlap itself.
+    growing = {o.name for o in problem.outputs if o.name in free and any(free[o.name].scaled)}
+    opening = Opening(problem, axis, strides_fixed=spelt - growing)
+    opening.check()
+    return opening
 
 
-def name_of(workload: Workload, open_rows: bool) -> str:
+def name_of(workload: Workload, opening: Opening | None) -> str:
     """docs/export.md states the rule, and users' programs depend on it."""
-    ignored = {"set", "open_rows", *workload.problem.scalars}
-    given = with_rows(workload, "n") if open_rows else workload.row
+    if "export_as" in workload.row:
+        return workload.row["export_as"]
+    ignored = {"set", "open_rows", *row_scalars(workload.problem.operator)}
+    given = _with_open_length(workload.row, opening) if opening else workload.row
     row = {key: value for key, value in given.items() if key not in ignored}
     if workload.problem.functor and not workload.problem.operator.formula and "name" not in row:
         row["functor"] = workload.problem.functor  # a scalar, which the name ignores, may have chosen it
@@ -88,49 +103,39 @@ def _brief(value: Any) -> str:
     return "x".join(map(_brief, value)) if isinstance(value, list) else str(value).replace("-", "m")
 
 
-def with_rows(workload: Workload, count: Any) -> dict[str, Any]:
-    """The row with another leading length, also in the other shapes that it spells out."""
-    row = workload.row
-    operator = workload.problem.operator
-    placed = workload.problem.space.axes
-    if not (lead := row["shape"]):
-        raise InputError("the rows cannot be left open, since the shape has no axis")
+def _with_open_length(row: Mapping[str, Any], opening: Opening) -> dict[str, Any]:
+    """The row with "n" for that length in each shape that it spells out. A table's shape is always spelt."""
 
-    def resized(name: str, shape: list[int]) -> list[Any]:
-        if name in placed:
-            axis = placed.get(operator.lead.name, (0,))[0]
-            return [count if a == axis else n for a, n in zip(placed[name], shape, strict=True)]
-        follows = name == operator.lead.name or (len(shape) == len(lead) and shape[0] == lead[0] != 1)
-        return [count, *shape[1:]] if follows else shape
+    def shape(name: str) -> list[Any]:
+        follower = opening.followers.get(name)
+        lengths = enumerate(problem.tensors[name].shape)
+        return ["n" if follower and axis == follower.axis else length for axis, length in lengths]
 
-    changed: dict[str, Any] = {"shape": [count, *lead[1:]]}
-    if isinstance(row.get("other"), list):
-        second = next(o for o in operator.inputs if o.spans == "all" and o != operator.lead)
-        changed["other"] = resized(second.name, row["other"])
-    if "operands" in row:
-        changed["operands"] = {
-            name: fields | {"shape": resized(name, fields["shape"])} if "shape" in (fields or ()) else fields
-            for name, fields in row["operands"].items()
-        }
-    for operand in workload.problem.operands:
-        if operand.is_table:  # Its entries do not follow the rows.
-            fields = row.get("operands", {}).get(operand.name, {})
-            shape = list(workload.problem.tensors[operand.name].shape)
-            changed["operands"] = changed.get("operands", {}) | {operand.name: fields | {"shape": shape}}
-    return {**row, **changed}
+    problem = opening.problem
+    operands = dict(row.get("operands", {}))
+    for operand in problem.operands:
+        if operand.is_table or "shape" in operands.get(operand.name, ()):
+            operands[operand.name] = operands.get(operand.name, {}) | {"shape": shape(operand.name)}
+    changed: dict[str, Any] = {"shape": ["n", *row["shape"][1:]]}
+    if isinstance(row.get("other"), list) and (second := second_input(problem.operator)):
+        changed["other"] = shape(second.name)
+    return {**row, **changed} | ({"operands": operands} if operands else {})
 
 
-def function_of(workload: Workload, registry: Registry, open_rows: bool, pattern: str = "*") -> CFunction:
+def function_of(
+    workload: Workload, registry: Registry, opening: Opening | None, pattern: str = "*"
+) -> CFunction:
     typical = problem = registry.prepare(workload.problem)
     few: list[Problem] = []
     count = None
-    if open_rows:
-        typical = registry.prepare(problem_of(with_rows(workload, max([2, *workload.row["shape"][:1]]))))
+    if opening:
+        typical, *few = (registry.prepare(opening.at(rows)) for rows in (max(2, opening.count), 2, 3))
+        most_rows = opening.most_rows()
+        count = Count(2, max(3, most_rows), typical=most_rows)
         try:
-            few = [problem_of(with_rows(workload, rows)) for rows in (2, 3)]
-            count, problem = _opened(workload, typical)
+            problem = registry.prepare(opening.at(count.symbol))
         except (InputError, TypeError) as error:
-            raise InputError(f"the rows cannot be left open: {error}") from None
+            raise FixedRows(error) from None
     chosen = {problem.op: _steady(registry, typical, few, pattern)}
     tasks = []
     for planned in registry.plan(typical, chosen[problem.op]).tasks:
@@ -143,14 +148,15 @@ def function_of(workload: Workload, registry: Registry, open_rows: bool, pattern
         if planned.problem.has_work:
             tasks.append(_task(instance, part, problem))
     special: dict[int, list[CTask] | None] = {}
-    for rows in _special_counts(count) if count else ():
-        try:
-            special[rows] = list(_special(problem_of(with_rows(workload, rows)), chosen, registry))
-        except CkgenError:
-            special[rows] = None
-    prefix = "param_" if problem.operator.formula else ""  # a user's names may be C's keywords
+    if opening and count:
+        for rows in _special_counts(count):
+            try:
+                special[rows] = list(_special(opening.at(rows), chosen, registry))
+            except CkgenError:
+                special[rows] = None
+    prefix = "param_" if problem.operator.formula else ""  # A user's names may be C's keywords.
     return CFunction(
-        name_of(workload, open_rows),
+        name_of(workload, opening),
         list(_tensors(problem)),
         {_parameter(prefix + name): value for name, value in problem.scalars.items()},
         "double" if problem.dtypes["compute"] == "f64" else "float",
@@ -160,28 +166,13 @@ def function_of(workload: Workload, registry: Registry, open_rows: bool, pattern
     )
 
 
-def _opened(workload: Workload, typical: Problem) -> tuple[Count, Problem]:
-    """The problem in terms of a count from 2 on. Strides that the row spells out stay as they are."""
-    lead = typical.operator.lead.name
-    spelt = {name for name, fields in workload.row.get("operands", {}).items() if "strides" in (fields or ())}
-    spelt |= {lead} if "strides" in workload.row else set()
-    axis = first_axis(typical)
-    if typical.space.broadcast:
-        axis += len(typical.space.shape) - len(typical.tensors[lead].shape)
-    opening = Opening(typical, axis, strides_fixed=spelt)
-    most_rows = opening.most_rows()
-    opening.at(most_rows)  # which refuses an output whose fixed strides would make it overlap itself
-    count = Count(2, max(3, most_rows), typical=most_rows)
-    return count, opening.at(count.symbol)
-
-
 def _special_counts(count: Count) -> list[int]:
     """0 and 1, and any count at which a length or a stride happens to equal another."""
     counts = {0, 1}
     for guard in count.guards:
         gap = guard.operands[0] - guard.operands[-1]
         if guard.kind != "!=" or not isinstance(gap, Symbol) or gap.kind != "line":
-            raise InputError(f"the rows cannot be left open, since the launch takes its form from {guard}")
+            raise FixedRows(f"the launch takes its form from {guard}")
         slope, offset = gap.operands
         counts |= set() if offset % slope else {-offset // slope}
     return sorted(counts)
@@ -233,8 +224,10 @@ def _tensors(problem: Problem) -> Iterator[Tensor]:
     for operand in problem.operands:
         spec = problem.tensors[operand.name]
         follows = any(isinstance(length, Symbol) for length in spec.shape)
+        prefix = "out_" if operand.output else "in_"  # A user's names may be C's keywords.
+        name = prefix + re.sub(r"\W", "_", operand.name) if problem.operator.formula else operand.field
         yield Tensor(
-            _parameter(operand.field),
+            _parameter(name),
             f"{spec.dtype} {[*spec.shape]}, strides {[*spec.strides]}, aligned to {spec.alignment} bytes",
             operand.written,
             spec.alignment,

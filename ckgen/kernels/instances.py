@@ -14,8 +14,9 @@ from ckgen.kernels.kernel import KERNELS, Kernel, Parameter, Recipe, Signature
 from ckgen.language.expressions import names_in
 from ckgen.language.integers.rules import Specialised, evaluate
 from ckgen.operators.operator import Operator
-from ckgen.operators.roles import integer_inputs, unusual_dtypes, with_dtypes
+from ckgen.operators.roles import unusual_dtypes, with_dtypes
 from ckgen.operators.table import find_operator
+from ckgen.operators.typed_programs import typed_program
 from ckgen.plugins import on_redefinition
 from ckgen.problems.problem import Problem
 from ckgen.tensors.dtypes import BYTES
@@ -174,11 +175,11 @@ def kernel_for(
     state = operator.state_size * BYTES[roles["compute"]]
     if any(operand.kind == "index" for operand in operands):  # the state carries an index too
         state = -(-state // 8) * 8 + 8
-    if operator.program:
-        state = max(
-            state, operator.program.state_bytes(integer_inputs(operator, roles), BYTES[roles["compute"]])
-        )
     signature = Signature(operator, roles, operands, sizes, state)
+    if operator.program:
+        program, integers = typed_program(operator, roles)
+        state = max(state, program.state_bytes(integers, BYTES[roles["compute"]]))
+        signature = replace(signature, state_bytes=state, program=program, integers=integers)
     described = KERNELS[kernel](signature)
     names = tuple(operand.name for operand in operands)
     given = dict(described.recipe.arguments)

@@ -1,10 +1,11 @@
 """What a kernel declares: its tile parameters, and a recipe made of expressions."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ckgen.language.formula.programs import Program
 from ckgen.language.integers.rules import Rule
 from ckgen.language.names import check_name
 from ckgen.operators.operand import Operand
@@ -68,6 +69,8 @@ class Signature:
     operands: tuple[Operand, ...]
     bytes: Mapping[str, int]  # of an element, by operand's field
     state_bytes: int
+    program: Program | None = None  # the operator's, as it is computed for these dtypes
+    integers: Collection[int] = ()  # those of its steps that are computed in integers
 
     @property
     def full(self) -> tuple[Operand, ...]:

@@ -66,7 +66,7 @@ def finished(maths: Maths, scale: Scale | None, largest: str = "max(abs(v))") ->
         lines += _found_scale(scale, f"group_max(abs(v), {scale.group})" if scale.group else largest)
     # A scale that was found, and was not rounded down by much, keeps every value within the limit.
     may_exceed = scale.is_given or scale.half
-    inverse = "v * (1 / scale)"
+    inverse = "v * (1 / scale)" if scale.is_given else "v * (1 / _normal(scale))"
     lines.append(
         f"y = rounded(clamp({inverse}, -top, top), y)" if may_exceed else f"y = rounded({inverse}, y)"
     )
@@ -80,12 +80,8 @@ def finished(maths: Maths, scale: Scale | None, largest: str = "max(abs(v))") ->
 
 
 def _found_scale(scale: Scale, largest: str) -> list[str]:
-    lines = [f"exact = max({largest} / top, 1e-10)"]
-    if scale.pow2:
-        lines.append("exact = rounded(exact, e8m0)")
-    if scale.half:
-        lines.append(f"exact = where(rounded(exact, scale) == 0, {DTYPES['f16'].smallest}, exact)")
-    return [*lines, "scale = rounded(exact, scale)"]
+    exact = f"max({largest} / top, _least(scale))"
+    return [f"scale = rounded({f'rounded({exact}, e8m0)' if scale.pow2 else exact}, scale)"]
 
 
 def quantizing(quantize: Quantization, shared: Mapping[str, Any]) -> tuple[Scale | None, Arguments]:

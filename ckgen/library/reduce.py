@@ -25,7 +25,7 @@ _FOLDS = {
     "max": "_shared_max(x)",
     "amax": "_shared_max(abs(x))",
     "norm1": "sum(abs(x))",
-    "norm2": "_norm(x)",
+    "norm2": "_root(sum(x * x))",
     "logsumexp": "logsumexp(x)",
 }
 _PICKS = {

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from types import ModuleType
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -50,19 +51,25 @@ def _ranked(options: Routing, v: Values) -> tuple[Array, Array, Array]:
     powers = xp.exp(v.x - xp.amax(v.x, -1, keepdims=True))
     scores = 1 / (1 + xp.exp(-v.x)) if options.score == "sigmoid" else powers / powers.sum(-1, keepdims=True)
     keys = scores + v.bias if options.biased else v.x
-    keys = xp.where(xp.isnan(keys), -xp.inf, keys)
     order = np.argsort(-keys, -1, "stable") if xp is np else xp.argsort(-keys, dim=-1, stable=True)
-    take = np.take_along_axis if xp is np else xp.take_along_dim
-    return order, take(scores, order, -1), take(keys, order, -1)
+    return order, _taken(xp, scores, order), _taken(xp, keys, order)
+
+
+def _taken(xp: ModuleType, values: Array, order: Array) -> Array:
+    return (np.take_along_axis if xp is np else xp.take_along_dim)(values, order, -1)
 
 
 def _reference(options: Routing, v: Values) -> dict[str, Array]:
+    xp = v.xp
     order, scores, _ = _ranked(options, v)
-    weights = scores[..., : v.entries]
-    if options.renormalized:
-        total = weights.sum(-1, keepdims=True)
-        weights = weights / v.xp.where(total == 0, 1, total)
-    return {"weights": weights, "ids": order[..., : v.entries]}
+    ids, weights = order[..., : v.entries], scores[..., : v.entries]
+    if options.renormalized:  # It takes the scores' logarithms, since the scores themselves may all vanish.
+        x = _taken(xp, v.x, ids)
+        logarithms = -xp.logaddexp(xp.zeros_like(x), -x) if options.score == "sigmoid" else x + 0 * weights
+        relative = xp.exp(logarithms - xp.amax(logarithms, -1, keepdims=True).clip(xp.finfo(x.dtype).min))
+        total = relative.sum(-1, keepdims=True)
+        weights = relative / xp.where(total == 0, 1, total)
+    return {"weights": weights, "ids": ids}
 
 
 def _magnitudes(options: Routing, v: Values) -> dict[str, Array]:

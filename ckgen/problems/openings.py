@@ -17,6 +17,11 @@ _MOST_BYTES = 2**48  # of a tensor with open rows: any address space, and far fr
 FEW_ROWS = 8  # each count up to this one is a class of its own
 
 
+class FixedRows(InputError):
+    def __str__(self) -> str:
+        return f"the rows cannot be left open: {self.args[0]}"
+
+
 def class_width(count: int) -> int:
     """Past FEW_ROWS, an octave has four classes."""
     return 1 << ((count - 1).bit_length() - 3) if count > FEW_ROWS else 1
@@ -30,7 +35,7 @@ def class_top(count: int) -> int:
 def first_axis(problem: Problem) -> int:
     """The axis of the space that is the caller's axis 0."""
     if not problem.space.shape:
-        raise InputError("the rows cannot be left open, since the shape has no axis")
+        raise FixedRows("the shape has no axis")
     return (problem.space.axes.get(problem.operator.lead.name) or (0,))[0]
 
 
@@ -125,7 +130,7 @@ class Opening:
         try:
             self.at(self.most_rows())
         except InputError as error:
-            raise InputError(f"the rows cannot be left open: {error}") from None
+            raise FixedRows(error) from None
 
     def most_rows(self, most_bytes: int = _MOST_BYTES) -> int:
         """How many rows make the largest tensor about this big."""

@@ -16,7 +16,7 @@ from ckgen.problems.problem import Problem, given_outputs, problem_for
 from ckgen.tensors import to_numpy
 from ckgen.tensors.aliases import Results
 from ckgen.tensors.arguments import naming
-from ckgen.tensors.dtypes import DTYPES, stored
+from ckgen.tensors.dtypes import DTYPES, least_scale, stored
 from ckgen.tensors.specs import TensorSpec
 
 
@@ -32,8 +32,11 @@ def evaluator_of(problem: Problem, arithmetic: Arithmetic = NUMPY) -> Evaluator:
         return result + (values - values.detach()).nan_to_num(0) if values.requires_grad else result
 
     largest = {name: float(DTYPES[dtype].largest) for name, dtype in dtypes.items()}
+    least = {name: least_scale(dtype, dtypes["compute"]) for name, dtype in dtypes.items()}
     space = problem.space
-    return Evaluator(arithmetic, space.lengths, space.reduced, Types(largest, rounded), space.cut, space.rest)
+    return Evaluator(
+        arithmetic, space.lengths, space.reduced, Types(largest, least, rounded), space.cut, space.rest
+    )
 
 
 def _placement(problem: Problem, operand: Operand) -> tuple[tuple[int, ...], tuple[int, ...]]:

@@ -11,6 +11,7 @@ from ckgen.errors import InputError
 from ckgen.kernels.instances import Instance, Scope
 from ckgen.language.integers.rules import evaluate
 from ckgen.paths import INSTANCES
+from ckgen.problems.openings import FixedRows
 from ckgen.problems.terms import MAX_RANK
 from ckgen.selection.registry import Registry
 
@@ -37,7 +38,9 @@ def is_generic(instance: Instance) -> bool:
     return False
 
 
-def instances_for(registry: Registry, workloads: Iterable[Workload]) -> list[Instance]:
+def instances_for(
+    registry: Registry, workloads: Iterable[Workload], open_rows: bool = False
+) -> list[Instance]:
     """Those that the workloads select, at any count if they are open, and for each a generic one, if any."""
     needed: set[Instance] = set()
     order = dict.fromkeys(registry.instances())  # the candidates' order breaks the heuristic's ties
@@ -46,6 +49,9 @@ def instances_for(registry: Registry, workloads: Iterable[Workload]) -> list[Ins
         chosen = [task.instance for task in registry.plan(problem).tasks]
         if workload.row.get("open_rows"):
             chosen += registry.plan(problem, open_rows=True).instances()
+        elif open_rows and "open_rows" not in workload.row:
+            with suppress(FixedRows):
+                chosen += registry.plan(problem, open_rows=True).instances()
         needed.update(chosen)
         for part in filter(None, (problem, problem.second_reduction)):
             source = registry if part is problem else registry.source_of_second(part)

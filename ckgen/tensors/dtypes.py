@@ -80,13 +80,20 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
     return np.dtype(getattr(ml_dtypes, LONG_NAMES[name]))
 
 
+def least_scale(name: str, compute: str) -> float:
+    """A type's least normal value, or else the least power of two whose reciprocal the compute type holds."""
+    own, computed = (DTYPES[each].smallest / (DTYPES[each].epsilon or 1) for each in (name, compute))
+    return max(own, computed / 2)
+
+
 def saturated(values: Array, name: str, xp: ModuleType = np) -> Array:
     """Reals, NumPy's or PyTorch's, as a store to this type limits them before it rounds."""
     largest = float(DTYPES[name].largest)
     if name in FLOATS:
         return values
     if name == "e8m0":  # it alone rounds up
-        return 2 ** xp.ceil(xp.log2(values.clip(DTYPES[name].smallest, largest)))
+        powers = 2 ** xp.ceil(xp.log2(values.clip(DTYPES[name].smallest, largest)))
+        return xp.where(values == xp.inf, xp.nan, powers)
     if name in REALS:
         return values.clip(-largest, largest)
     if name == "bool":

@@ -52,7 +52,7 @@ def autograd_calls(x: torch.Tensor) -> Calls:
             y = function(y)
         torch.autograd.grad(y, (leaf, w), x, allow_unused=True)
 
-    functions = {
+    functions: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
         "PyTorch's rms_norm, both ways": lambda y: F.rms_norm(y, w.shape, w, 1e-6),
         "rmsnorm, both ways": lambda y: ckgen.rmsnorm(y, w),
         "layernorm, both ways": lambda y: ckgen.layernorm(y, w, w),

@@ -24,7 +24,7 @@ _PLAIN = (Tensor, nn.Parameter)
 
 def _is_exporting() -> bool:
     """A tracer must run this and not read it: PyTorch 2.11's takes `is_exporting()` to be always true."""
-    return getattr(torch.compiler, "is_exporting", bool)()  # PyTorch 2.6 lacks it.
+    return torch.compiler.is_exporting()
 
 
 _is_exporting._dynamo_marked_constant = True  # type: ignore[attr-defined]

@@ -24,7 +24,7 @@ from ckgen.torch.sites import Tensors, allocated, read_site, results_in_graph, t
 
 LIBRARY = torch.library.Library("ckgen", "DEF")
 # The results' layout follows from the inputs', so the compiler must not change that.
-_KEEP_STRIDES = getattr(torch.Tag, "needs_exact_strides", torch.Tag.needs_fixed_stride_order)
+_KEEP_STRIDES = torch.Tag.needs_exact_strides
 _DEVICE_KEYS = (torch.DispatchKey.CUDA, torch.DispatchKey.CPU)
 
 

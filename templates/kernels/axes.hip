@@ -297,13 +297,6 @@ DEVICE int divide(int index, int by, i64 reciprocal) {
 DEVICE i64 divide(i64 index, i64 by) { return (index | by) >> 32 ? index / by : u32(index) / u32(by); }
 DEVICE i64 divide(i64 index, i64 by, i64) { return divide(index, by); }
 
-// Where launches overlap, this waits for the memory of the launch before. Elsewhere that has ended already.
-DEVICE void await_predecessor() {
-#ifdef AWAIT_PREDECESSOR
-    AWAIT_PREDECESSOR
-#endif
-}
-
 // The arguments, loaded where they are used. Hoisted out of a loop, they can overflow AMD's scalar registers.
 template <class Arguments>
 DEVICE const Arguments& loaded_here(const Arguments& a) {

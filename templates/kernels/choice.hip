@@ -5,10 +5,19 @@
 
 constexpr int Slots = ElementsPerThread > 0 ? ElementsPerThread : 1;
 
+// Keys are compared as integers, in the order of the reals. Below -infinity come a NaN, and then no element at all.
+using Key = Sizes<Real>::Bits;
+constexpr Key LargestKey = ~u64(0) >> (65 - 8 * sizeof(Key)), NoKey = -LargestKey - 1;
+
+DEVICE Key ordered(Real value) {
+    const Key bits = bits_of(value);
+    return value != value ? NoKey + 1 : bits < 0 ? NoKey - bits : bits;
+}
+
 // The candidates of a team merge as an operator's states do. Of equal keys, the lower index wins.
 struct Best {
     struct State {
-        Real key = -infinity<Real>();
+        Key key = NoKey + 1;
         int index = 0x7fffffff;
     };
 
@@ -21,6 +30,11 @@ struct Total {
     static DEVICE State merge(const State& a, const State& b) { return {a.sum + b.sum}; }
 };
 
+struct Highest {
+    struct State { Real level; };
+    static DEVICE State merge(const State& a, const State& b) { return {math::max(a.level, b.level)}; }
+};
+
 // A thread's elements of a row: lane, lane + lanes, and so on.
 struct Candidates {
     const Arguments& a;
@@ -28,7 +42,7 @@ struct Candidates {
     const Element& row;
     int lane, lanes, length;
     Piece<1> pieces[Slots];
-    Real keys[Slots];  // NaN where there is no element, or it has been chosen
+    Key keys[Slots];  // NoKey where there is no element, or it has been chosen
     Best::State last;
 
     DEVICE Piece<1> read(int index) const {
@@ -60,15 +74,13 @@ struct Candidates {
         return merge_lanes<Op>(state, lanes);
     }
 
-    // A NaN comes last, so that a row of them still gives distinct elements.
-    DEVICE Real key_of(const Piece<1>& piece, int index, const Row& result) const {
-        const Real key = Op::key(element(piece, 0, row, index), result);
-        return key == key ? key : -infinity<Real>();
+    DEVICE Key key_of(const Piece<1>& piece, int index, const Row& result) const {
+        return ordered(Op::key(element(piece, 0, row, index), result));
     }
 
     DEVICE void start(const Row& result) {
-        last = {infinity<Real>(), -1};
-        for_slots([&](int slot, int i) { keys[slot] = i < length ? key_of(pieces[slot], i, result) : not_a_number<Real>(); });
+        last = {LargestKey, -1};
+        for_slots([&](int slot, int i) { keys[slot] = i < length ? key_of(pieces[slot], i, result) : NoKey; });
     }
 
     // The index of the best that is left. The whole wave calls it.
@@ -80,7 +92,7 @@ struct Candidates {
             if (Best::beats(last, candidate)) best = Best::merge(best, candidate);
         }
         last = merge_lanes<Best>(best, lanes);
-        for_slots([&](int slot, int i) { if (i == last.index) keys[slot] = not_a_number<Real>(); });
+        for_slots([&](int slot, int i) { if (i == last.index) keys[slot] = NoKey; });
         return last.index;
     }
 };
@@ -97,7 +109,9 @@ DEVICE void run(const Arguments& a) {
     const Row result = Op::finish(candidates.reduce(), row);
 
     // Each lane writes one choice of a batch. With several batches, a first pass only adds up their scores.
+    // Those are relative to exp(level), which is near the highest of them, so that they cannot all vanish.
     Real total = 0;
+    Real level = Exponentials::State().max;
     #pragma unroll 1
     for (int pass = picks <= lanes; pass < 2; ++pass) {
         candidates.start(result);
@@ -111,9 +125,15 @@ DEVICE void run(const Arguments& a) {
                 if (round == lane) own = best;
             }
             Element e = element(candidates.read(own), 0, row, own);
-            const Real score = lane < batch ? Op::score(e, result) : 0;
-            if (pass == 0 || picks <= lanes) total += merge_lanes<Total>({score}, lanes).sum;
-            Op::choose(e, score, total);
+            const bool adds = pass == 0 || picks <= lanes;
+            if (adds) {
+                const Real highest = math::max(level, merge_lanes<Highest>({lane < batch ? Op::level(e) : level}, lanes).level);
+                total *= math::exp(level - highest);
+                level = highest;
+            }
+            const Real relative = lane < batch ? Op::relative_score(e, result, level) : 0;
+            if (adds) total += merge_lanes<Total>({relative}, lanes).sum;
+            Op::choose(e, result, total == 0 ? 0 : relative / total);
             if (pass == 1 && live && lane < batch) write_entry(a, base, first + lane, e);
         }
     }

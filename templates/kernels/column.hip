@@ -228,7 +228,7 @@ DEVICE Slot* partials(const Arguments& a, i64 row_index) { return (Slot*)a.works
 DEVICE Row finish_row(const Arguments& a, Index row_index, const State& state, bool writes) {
     const Place place = locate(a.line, row_index * Index(a.interleave));
     Element row = read_row(a, a.line, place, a.length);
-    const Row result = Op::finish(state, row);
+    const Row result = finish(state, row);
     if (writes) write_rows<1>(a, a.line, place, &row);
     return result;
 }
@@ -238,7 +238,7 @@ DEVICE void publish(const Arguments& a, const Seat& seat, const Lanes& lanes, St
     #pragma unroll
     for (int lane = 0; lane < V; ++lane) {
         if (lane + 1 < V && lanes.row_of[lane + 1] == lanes.row_of[lane]) {
-            states[lane + 1] = Op::merge(states[lane], states[lane + 1]);
+            states[lane + 1] = merge_states<Op>(states[lane], states[lane + 1]);
         } else if (seat.live) {
             layer_slots(a, seat.layer)[seat.column + lanes.row_of[lane]].state = states[lane];
         }
@@ -255,7 +255,7 @@ DEVICE void gather_rows(const Arguments& a, int rows, Count count, StateOf state
         const int row = from + divide_small(threadIdx.x, a.team_reciprocal);
         State state;
         #pragma unroll 1
-        for (int i = member; i < (row < rows ? count(row) : 0); i += team) state = Op::merge(state, state_of(row, i));
+        for (int i = member; i < (row < rows ? count(row) : 0); i += team) state = merge_states<Op>(state, state_of(row, i));
         state = merge_lanes<Op>(state, team);
         if (row < rows) use(row, state, member);
     }
@@ -297,7 +297,7 @@ DEVICE void finish_lanes(const Arguments& a, const Seat& seat, const Lanes& lane
     #pragma unroll
     for (int lane = 0; lane < V; ++lane) {
         Element row = lanes.rows[lane];
-        results[lane] = Op::finish(states[lane], row);
+        results[lane] = finish(states[lane], row);
         if (seat.live) write_rows<1>(a, a.line, step_along(a.line, lane, seat.base), &row);
     }
 }
@@ -396,6 +396,14 @@ DEVICE void run(const Arguments& a) {
             tile.arrive();
             reduce_tile(tile, lanes, round == 0, states);
         }
+        keep_in_range<V>(states, lanes.rows, [&](auto visit) {
+            #pragma unroll 1
+            for (int round = 0; round <= last_round; ++round) {
+                const Tile tile(a, seat, round);
+                #pragma unroll 1
+                for (int i = 0; i < tile.count; ++i) visit(read_reduced<V>(a, tile.direct(i)), tile.index(i));
+            }
+        });
         if constexpr (WholeRows) {
             finish_lanes(a, seat, lanes, states, results);
         } else {

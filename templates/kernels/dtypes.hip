@@ -77,10 +77,10 @@ DEVICE u32 pack_float8s(float low, float high) {
 
 DEVICE float e8m0_to_float(u32 code) { return bit_cast<float>(code << 23 | u32(code == 0 || code == 255) << 22); }
 
-// Rounds up, so that nothing overflows after a division by it, and saturates.
+// Rounds up, so that nothing overflows after a division by it, and saturates. No scale covers an infinity.
 DEVICE u32 round_to_e8m0(float value) {
     const u32 code = lesser((bit_cast<u32>(value) + 0x7fffff) >> 23, 254u);
-    return value != value ? 255 : value > e8m0_to_float(0) ? code : 0;
+    return !(value < infinity<float>()) ? 255 : value > e8m0_to_float(0) ? code : 0;
 }
 
 // A real or an i64 as a T that C++ knows. An integer is rounded to nearest even and saturates, and NaN gives 0.

@@ -1,17 +1,39 @@
 // Merging an operator's states across threads. The order is fixed, so the same call gives the same bits.
 
-// Merges over aligned groups of `width` lanes, a power of two. The whole wave calls it.
 template <class Op, int Step = 1>
-DEVICE typename Op::State merge_lanes(typename Op::State state, int width) {
+DEVICE typename Op::State merge_by_steps(typename Op::State state, int width) {
     if constexpr (Step < WaveSize) {
         if (Step < width) {
             auto words = bit_cast<Packet<u32, sizeof(state) / 4>>(state);
             #pragma unroll
             for (int i = 0; i < words.Words; ++i) words.word[i] = exchange<Step>(words.word[i]);
-            return merge_lanes<Op, 2 * Step>(Op::merge(state, bit_cast<typename Op::State>(words)), width);
+            return merge_by_steps<Op, 2 * Step>(Op::merge(state, bit_cast<typename Op::State>(words)), width);
         }
     }
     return state;
+}
+
+struct Union {
+    using State = u32;
+    static DEVICE u32 merge(u32 a, u32 b) { return a | b; }
+};
+
+// Merges over aligned groups of `width` lanes, a power of two. The whole wave calls it.
+template <class Op>
+DEVICE typename Op::State merge_lanes(typename Op::State state, int width) {
+    if constexpr (scaled_states<Op> > 0) {
+        if (width == 1) return state;
+        u32 ranges = 0;
+        const bool has_marks = may_hold_in_wave(is_marked<Op>(state));
+        if (__builtin_expect(has_marks, false)) {
+            ranges = merge_by_steps<Union>(ranges_of<Op>(state), width);
+            state = in_ranges<Op>(state, ranges);
+        }
+        state = merge_by_steps<Op>(state, width);
+        return __builtin_expect(has_marks, false) ? marked<Op>(state, ranges) : state;
+    } else {
+        return merge_by_steps<Op>(state, width);
+    }
 }
 
 // Gives every lane the merge of `count` states in shared memory; count is at most 32.
@@ -47,7 +69,7 @@ DEVICE typename Op::State merge_partials(const Slot* slots, int count, int first
             if (from + i * step < count) batch[i] = *(const State*)(slots + from + i * step);
         }
         #pragma unroll
-        for (int i = 0; i < Batch; ++i) state = Op::merge(state, batch[i]);
+        for (int i = 0; i < Batch; ++i) state = merge_states<Op>(state, batch[i]);
     }
     return state;
 }

@@ -57,8 +57,10 @@ struct Element {
 {% endfor %}
     Real count;   // of the row's elements
     Index index;  // of this one among them
+    struct { Real unit = 1, size = 1; } scaling_[{{ scaled_states or 1 }}];  // of each scaled state; see kernels/ranges.hip
 {% if formula is defined %}
     int lane;     // in its vector
+    i64 length;   // the count, exactly
 {% endif %}
 {% if formula is defined and formula.shared_terms %}
     Real terms[{{ formula.shared_terms }}];
@@ -219,6 +221,9 @@ DEVICE Element read_row(const Arguments& a, const Axes& axes, const Place& place
     row.{{ o.field }} = { {{ access[o.field].tensor }} + place.offset[tensor_{{ o.field }}::Id], a.{{ o.field }}_pitch, a.{{ o.field }}_entries};
 {% endfor %}
     row.count = Real(count);
+{% if formula is defined %}
+    row.length = count;
+{% endif %}
     return row;
 }
 
@@ -301,6 +306,8 @@ DEVICE void add(State* states, const Piece<N>& piece, const Element* rows, Index
     }
 {% endif %}
 }
+
+{% include "kernels/rescaling.hip" %}
 
 template <int Rows, int N, class Cursor>
 DEVICE void apply(const Arguments& a, const Cursor& cursor, const Piece<N>& piece, const Element* rows,

@@ -145,7 +145,11 @@ DEVICE void run(const Arguments& a) {
         Element row = read_row(a, a.kept, base, length);
         const auto conclude = [&](State state) {
             Op::count(state, greater(own.end - begin, 0));
-            const Row result = Op::finish(merge_lanes<Op>(state, a.lanes), row);
+            keep_in_range<1>(&state, &row, [&](auto visit) {
+                #pragma unroll 1
+                for (int k = own.begin; k < own.end; ++k) visit(own.read(k), k);
+            });
+            const Row result = finish(merge_lanes<Op>(state, a.lanes), row);
             if (stage_of(row) < ReductionStages - 1) start_stage(row, stage_of(row) + 1);
             else if (live && lane == 0) write_rows<1>(a, a.kept, base, &row);
             return result;

@@ -112,6 +112,21 @@ struct Elements {
             const State fresh = held.reduce(share, from, team.lanes, row);
             state = SharedKB ? Op::merge(state, fresh) : fresh;
         });
+        const bool added_again = keep_in_range<1>(&state, &row, [&](auto visit) {
+            #pragma unroll 1
+            for (int i = team.lane; i < share.vectors.count; i += team.lanes) {
+                visit(read_reduced<V>(a, share.vector(i).cursor), share.vector(i).index);
+            }
+            #pragma unroll 1
+            for (int i = team.lane; EdgeElements && i < share.edges.count; i += team.lanes) {
+                visit(read_reduced<1>(a, share.edge(i).cursor), share.edge(i).index);
+            }
+        });
+        if (!SharedKB && added_again) {  // Loading the elements again lends their registers to the loops above.
+            held = Holding();
+            load();
+            if constexpr (KeepsTerms) compute_terms(row);
+        }
         return state;
     }
 
@@ -149,7 +164,7 @@ DEVICE void reduce_early_stages(const Team& team, Scratch& scratch, Elements& el
     for (int stage = 0; stage < LastStage; ++stage) {
         State state = merge_threads<Op>(elements.reduce(row), team.lanes, team.index * team.lanes, scratch.by_wave[stage]);
         if (team.clustered) state = meet_in_cluster(team, scratch, stage, state);
-        Op::finish(state, row);
+        finish(state, row);
         start_stage(row, stage + 1);
         if constexpr (KeepsTerms) elements.compute_terms(row);
     }
@@ -168,7 +183,7 @@ DEVICE void merge_parts(const Arguments& a) {
     } else {
         const Place base = locate(a.kept, Index(block_index()));
         Element row = read_row(a, a.kept, base, a.length);
-        Op::finish(state, row);
+        finish(state, row);
         write_rows<1>(a, a.kept, base, &row);
     }
 }
@@ -314,11 +329,11 @@ DEVICE void run(const Arguments& a) {
     const State state;
 {% endif %}
 
-    const Row result = Op::finish(state, row);
+    const Row result = finish(state, row);
     if (team.live && team.lane == 0 && team.part == 0) {
 {% if operands | selectattr("updated") | list %}
         row = read_row(a, a.kept, share.base, a.length);  // so that no register holds what is only updated
-        Op::finish(state, row);
+        finish(state, row);
 {% endif %}
         write_rows<1>(a, a.kept, share.base, &row);
     }

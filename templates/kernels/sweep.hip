@@ -130,7 +130,19 @@ DEVICE void run(const Arguments& a) {
                 for (int m = 0; m < MThreadSliceSize; ++m) run[m] = Op::merge(run[m], fresh[m]);
             }
             #pragma unroll
-            for (int m = 0; m < MThreadSliceSize; ++m) states[m] = Op::merge(states[m], run[m]);
+            for (int m = 0; m < MThreadSliceSize; ++m) {
+                keep_in_range<1>(run + m, rows + m, [&](auto visit) {
+                    const Place base = step_along(a.kept, m % CellM, row_places[m / CellM]);
+                    const Index end = m < live_rows ? lesser(from + Run, end_tile) * KThreadSliceSize : 0;
+                    #pragma unroll 1
+                    for (Index i = from * KThreadSliceSize; i < end; ++i) {
+                        const Index k = (i / CellK * KThreadClusterSize + thread_k) * CellK + i % CellK;
+                        if (k >= length) break;
+                        visit(read_reduced<1>(a, Along<1>{a.reduced, locate(a.reduced, k, base)}), k);
+                    }
+                });
+                states[m] = merge_states<Op>(states[m], run[m]);
+            }
         }
 
         // One row at a time; the states rotate, so that the loop stays rolled and they stay in registers.
@@ -149,7 +161,7 @@ DEVICE void run(const Arguments& a) {
         if (Split && !resumed) return;
 
         #pragma unroll
-        for (int m = 0; m < MThreadSliceSize; ++m) results[m] = Op::finish(states[m], rows[m]);
+        for (int m = 0; m < MThreadSliceSize; ++m) results[m] = finish(states[m], rows[m]);
     }
     #pragma unroll
     for (int m = 0; m < MThreadSliceSize; m += RowsPerStore) {

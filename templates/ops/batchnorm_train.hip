@@ -1,7 +1,7 @@
-{% include "ops/moments.hip" %}
+{% include "ops/scaled_moments.hip" %}
 
 // A row is a channel, so its scale and bias fold into the row's result.
-struct Op : Moments {
+struct Op : ScaledMoments {
     static DEVICE Row finish(const State& state, Element& row) {
         Real variance;
         const Row unit = normalize(state, row, variance);

@@ -4,10 +4,8 @@
         {{ line }}
 {% endfor %}
 {% endmacro %}
-{% if formula.states %}
-{% include "ops/reductions.hip" %}
+{% include "ops/reductions.hip" if formula.states else "ops/inverse_root.hip" %}
 
-{% endif %}
 // Whether e.index is `place`. A vector's lanes share the difference, which saves each an addition.
 DEVICE bool is_at(const Element& e, Index place) { return advance(place, e.index - e.lane, -1) == e.lane; }
 
@@ -24,6 +22,19 @@ struct Op : Steps {
     };
 {% endif %}
     static constexpr bool AnchorsAll = false{% for state in formula.states %} || {{ state.family }}::AnchorsAll{% endfor %};
+{% if formula.scaled %}
+    static constexpr int Scaled = {{ formula.scaled | length }};
+
+    template <class Visit>
+    static DEVICE void for_scaled(State& state, Visit visit) {
+{% for state in formula.scaled %}
+        visit({{ state.family }}(), state{{ state.member }}, {{ loop.index0 }});
+{% endfor %}
+    }
+
+    static DEVICE Real floor_of(const Element& e, int which) {
+{{ statements(formula.floors) }}    }
+{% endif %}
 {% if formula.kept and formula.stages | length == 1 %}
 
     struct Row {

@@ -1,10 +1,13 @@
-{% include "ops/moments.hip" %}
+{% include "ops/scaled_moments.hip" %}
 
 // Layernorm and groupnorm, which differ only in their axes.
-struct Op : Moments {
+struct Op : ScaledMoments {
 {% if "residual" in dtypes %}
     // The row that is normalized is the sum as it is stored.
-    static DEVICE void load(Element& e) { e.x = e.sum = as_stored<tensor_sum::Type>(e.x + e.residual); }
+    static DEVICE void load(Element& e) {
+        e.x = e.sum = as_stored<tensor_sum::Type>(e.x + e.residual);
+        ScaledMoments::load(e);
+    }
 
 {% endif %}
     static DEVICE Row finish(const State& state, Element& row) {

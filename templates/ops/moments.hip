@@ -36,6 +36,10 @@ struct Moments : Steps {
         return {count, pivot, a_sum + b_sum, squares};
     }
 
+    static DEVICE Real& mark(State& state) { return state.count; }
+    static DEVICE Real size(const State& state) { return state.pivot * state.pivot + state.squares; }
+    static DEVICE State times(const State& s, Real by) { return {s.count, s.pivot * by, s.sum * by, s.squares * by * by}; }
+
     // The mean less the pivot.
     static DEVICE Real offset_of(const State& state, Real count) { return state.sum * math::rcp(count); }
 
@@ -49,10 +53,12 @@ struct Moments : Steps {
 
     template <class E>
     static DEVICE Row normalize(const State& state, E& row, Real& variance) {
-        const Real offset = offset_of(state, row.count);
-        variance = variance_of(state, row.count);
-        row.mean = state.pivot + offset;
-        row.inv_std = inverse_root(variance + row.eps);
-        return {state.pivot, row.inv_std, -offset * row.inv_std};
+        const auto [unit, size] = row.scaling_[0];
+        const Real offset = offset_of(state, row.count) * size;
+        const Real square = variance_of(state, row.count);
+        variance = square * size * size;
+        row.mean = state.pivot * size + offset;
+        row.inv_std = inverse_root(radicand(square, size, row.eps, unit)) * (in_plain_units(square, size, row.eps) ? 1 : unit);
+        return {state.pivot * size, row.inv_std, -offset * row.inv_std};
     }
 };

@@ -16,8 +16,11 @@ struct Sum : Steps {
     static DEVICE State merge(const State& a, const State& b) { return {a.value + b.value}; }
 };
 
+// A sum whose terms are squares.
 struct Squares : Sum<Real> {
-    static DEVICE void add(State& state, const Term<Real>& term) { state.value += term.x * term.x; }
+    static DEVICE Real& mark(State& state) { return state.value; }
+    static DEVICE Real size(const State& state) { return state.value; }
+    static DEVICE State times(const State& state, Real by) { return {state.value * by * by}; }
 };
 
 template <class T>

@@ -11,8 +11,21 @@ struct Op : Exponentials {
     // Scores rise with x, which has not been rounded.
     static DEVICE Real key(const Element& e, const Row& row) { return {{ "score(e, row) + e.bias" if options.biased else "e.x" }}; }
 
-    static DEVICE void choose(Element& e, Real score, Real chosen_total) {
-        e.weights = {{ "chosen_total == 0 ? score : score / chosen_total" if options.renormalized else "score" }};
+    // About the logarithm of a score, but for a term that the whole row shares.
+    static DEVICE Real level(const Element& e) { return {{ "math::min(e.x, Real(0))" if options.score == "sigmoid" else "e.x" }}; }
+
+    // A score over exp(level), but for a factor that the whole row shares.
+    static DEVICE Real relative_score(const Element& e, const Row& row, Real level) {
+{% if options.score == "sigmoid" %}
+        return math::rcp(math::exp(level) + math::exp(level - e.x));
+{% else %}
+        return math::exp(e.x - level) * row.factor;
+{% endif %}
+    }
+
+    // `share` is its part of the chosen scores' sum.
+    static DEVICE void choose(Element& e, const Row& row, Real share) {
+        e.weights = {{ "share" if options.renormalized else "score(e, row)" }};
         e.ids = e.index;
     }
 };

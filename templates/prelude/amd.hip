@@ -52,6 +52,9 @@ DEVICE char* shared_memory() {
 
 {% include "prelude/parts/amd_exchange.hip" %}
 
+// True for the whole wave if any lane's condition is.
+DEVICE bool may_hold_in_wave(bool condition) { return __builtin_amdgcn_ballot_w{{ target.wave_size }}(condition) != 0; }
+
 {% include "prelude/parts/no_clusters.hip" %}
 
 DEVICE float half_to_float(u16 bits) { return bit_cast<_Float16>(bits); }

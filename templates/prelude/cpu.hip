@@ -39,6 +39,9 @@ inline u64 shared_offset(const void* shared, u32 bytes) {
 
 {% include "prelude/parts/amd_exchange.hip" %}
 
+// It is true for the whole wave at least when any lane's condition is. A vote would cost as much as it saves here.
+DEVICE bool may_hold_in_wave(bool) { return true; }
+
 {% if target.cluster_size > 1 %}
 template <bool Release = true>
 void cluster_arrive() {

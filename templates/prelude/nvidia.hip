@@ -7,10 +7,14 @@
 
 #if __CUDA_ARCH__ >= 900
 // A kernel may be launched while the one before it still runs, which hides the launch's latency. It waits
-// for that one's memory before anything else, and then lets the next be launched. The variable tells the
-// back end that this code does so. A kernel that overloads `awaits_itself` waits later, where it chooses.
+// for that one's memory before anything else. The variable tells the back end that this code does so. A kernel that
+// overloads `awaits_itself` waits later, where it chooses. Then it lets the next be launched, unless its instance's
+// own ReleasesEarly is false.
 extern "C" { __device__ int ckgen_awaits_predecessor; }
-#define AWAIT_PREDECESSOR asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+constexpr bool ReleasesEarly = true;
+#define AWAIT_PREDECESSOR \
+    asm volatile("griddepcontrol.wait;" ::: "memory"); \
+    if (ReleasesEarly) asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
 #else
 #define AWAIT_PREDECESSOR
 #endif
@@ -33,6 +37,9 @@ DEVICE char* shared_memory() { return dynamic_shared; }
 // One step of an all-reduce: the value of a lane in the other half of this group of 2 * Step lanes.
 template <int Step>
 DEVICE u32 exchange(u32 value) { return __shfl_xor_sync(0xffffffff, value, Step); }
+
+// True for the whole wave if any lane's condition is. The whole wave calls it.
+DEVICE bool may_hold_in_wave(bool condition) { return __any_sync(0xffffffff, condition); }
 
 {% if target.cluster_size > 1 %}
 // A release waits for all earlier stores. To say only "I have started" or "I have read", do without.
@@ -185,6 +192,7 @@ DEVICE u32 pack_float8s(float low, float high, float) {
 
 #define LIBRARY_F32(function) ::function##f
 #define LIBRARY_F64(function) ::function
+#define FUSED(function) ::function
 
 {% include "prelude/parts/math.hip" %}
 

@@ -9,15 +9,21 @@ import rattler
 from ckgen.backends import rocm
 from ckgen.errors import CkgenError
 
-CURRENT = f"{rocm.NO_HEADER} hipGetDevicePropertiesR0600"
+CURRENT = "hipGetDevicePropertiesR0600"
+OLD_CLANG = f"#!/bin/sh\necho unknown argument: {rocm.NO_HEADER} >&2; exit 1\n"
 
 
 def plant(folder, version="", content=CURRENT):
-    """Files that pass for a ROCm's libraries. Returns hiprtc."""
+    """Files that pass for a ROCm's libraries, where they are not tried. Returns hiprtc."""
     folder.mkdir(parents=True, exist_ok=True)
     for name in ("hiprtc", "amd_comgr", "amdhip64"):
         (folder / f"lib{name}.so{version}").write_text(content)
     return folder / f"libhiprtc.so{version}"
+
+
+@pytest.fixture
+def untried(monkeypatch):
+    monkeypatch.setattr(rocm, "_trial", lambda *_: "")
 
 
 @pytest.fixture
@@ -47,7 +53,7 @@ def channel(monkeypatch):
     return channel
 
 
-def test_the_order_of_the_search(machine, packages, monkeypatch):
+def test_the_order_of_the_search(machine, packages, monkeypatch, untried):
     with pytest.raises(CkgenError, match="ckgen doctor --fetch"):
         rocm.library("hiprtc")
     with pytest.raises(CkgenError, match="libamdhip64 was not found; install ROCm"):
@@ -70,18 +76,19 @@ def test_rocm_path_wins_the_compiler_and_pytorch_keeps_its_runtime(machine, pack
 
 
 def test_an_old_pytorch_runs_what_a_fetched_compiler_makes(machine, packages, channel):
-    old = plant(packages / "torch/lib", content="hipGetDevicePropertiesR0600")
-    with pytest.raises(CkgenError, match=f"{old} lacks {rocm.NO_HEADER}"):
+    old = machine.add_compiler(packages / "torch/lib", OLD_CLANG)
+    machine.add_runtime(old.parent)
+    with pytest.raises(CkgenError, match=f"{old} fails to compile one line .unknown argument"):
         rocm.library("amd_comgr")
     said = []
     rocm.fetch(said.append)
-    assert said[0].startswith(f"{old} lacks {rocm.NO_HEADER}")
+    assert said[0].startswith(f"{old} fails to compile")
     assert rocm.library("hiprtc").parent == rocm.library("amd_comgr").parent == machine.fetched / "lib"
     assert rocm.library("amdhip64").parent == old.parent
 
 
 @pytest.mark.parametrize("folder", ["lib", "lib64", "lib/x86_64-linux-gnu"])
-def test_a_distributions_newest_release_is_found(machine, folder):
+def test_a_distributions_newest_release_is_found(machine, folder, untried):
     for version in (".6", ".10.debug", ".7.1.25424-4179531dcd", ".9"):
         plant(machine.root / "usr" / folder, version)
     (machine.root / "usr" / folder / "libhiprtc.so.11").symlink_to("removed")
@@ -95,10 +102,26 @@ def test_what_cannot_serve_is_passed_over_with_its_reason(machine, monkeypatch):
     plant(machine.root / "usr/local/lib").with_name("libamd_comgr.so").unlink()
     plant(machine.root / "usr/lib", ".5", content="hipGetDeviceProperties")
     assert plant(machine.fetched / "lib") == rocm.find()
-    reasons = ["holds no libhiprtc", "cannot be read", "has no libamd_comgr beside it", "came with ROCm 6.3"]
+    reasons = ["holds no libhiprtc", "file too short", "has no libamd_comgr beside it", "ROCm 6.3 or later"]
     assert all(part in said for part, said in zip(reasons, rocm.passed_over("hiprtc"), strict=True))
     (machine.root / "usr/local/lib/libamdhip64.so").unlink()
     assert "libamdhip64.so.5 lacks hipGetDevicePropertiesR0600" in list(rocm.passed_over("amdhip64"))[-1]
+
+
+def test_a_compiler_is_judged_by_what_it_does_and_tried_once(machine):
+    hiprtc = machine.add_compiler("opt/rocm/lib", '#!/bin/sh\necho >> "$0.runs"\n')
+    hiprtc.write_bytes(hiprtc.read_bytes().replace(rocm.NO_HEADER.encode(), rocm.NO_HEADER.upper().encode()))
+    assert rocm.find() == hiprtc
+    rocm._trial.cache_clear()
+    assert rocm.find() == hiprtc
+    assert hiprtc.with_name("clang.runs").read_text() == "\n"
+
+
+def test_rocm_path_wins_even_if_its_compiler_fails(machine, monkeypatch):
+    machine.add_compiler("opt/rocm/lib")
+    chosen = machine.add_compiler("chosen/lib", OLD_CLANG)
+    monkeypatch.setenv("ROCM_PATH", str(machine.root / "chosen"))
+    assert rocm.find() == chosen
 
 
 def test_concurrent_fetches_download_once(machine, channel):

@@ -91,3 +91,9 @@ def test_a_full_disk_leaves_the_old_file(tmp_path, monkeypatch):
         save_entry(path, "Card", "sm_90", layernorm(), "new", 1)
     assert path.read_text() == FORMAT_1
     assert not list(tmp_path.glob("*.new"))
+
+
+def test_other_spaces_count_as_plain_ones(tmp_path):
+    path = tmp_path / "tuning.yaml"
+    path.write_text(FORMAT_1.replace("Card", "Big\xa0Card").replace("6/8 ", "6/8\xa0"), encoding="utf-8")
+    assert Tuning.read(path).choice("Big Card", "sm_90", layernorm()) == "winner"

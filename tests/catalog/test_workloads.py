@@ -278,3 +278,23 @@ def test_record_needs_version_2_only_for_functors_and_never_replaces_one(tmp_pat
     with pytest.warns(RuntimeWarning, match="another definition of changing"):
         record(problem_of(row), path)
     assert path.read_text() == before and "version: 2" in before
+
+
+@pytest.mark.parametrize(
+    ("inputs", "params", "padding"),
+    [(["x", "X"], ["a", "A"], 0), (["op", "shape"], ["Set", "Op"], 0), (["x", "w"], ["a", "b"], 4000)],
+)
+@pytest.mark.parametrize("kind", ["formula", "functor"])
+def test_whatever_can_be_defined_can_be_recorded(tmp_path, forget_definitions, kind, inputs, params, padding):
+    text = "{} * {} + {} * {}".format(*inputs, *params)
+    defaults = dict.fromkeys(params, 1.0)
+    if kind == "formula":
+        body = "# ...\n" * padding + f"y = {text}"
+        ckgen.formula("odd_names", dict.fromkeys(inputs, "all"), {"y": "f32"}, body, defaults)
+    else:
+        ckgen.functor("odd_names", inputs, text, defaults | {"layout": 1.0})
+    tensors = np.ones((2, 4), "f"), np.ones((1, 4), "e")
+    problem = ckgen.problem("odd_names", *tensors, **dict.fromkeys(params, 2.0))
+    record(problem, tmp_path / "list.yaml")
+    (workload,) = read_workloads(tmp_path / "list.yaml")
+    assert workload.problem.tensors == problem.tensors

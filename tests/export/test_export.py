@@ -11,9 +11,10 @@ from ckgen.catalog.workloads import problem_of
 from ckgen.checks.case import Case
 from ckgen.errors import InputError
 from ckgen.export import export
-from ckgen.export.functions import name_of, with_rows
+from ckgen.export.functions import name_of, opening_of
 from ckgen.tensors.dtypes import numpy_dtype
 from tests.export import exported as c
+from tests.export.rows import with_rows
 
 SOFTMAX = {"op": "softmax", "dtype": "f64", "shape": [4, 300], "alpha": 2.0}
 ROWS = [
@@ -120,7 +121,8 @@ def test_the_source_is_also_cpp_and_the_header_is_plain_c(exported, folder):
 )
 def test_names(more, name):
     row = {"op": "groupnorm", "dtype": "f16", "shape": [2, 8, 4, 4], "groups": 2} | more
-    assert name_of(c.workload(row), "open_rows" in more) == name
+    workload = c.workload(row)
+    assert name_of(workload, opening_of(workload) if "open_rows" in more else None) == name
 
 
 def test_rows_that_differ_in_scalars_or_the_open_length_share_a_function(registry, tmp_path):
@@ -135,7 +137,11 @@ def test_rows_that_differ_in_scalars_or_the_open_length_share_a_function(registr
         ([], "k", "no workload"),
         ([SOFTMAX], "../k", "must be a letter"),
         ([SOFTMAX | {"dtype": "f16"}], "k", "softmax f16 4x300.*no instance"),
-        ([SOFTMAX | {"operands": {"y": {"strides": [1, 4]}}}], "k", "cannot be left open.*overlap"),
+        (
+            [SOFTMAX | {"open_rows": True, "operands": {"y": {"strides": [1, 8]}}}],
+            "k",
+            "cannot be left open.*overlap",
+        ),
     ],
 )
 def test_what_cannot_be_exported_writes_nothing(registry, tmp_path, rows, name, words):
@@ -149,3 +155,36 @@ def test_a_users_file_is_not_replaced(registry, tmp_path):
     with pytest.raises(InputError, match="CMakeLists.txt was not written by"):
         export([c.workload(SOFTMAX)], registry, tmp_path)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["project(mine)"]
+
+
+def test_a_row_recorded_at_one_token_opens_as_the_plan_does(tmp_path):
+    ckgen.formula("weighted", {"x": "all", "w": "all"}, {"y": "x"}, "y = sum(x * w)")
+    row = {"op": "weighted", "dtype": "f32", "shape": [1, 8, 64], "dims": [1], "export_as": "mix"}
+    row["operands"] = {"w": {"shape": [1, 8, 1]}}
+    exported = c.Exported([row], ckgen.Registry.from_yaml(target="cpu-wave64"), tmp_path)
+    x, w, y = (np.random.default_rng(0).random(shape, "f") for shape in ((4, 8, 64), (4, 8, 1), (4, 64)))
+    pointers = [array.ctypes.data for array in (x, w, y)]
+    assert exported.call(exported.functions[0], 4, pointers, (), 0, 0) == c.OK, exported.error
+    np.testing.assert_allclose(y, (x * w).sum(1), rtol=1e-5)
+    header = (tmp_path / "k.h").read_text()
+    assert "k_mix(\n    int64_t rows, const void* in_x, const void* in_w, void* out_y" in header
+
+
+def test_column_major_scales_follow_the_rows(tmp_path):
+    row = {"op": "quantize", "dtype": "f32", "shape": [6, 64], "group": 32}
+    row["operands"] = {"scale": {"strides": [1, 6]}}
+    exported = c.Exported([row], ckgen.Registry.from_yaml(target="cpu-wave64"), tmp_path)
+    x = np.random.default_rng(0).random((9, 64), "f")
+    expected = ckgen.quantize(x, group=32)
+    outputs = np.empty_like(expected[0]), np.empty_like(expected[1], order="F")
+    pointers = [array.ctypes.data for array in (x, *outputs)]
+    scalars = exported.functions[0].scalars.values()
+    assert exported.call(exported.functions[0], 9, pointers, scalars, 0, 0) == c.OK, exported.error
+    np.testing.assert_array_equal(outputs[1], expected[1])
+
+
+def test_a_row_that_cannot_be_open_does_not_stop_the_others(registry, tmp_path):
+    padded = SOFTMAX | {"operands": {"y": {"strides": [1, 8]}}}
+    with pytest.warns(UserWarning, match="exported as it is.*overlap"):
+        functions = export(map(c.workload, (padded, SOFTMAX)), registry, tmp_path, open_rows=True)
+    assert [bool(function.most_rows) for function in functions] == [False, True]

@@ -10,7 +10,7 @@ from cuda.bindings import driver as cuda
 
 import ckgen
 from ckgen.catalog.workloads import problem_of, read_workloads
-from ckgen.export.functions import name_of, with_rows
+from ckgen.export.functions import name_of, opening_of
 from ckgen.extend import Kernel, Operand, Operator, Parameter, Recipe, Rule, Space, Step
 from ckgen.kernels.kernel import KERNELS
 from ckgen.kernels.launches import task_for
@@ -18,6 +18,7 @@ from ckgen.operators.table import DEFINITIONS
 from ckgen.operators.users import hand_written
 from ckgen.paths import WORKLOADS
 from tests.export.exported import DRIVER_ERROR, OK, UNSUPPORTED_SIZE, Exported, workload
+from tests.export.rows import with_rows
 
 MORE = [
     {"op": "layernorm", "dtype": "f64", "shape": [9, 5, 33], "save_stats": True, "gamma": False},
@@ -188,7 +189,7 @@ def compare(exported, driver, registry, counts):
 
 
 def test_launches_are_pythons_at_every_count(tmp_path):
-    listed = {name_of(w, True): w.row for w in (*read_workloads(WORKLOADS), *map(workload, MORE))}
+    listed = {name_of(w, opening_of(w)): w.row for w in (*read_workloads(WORKLOADS), *map(workload, MORE))}
     registry = ckgen.Registry.from_yaml(target="sm_90")
     seen, refused = compare(*on_stand_in(listed.values(), registry, tmp_path), registry, COUNTS)
     assert 0 < refused < len(listed) * len(COUNTS) // 4

@@ -40,7 +40,7 @@ def quantized(value, dtype="f8e4m3", group=None, limit=None, power_of_two=False)
     """The codes and the scales of float64 values."""
     limit = limit or (127 if dtype == "i8" else torch.finfo(CODES[dtype]).max)
     groups = value.split(group or value.shape[-1], -1)
-    scales = [(part.abs().amax(-1, keepdim=True) / limit).clamp(min=1e-10) for part in groups]
+    scales = [(part.abs().amax(-1, keepdim=True) / limit).clamp(min=torch.finfo().tiny) for part in groups]
     scales = [scale.log2().ceil().exp2() if power_of_two else scale for scale in scales]
     exact = torch.cat([part / scale for part, scale in zip(groups, scales, strict=True)], -1)
     return codes(exact.clamp(-limit, limit), dtype), torch.cat(scales, -1) if group else scales[0][..., 0]

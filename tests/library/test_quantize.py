@@ -5,6 +5,10 @@ import torch
 import torch.nn.functional as F
 
 import ckgen
+from ckgen.backends import resolve
+from ckgen.backends.machine_code import disassemble
+from ckgen.catalog.workloads import problem_of
+from ckgen.selection.registry import shipped_registry
 from tests.library.forms import (
     CK_TILE_SHAPES,
     CODES,
@@ -95,7 +99,7 @@ def test_nan_and_zeros_harm_no_neighbour(code, group):
     x[2] = 0
     q, scale = ckgen.quantize(x, code, group=group)
     assert scale.isnan().nonzero().tolist() == [[1, 1] if group else [1]]
-    assert (scale[2] == torch.tensor(1e-10)).all() and not q.float()[2].any()
+    assert (scale[2] == torch.finfo().tiny).all() and not q.float()[2].any()
     harmed = torch.zeros(4, 256, dtype=torch.bool)
     harmed[2] = harmed[1, slice(32, 64) if group else slice(None)] = True
     assert torch.equal(q.float()[~harmed], clean[0].float()[~harmed])
@@ -125,3 +129,20 @@ def test_the_gate(options):
     x = draw(5, 2 * 2880, dtype=BF16)
     gate, up = x.double().chunk(2, -1)
     assert_quantized(ckgen.gated(x, quantize=("f8e4m3", options)), F.silu(gate) * up, **options)
+
+
+@pytest.mark.parametrize(
+    ("row", "releases"),
+    [
+        ({"op": "rmsnorm"}, True),
+        ({"op": "rmsnorm", "quantize": "f8e4m3"}, False),
+        ({"op": "quantize", "group": 128}, False),
+    ],
+)
+def test_a_launch_that_writes_scales_releases_no_successor_early(row, releases):
+    """Other libraries' matrix products have read scales before they waited for their predecessor."""
+    registry = shipped_registry("sm_90")
+    chosen = registry.select(problem_of(row | {"dtype": "bf16", "shape": [64, 4096]}))
+    assembly = disassemble(registry.code(chosen), resolve("sm_90")[1], chosen.symbol)
+    assert "ACQBULK" in assembly  # This is the wait.
+    assert ("PREEXIT" in assembly) == releases

@@ -15,7 +15,6 @@ from ckgen import Registry, TensorSpec
 from ckgen.backends import resolve
 from ckgen.catalog.tuning import save_entry
 from ckgen.catalog.workloads import problem_of, read_workloads
-from ckgen.export.functions import with_rows
 from ckgen.launch import call_cache
 from ckgen.launch.prepared import Call
 from ckgen.problems.openings import class_top
@@ -23,6 +22,7 @@ from ckgen.selection.coverage import instances_for
 from ckgen.tensors import to_numpy
 from ckgen.tensors.device_array import wrap
 from tests.export.exported import workload
+from tests.export.rows import with_rows
 from tests.operators.harness import CPU
 
 ROWS = [
@@ -207,7 +207,7 @@ def test_an_open_plan_refuses_what_does_not_follow(dry, launches):
 
 def test_what_cannot_be_left_open_says_so_and_still_runs_closed():
     registry, out = Registry.from_yaml(target=CPU), np.empty((64, 40), np.float32).T
-    with pytest.raises(ckgen.CkgenError, match="cannot be left open, since the shape has no axis"):
+    with pytest.raises(ckgen.CkgenError, match="cannot be left open: the shape has no axis"):
         registry.plan(ckgen.problem("relu", X[0, 0:1].reshape(())), open_rows=True)
     with pytest.raises(ckgen.CkgenError, match="cannot be left open: .*overlap"):
         registry.plan(ckgen.problem("relu", X[:30], out=out[:30]), open_rows=True)

@@ -79,7 +79,7 @@ def test_tune_resumes_and_merges(run, tmp_path):
 def test_bench_writes_a_report_that_can_be_shown_again(run, tmp_path):
     text = run(f"bench w.yaml --peers eager --best --no-calls --out r.json --markdown r.md {LOCAL}")
     saved = json.loads((tmp_path / "r.json").read_text())
-    assert saved["version"] == 1 and saved["device"] in text and "torch" in saved["versions"]
+    assert saved["version"] == 2 and saved["device"] in text and "torch" in saved["versions"]
     assert [row["status"] for row in saved["rows"]] == ["ok", "ok", "refused"]
     assert [row["peers"]["eager"]["status"] for row in saved["rows"][:2]] == ["ok", "ok"]
     assert [group["group"] for group in saved["summary"]] == ["model", "family backward", "absent", "all"]
@@ -140,7 +140,8 @@ def test_calls(run):
         *("eager_us", "function_us", "plan_us", "new_row_count_us", "new_over_repeated"),
         *("first_call_empty_cache_s", "first_call_warm_cache_s"),
     }
-    assert len(tables.call_table({"calls": calls})[1]) == 7
+    assert {"rmsnorm that adds and quantises groups", "rmsnorm, both ways"} <= calls["kinds_us"].keys()
+    assert len(tables.call_table({"calls": calls})[1]) == 7 + len(calls["kinds_us"])
 
 
 @pytest.mark.parametrize(

@@ -35,9 +35,10 @@ def _refuse(value: Yaml, what: str, expected: str) -> NoReturn:
 
 
 def _spellings(known: Iterable[str], aliases: Mapping[str, str] | None) -> dict[str, str]:
-    return {key.lower(): meant for key, meant in (aliases or {}).items()} | {
-        key.lower(): key for key in known
-    }
+    """By each spelling in lower case, and by each key itself, since two may differ only in case."""
+    keys = list(known)
+    by_alias = {key.lower(): meant for key, meant in (aliases or {}).items()}
+    return by_alias | {key.lower(): key for key in keys} | {key: key for key in keys}
 
 
 def sort_keys(
@@ -51,15 +52,16 @@ def sort_keys(
     found = []
     given: dict[str, str] = {}
     for key, item in value.items():
-        proper = spellings.get(str(key).lower(), str(key) if known is None else None)
+        proper = str(key) if known is None else spellings.get(str(key)) or spellings.get(str(key).lower())
+        identity = str(key).lower() if known is None else str(proper)
         if proper is None and item is None and str(key).isdigit():
             found.append((line_of(key), f"stray {show(key)}; inside {{ }}, write a list as [a, b]"))
         elif proper is None:
             found.append((line_of(key), str(unknown(kind, key, spellings.values()))))
-        elif proper.lower() in given:
-            found.append((line_of(key), duplicate_key(key, given[proper.lower()])))
+        elif identity in given:
+            found.append((line_of(key), duplicate_key(key, given[identity])))
         else:
-            given[proper.lower()] = key
+            given[identity] = key
             table[placed(Text(proper), key.line) if isinstance(key, Text) else proper] = item
         if len(found) > MAX_ERRORS:
             break
@@ -84,6 +86,11 @@ def mapping(
     if found := found + missing_keys(table, what, required):
         raise mistakes(found)
     return table
+
+
+def variables(value: Yaml, what: str) -> Table:
+    """A mapping whose keys may be a formula's names, in which letter case matters."""
+    return mapping(value, what, map(str, value) if isinstance(value, Mapping) else ())
 
 
 def coerced(

@@ -24,11 +24,12 @@ from ckgen.catalog.reader.nodes import (
     show,
 )
 from ckgen.errors import unknown
+from ckgen.language.formula.bodies import MAX_BODY
 
 MAX_BYTES = 4 * 2**20
 MAX_DEPTH = 32
 MAX_VALUES = 200_000  # keys and values, with every alias written out
-MAX_TEXT = 10_000  # characters in one scalar
+MAX_TEXT = MAX_BODY  # characters in one scalar
 MAX_DIRECTIVES = 16  # the parser's time grows with their square
 
 _TOO_DEEP = f"the nesting is over the limit of {MAX_DEPTH} levels"

@@ -114,7 +114,9 @@ class _Reader(Writer):
                 return self.add(node.kind, atom=self._whole(axis, -8, 7))
             case "group_max", [value, size]:
                 return self.add(node.kind, self.read(value), atom=self._whole(size, 1, MAX_GROUP))
-            case kind, [value] if kind in REDUCTIONS and self.is_shipped:
+            case "_least", [operand] if self.is_shipped:
+                return self.add(node.kind, atom=self._operand(operand))
+            case kind, [value] if kind in (*REDUCTIONS, "_normal", "_root") and self.is_shipped:
                 return self.add(kind, self.read(value))
             case "_placed", [values, places] if self.is_shipped:
                 return self.add(node.kind, atom=f"{values.name} {places.name}", level=Level.ELEMENT)
@@ -226,6 +228,7 @@ def read_body(
     """`inputs` gives each one's kind, a key of LEVELS. A shipped body may use the private functions."""
     if len(body) > MAX_BODY:
         raise InputError(f"a body may have {MAX_BODY} characters; this one has {len(body)}")
+    body = "\n".join(body.splitlines())  # A comment ends with any kind of line.
     reader = _Reader(inputs, [*inputs, *outputs, *dtypes], functors, is_shipped)
     reader.names |= {name: reader.add("parameter", atom=name) for name in params}
     assigned = set()

@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterable
 from functools import partial, reduce
 
 from ckgen.errors import InputError
-from ckgen.language.expressions import parse
 from ckgen.language.formula.primitives import PRIMITIVES
 from ckgen.language.formula.programs import Level, Step, Writer
 from ckgen.language.formula.reductions import REDUCTIONS
@@ -69,4 +68,4 @@ def _pass_on(writer: Writer, index: int, shares: _Shares, varying: Collection[in
     for operand, level, rule in zip(step.operands, levels, _derivatives(step), strict=True):
         if rule and operand in varying:
             received = shares.by_element if is_by_element and level == Level.ROW else shares.whole
-            received[operand].append(writer.expression(parse(rule), names))
+            received[operand].append(writer.write(rule, names))

@@ -39,6 +39,7 @@ class Types:
     """What a program may ask of types, by a dtype's or an operand's name, or "compute"."""
 
     largest: Mapping[str, float]
+    least: Mapping[str, float]  # the least value whose reciprocal the compute type holds, and that is normal
     rounded: Callable[[Array, str, ModuleType], Array]
 
 
@@ -112,8 +113,11 @@ class Evaluator:
 
     def _values(self, program: Program, names: Mapping[str, Value]) -> list[Value]:
         values: list[Value] = []
-        for step in program.steps:
-            values.append(self._value(step, [values[operand] for operand in step.operands], names))
+        for index, step in enumerate(program.steps):
+            if quotient := program.quotient(index):
+                values.append(self._apply("/", *(values[operand] for operand in quotient)))
+            else:
+                values.append(self._value(step, [values[operand] for operand in step.operands], names))
         return values
 
     def _value(self, step: Step, operands: list[Value], names: Mapping[str, Any]) -> Value:
@@ -124,9 +128,9 @@ class Evaluator:
             return float(step.atom)
         if step.kind == "count":
             return self._length(self.count)
-        if step.kind == "largest":
+        if step.kind in ("largest", "_least"):
             assert self.types
-            return self.types.largest[step.atom]
+            return (self.types.largest if step.kind == "largest" else self.types.least)[step.atom]
         if step.kind == "index":
             return self._index(self.axes)
         if step.kind == "index_along":

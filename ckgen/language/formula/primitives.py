@@ -104,7 +104,16 @@ PRIMITIVES = {
     "erf": Primitive(
         "math::erf({})", np.frompyfunc(math.erf, 1, 1), ("g * 1.1283791670955126 * exp(-a * a)",)
     ),
+    # It is the root of a sum of squares. Its gradient at a row of zeros is 0, as that of PyTorch's norms is.
+    "_root": Primitive("math::sqrt({})", np.sqrt, ("where(y == 0, 0, g / (2 * y))",)),
+    "_normal": _exact("{}", np.positive, "g"),  # A shipped text promises that a divisor is a normal number.
     **{name: _library(name, derivative) for name, derivative in _LIBRARY_DERIVATIVES.items()},
 }
-ARITIES = {name: len(primitive.derivatives) for name, primitive in PRIMITIVES.items()}
+ARITIES = {name: len(primitive.derivatives) for name, primitive in PRIMITIVES.items() if name[0] != "_"}
+# The C++ of the steps that only quotients.py and squares.py write, after all references and gradients.
+LOWERED = {
+    "_fma": "math::fma({}, {}, {})",
+    "_radicand": "radicand({}, {}, {}, {})",
+    "_root_unit": "(in_plain_units({}, {}, {}) ? 1 : {})",
+}
 CONSTANTS = {"pi": math.pi, "inf": math.inf, "nan": math.nan}

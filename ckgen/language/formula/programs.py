@@ -1,13 +1,13 @@
 """A functor or a formula as a list of steps, in which equal values are one step."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
 from typing import NamedTuple
 
 from ckgen.language.expressions import Node, parse
-from ckgen.language.formula.primitives import CONSTANTS, PRIMITIVES
+from ckgen.language.formula.primitives import CONSTANTS, PRIMITIVES, TESTS
 from ckgen.language.formula.reductions import REDUCTIONS, STABLE_FORMS, Family
 
 _KEEPING_INTEGERS = {
@@ -28,7 +28,7 @@ class Level(IntEnum):
 
 class Step(NamedTuple):
     # A primitive, a reduction, or one of: number, input, parameter, index, count, index_along,
-    # count_along, largest, rounded, item, group_max, _placed.
+    # count_along, largest, _least, rounded, item, group_max, _placed, _unit, _size.
     kind: str
     operands: tuple[int, ...] = ()  # earlier steps
     atom: str = ""  # a number's text, or the operand, parameter, dtype or axis that it is about
@@ -107,29 +107,64 @@ class Program:
                 needed.update(self.steps[index].operands)
         return sorted(needed)
 
-    def integers(self, integer_inputs: Collection[str]) -> set[int]:
-        """The steps whose values are integers, and so exact. A number is one only beside another."""
+    def quotient(self, index: int) -> tuple[int, int] | None:
+        """The dividend and the divisor of a step that is `a * (1 / b)`, where a changes more often than b."""
+        kind, operands, *_ = self.steps[index]
+        if kind != "*" or self.steps[operands[1]].kind != "/":
+            return None
+        one, divisor = self.steps[operands[1]].operands
+        is_hoisted = self.steps[divisor].level < self.steps[operands[0]].level == Level.ELEMENT
+        return (operands[0], divisor) if is_hoisted and self.steps[one][:3] == ("number", (), "1") else None
+
+    def rewritten(self, rewrite: "Rewrite", first: Iterable[int] = ()) -> "Program":
+        """A copy in which `rewrite` may write any step otherwise. The steps in `first` are copied early."""
+        writer = Writer()
+        places = [-1] * len(self.steps)
+        for index in dict.fromkeys([*self.needed(first), *range(len(self.steps))]):
+            written = rewrite(writer, index, places)
+            places[index] = writer.copy(self.steps[index], places) if written is None else written
+        return writer.program(places[output] for output in self.outputs)
+
+    def integers(self, integer_inputs: Collection[str], integer_outputs: Iterable[int] = ()) -> set[int]:
+        """The steps that are computed in integers, and so exactly. `integer_outputs` are stored as such.
+
+        A whole number, a test and the count are integers where an integer reads them, and so is what
+        follows from those alone.
+        """
         found: set[int] = set()
+        able: set[int] = set()  # those that would be integers if they were asked to
         for index, step in enumerate(self.steps):
-            operands = {"where": step.operands[1:], "item": step.operands[:1]}.get(step.kind, step.operands)
-            variables = [operand for operand in operands if not self.steps[operand].is_whole_number]
+            operands = set(_values_read(step))
+            is_closed = step.kind in _KEEPING_INTEGERS and operands <= found | able
+            is_place = step.kind in ("index", "index_along", "count_along", "argmax", "argmin")
             if (
-                step.kind in ("index", "index_along", "count_along", "argmax", "argmin")
+                is_place
                 or (step.kind == "input" and step.atom in integer_inputs)
-                or (step.kind in _KEEPING_INTEGERS and variables and found.issuperset(variables))
+                or (is_closed and operands & found)
             ):
                 found.add(index)
+            elif is_closed or step.is_whole_number or step.kind in (*TESTS, "count"):
+                able.add(index)
+        found |= able.intersection(integer_outputs)
+        for index in reversed(range(len(self.steps))):
+            operands = set(_values_read(self.steps[index]))
+            if index in found and self.steps[index].kind in _KEEPING_INTEGERS and operands <= found | able:
+                found |= operands
         return found
 
-    def state_bytes(self, integer_inputs: Collection[str], real_bytes: int) -> int:
+    def state_bytes(self, integers: Collection[int], real_bytes: int) -> int:
         """At least the size of its states together, and that of its `kept` values."""
-        integers = self.integers(integer_inputs)
         states = []
         for family, argument in self.states:
             is_integer = family.takes_integers and argument in integers
             states += [8 if is_integer else real_bytes] * family.values + [8] * family.has_index
         kept = [8 if index in integers else real_bytes for index in self.kept]
         return max(real_bytes, *(len(sizes) * max(sizes, default=0) for sizes in (states, kept)))
+
+
+def _values_read(step: Step) -> tuple[int, ...]:
+    """Its operands, but for a condition or a table's index."""
+    return {"where": step.operands[1:], "item": step.operands[:1]}.get(step.kind, step.operands)
 
 
 def state_of(reduction: Step) -> State:
@@ -189,15 +224,21 @@ class Writer:
     def inline(self, program: Program, names: Mapping[str, int]) -> list[int]:
         """Adds another program, whose inputs and parameters are the steps in `names`. Gives its outputs."""
         places: list[int] = []
-        for kind, operands, atom, level, _ in program.steps:
-            if kind in ("input", "parameter"):
-                places.append(names[atom])
-            else:
-                own = Level.CONSTANT if operands else level
-                places.append(
-                    self.add(kind, *(places[operand] for operand in operands), atom=atom, level=own)
-                )
+        for step in program.steps:
+            places.append(
+                names[step.atom] if step.kind in ("input", "parameter") else self.copy(step, places)
+            )
         return [places[output] for output in program.outputs]
+
+    def copy(self, step: Step, places: Sequence[int]) -> int:
+        """Adds a step of another program. `places` says where that program's steps are in this one."""
+        level = Level.CONSTANT if step.operands and step.kind != "_unit" else step.level
+        return self.add(
+            step.kind, *(places[operand] for operand in step.operands), atom=step.atom, level=level
+        )
+
+    def write(self, text: str, names: Mapping[str, int]) -> int:
+        return self.expression(parse(text), names)
 
     def program(self, outputs: Iterable[int]) -> Program:
         """Without the steps that no output needs."""
@@ -206,3 +247,8 @@ class Writer:
         live = (self.steps[old] for old in places)
         steps = (step._replace(operands=tuple(places[old] for old in step.operands)) for step in live)
         return Program(tuple(steps), tuple(places[old] for old in whole.outputs))
+
+
+# It is given the new program, a step of the old one, and the new places of the earlier steps.
+# It gives the step's new place, or None to keep the step as it is.
+Rewrite = Callable[[Writer, int, list[int]], int | None]

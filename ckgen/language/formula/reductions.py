@@ -46,11 +46,6 @@ def _min(xp: ModuleType, v: Array) -> Array:
     return xp.amin(v, -1)[..., None]
 
 
-def _norm(xp: ModuleType, v: Array) -> Array:
-    """Unlike the root of a sum, it has a gradient at a row of zeros."""
-    return xp.linalg.norm(v, axis=-1)[..., None]
-
-
 def _argmax(xp: ModuleType, v: Array) -> Array:
     return xp.asarray(v.argmax(-1)[..., None], dtype=v.dtype)
 
@@ -115,19 +110,20 @@ _FIRST_LARGEST = Family("FirstExtreme<{T}, true>", 1, has_index=True)
 _FIRST_SMALLEST = Family("FirstExtreme<{T}, false>", 1, has_index=True)
 _EXPONENTIALS = Family("Exponentials", 2, takes_integers=False)
 _MOMENTS = Family("Moments", 4, takes_integers=False)
+_SUM = Reduction(
+    Family("Sum<{T}>", 1),
+    "{state}.value",
+    lambda xp, v: _sum(v),
+    0.0,
+    lambda xp, v, error, share: _sum(error + share * abs(v)),
+    "g",
+    keeps_integers=True,
+)
 
 # A name that starts with _ is for the stable forms and the shipped operators alone.
 # _peak and _pivot pass no gradient on, since the stable forms do not depend on where those lie.
 REDUCTIONS = {
-    "sum": Reduction(
-        Family("Sum<{T}>", 1),
-        "{state}.value",
-        lambda xp, v: _sum(v),
-        0.0,
-        lambda xp, v, error, share: _sum(error + share * abs(v)),
-        "g",
-        keeps_integers=True,
-    ),
+    "sum": _SUM,
     "prod": Reduction(
         Family("Product<{T}>", 1),
         "{state}.value",
@@ -147,14 +143,7 @@ REDUCTIONS = {
     "_ties": Reduction(
         Family("Ties", 2, takes_integers=False), "{state}.ties", _ties, 0.0, _argmax_error, None
     ),
-    "_norm": Reduction(
-        Family("Squares", 1, takes_integers=False),
-        "math::sqrt({state}.value)",
-        _norm,
-        0.0,
-        lambda xp, v, error, share: _norm(xp, error + share * abs(v)),
-        "g * (a / where(y == 0, 1, y))",
-    ),
+    "_squares": _SUM._replace(family=Family("Squares", 1, takes_integers=False), keeps_integers=False),
     "argmax": Reduction(_FIRST_LARGEST, "{state}.index", _argmax, nan, _argmax_error, None),
     "argmin": Reduction(
         _FIRST_SMALLEST,

@@ -133,7 +133,7 @@ def _quantizing(problem: Problem, options: Scale | Gate | Norm) -> Run | None:
             gate, up = v.chunk(2, -1)
             v = activation(gate) * up
         groups = v.unflatten(-1, (-1, group))
-        scale = (groups.abs().amax(-1, keepdim=True) / top).clamp(min=1e-10)
+        scale = (groups.abs().amax(-1, keepdim=True) / top).clamp(min=torch.finfo().tiny)
         return {"y": (groups / scale).to(code), "scale": scale, **total}
 
     return run

@@ -58,7 +58,7 @@ class Graph:
                 steps[key] = self.terms.count
             else:
                 steps[key] = self.terms.scalar(number, is_exact or key == "exponent")
-        return self.terms.write(form, **steps)
+        return self.terms.write_form(form, **steps)
 
 
 def _check_dtype(name: str, dtype: torch.dtype, from_reals: bool) -> None:
@@ -113,9 +113,9 @@ def _cast(graph: Graph, seen: Seen) -> list[Value]:
     if old.dtype == new.dtype or is_widened:
         return [value]
     if new.dtype == torch.bool:
-        return [Value(graph.terms.write("self != 0", self=value.step), value.axes)]
+        return [Value(graph.terms.write_form("self != 0", self=value.step), value.axes)]
     is_truncated = old.is_floating_point() and not new.is_floating_point()
-    step = graph.terms.write(forms.TRUNCATED, self=value.step) if is_truncated else value.step
+    step = graph.terms.write_form(forms.TRUNCATED, self=value.step) if is_truncated else value.step
     return [Value(graph.terms.add("rounded", step, atom=dtype_name(new.dtype)), value.axes)]
 
 

@@ -53,7 +53,7 @@ class Terms(Writer):
         super().__init__()
         self.count = self.add("count")
 
-    def write(self, form: str, /, **names: int) -> int:
+    def write_form(self, form: str, /, **names: int) -> int:
         return self.expression(parse(form), names | {"count": self.count})
 
     def scalar(self, value: float, is_exact: bool) -> int:
@@ -69,7 +69,7 @@ class Terms(Writer):
         for pattern, form in _PATTERNS:
             names: dict[str, int] = {"count": self.count}
             if pattern.kind == kind and self._matches(pattern, step, names):
-                return self.write(form, **names)
+                return self.write_form(form, **names)
         return step
 
     def _matches(self, pattern: Node, index: int, names: dict[str, int]) -> bool:

@@ -1,4 +1,7 @@
 // The accurate functions, from the library that LIBRARY_F32 and LIBRARY_F64 name.
+#ifndef FUSED
+#define FUSED(function) __builtin_##function
+#endif
 #define UNARY(name, function) \
     DEVICE float name(float x) { return LIBRARY_F32(function)(x); } \
     DEVICE double name(double x) { return LIBRARY_F64(function)(x); }
@@ -14,6 +17,9 @@ UNARY(sin, sin) UNARY(cos, cos) UNARY(tan, tan)
 UNARY(asin, asin) UNARY(acos, acos) UNARY(atan, atan)
 UNARY(sinh, sinh) UNARY(cosh, cosh) UNARY(tanh, tanh)
 UNARY(asinh, asinh) UNARY(acosh, acosh) UNARY(atanh, atanh)
+
+DEVICE float fma(float a, float b, float c) { return FUSED(fmaf)(a, b, c); }
+DEVICE double fma(double a, double b, double c) { return FUSED(fma)(a, b, c); }
 
 DEVICE double exp(double x) { return LIBRARY_F64(exp)(x); }
 DEVICE double rcp(double x) { return 1.0 / x; }
