@@ -1,205 +1,401 @@
-# The tiles that ckgen ships, and what a plain build holds. See docs/yaml.md and docs/kernels.md.
-version: 2
+# The tiles that ckgen ships, and what a plain build holds. docs/yaml.md explains the keys, and
+# docs/kernels.md the parameters.
+version: 3
 
-# A set serves every operator that its kernel can run.
+define:
+  many: 131072             # parts of a row
+  full_vector: 16 // bytes
+  half_vector: 8 // bytes
+  one_input: held_bytes == bytes
+  has_registers: reduces and (one_input or VectorsPerThread * BlockSize <= 2048 and VectorsPerThread < 8)
+  only_reads: reduces and not writes_elements and one_input and state_bytes > 8
+  is_lean: reduces and writes_elements and one_input and not weights and state_bytes < 16
+  eight_vectors: 8 * bytes // held_bytes  # shared among the inputs
+  filling: (8 if state_bytes <= 16 else 6) * bytes // held_bytes  # 128 KB in a block's registers, or less beside a large state
+  deep_kb: 40 if one_input or weights else 32
+
+defaults: {IndexBits: 32}  # Only the first two sets take over 2^31 elements.
+
+# A set serves every operator that its kernel can run. The functions compile any of these tiles on first use.
 # NVIDIA's units hold long rows in shared memory and clusters. AMD's have little of the one, and many registers.
 tiles:
   generic:  # any shape, strides and alignment
-    - {kernel: sweep, params: {KThreadSliceSize: 2}}
-    - {kernel: map}
-    - {kernel: choice}
+    - {kernel: sweep, params: {KThreadSliceSize: 2, IndexBits: 64}}
+    - {kernel: map, params: {IndexBits: 64}}
+    - {kernel: choice, params: {IndexBits: 64}}
+
   unusual:  # odd strides, many axes, over 2^31 elements, or batch invariance
-    - {kernel: split, params: {KThreadSliceSize: 4, MaxSplits: 128 if writes_elements else 1024}}
-    - {kernel: row, params: {BlockSize: 512, VectorSize: 1, VectorsPerThread: 8, Contiguous: 0, MaxSplits: 1024, IndexBits: 32}}
-    - {kernel: row, params: {EdgeElements: 2, RunByRun: [0, 1], SumsWeights: RunByRun, MaxSplits: &many 131072}}
-    - {kernel: column, params: {SharedKB: 44, DepthAxes: 2, WeightsPerVector: [1, VectorSize], MinBlocks: 2}}
-    - {kernel: column, params: {VectorSize: 1, SharedKB: 24, DepthAxes: 8, MinBlocks: 3}}
+    - kernel: split
+      params: {KThreadSliceSize: 4, MaxSplits: 128 if writes_elements else 1024, IndexBits: 64}
+    - kernel: row
+      params: {BlockSize: 512, VectorSize: 1, VectorsPerThread: 8, Contiguous: 0, MaxSplits: 1024}
+    - kernel: row
+      params: {EdgeElements: 2, RunByRun: [0, 1], SumsWeights: RunByRun, MaxSplits: many, IndexBits: 64}
+    - kernel: column
+      params: {SharedKB: 44, DepthAxes: 2, WeightsPerVector: [1, VectorSize], MinBlocks: 2, IndexBits: 64}
+    - kernel: column
+      params: {VectorSize: 1, SharedKB: 24, DepthAxes: 8, MinBlocks: 3, IndexBits: 64}
 
   rows:
     - kernel: row
-      columns: &row [BlockSize, VectorsPerThread, EdgeElements, SharedKB, MaxSplits, IndexBits]
-      rows:
-        - [1024, 1, 0, 0, 1, 32]
-        - [1024, 2, 0, 0, 1, 32]
-        - [1024, 4, 0, 0, 1, 32]
-        - [256, 4, 0, 0, *many, 32]
-        - [256, 8, 0, 0, *many, 32]
-      where: &fits reduces and (held_bytes == bytes or VectorsPerThread * BlockSize <= 2048 and VectorsPerThread < 8)
-    - {kernel: row, vendor: nvidia, columns: *row, rows: [[256, 2, 0, 72, *many, 32]], where: reduces}
+      params: {BlockSize: 1024, VectorsPerThread: [1, 2, 4]}
+      where: has_registers
+    - kernel: row
+      params: {VectorsPerThread: [4, 8], MaxSplits: many}
+      where: has_registers
+    - kernel: row
+      vendor: nvidia
+      params: {VectorsPerThread: 2, SharedKB: 72, MaxSplits: many}
+      where: reduces
     - kernel: row  # Few threads that read much merge a large state least often.
       vendor: nvidia
-      params: {BlockSize: 128, VectorsPerThread: 12, MaxSplits: *many, ClusterSize: 1, IndexBits: 32}
-      where: &only_reads reduces and not writes_elements and held_bytes == bytes and state_bytes > 8
-    - kernel: row  # 128 KB of inputs in registers, or less beside a large state
+      params: {BlockSize: 128, VectorsPerThread: 12, MaxSplits: many, ClusterSize: 1}
+      where: only_reads
+    - kernel: row
       vendor: amd
-      columns: *row
-      rows: [[1024, &fill (8 if state_bytes <= 16 else 6) * bytes // held_bytes, 0, 0, 1, 32]]
+      params: {BlockSize: 1024, VectorsPerThread: filling}
       where: reduces
-    - kernel: row  # 256 KB
+    - kernel: row
       vendor: amd
-      columns: *row
-      rows: [[1024, 16, 0, 0, 1, 32]]
-      where: &lean reduces and writes_elements and held_bytes == bytes and not weights and state_bytes < 16
-    - {kernel: row, params: {VectorsPerThread: [1, 2, 4], MaxSplits: *many, ClusterSize: 1, IndexBits: 32}, where: not reduces}
+      params: {BlockSize: 1024, VectorsPerThread: 16}
+      where: is_lean
+    - kernel: row
+      params: {VectorsPerThread: [1, 2, 4], MaxSplits: many, ClusterSize: 1}
+      where: not reduces
     - kernel: band
-      columns: &band [BlockSize, VectorSize, VectorsPerThread, EdgeElements, Prefetches, ClusterSize, MinBlocks, IndexBits]
+      params: {VectorSize: full_vector, EdgeElements: 0}
+      columns: [BlockSize, VectorsPerThread, Prefetches, ClusterSize, MinBlocks]
       rows:
-        - [128, &whole 16 // bytes, 2, 0, 0, 1, 5, 32]
-        - [128, *whole, 4, 0, 0, 1, 3, 32]
-        - [256, *whole, 3, 0, 0, 1, 2, 32]
-        - [512, *whole, 3, 0, 0, 1, 1, 32]
-        - [128, *whole, 3, 0, 1, 16, 3, 32]
-        - [256, *whole, 2, 0, 1, 16, 2, 32]
-  amd_rows:  # one of `rows`, to list for an operator that spills with it on NVIDIA
-    {kernel: row, vendor: amd, columns: *row, rows: [[1024, 2, 0, 0, 1, 32]], where: *fits}
+        - [128, 2, 0, 1, 5]
+        - [128, 4, 0, 1, 3]
+        - [256, 3, 0, 1, 2]
+        - [512, 3, 0, 1, 1]
+        - [128, 3, 1, 16, 3]
+        - [256, 2, 1, 16, 2]
+
   odd_rows:
     - kernel: row
-      columns: *row
+      columns: [BlockSize, VectorsPerThread, EdgeElements, MaxSplits]
       rows:
-        - [256, 4, 4, 0, 1, 32]
-        - [1024, 4, 2, 0, 1, 32]
-        - [256, 4, 1, 0, *many, 32]
-        - [256, 8, 1, 0, *many, 32]
-      where: *fits
-    - {kernel: row, vendor: nvidia, columns: *row, rows: [[256, 3, 2, 0, 1, 32], [256, 6, 1, 0, *many, 32]], where: *fits}
-    - {kernel: row, vendor: nvidia, columns: *row, rows: [[256, 2, 4, 0, 1, 32]], where: reduces and weights}
-    - {kernel: row, vendor: nvidia, columns: *row, rows: [[256, 2, 1, 72, *many, 32]], where: reduces}
+        - [256, 4, 4, 1]
+        - [1024, 4, 2, 1]
+        - [256, 4, 1, many]
+        - [256, 8, 1, many]
+      where: has_registers
     - kernel: row
       vendor: nvidia
-      params: {BlockSize: 128, VectorsPerThread: 12, EdgeElements: 1, MaxSplits: *many, ClusterSize: 1, IndexBits: 32}
-      where: *only_reads
-    - {kernel: row, vendor: amd, columns: *row, rows: [[1024, *fill, 1, 0, 1, 32]], where: reduces}
-    - {kernel: row, params: {VectorsPerThread: 2, EdgeElements: 1, MaxSplits: *many, ClusterSize: 1, IndexBits: 32}, where: not reduces}
-    - kernel: band
-      columns: *band
+      columns: [VectorsPerThread, EdgeElements, MaxSplits]
       rows:
-        - [128, *whole, 3, 1, 1, 16, 3, 32]
-        - [128, &half 8 // bytes, 2, 1, 1, 1, 5, 32]
-        - [128, 1, 3, 0, 0, 1, 7, 32]
-        - [128, 2, 3, 1, 1, 1, 6, 32]
-        - [128, 1, 6, 0, 0, 1, 5, 32]
+        - [3, 2, 1]
+        - [6, 1, many]
+      where: has_registers
+    - kernel: row
+      vendor: nvidia
+      params: {VectorsPerThread: 2, EdgeElements: 4}
+      where: reduces and weights
+    - kernel: row
+      vendor: nvidia
+      params: {VectorsPerThread: 2, EdgeElements: 1, SharedKB: 72, MaxSplits: many}
+      where: reduces
+    - kernel: row
+      vendor: nvidia
+      params: {BlockSize: 128, VectorsPerThread: 12, EdgeElements: 1, MaxSplits: many, ClusterSize: 1}
+      where: only_reads
+    - kernel: row
+      vendor: amd
+      params: {BlockSize: 1024, VectorsPerThread: filling, EdgeElements: 1}
+      where: reduces
+    - kernel: row
+      params: {VectorsPerThread: 2, EdgeElements: 1, MaxSplits: many, ClusterSize: 1}
+      where: not reduces
+    - kernel: band
+      params: {BlockSize: 128}
+      columns: [VectorSize, VectorsPerThread, EdgeElements, Prefetches, ClusterSize, MinBlocks]
+      rows:
+        - [full_vector, 3, 1, 1, 16, 3]
+        - [half_vector, 2, 1, 1, 1, 5]
+        - [1, 3, 0, 0, 1, 7]
+        - [2, 3, 1, 1, 1, 6]
+        - [1, 6, 0, 0, 1, 5]
+
   short_rows:
     kernel: packed
-    columns: [BlockSize, ElementsPerThread, SharedKB, LineWeights, Gathers, IndexBits]
-    rows: [[128, 96 // bytes, 0, 0, 0, 32], [256, 64, 16, 1, 0, 32], [256, 3, 16, 1, 0, 32], [256, 5, 16, 1, 0, 32], [128, 32, 8, 1, 1, 32]]
+    columns: [BlockSize, ElementsPerThread, SharedKB, LineWeights, Gathers]
+    rows:
+      - [128, 96 // bytes, 0, 0, 0]
+      - [256, 64, 16, 1, 0]
+      - [256, 3, 16, 1, 0]
+      - [256, 5, 16, 1, 0]
+      - [128, 32, 8, 1, 1]
 
   channels_first:
     - kernel: row
-      columns: &runs [BlockSize, VectorSize, VectorsPerThread, EdgeElements, SharedKB, MinBlocks, RunByRun, SumsWeights, MaxSplits, IndexBits]
-      rows: [[256, *whole, 4, 0, 0, 4, 1, 1, *many, 32]]
-    - {kernel: row, vendor: nvidia, columns: *runs, rows: [[512, *whole, &most 8 * bytes // held_bytes, 0, 0, 2, 1, 1, *many, 32]]}
-    - {kernel: row, vendor: amd, columns: *runs, rows: [[1024, *whole, *most, 0, 0, 0, 1, 1, *many, 32]]}
+      params: {VectorsPerThread: 4, MinBlocks: 4, RunByRun: 1, SumsWeights: 1, MaxSplits: many}
+    - kernel: row
+      vendor: nvidia
+      params: {BlockSize: 512, VectorsPerThread: eight_vectors, MinBlocks: 2, RunByRun: 1, SumsWeights: 1, MaxSplits: many}
+    - kernel: row
+      vendor: amd
+      params: {BlockSize: 1024, VectorsPerThread: eight_vectors, RunByRun: 1, SumsWeights: 1, MaxSplits: many}
+
   odd_channels_first:
     - kernel: row
-      columns: *runs
+      params: {RunByRun: 1, SumsWeights: 1}
+      columns: [VectorSize, VectorsPerThread, EdgeElements, SharedKB, MinBlocks, MaxSplits]
       rows:
-        - [256, *whole, *most, 1, 0, 3, 1, 1, *many, 32]
-        - [256, *whole, 2, 2, 72, 3, 1, 1, *many, 32]
-        - [256, 2, 6, 1, 0, 0, 1, 1, 1, 32]
-    - {kernel: row, params: {Contiguous: 0, WeightsPerVector: 2, IndexBits: 32}, where: &forward weights and not weight_sums}
-    - {kernel: row, params: {Contiguous: 0, WeightsPerVector: 2, EdgeElements: 2, IndexBits: 32}, where: *forward}
+        - [full_vector, eight_vectors, 1, 0, 3, many]
+        - [full_vector, 2, 2, 72, 3, many]
+        - [2, 6, 1, 0, 0, 1]
+    - kernel: row
+      params: {Contiguous: 0, WeightsPerVector: 2, EdgeElements: [0, 2]}
+      where: weights and not weight_sums
 
   columns:
     - kernel: column
       vendor: nvidia
-      columns: [BlockSize, VectorSize, StripBytes, SharedKB, Rounds, ClusterSize, MinBlocks, SumsWeights, IndexBits]
+      params: {SumsWeights: 1}
+      columns: [BlockSize, VectorSize, StripBytes, SharedKB, Rounds, ClusterSize, MinBlocks]
       rows:
-        - [256, *half, 128, 32, 1, 16, 3, 1, 32]
-        - [256, *half, 128, 64, 1, 16, 3, 1, 32]
-        - [128, *whole, 128, 44, 1, 16, 4, 1, 32]
-        - [256, *whole, 64, 96, 1, 16, 2, 1, 32]
-        - [256, *half, 256, &deep 40 if held_bytes == bytes or weights else 32, 1 if writes_elements else 4, 1, 4, 1, 32]
-      where: BlockSize > 128 or held_bytes == bytes
+        - [256, half_vector, 128, 32, 1, 16, 3]
+        - [256, half_vector, 128, 64, 1, 16, 3]
+        - [128, full_vector, 128, 44, 1, 16, 4]
+        - [256, full_vector, 64, 96, 1, 16, 2]
+        - [256, half_vector, 256, deep_kb, 1 if writes_elements else 4, 1, 4]
+      where: BlockSize > 128 or one_input
     - kernel: column
       vendor: amd
-      columns: &held [BlockSize, VectorSize, VectorsPerThread, Rounds, ClusterSize, MinBlocks, SumsWeights, IndexBits]
-      rows: [[256, *half, 8, 32, 1, 2, 1, 32], [256, *whole, 8, 16, 1, 2, 1, 32]]
+      params: {VectorsPerThread: 8, ClusterSize: 1, MinBlocks: 2, SumsWeights: 1}
+      columns: [VectorSize, Rounds]
+      rows:
+        - [half_vector, 32]
+        - [full_vector, 16]
       where: VectorSize * held_bytes <= 16
-    - {kernel: column, vendor: amd, columns: *held, rows: [[512, *half, 8, 32, 1, 0, 1, 32]], where: weight_sums}  # wide groups
-    - {kernel: column, vendor: amd, columns: *held, rows: [[1024, *half, 16, 1, 1, 0, 0, 32]], where: *lean}
-    - {kernel: row, params: {VectorsPerThread: 2, Contiguous: 0, WeightsPerVector: VectorSize, MaxSplits: 16, IndexBits: 32}, where: weights and bytes == 4}
-  weighted_columns:  # the weights change down a strided axis
+    - kernel: column  # for wide groups
+      vendor: amd
+      params: {BlockSize: 512, VectorSize: half_vector, VectorsPerThread: 8, Rounds: 32, ClusterSize: 1, SumsWeights: 1}
+      where: weight_sums
+    - kernel: column
+      vendor: amd
+      params: {BlockSize: 1024, VectorSize: half_vector, VectorsPerThread: 16, Rounds: 1, ClusterSize: 1}
+      where: is_lean
+    - kernel: row
+      params: {VectorsPerThread: 2, Contiguous: 0, WeightsPerVector: VectorSize, MaxSplits: 16}
+      where: weights and bytes == 4
+
+  weighted_columns:  # The weights change down a strided axis.
     kernel: column
-    columns: [BlockSize, VectorSize, SharedKB, MinBlocks, WeightsPerVector, LineWeights, IndexBits]
-    rows: [[256, *half, 64, 3, 1, 1, 32], [128, *half, 32, 3, 1, 1, 32]]
+    params: {VectorSize: half_vector, MinBlocks: 3, WeightsPerVector: 1, LineWeights: 1}
+    columns: [BlockSize, SharedKB]
+    rows:
+      - [256, 64]
+      - [128, 32]
     where: weights
+
   shallow_columns:
     - kernel: column
       vendor: nvidia
-      params: {BlockSize: 128, VectorSize: *half, WholeRows: 1, SharedKB: 34, WeightsPerVector: 1, LineWeights: 1, MinBlocks: 5, IndexBits: 32}
+      params: {BlockSize: 128, VectorSize: half_vector, WholeRows: 1, SharedKB: 34, WeightsPerVector: 1, LineWeights: 1, MinBlocks: 5}
     - kernel: column
       vendor: amd
-      params: {BlockSize: 128, VectorSize: *half, WholeRows: 1, VectorsPerThread: 32 * bytes // held_bytes, WeightsPerVector: 1, LineWeights: 1, IndexBits: 32}
+      params: {BlockSize: 128, VectorSize: half_vector, WholeRows: 1, VectorsPerThread: 4 * eight_vectors, WeightsPerVector: 1, LineWeights: 1}
+
   odd_columns:
     - kernel: column
-      columns: [BlockSize, VectorSize, StripBytes, SharedKB, MinBlocks, Relays, WeightsPerVector, LineWeights, IndexBits]
-      rows: [[256, 1, 128, 44, 4, 1, 1, 1, 32], [256, 1, 256, 44, 4, 1, 1, 1, 32], [512, 1, 256, 100, 2, 1, 1, 1, 32]]
-    - {kernel: column, params: {VectorSize: *half, Folds: 1, StripBytes: 256, SharedKB: *deep, Rounds: [1, 4], MinBlocks: 4, IndexBits: 32}}
-    - {kernel: column, params: {VectorSize: 1, Relays: 1, SharedKB: 64, SameWeights: 1, SumsWeights: 1, MinBlocks: 3, IndexBits: 32}, where: weights}
+      params: {VectorSize: 1, Relays: 1, WeightsPerVector: 1, LineWeights: 1}
+      columns: [BlockSize, StripBytes, SharedKB, MinBlocks]
+      rows:
+        - [256, 128, 44, 4]
+        - [256, 256, 44, 4]
+        - [512, 256, 100, 2]
+    - kernel: column
+      params: {VectorSize: half_vector, Folds: 1, StripBytes: 256, SharedKB: deep_kb, Rounds: [1, 4], MinBlocks: 4}
+    - kernel: column
+      params: {VectorSize: 1, Relays: 1, SharedKB: 64, SameWeights: 1, SumsWeights: 1, MinBlocks: 3}
+      where: weights
 
   elements:
-    - {kernel: map, params: {WeightsPerVector: ScalarPerVector, IndexBits: 32}}
-    - {kernel: map, params: {WeightsPerVector: 2, Dense: 1, IndexBits: 32}}
-    - {kernel: map, params: {ScalarPerVector: *whole, MPerThread: 64 // bytes, Dense: 1, IndexBits: 32}, where: weights}
+    - kernel: map
+      params: {WeightsPerVector: ScalarPerVector}
+    - kernel: map
+      params: {WeightsPerVector: 2, Dense: 1}
+    - kernel: map
+      params: {ScalarPerVector: full_vector, MPerThread: 64 // bytes, Dense: 1}
+      where: weights
+
   transposes:
     kernel: tile
-    columns: [MPerBlock, NPerBlock, MPerThread, NPerThread, InScalarPerVector, OutScalarPerVector, IndexBits]
-    rows: [[128 // bytes, 64, *whole, *whole, *whole, *whole, 32]]
+    params:
+      MPerBlock: 128 // bytes
+      NPerBlock: 64
+      MPerThread: full_vector
+      NPerThread: full_vector
+      InScalarPerVector: full_vector
+      OutScalarPerVector: full_vector
     where: not weights
-  odd_transposes:
-    - {kernel: box, params: {IndexBits: 32}}
-    - {kernel: box, vendor: nvidia, params: {BlockSize: 128, MPerBlock: 128 // bytes, NPerBlock: [64, 128], IndexBits: 32}}
-  choices: {kernel: choice, params: {ElementsPerThread: [4, 8, 16], IndexBits: 32}}
 
-# What to build. The functions compile any tile of the sets on first use.
+  odd_transposes:
+    - kernel: box
+    - kernel: box
+      vendor: nvidia
+      params: {BlockSize: 128, MPerBlock: 128 // bytes, NPerBlock: [64, 128]}
+
+  choices:
+    kernel: choice
+    params: {ElementsPerThread: [4, 8, 16]}
+
+# What `ckgen build` compiles. An entry with `like` holds every tile that can win on the layouts of its examples,
+# whatever the sizes. One with `for` holds what those very problems select. Both add a generic tile.
 instances:
+  # Any problem of these operators runs, in any type.
   - op: [layernorm, rmsnorm, groupnorm, softmax, log_softmax, batchnorm_train, batchnorm_infer, permute, weight_gradient,
          layernorm_backward, rmsnorm_backward, groupnorm_backward, batchnorm_backward, softmax_backward, log_softmax_backward,
          add, subtract, multiply, scale, bilinear, add_relu, pass_through, relu, swish, gelu, sigmoid]
-    dtypes: &all [f16, bf16, f32, f64]
+    dtypes: [f16, bf16, f32, f64]
     tiles: generic
-  - {op: reduce, functor: [sum, mean, prod, min, max, amax, norm1, norm2], dtypes: *all, tiles: generic}
-  - {op: reduce, functor: [min, max, amax], dtypes: {x: f32, indices: i64}, tiles: generic}
-  - {op: [layernorm, groupnorm], epilogue: [swish, relu, gelu], dtypes: f16, tiles: generic}
+  - op: reduce
+    functor: [sum, mean, prod, min, max, amax, norm1, norm2]
+    dtypes: [f16, bf16, f32, f64]
+    tiles: generic
 
-  # Aligned rows and images.
-  - op: [layernorm, rmsnorm, softmax, log_softmax, layernorm_backward, rmsnorm_backward, softmax_backward, log_softmax_backward]
-    dtypes: &halves [f16, bf16]
-    tiles: rows
-  - {op: [layernorm, rmsnorm], dtypes: [{x: f16, residual: f16}, {x: bf16, residual: bf16}], tiles: [generic, rows]}
-  - {op: reduce, functor: [sum, norm2], dtypes: *halves, tiles: [rows, short_rows], where: &wide not 0 < ElementsPerThread < 48}
-  - {op: reduce, functor: max, dtypes: [{x: f16, indices: i64}, {x: bf16, indices: i64}], tiles: [generic, rows, short_rows], where: *wide}
-  - {op: weight_gradient, dtypes: *halves, tiles: [weighted_columns, shallow_columns, short_rows], where: *wide}
-  - {op: [groupnorm, groupnorm_backward], epilogue: [null, swish], dtypes: *halves, tiles: [generic, channels_first, columns]}
-  - {op: [batchnorm_train, batchnorm_backward], dtypes: *halves, tiles: [rows, channels_first, columns, shallow_columns]}
-  - {op: [add, multiply_fast_gelu, permute, batchnorm_infer], dtypes: *halves, tiles: [generic, elements]}
+  # Aligned rows.
+  - op: [layernorm, rmsnorm]
+    dtypes: [f16, bf16]
+    like: [{shape: [16, 64]}, {shape: [16, 64], residual: true}]
+  - op: layernorm
+    epilogue: [swish, relu, gelu]
+    dtypes: f16
+    like: {shape: [16, 64]}
+  - op: [softmax, log_softmax, softmax_backward, log_softmax_backward, layernorm_backward, rmsnorm_backward,
+         add, subtract, multiply, scale, bilinear, add_relu, pass_through, relu, swish, gelu, sigmoid, multiply_fast_gelu]
+    dtypes: [f16, bf16]
+    like: {shape: [16, 64]}
+  - op: reduce
+    functor: [sum, mean, prod, min, max, amax, norm1, norm2]
+    dtypes: [f16, bf16]
+    like: {shape: [16, 32], dims: 1}
+  - op: reduce
+    functor: max
+    dtypes: [f16, bf16]
+    like: {shape: [16, 32], dims: 1, indices: true}
+  - op: reduce
+    functor: [min, max, amax]
+    dtypes: f32
+    like: {shape: [16, 32], dims: 1, indices: true}
 
-  # The fused operators of language models. docs/fused.md explains the words for their variants.
-  - {op: rmsnorm, functor: [add_qrow, add_qgroup128], dtypes: bf16, tiles: &fused [generic, rows]}
-  - {op: layernorm, functor: offset, dtypes: bf16, tiles: *fused, where: not 0 < VectorsPerThread < 4}
-  - {op: layernorm, functor: offset_qrow, dtypes: bf16, tiles: *fused, where: not 0 < VectorsPerThread < 4 and BlockSize * VectorsPerThread != 4096}  # which spills
-  - {op: quantize, functor: [qrow, qgroup128], dtypes: bf16, tiles: *fused}
-  - {op: gated, functor: [halves_qrow, halves_qgroup128], epilogue: silu, dtypes: bf16, tiles: *fused}
-  - {op: gated, functor: halves, epilogue: silu, dtypes: bf16, tiles: [generic, elements]}
-  - {op: rotary, functor: halves_placed, dtypes: bf16, tiles: *fused, where: VectorsPerThread <= 2 and not SharedKB}
-  - {op: rotary, functor: halves_placed_normed, dtypes: bf16, tiles: *fused, where: VectorsPerThread <= 1}
-  - {op: rotary, functor: halves_placed_normed, dtypes: bf16, tiles: amd_rows}
-  - {op: softmax, functor: scaled_masked, dtypes: bf16, tiles: *fused}
-  - {op: cross_entropy, functor: [loss, loss_gradient], dtypes: bf16, tiles: [generic, rows, odd_rows], where: not 0 < VectorsPerThread < 8 or SharedKB}
-  - {op: cross_entropy, functor: loss_gradient, dtypes: bf16, tiles: rows, where: VectorsPerThread == 4}
-  - {op: topk_softmax, dtypes: f32, tiles: [generic, choices]}
+  - op: weight_gradient  # for rows too long to sum their weights on the way
+    dtypes: [f16, bf16]
+    tiles: [weighted_columns, shallow_columns, short_rows]
+    where: not 0 < ElementsPerThread < 48
+
+  # Aligned images.
+  - op: [groupnorm, groupnorm_backward]
+    epilogue: [null, swish]
+    dtypes: [f16, bf16]
+    like:
+      - {shape: [8, 64, 16, 16], groups: 32, layout: nchw}
+      - {shape: [8, 64, 16, 16], groups: 32, layout: nhwc}
+  - op: groupnorm
+    epilogue: [relu, gelu]
+    dtypes: f16
+    like:
+      - {shape: [8, 64, 16, 16], groups: 32, layout: nchw}
+      - {shape: [8, 64, 16, 16], groups: 32, layout: nhwc}
+  - op: [batchnorm_train, batchnorm_backward, batchnorm_infer]
+    dtypes: [f16, bf16]
+    like:
+      - {shape: [8, 64, 16, 16], layout: nchw}
+      - {shape: [1, 64, 2, 8], layout: nchw}
+      - {shape: [1, 64, 2, 8], layout: nhwc}
+  - op: permute
+    dtypes: [f16, bf16]
+    like: {shape: [8, 64, 16, 16], order: [0, 2, 1, 3]}
+
+  # The fused operators of language models.
+  - op: rmsnorm
+    dtypes: bf16
+    like:
+      - {shape: [16, 128], residual: true, quantize: f8e4m3}
+      - {shape: [16, 128], residual: true, quantize: [f8e4m3, {group: 128}]}
+  - op: layernorm
+    dtypes: bf16
+    like:
+      - {shape: [16, 128], gamma_offset: 1}
+      - {shape: [16, 128], gamma_offset: 1, quantize: f8e4m3}
+  - op: quantize
+    dtypes: bf16
+    like: [{shape: [16, 128]}, {shape: [16, 128], group: 128}]
+  - op: gated
+    dtypes: bf16
+    like:
+      - {shape: [16, 256]}
+      - {shape: [16, 256], quantize: f8e4m3}
+      - {shape: [16, 256], quantize: [f8e4m3, {group: 128}]}
+  - op: rotary
+    dtypes: bf16
+    like:
+      - {shape: [16, 8, 128], positions: true}
+      - {shape: [16, 8, 128], positions: true, gamma: true}
+  - op: softmax
+    dtypes: bf16
+    like: {shape: [16, 128], scale: 0.125, mask: true}
+  - op: cross_entropy
+    dtypes: bf16
+    like: [{shape: [16, 1024]}, {shape: [16, 1024], gradient: true}]
+    for:
+      - {shape: [2048, 128256], gradient: true}
+      - {shape: [4096, 50257]}
+      - {shape: [4096, 50257], gradient: true}
+  - op: topk_softmax
+    dtypes: f32
+    like: {shape: [16, 64], k: 8}
 
   # The rest of workloads.yaml.
-  - {op: layernorm, dtypes: f32, tiles: rows, where: &long VectorsPerThread >= 4}
-  - {op: reduce, functor: norm2, dtypes: f32, tiles: rows, where: *long}
-  - {op: layernorm, dtypes: f16, tiles: odd_rows, where: VectorsPerThread > 3 and EdgeElements < 4}
-  - {op: softmax, dtypes: bf16, tiles: odd_rows, where: &odd VectorsPerThread > 2 and EdgeElements == 1}
-  - {op: softmax, dtypes: f16, tiles: odd_rows, where: EdgeElements == 2}
-  - {op: log_softmax, dtypes: f32, tiles: odd_rows, where: *odd}
-  - {op: softmax, dtypes: f32, tiles: [rows, shallow_columns]}
-  - {op: softmax, dtypes: f16, tiles: [columns, unusual], where: MinBlocks > 1 == DepthAxes or Contiguous or VectorsPerThread == 16}
-  - {op: reduce, functor: sum, dtypes: bf16, tiles: columns}
-  - {op: groupnorm, dtypes: f32, tiles: [columns, odd_columns], where: not LineWeights}
-  - {op: [batchnorm_train, batchnorm_infer], dtypes: f32, tiles: [channels_first, elements]}
-  - {op: batchnorm_train, dtypes: f32, tiles: columns, where: Rounds == 16}
-  - {op: [add, permute], dtypes: f16, tiles: [transposes, odd_transposes]}
+  - op: layernorm
+    dtypes: f32
+    for: [{shape: [32768, 1024]}, {shape: [8, 4194304]}]
+  - op: layernorm
+    dtypes: f16
+    for: {shape: [32768, 1023]}
+  - op: softmax
+    dtypes: f32
+    for:
+      - {shape: [3, 9, 1032]}
+      - {shape: [512, 128256]}
+      - {shape: [4, 262144]}
+      - {shape: [8, 21, 512, 512], dims: 1}
+  - op: softmax
+    dtypes: f16
+    for: [{shape: [768, 197, 197]}, {shape: [32, 1024, 1024], dims: 1}]
+  - op: softmax
+    dtypes: bf16
+    for: {shape: [1024, 50257]}
+  - op: log_softmax
+    dtypes: f32
+    for: {shape: [1024, 50257]}
+  - op: reduce
+    dtypes: f32
+    for: {name: norm2, shape: [16384, 4096]}
+  - op: reduce
+    dtypes: bf16
+    for: {name: sum, shape: [32768, 4096], dims: 0}
+  - op: groupnorm
+    dtypes: f32
+    for:
+      - {shape: [1, 320, 64, 64], groups: 32, layout: nhwc}
+      - {shape: [1, 1280, 16, 16], groups: 32, layout: nhwc}
+      - {shape: [256, 81, 9, 9], groups: 9, layout: nhwc}
+  - op: batchnorm_train
+    dtypes: f32
+    for: {shape: [64, 512, 28, 28], save_stats: true}
+  - op: batchnorm_infer
+    dtypes: f32
+    for: {shape: [64, 256, 56, 56]}
+  - op: batchnorm_infer
+    dtypes: f16
+    for: {shape: [512, 2048, 7, 7]}
+  - op: add
+    dtypes: f16
+    for: [{shape: [8192, 8192], other: transposed}, {shape: [64, 256, 56, 56], other: [1, 256, 1, 1]}]
+  - op: permute
+    dtypes: f16
+    for: {shape: [64, 256, 56, 56], order: [0, 2, 3, 1]}

@@ -3,7 +3,6 @@
 from ckgen.backends import register_backend
 from ckgen.backends.protocol import Backend, Device, Launch, Target
 from ckgen.builder.folder import build
-from ckgen.catalog.instances import read_instances
 from ckgen.errors import InputError
 from ckgen.kernels.kernel import Kernel, Parameter, Recipe, Signature, Step, register_kernel
 from ckgen.language.integers.rules import Rule
@@ -11,6 +10,7 @@ from ckgen.operators.operand import Operand
 from ckgen.operators.operator import Operator
 from ckgen.operators.space import Space, axes_of
 from ckgen.operators.table import register_operator
+from ckgen.selection.listings import read_instances
 
 __all__ = [
     "Backend",

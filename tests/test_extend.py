@@ -15,8 +15,8 @@ import pytest
 import ckgen
 from ckgen.builder import codegen
 from ckgen.builder.folder import build
-from ckgen.catalog.instances import read_instances
 from ckgen.paths import TEMPLATES
+from ckgen.selection.listings import read_instances
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 CPU = ("--target", "cpu-wave64")

@@ -18,6 +18,7 @@ from ckgen.errors import CkgenError
 _OPTIONS = (
     "--std=c++17",
     "-default-device",
+    "--diag-suppress=177",  # Warnings of unused constants would bury a real error.
 )
 _EXTRA = "run `pip install 'ckgen[nvidia]'`"
 _MISSING = f"NVIDIA targets need cuda-bindings and NVRTC; {_EXTRA}"

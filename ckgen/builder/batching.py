@@ -1,18 +1,19 @@
 """Compiles instances several to a file, which shares the cost of starting a compiler and of the prelude."""
 
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from ckgen.backends import resolve
 from ckgen.builder import codegen
-from ckgen.builder.workers import NoDiskSpace, compile_isolated, count_jobs
+from ckgen.builder.workers import Compilers, NoDiskSpace, compile_isolated, count_jobs
 from ckgen.errors import CkgenError
 from ckgen.kernels.instances import Instance
 
-BATCH = 16
+BATCH = 8
 _OUTSIDE_WINDOW = 256  # batches handed at once to a caller's executor, whose size is unknown
 
 Batch = tuple[Instance, ...]
@@ -36,6 +37,8 @@ def compile_batches(
     waiting = deque(_batches(instances, size))
     window = _OUTSIDE_WINDOW if executor else 2 * count_jobs(jobs)
     pool = executor or ThreadPoolExecutor(count_jobs(jobs))
+    compilers = Compilers()
+    submit = partial(_submit, pool, compile_isolated if executor else compilers.compile)
     running: dict[Future[bytes], tuple[Setting, Batch]] = {}
     prelude_errors: dict[Setting, str | None] = {}
     try:
@@ -45,14 +48,14 @@ def compile_batches(
                 if error := prelude_errors.get(setting):
                     yield Compiled(batch, error=error, prelude_failed=True)
                 else:
-                    running[_submit(pool, setting, batch)] = setting, batch
+                    running[submit(setting, batch)] = setting, batch
             for future in wait(running, return_when=FIRST_COMPLETED).done:
                 setting, batch = running.pop(future)
                 if (error := _error(future)) is None:
                     yield Compiled(batch, future.result())
                     continue
                 if setting not in prelude_errors:
-                    prelude_errors[setting] = _error(_submit(pool, setting, ()))
+                    prelude_errors[setting] = _error(submit(setting, ()))
                 if len(batch) > 1 or prelude_errors[setting]:
                     waiting.extend((setting, (instance,)) for instance in batch)
                 else:
@@ -62,6 +65,7 @@ def compile_batches(
             future.cancel()
         if not executor:
             pool.shutdown(wait=False)
+        compilers.close()
 
 
 def failure(instance: Instance, error: object) -> str:
@@ -77,7 +81,9 @@ def _batches(instances: Iterable[Instance], size: int) -> Iterator[tuple[Setting
             yield setting, tuple(group[start : start + size])
 
 
-def _submit(pool: Executor, setting: Setting, batch: Batch) -> Future[bytes]:
+def _submit(
+    pool: Executor, compile_one: Callable[..., bytes], setting: Setting, batch: Batch
+) -> Future[bytes]:
     backend, target = resolve(setting[0])
     try:
         source = "\n".join([codegen.prelude(target, setting[1]), *map(codegen.body, batch)])
@@ -86,7 +92,7 @@ def _submit(pool: Executor, setting: Setting, batch: Batch) -> Future[bytes]:
         failed.set_exception(error)
         return failed
     try:
-        return pool.submit(compile_isolated, backend, target, source)
+        return pool.submit(compile_one, backend, target, source)
     except RuntimeError as error:
         raise CkgenError(f"the executor failed: {error!r}") from error
 

@@ -45,12 +45,13 @@ def compiled(instance: Instance) -> bytes:
     record = _record(instance, backend.compiler())
     if (code := _find(record)) is not None:
         return code
-    from ckgen.builder.workers import isolated_compiler
+    from ckgen.builder.workers import Compilers
 
-    with isolated_compiler(backend, target) as compile_once:
+    with closing(Compilers()) as compilers:
+        compilers.prepare(backend)
         source = codegen.source(instance)
         try:
-            code = compile_once(source)
+            code = compilers.compile(backend, target, source)
         except CkgenError as error:
             raise CkgenError(_failure(instance, error, source, record.with_suffix(".hip"))) from None
     return _keep(code, {instance: record})

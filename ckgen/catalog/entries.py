@@ -23,8 +23,8 @@ from ckgen.tensors.dtypes import BYTES
 
 MAX_PRODUCT = 20_000  # combinations in one entry, before `where`
 MAX_COMBINATIONS = 50_000  # in the whole file
-_LISTS = ("op", "functor", "epilogue", "dtypes")
-ENTRY_KEYS = (*_LISTS, "tiles", *GRID_KEYS)
+LISTS = ("op", "functor", "epilogue", "dtypes")
+ENTRY_KEYS = (*LISTS, "tiles", *GRID_KEYS)
 
 Variant = tuple[Operator, Mapping[str, str]]  # an operator with its functor and epilogue, and its dtypes
 
@@ -127,15 +127,17 @@ class Entry:
         return self.tiles.expand(document, variants)
 
 
-def read_entries(document: Document, nodes: Yaml, sets: TileSets, wanted: str | None) -> list[Entry]:
+def read_entries(
+    document: Document, nodes: Sequence[Yaml], sets: TileSets, wanted: str | None
+) -> list[Entry]:
     """Those of one operator, or of all. Stops at once at a limit."""
     entries: list[Entry] = []
     total = 0
-    for node in () if nodes is None else read.items(nodes, "instances"):
+    for node in nodes:
         size = 0
         with document.at(nodes if node is None else node):
             table = _table(document, node)
-            size = prod(len(read.items(table[key], key)) for key in _LISTS if table.get(key))
+            size = prod(len(read.items(table[key], key)) for key in LISTS if table.get(key))
             if size <= MAX_PRODUCT:
                 ops = document.each(table["op"], lambda op: split_name(read.text(op, "op").strip()))
                 shares = (
@@ -156,7 +158,7 @@ def _table(document: Document, node: Yaml) -> Table:
     names_sets = isinstance(node, Mapping) and "tiles" in map(str.lower, node)
     required = ["op", "tiles" if names_sets else "kernel", "dtypes"]
     table = document.mapping(node, "an entry", ENTRY_KEYS, required=required)
-    for key in (*_LISTS, "tiles", "rows"):
+    for key in (*LISTS, "tiles", "rows"):
         if table.get(key) == []:
             document.error(table[key], f"{key} is an empty list")
     if names_sets and table.keys() & {"kernel", "params", "columns", "rows"}:

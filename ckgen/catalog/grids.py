@@ -1,4 +1,4 @@
-"""Reads tile parameters as entries and tile sets give them: `params`, or `columns` and `rows`; `where`."""
+"""Reads tile parameters as entries and tile sets give them: `params`, `columns` with `rows`, and `where`."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -58,8 +58,13 @@ def read_grids(
     document: Document, table: Table, parameters: Sequence[Parameter], cell: CellReader
 ) -> list[Grid]:
     """Those with a mistake, which is recorded, are left out."""
-    reader = _rows if "columns" in table or "rows" in table else _params
-    return reader(document, table, parameters, cell)
+    common = _params(document, table, parameters, cell)
+    if "columns" not in table and "rows" not in table:
+        return common
+    rows = _rows(document, table, parameters, cell)
+    for name in {name for grid in common for name in grid.choices} & {n for row in rows for n in row.choices}:
+        raise InputError(f'{name} is given in both "params" and "columns"')
+    return [Grid(row.place, {**row.choices, **grid.choices}) for row in rows for grid in common]
 
 
 def _value(parameter: Parameter, node: Yaml, cell: CellReader) -> Any:
@@ -108,8 +113,8 @@ def _params(
 
 
 def _rows(document: Document, table: Table, parameters: Sequence[Parameter], cell: CellReader) -> list[Grid]:
-    if table.get("params") is not None or None in (table.get("columns"), table.get("rows")):
-        raise InputError('an entry has either "params", or both "columns" and "rows"')
+    if None in (table.get("columns"), table.get("rows")):
+        raise InputError('an entry has both "columns" and "rows", or neither')
     columns = _named(document, parameters, read.items(table["columns"], "columns"))
     rows = read.items(table["rows"], "rows")
     if len(columns) > 1 and rows and not isinstance(rows[0], list):  # one row, in place of a list of them

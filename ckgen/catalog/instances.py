@@ -1,62 +1,44 @@
 """Reads instances.yaml, with the files that it includes."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from ckgen.backends import resolve
 from ckgen.catalog.definitions import KEYS, define_all
 from ckgen.catalog.entries import read_entries
+from ckgen.catalog.examples import Example, has_examples, read_examples
+from ckgen.catalog.named_values import read_names, with_values
 from ckgen.catalog.reader import coercions as read
 from ckgen.catalog.reader.document import Document
-from ckgen.catalog.reader.nodes import Yaml
+from ckgen.catalog.reader.nodes import Items, Yaml, line_of, placed
 from ckgen.catalog.tile_sets import read_tile_sets
 from ckgen.errors import InputError
 from ckgen.kernels.instances import Instance
-from ckgen.kernels.tiles import Tile
 from ckgen.migrations.lists import keys_too_new
 from ckgen.operators.functors import Functor
-from ckgen.operators.table import split_name
 from ckgen.paths import INSTANCES
 from ckgen.plugins import load_folder
 
-VERSION = 2
-FILE_KEYS = ("version", "include", "targets", *KEYS, "operators", "templates", "tiles", "instances")
+VERSION = 3
+FILE_KEYS = (
+    "version",
+    "include",
+    "targets",
+    *KEYS,
+    "operators",
+    "templates",
+    "define",
+    "defaults",
+    "tiles",
+    "instances",
+)
 SHIPPED = ("shipped", "shipped_tiles")  # what `include` calls the shipped file, and its tile sets alone
 MAX_INCLUDE_DEPTH = 32
-
-
-@dataclass(frozen=True)
-class Catalog:
-    """What a file holds, with all that it includes."""
-
-    path: Path
-    targets: tuple[str, ...]
-    instances: tuple[Instance, ...]
-    dropped: int  # impossible combinations in products
-    functors: tuple[Functor, ...]  # those that the files define
-    plugins: tuple[Path, ...]  # the folders of `operators`
-    tiles: tuple[Tile, ...] = ()  # of all the sets
-    templates: tuple[Path, ...] = ()
-
-
-def read_instances(path: str | os.PathLike[str], op: str | None = None) -> Catalog:
-    """A file's instances, or only those of one operator. Defines what it defines, and loads its operators."""
-    file = InstancesFile(path)
-    wanted = None if op is None else split_name(op)[0]
-    return Catalog(
-        Path(path).absolute(),
-        file.targets,
-        tuple(file.instances(wanted)),
-        sum(part.expanded(wanted)[1] for part in file.listers),
-        tuple(defined for part in file.parts for defined in part.defined if isinstance(defined, Functor)),
-        tuple(dict.fromkeys(folder for part in file.parts for folder in part.plugins)),
-        file.tiles,
-        file.templates,
-    )
 
 
 class InstancesFile:
@@ -74,7 +56,11 @@ class InstancesFile:
         self.path = Path(path).absolute()
         self._document = document = Document(path, VERSION)
         top = self._top()
-        self._entries = top.get("instances")
+        names = read_names(document, top.get("define"))
+        entries = [] if top.get("instances") is None else read.items(top["instances"], "instances")
+        self._examples = list(filter(has_examples, entries))
+        others = (with_values(entry, names) for entry in entries if not has_examples(entry))
+        self._entries = placed(Items(others), line_of(entries))
         includes = self._includes(top.get("include"), {} if opened is None else opened, includers)
         included = [file for file, _ in includes]
         # Each file comes once, after those that it includes.
@@ -90,21 +76,31 @@ class InstancesFile:
         inherited_targets = (target for file in included for target in file.targets)
         self.targets: tuple[str, ...] = tuple(dict.fromkeys(targets or inherited_targets))
         trusted = self.path.resolve() == INSTANCES.resolve()
-        self.own_sets = read_tile_sets(document, top.get("tiles"), thorough=not trusted)
+        self.own_sets = read_tile_sets(document, top, names, thorough=not trusted)
         self._check_names(top)
         self._sets = {name: tiles for part in self.parts for name, tiles in part.own_sets.items()}
         self.tiles = tuple(tile for tiles in self._sets.values() for tile in tiles)
         self._whole = None if trusted else self._expand(None)
+        if not trusted:
+            self.examples = read_examples(document, self._examples)
         document.finish()
 
     def instances(self, op: str | None = None) -> list[Instance]:
-        """Those listed, of one operator or of all. One that comes up twice is kept once."""
+        """Those of the entries that name their tiles, for one operator or for all."""
+        return self.gathered(instance for part in self.listers for instance in part.expanded(op)[0])
+
+    def gathered(self, instances: Iterable[Instance]) -> list[Instance]:
+        """Each once, and with this file's templates."""
         found: dict[str, Instance] = {}
-        for part in self.listers:
-            for instance in part.expanded(op)[0]:
-                if found.setdefault(instance.name, instance).vendor != instance.vendor:
-                    found[instance.name] = replace(instance, vendor=None)
+        for instance in instances:
+            if found.setdefault(instance.name, instance).vendor != instance.vendor:
+                found[instance.name] = replace(instance, vendor=None)
         return [replace(i, templates=self.templates) if self.templates else i for i in found.values()]
+
+    @cached_property
+    def examples(self) -> list[Example]:
+        """The problems of its own entries."""
+        return read_examples(self._document, self._examples)
 
     def expanded(self, op: str | None) -> tuple[list[Instance], int]:
         """The instances of its own entries, and the number of impossible combinations in those."""

@@ -6,6 +6,7 @@ from typing import Any
 from ckgen.backends.chips import VENDORS
 from ckgen.catalog.definitions import FORMULA_KEYS, FUNCTOR_KEYS
 from ckgen.catalog.entries import ENTRY_KEYS
+from ckgen.catalog.examples import EXAMPLE_KEYS
 from ckgen.catalog.instances import FILE_KEYS, SHIPPED, VERSION
 from ckgen.catalog.tile_sets import SET_KEYS, parameters_of
 from ckgen.kernels.kernel import KERNELS, Parameter
@@ -105,23 +106,24 @@ def schema() -> Schema:
         "columns": ("The tile parameters that each of the rows gives.", _some(_NAME)),
         "rows": ("One tile in each.", {"type": "array"}),
     }
-    one_form = {
-        "dependencies": {"rows": ["columns"], "columns": ["rows"]},
-        "not": {"required": ["params", "rows"]},
-    }
+    one_form = {"dependencies": {"rows": ["columns"], "columns": ["rows"]}}
     vendor = ("The other vendor's targets do without these tiles.", {"enum": list(VENDORS)})
     definitions["tiles"] = _object(SET_KEYS, ["kernel"], vendor=vendor, **grid) | one_form
     entry = _object(
-        ENTRY_KEYS,
+        (*ENTRY_KEYS, *EXAMPLE_KEYS),
         ["op", "dtypes"],
         op=("The operator, or a functor for elementwise.", _some(_NAME)),
         dtypes=("x's dtype, or a mapping from role to dtype.", _some(_ref("dtypes"))),
         functor=("What elementwise or reduce computes.", _some(_NAME)),
         epilogue=("A functor applied to the result; null for none.", _some({"type": ["string", "null"]})),
         tiles=("Tile sets, in place of a kernel and its parameters.", _some(_NAME)),
+        like=("Workload rows. All that can win on their layouts is built.", _some({"type": "object"})),
+        **{"for": ("Workload rows. What each selects is built.", _some({"type": "object"}))},
         **grid,
     )
-    definitions["entry"] = entry | one_form | {"oneOf": [{"required": ["kernel"]}, {"required": ["tiles"]}]}
+    ways: list[Schema] = [{"required": [key]} for key in ("kernel", "tiles")]
+    ways.append({"anyOf": [{"required": [key]} for key in EXAMPLE_KEYS]})
+    definitions["entry"] = entry | one_form | {"oneOf": ways}
     definitions["shipped"] = {
         "properties": {"kernel": {"enum": sorted(KERNELS)}},
         "allOf": [_kernel(name, definitions) for name in sorted(KERNELS)],
@@ -156,6 +158,8 @@ def schema() -> Schema:
         [],
         include=("shipped, shipped_tiles, or files relative to this one.", _some(_TEXT)),
         tiles=("Tile sets, by name.", {"type": "object", "additionalProperties": _some(_ref("tiles"))}),
+        define=("Names for numbers and expressions.", {"type": "object", "additionalProperties": _NUMBER}),
+        defaults=("Parameters of all the sets' tiles.", {"type": "object", "additionalProperties": _NUMBER}),
         version=("The format's version.", {"type": "integer", "minimum": 1, "maximum": VERSION}),
         targets=("What to build for, such as gfx942, sm_90 or cpu-wave64.", _some(_TEXT)),
         functors=("Elementwise expressions, by name.", {"type": "object", "additionalProperties": functor}),

@@ -8,11 +8,12 @@ from functools import partial
 
 from ckgen.backends.chips import VENDORS
 from ckgen.catalog.grids import GRID_KEYS, Grid, integer_cell, read_grids, read_where
+from ckgen.catalog.named_values import Names, with_values
 from ckgen.catalog.reader import coercions as read
 from ckgen.catalog.reader.document import Document
 from ckgen.catalog.reader.nodes import Yaml, located
 from ckgen.errors import InputError
-from ckgen.kernels.instances import definitions_of
+from ckgen.kernels.instances import definitions_of, find_parameter
 from ckgen.kernels.kernel import KERNELS, Parameter
 from ckgen.kernels.tiles import CLASS_TERMS, Tile
 from ckgen.language.expressions import names_in
@@ -27,10 +28,20 @@ SET_KEYS = (*GRID_KEYS, "vendor")
 TileSets = Mapping[str, tuple[Tile, ...]]
 
 
-def read_tile_sets(document: Document, value: Yaml, thorough: bool) -> dict[str, tuple[Tile, ...]]:
+def read_tile_sets(
+    document: Document, top: Mapping[str, Yaml], names: Names, thorough: bool
+) -> dict[str, tuple[Tile, ...]]:
     """If `thorough`, it is also a mistake that a row, or all of a product, is impossible for any operator."""
     sets: dict[str, tuple[Tile, ...]] = {}
-    with document.at(value):
+    defaults = {}
+    with document.at(top.get("defaults")):
+        given = read.mapping(top.get("defaults") or {}, "defaults")
+        known = parameters_of(KERNELS, set(given))
+        for key, node in given.items():
+            with document.at(key):
+                parameter = find_parameter(known, key)
+                defaults[parameter.name] = read.integer(node, key)
+    with document.at(value := top.get("tiles")):
         for name, groups in document.mapping({} if value is None else value, "tiles").items():
             with document.at(name):
                 read.name(name, "a tile set's name")
@@ -40,7 +51,7 @@ def read_tile_sets(document: Document, value: Yaml, thorough: bool) -> dict[str,
                 for group in read.items(groups, name):
                     with document.at(group):
                         room = MAX_TILES - sum(map(len, sets.values()))
-                        sets[name] += _group(document, group, room, thorough)
+                        sets[name] += _group(document, with_values(group, names), defaults, room, thorough)
     return sets
 
 
@@ -74,14 +85,16 @@ def _operators(kernel: str) -> list[Operator]:
     return [operator for operator in usual_operators() if kernel in operator.all_kernels]
 
 
-def _group(document: Document, node: Yaml, room: int, thorough: bool) -> tuple[Tile, ...]:
+def _group(
+    document: Document, node: Yaml, defaults: Mapping[str, int], room: int, thorough: bool
+) -> tuple[Tile, ...]:
     table = document.mapping(node, "a set's tiles", SET_KEYS, required=["kernel"])
     if read.name(table["kernel"], "kernel").lower() not in KERNELS:
         load_entry_points()
     kernel = read.name(table["kernel"], "kernel", KERNELS)
     if table.get("rows") == []:
         document.error(table["rows"], "rows is an empty list")
-    keys = table.get("params") or table.get("columns") or []
+    keys = [*(table.get("params") or ()), *(table.get("columns") or ())]
     parameters = parameters_of([kernel], {str(key) for key in keys})
     grids = read_grids(document, table, parameters, partial(_cell, kernel))
     if sum(grid.size for grid in grids) > room:
@@ -90,7 +103,11 @@ def _group(document: Document, node: Yaml, room: int, thorough: bool) -> tuple[T
         with document.at(grid.place):
             _check_possible(kernel, grid)
     vendor = None if table.get("vendor") is None else read.name(table["vendor"], "vendor", VENDORS)
-    tiles = [Tile(kernel, params, vendor=vendor) for grid in grids for params in grid.combinations()]
+    tiles = [
+        Tile(kernel, {**defaults, **params}, vendor=vendor)
+        for grid in grids
+        for params in grid.combinations()
+    ]
     return narrowed(tiles, table.get("where"))
 
 

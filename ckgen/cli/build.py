@@ -19,8 +19,8 @@ from ckgen.selection.registry import Registry
 
 if TYPE_CHECKING:
     from ckgen.builder.folder import Report
-    from ckgen.catalog.instances import Catalog
     from ckgen.catalog.workloads import Workload
+    from ckgen.selection.listings import Catalog
 
 _STATUS = {"built": "ok", "up to date": "ok", "left out": "refused", "failed": "failed"}
 
@@ -57,7 +57,7 @@ def build(
     as_json: o.JsonFlag = False,
 ) -> None:
     """Compile instances into a folder. Only what has changed is compiled again."""
-    from ckgen.catalog.instances import read_instances
+    from ckgen.selection import listings
     from ckgen.selection.coverage import instances_for, with_second_reductions
 
     if file and instances:
@@ -66,7 +66,7 @@ def build(
         raise InputError("--open-rows goes with --for")
     held = _held(out) if instance else []  # first, since a name may use one of the build's functors
     path = file or instances or INSTANCES
-    catalog = read_instances(path)
+    catalog = listings.read_instances(path)
     _define("functors", functors)
     _define("formulas", formulas)
     names = [name.strip() for names in target or () for name in names.split(",")]
@@ -77,8 +77,9 @@ def build(
     say = note if as_json else print
     reports = []
     for name in targets:
-        listed = list(catalog.instances)
-        if workloads:
+        if not workloads:
+            listed = listings.listed(catalog.file, name)
+        else:
             registry = Registry.from_yaml(path, name, tuning=tuning, batch_invariant=batch_invariant)
             # The workloads' functors replace the file's.
             listed = instances_for(registry, _workloads(workloads), open_rows)

@@ -12,7 +12,7 @@ from ckgen.errors import CkgenError, InputError
 SCHEMA_NAME = "instances.schema.json"
 _STARTER = f"""\
 # yaml-language-server: $schema={SCHEMA_NAME}
-version: 2
+version: 3
 # include: [shipped_tiles]  # adds the tile sets that ckgen ships; `shipped` adds what it builds, too
 
 # A tile set serves every operator that its kernel can run. Lists of parameters multiply out.

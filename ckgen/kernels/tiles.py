@@ -1,6 +1,6 @@
 """A tile: a kernel's parameters, for any operator that the kernel can run."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -65,6 +65,10 @@ class Tile:
             return None
         suits = all(_evaluated(text, *instance.definitions(), instance.params) for text in self.where)
         return replace(instance, vendor=self.vendor) if suits else None
+
+
+def served(tiles: Iterable[Tile], operator: Operator, dtypes: Mapping[str, str] | str) -> list[Instance]:
+    return [instance for tile in tiles if (instance := tile.serving(operator, dtypes))]
 
 
 def _has_text(value: object) -> bool:

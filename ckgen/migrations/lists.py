@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 # For each kind of file, the version that brought each key which version 1 lacks.
 _SINCE = {
-    "instances": {"include": 2, "tiles": 2, "formulas": 2},
+    "instances": {"include": 2, "tiles": 2, "formulas": 2, "define": 3, "defaults": 3},
     "workloads": {"functors": 2, "formulas": 2},
 }
 

@@ -57,7 +57,9 @@ class Dense:
         """Its tensor's shape, from that of the axes which it spans."""
         if not self.parts:
             return spanned
-        width = space.cut if LEADING in self.parts else 2 * space.cut + space.rest * (REST in self.parts)
+        width = (
+            space.cut if LEADING in self.parts else 2 * space.cut + (space.rest if REST in self.parts else 0)
+        )
         return (*spanned[:-1], width)
 
     def spanning(self, name: str, spec: TensorSpec, usual: Shape, space: Extents) -> tuple[str, TensorSpec]:

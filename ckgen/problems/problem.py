@@ -84,6 +84,12 @@ class Problem:
         return {role: dtype for role, dtype in self.dtypes.items() if role in roles or role == "compute"}
 
     @property
+    def tile_dtypes(self) -> dict[str, str]:
+        """Those from which a tile makes an instance for it. The lead's comes first."""
+        role = self.operator.lead.role
+        return {role: self.dtypes[role]} | self.needed_dtypes
+
+    @property
     def has_work(self) -> bool:
         """Whether there is anything to write, apart from weight gradients."""
         return any(self.tensors[o.name].size for o in self.operands if o.written and o.spans != "weights")

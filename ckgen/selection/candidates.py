@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from difflib import get_close_matches
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from ckgen.errors import InputError
 from ckgen.kernels.instances import Instance
 from ckgen.kernels.names import parse_name
-from ckgen.kernels.tiles import Tile
+from ckgen.kernels.tiles import Tile, served
 from ckgen.operators.operator import Operator
 from ckgen.operators.table import find_operator, split_name
 from ckgen.problems.problem import Problem
@@ -26,8 +26,7 @@ def listing_of(instances: Sequence[Instance]) -> Listing:
 def _served(
     tiles: Sequence[Tile], templates: tuple[Path, ...], operator: Operator, dtypes: Mapping[str, str] | str
 ) -> list[Instance]:
-    instances = filter(None, (tile.serving(operator, dtypes) for tile in tiles))
-    return [replace(instance, templates=templates) for instance in instances]
+    return [replace(instance, templates=templates) for instance in served(tiles, operator, dtypes)]
 
 
 def requested(
@@ -54,13 +53,18 @@ class Candidates:
         tiles: Sequence[Tile] = (),
         templates: tuple[Path, ...] = (),
         retypes: bool = False,
+        named: Listing | None = None,
     ) -> None:
-        """With `retypes`, an operator's listed tiles serve the dtypes and functors that nothing else does."""
+        """With `retypes`, an operator's listed tiles serve the dtypes and functors that nothing else does.
+
+        `named` is a quicker listing, which may leave out instances that the tiles give.
+        """
         self.target = target
         self.tiles = tiles
         self._templates = templates
         self._retypes = retypes
         self._listing = cache(lambda op: list(listing(op)))
+        self._named = cache(lambda op: list(named(op))) if named else self._listing
         self._requested: list[Instance] = []
         self._by_variant: dict[object, list[Instance]] = {}
         self.listed = cache(lambda op: self._placed(self._unplaced(op)))
@@ -82,8 +86,9 @@ class Candidates:
         operator = problem.operator
         key = (operator, *problem.dtypes.items(), *problem.needed_dtypes)
         if key not in self._by_variant:
-            dtypes = {operator.lead.role: problem.dtypes[operator.lead.role]} | problem.needed_dtypes
-            listed = [i for i in self._unplaced(problem.op) if not i.variant_refusal(problem)]
+            dtypes = problem.tile_dtypes
+            named = (*self._named(problem.op), *listing_of(self._requested)(problem.op))
+            listed = [instance for instance in named if not instance.variant_refusal(problem)]
             found = self._placed([*listed, *_served(self.tiles, self._templates, operator, dtypes)])
             self._by_variant[key] = found or self._retyped(problem, dtypes)
         return self._by_variant[key]
@@ -129,6 +134,7 @@ class Candidates:
 def candidates_in(path: Path, target: str) -> Candidates:
     """The instances that a file lists, and those that its tile sets give."""
     from ckgen.catalog.instances import InstancesFile
+    from ckgen.selection.listings import listed
 
     file = InstancesFile(path)
-    return Candidates(target, file.instances, file.tiles, file.templates, retypes=True)
+    return Candidates(target, partial(listed, file, target), file.tiles, file.templates, True, file.instances)

@@ -3,39 +3,14 @@
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import islice
-from typing import Any
 
-from ckgen.catalog.instances import read_instances
 from ckgen.catalog.workloads import Workload
-from ckgen.errors import InputError
-from ckgen.kernels.instances import Instance, Scope
-from ckgen.language.integers.rules import evaluate
+from ckgen.kernels.instances import Instance
+from ckgen.kernels.suitability import is_generic
 from ckgen.paths import INSTANCES
 from ckgen.problems.openings import FixedRows
-from ckgen.problems.terms import MAX_RANK
+from ckgen.selection.listings import read_instances
 from ckgen.selection.registry import Registry
-
-_HUGE_PRIME = 2**61 - 1
-_AWKWARD = {"run": 1, "repeat": 1, "stride": 3, "rank": MAX_RANK, "batch_invariant": True}
-
-
-class _AwkwardTerms(dict[str, Any]):
-    """The terms of the worst problem: huge, odd in every length, of many axes, gapped and misaligned."""
-
-    def __init__(self, instance: Instance) -> None:
-        self.element_bytes = instance.definitions()[0].bytes
-
-    def __missing__(self, name: str) -> int:
-        words = name.split(".")
-        return self.element_bytes[words[0]] if words[-1] == "align" else _AWKWARD.get(words[-1], _HUGE_PRIME)
-
-
-def is_generic(instance: Instance) -> bool:
-    """Whether its rules let it take any shape, strides and alignment."""
-    scope = Scope(instance.scope().recipe, _AwkwardTerms(instance))
-    with suppress(InputError):  # a user's rule may read a term that has no worst value, such as a shape
-        return all(evaluate(rule.holds, scope) for rule in instance.recipe.rules)
-    return False
 
 
 def instances_for(

@@ -15,8 +15,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ckgen.errors import InputError
-from ckgen.kernels.costs import MODELS, Walk, Work
+from ckgen.kernels.costs import Walk
 from ckgen.kernels.instances import Instance
+from ckgen.kernels.suitability import walk_of, work_of
 from ckgen.language.formula.reductions import Array
 from ckgen.language.integers.rules import evaluate
 from ckgen.problems.openings import representative
@@ -46,33 +47,18 @@ def combined(memory: Array, instructions: Array, waiting: Array, launches: Array
     return (memory**OVERLAP + instructions**OVERLAP + waiting**OVERLAP) ** (1 / OVERLAP) + launches
 
 
-def walk_of(instance: Instance, problem: Problem) -> Walk | None:
-    """None if its kernel has no model, or is a user's that has taken the name of one that has."""
-    model = MODELS.get(instance.kernel)
-    known = instance.constants.keys() | instance.recipe.values.keys()
-    if model is None or not known.issuperset(model.needs):
-        return None
-    scope = instance.scope(problem)
-    given = {name: scope[name] for name in (*model.needs, *model.may_read) if name in known}
-    return model.walk(_work(problem), **given)
-
-
-def _work(problem: Problem) -> Work:
-    return problem.shared.get(Work) or problem.shared.setdefault(Work, Work.of(problem))
-
-
 def drawbacks(instance: Instance, problem: Problem, walk: Walk) -> int:
     """Being made for a harder layout is one. Leaving the weight sums to a second reduction is another."""
     return walk.is_overkill + _needs_second(instance, problem)
 
 
 def _needs_second(instance: Instance, problem: Problem) -> bool:
-    return _work(problem).sums_weights and not instance.recipe.sums_weights
+    return work_of(problem).sums_weights and not instance.recipe.sums_weights
 
 
 def terms(instance: Instance, problem: Problem, walk: Walk) -> Terms:
     """Each is a rough guess at its time, which its factor corrects."""
-    work = _work(problem)
+    work = work_of(problem)
     scope = instance.scope(problem)
     launch = instance.recipe.steps[0]
     blocks = max(1, evaluate(launch.blocks, scope))

@@ -13,9 +13,9 @@ import pytest
 import ckgen
 from ckgen.backends import Device, Launch, resolve
 from ckgen.builder.folder import build
-from ckgen.catalog.instances import read_instances
 from ckgen.checks.samples import typical
 from ckgen.errors import CkgenError
+from ckgen.selection.listings import read_instances
 from ckgen.tensors import device_memory
 from ckgen.tensors.device_array import empty
 from ckgen.tensors.dtypes import numpy_dtype

@@ -74,7 +74,7 @@ def test_the_same_bytes_whatever_the_workers(bench):
     build(instances, [CPU], bench.out, jobs=1)
     with ProcessPoolExecutor(3, get_context("spawn")) as executor:
         build(instances, [CPU], bench.root / "other", executor=executor)
-    assert bench.compilations() == [2, 2, 16, 16, 16, 16]
+    assert bench.compilations() == [2, 2, *[8] * 8]
     files = bench.files(bench.out)
     assert files == bench.files(bench.root / "other")
     assert not any(bytes(bench.root) in content for content in files.values())

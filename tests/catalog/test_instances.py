@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from ckgen.catalog.instances import read_instances
 from ckgen.errors import InputError
 from ckgen.operators import functors
 from ckgen.operators.table import DEFINITIONS
+from ckgen.selection.listings import read_instances
 
 ROOT = Path(__file__).parents[2]
 SEED = ROOT / "tests/data/seed-instances.yaml"
@@ -172,7 +172,7 @@ templates: nowhere
 
 @pytest.mark.parametrize(
     "content, cause",
-    [("version: 3\ninstances: []", "newer"), ("- 1", "mapping"), ("version: 1", "instances")],
+    [("version: 4\ninstances: []", "newer"), ("- 1", "mapping"), ("version: 1", "instances")],
 )
 def test_a_file_of_another_kind(load, content, cause):
     (error,) = errors(load, content)

@@ -33,7 +33,7 @@ def test_good_files_validate(path):
         ("functor: add", "functor: ad"),
         ("[f32]", "[f23]"),
         ("where:", "were:"),
-        ("version: 1", "version: 3"),
+        ("version: 1", "version: 4"),
     ],
 )
 def test_a_misspelling_does_not(good, bad):

@@ -2,24 +2,25 @@
 
 import random
 import shutil
+from collections import defaultdict
 from functools import cache
 from math import prod
 
 import pytest
 
 from ckgen import Registry
-from ckgen.catalog.workloads import problem_of, read_workloads
+from ckgen.catalog.instances import InstancesFile
+from ckgen.catalog.workloads import problem_of, read_workloads, row_of
 from ckgen.paths import INSTANCES, WORKLOADS
 from ckgen.selection.registry import shipped_registry
 
 TARGETS = ["gfx942", "sm_90"]
 ROWS = [workload.row for workload in read_workloads(WORKLOADS)]
-VARIANT_KEYS = ("op", "name", "epilogue", "residual", "indices", "save_stats")
-VARIANTS = {
-    " ".join(f"{key}={row[key]}" for key in VARIANT_KEYS if key in row): row
-    for row in ROWS
-    if row["op"] != "permute" and row["set"] not in ("fused", "decode")
-}
+IMAGES = ("groupnorm", "groupnorm_backward", "batchnorm_train", "batchnorm_backward", "batchnorm_infer")
+VARIANTS = defaultdict(list)  # the file's examples of each, by its operator, options and epilogue
+for problem, is_exact in InstancesFile(INSTANCES).examples:
+    if not is_exact:
+        VARIANTS[(problem.op, problem.functor, problem.epilogue, *problem.dtypes)].append(problem)
 MOST_ELEMENTS = 2**30  # further on, indices need 64 bits
 
 
@@ -49,18 +50,29 @@ def spread(rng, most):
 
 
 def random_row(rng, model):
-    """Aligned contiguous rows, or an aligned image, for the operator and variant of `model`."""
-    row = {key: model[key] for key in VARIANT_KEYS if key in model} | {"dtype": rng.choice(["f16", "bf16"])}
-    if "layout" in model:
+    """Aligned contiguous rows, or an aligned image, for the operator, variant and dtype of a problem."""
+    row = {key: value for key, value in row_of(model).items() if key not in ("operands", "layout")}
+    if model.op in IMAGES:
         channels, height = 32 * spread(rng, 64), spread(rng, 512)
         shape = [channels, height, 8 * spread(rng, min(height, 128))]
         row["layout"] = rng.choice(["nchw", "nhwc"])
-        row |= {"groups": rng.choice([1, 4, 8, 16, 32, 32])} if "groups" in model else {}
+        row |= {"groups": rng.choice([1, 4, 8, 16, 32, 32])} if "groups" in row else {}
+    elif len(row["shape"]) > 2:  # heads
+        shape = [*(spread(rng, 64) for _ in row["shape"][2:]), rng.choice([64, 128, 256])]
+    elif model.op == "topk_softmax":
+        shape = [8 * spread(rng, 64)]
     else:
-        shape = [8 * spread(rng, 4096)]
-        row |= {"dims": 1} if "dims" in model else {}
-    most = min(MOST_ELEMENTS // prod(shape), 256 if "layout" in model else 2**20)
+        unit = (model.operator.group or (16 if "scale" in model.dtypes else 8)) * (
+            2 if model.op == "gated" else 1
+        )
+        shape = [unit * spread(rng, 32768 // unit)]
+    most = min(MOST_ELEMENTS // prod(shape), 256 if model.op in IMAGES else 2**20)
     return row | {"shape": [spread(rng, most), *shape]}
+
+
+def test_every_listed_variant_has_examples():
+    listed = {(i.op, i.functor, i.epilogue) for i in shipped_registry("sm_90").instances()}
+    assert listed - {variant[:3] for variant in VARIANTS} == {("weight_gradient", None, None)}
 
 
 @pytest.mark.parametrize("target", [*TARGETS, "gfx90a", "gfx1100", "gfx1201", "sm_80"])
@@ -69,10 +81,10 @@ def test_the_workloads(target):
 
 
 @pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("variant", VARIANTS, ids=lambda variant: "-".join(filter(None, variant)))
 def test_aligned_rows_and_images(variant, target, full):
-    rng = random.Random(variant + target)
-    rows = [random_row(rng, VARIANTS[variant]) for _ in range(1000 if full else 40)]
+    rng = random.Random(f"{variant}{target}")
+    rows = [random_row(rng, rng.choice(VARIANTS[variant])) for _ in range(300 if full else 25)]
     assert lacking(rows, target) == {}
 
 
@@ -105,4 +117,4 @@ def test_the_path_of_a_file_changes_nothing(kind, tmp_path):
 
 @pytest.mark.parametrize("target", TARGETS)
 def test_the_list_is_short_enough_to_build_in_minutes(target):
-    assert len(shipped_registry(target).instances()) < 580
+    assert len(shipped_registry(target).instances()) < 740

@@ -6,11 +6,11 @@ import pytest
 
 import ckgen
 from ckgen import Registry, TensorSpec
-from ckgen.catalog.instances import read_instances
 from ckgen.catalog.tuning import save_entry
 from ckgen.catalog.workloads import problem_of
 from ckgen.errors import InputError
 from ckgen.kernels.names import parse_name
+from ckgen.selection.listings import read_instances
 
 FIXTURE = Path(__file__).parents[1] / "data/format-2/instances.yaml"
 

@@ -1,7 +1,7 @@
 import pytest
 
 from ckgen import instance
-from ckgen.selection.coverage import is_generic
+from ckgen.kernels.suitability import is_generic
 
 
 @pytest.mark.parametrize(

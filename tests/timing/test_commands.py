@@ -140,8 +140,9 @@ def test_calls(run):
         *("eager_us", "function_us", "plan_us", "new_row_count_us", "new_over_repeated"),
         *("first_call_empty_cache_s", "first_call_warm_cache_s"),
     }
-    assert {"rmsnorm that adds and quantises groups", "rmsnorm, both ways"} <= calls["kinds_us"].keys()
-    assert len(tables.call_table({"calls": calls})[1]) == 7 + len(calls["kinds_us"])
+    kinds = [name for group in calls["kinds_us"] for name in group]
+    assert {"rmsnorm that adds and quantises groups", "rmsnorm, both ways"} <= {*kinds}
+    assert len(tables.call_table({"calls": calls})[1]) == 7 + len(kinds)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,61 @@
+"""Which problems an instance is made for."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from ckgen.errors import InputError
+from ckgen.kernels.costs import MODELS, Walk, Work
+from ckgen.kernels.instances import Instance, Scope
+from ckgen.language.integers.rules import evaluate
+from ckgen.problems.problem import Problem
+from ckgen.problems.terms import MAX_RANK
+
+_SURE_TO_SPILL = 1.15  # a thread's estimated registers over those that it may have
+_HUGE_PRIME = 2**61 - 1
+_AWKWARD = {"run": 1, "repeat": 1, "stride": 3, "rank": MAX_RANK, "batch_invariant": True}
+
+
+class _AwkwardTerms(dict[str, Any]):
+    """The terms of the worst problem: huge, odd in every length, of many axes, gapped and misaligned."""
+
+    def __init__(self, instance: Instance) -> None:
+        self.element_bytes = instance.definitions()[0].bytes
+
+    def __missing__(self, name: str) -> int:
+        words = name.split(".")
+        return self.element_bytes[words[0]] if words[-1] == "align" else _AWKWARD.get(words[-1], _HUGE_PRIME)
+
+
+def is_generic(instance: Instance) -> bool:
+    """Whether its rules let it take any shape, strides and alignment."""
+    scope = Scope(instance.scope().recipe, _AwkwardTerms(instance))
+    with suppress(InputError):  # a user's rule may read a term that has no worst value, such as a shape
+        return all(evaluate(rule.holds, scope) for rule in instance.recipe.rules)
+    return False
+
+
+def walk_of(instance: Instance, problem: Problem) -> Walk | None:
+    """None if its kernel has no model, or is a user's that has taken the name of one that has."""
+    model = MODELS.get(instance.kernel)
+    known = instance.constants.keys() | instance.recipe.values.keys()
+    if model is None or not known.issuperset(model.needs):
+        return None
+    scope = instance.scope(problem)
+    given = {name: scope[name] for name in (*model.needs, *model.may_read) if name in known}
+    return model.walk(work_of(problem), **given)
+
+
+def work_of(problem: Problem) -> Work:
+    return problem.shared.get(Work) or problem.shared.setdefault(Work, Work.of(problem))
+
+
+def made_for(able: Sequence[Instance], problem: Problem) -> Sequence[Instance]:
+    """Those that can win on this problem's layout, of some that support it."""
+
+    def loses(instance: Instance) -> bool:
+        budget = instance.constants["registers_per_unit"] / instance.constants["BlockSize"]
+        walk = walk_of(instance, problem)
+        return walk is not None and (walk.is_overkill or walk.registers > _SURE_TO_SPILL * budget)
+
+    return [instance for instance in able if not loses(instance)] or able
