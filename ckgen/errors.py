@@ -24,7 +24,9 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
     """The error for a name that is not among `known`; it suggests the nearest."""
     spellings = {choice.lower(): choice for choice in known}
     text = str(name)[:80]
-    if nearest := get_close_matches(text.lower(), spellings, n=1):
+    close = get_close_matches(text.lower(), spellings)
+    # Short words are alike by chance, so one of those must also start as the text does.
+    if nearest := [word for word in close if len(text) > 4 or word[:1] == text[:1].lower()]:
         return InputError(f'unknown {kind} "{text}"; did you mean "{spellings[nearest[0]]}"?')
     return InputError(f'unknown {kind} "{text}"; known: {", ".join(spellings.values()) or "none"}')
 

@@ -96,6 +96,7 @@ def _sums(forward: Problem, operand: Operand) -> list[Sum]:
     own: Sequence[int] = space.full_axes(space.kept if operand.spans == "kept" else space.weights)
     if operand.spans == "all" or len(spec.shape) == rank:
         own = range(rank - len(spec.shape), rank)
+    own = space.axes.get(operand.name, own) if operand.spans == "weights" else own
     broadcast = tuple(axis for axis, length in zip(own, spec.shape, strict=False) if length == 1)
     absent = tuple(axis for axis in range(rank) if axis not in own)
     first: Sum = {"dims": broadcast, "keepdims": True, "compute_dtype": forward.dtypes["compute"]}

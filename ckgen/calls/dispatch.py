@@ -9,14 +9,14 @@ from ckgen.tensors.aliases import Results, StreamLike
 
 
 @opaque
-def call(op: str, /, *args: Any, **kwargs: Any) -> Results:
+def call(op: Any, /, *args: Any, **kwargs: Any) -> Results:
     """Runs any operator by name, a user's included, with the arguments of its function."""
     out, stream = kwargs.pop("out", None), kwargs.pop("stream", None)
     site, tensors, scalars = route(op, args, kwargs)
     return site.run(tensors, scalars, out, stream)
 
 
-def function_for(op: str) -> Callable[..., Results]:
+def function_for(op: Any) -> Callable[..., Results]:
     """`call` for one name."""
 
     def function(*args: Any, out: Results = None, stream: StreamLike = None, **kwargs: Any) -> Results:

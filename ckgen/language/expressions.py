@@ -67,6 +67,12 @@ def parse(text: str) -> Node:
                 return Node("name", column, name=name)
             case ast.Attribute(value=ast.Name() | ast.Attribute() as owner, attr=attribute):
                 return Node("name", column, name=f"{convert(owner, depth + 1).name}.{attribute}")
+            case ast.Attribute(value=ast.Subscript(value=ast.Name() as table, slice=index), attr=part):
+                return apply("item", ast.copy_location(ast.Attribute(table, part), table), index)
+            case ast.Attribute(attr=part) if part in ("even", "odd", "first", "second"):
+                raise ExpressionError(
+                    text, column, f"only an operand has .{part}; compute each part from its own"
+                )
             case ast.UnaryOp(op=ast.UAdd(), operand=operand):
                 return convert(operand, depth + 1)
             case ast.UnaryOp(op=op, operand=operand) if type(op) in _SYMBOLS:
@@ -102,6 +108,11 @@ def parse(text: str) -> Node:
 _KINDS = ("number", "name", "item", "negate")
 
 
+def is_function(kind: str) -> bool:
+    """Whether it is written as a call."""
+    return kind not in (*_KINDS, *_SYMBOLS.values())
+
+
 def names_in(text: str) -> set[str]:
     return {node.name for node in parse(text).walk() if node.kind == "name"}
 
@@ -114,7 +125,7 @@ def check(text: str, names: Collection[str] | None, functions: Mapping[str, int]
                 raise ExpressionError(text, node.column, unknown("name", node.name, names))
         elif node.kind != "number":
             if node.kind not in functions:
-                known = (name for name in functions if name.isidentifier() and name not in _KINDS)
+                known = filter(is_function, functions)
                 raise ExpressionError(text, node.column, unknown("function", node.kind, known))
             if len(node.operands) != functions[node.kind]:
                 raise ExpressionError(

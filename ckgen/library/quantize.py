@@ -24,7 +24,7 @@ from ckgen.tensors.dtypes import DTYPES, FLOATS, dtype_name
 CODES = ("f8e4m3", "f8e4m3fnuz", "f8e5m2", "f8e5m2fnuz", "i8")
 _HALVES = ("f16", "bf16")
 _WIDE_SCALES = ("f32", "f64", "e8m0")
-_OPTIONS = ("group", "scale", "limit", "scale_dtype", "power_of_two")
+_OPTIONS = ("group", "scale", "limit", "scale_dtype", "power_of_two", "with_plain")
 _GIVEN_SCALE = Operand("scale", "kept", default="f32", accepts=(*FLOATS, "e8m0"), domain=(0.01, 0.1))
 
 Arguments = dict[str, Any]
@@ -38,6 +38,7 @@ class Scale(Options):
     group: int = 0
     pow2: bool = False  # It is rounded up to a power of two.
     half: bool = False  # It is stored in 16 bits.
+    plain: bool = False  # The result is also given as it was before it was quantised.
 
     def __post_init__(self) -> None:
         if (self.source == "qgroup") != bool(self.group) or (self.is_given and (self.pow2 or self.half)):
@@ -55,6 +56,9 @@ def finished(maths: Maths, scale: Scale | None, largest: str = "max(abs(v))") ->
     operands = [replace(o, default=CODES[0], accepts=CODES) if o == Y else o for o in maths.operands]
     keywords = {**(maths.keywords or {}), "limit": inf}
     lines = [maths.text, "top = min(limit, largest(y))"]
+    if scale.plain:
+        operands.append(Operand("plain", output=True, default="x"))
+        lines.append("plain = v")
     if scale.source == "qnumber":
         keywords["scale"] = 1.0
     elif scale.source == "qtensor":
@@ -92,7 +96,9 @@ def quantizing(quantize: Quantization, shared: Mapping[str, Any]) -> tuple[Scale
         case [dtype, Mapping() as options]:
             for key in options.keys() - set(_OPTIONS):
                 raise unknown("option of quantize", key, _OPTIONS)
-            return _quantizing(shared, dtype, **options)
+            others = {key: value for key, value in options.items() if key != "with_plain"}
+            scale, arguments = _quantizing(shared, dtype, **others)
+            return replace(scale, plain=switch("with_plain", options.get("with_plain", False))), arguments
         case list() | tuple() | Mapping():
             raise InputError(
                 f"quantize must be a dtype or (dtype, {{option: value}}); it is {quantize!r:.80}"

@@ -33,6 +33,7 @@ class Dense:
     kind: ClassVar[str] = "dense"
     parts: tuple[str, ...] = ()
     part: str = ""  # A kernel sees each of the parts as an operand of its own.
+    lacks_rest: bool = False  # It has only the two halves of rows that go on after them.
 
     @property
     def is_paired(self) -> bool:
@@ -41,7 +42,7 @@ class Dense:
     @property
     def may_be_short(self) -> bool:
         """Whether its parts may end before the row does."""
-        return REST in self.parts or LEADING in self.parts
+        return REST in self.parts or LEADING in self.parts or self.lacks_rest
 
     @property
     def has_own_last_axis(self) -> bool:

@@ -44,11 +44,13 @@ def gradient_operator(forward: Operator, options: Gradient) -> Operator:
         seeds += [(results[piece.key], _source(writer, gradient)) for piece, gradient in pieces]
     outputs = []
     sources = []
+    terms = []
     for operand, mark in zip(forward.inputs, options.wanted, strict=True):
         if mark == "d":
             outputs.append(gradient_of(operand, output=True, default=operand.role))
         if mark == "t":
             outputs.append(gradient_of(operand, output=True, default="wide", spans="all"))
+            terms.append(outputs[-1].name)
         sources += [(_source(writer, piece), mark) for piece in operand.pieces if mark != "n"]
     found = _derive(writer, forward, seeds, [source for source, _ in sources])
     program = writer.program(
@@ -57,7 +59,8 @@ def gradient_operator(forward: Operator, options: Gradient) -> Operator:
 
     def space(**arguments: Any) -> Space:
         same = forward.space_for({key: value for key, value in arguments.items() if key not in origins})
-        axes = {name: same.axes[origin] for name, origin in origins.items() if origin in same.axes}
+        placed = (name for name in origins if origins[name] in same.axes and name not in terms)
+        axes = {name: same.axes[origins[name]] for name in placed}
         any_order = same.any_order and not program.uses("argmax", "argmin")
         return replace(same, any_order=any_order, axes={**same.axes, **axes})
 

@@ -52,6 +52,12 @@ def broadcast_shape(tensors: Mapping[str, TensorSpec]) -> tuple[int, ...]:
     return tuple(column[0] for column in lengths)
 
 
+def _shrinks_to(widest: tuple[int, ...], shape: tuple[int, ...]) -> bool:
+    return len(shape) == len(widest) and all(
+        own in (most, 1) for own, most in zip(shape, widest, strict=True)
+    )
+
+
 @dataclass(frozen=True)
 class Space:
     """`shape` is that of a full-size tensor. Axes are numbered after `split` has cut one of them in two."""
@@ -113,25 +119,31 @@ class Space:
     def view(self, operand: Operand, spec: TensorSpec) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """The tensor's lengths and strides along the space's axes: 1 and 0 where it does not vary."""
         placement = self._placement(operand, False)
+        given = spec.shape[1:] if operand.is_table else spec.shape
         name, spec = operand.addressing.spanning(operand.name, spec, self.shape_of(operand), self)
+
+        def whole(shape: tuple[int, ...]) -> tuple[int, ...]:
+            """With the last axis as its tensor has it."""
+            return operand.addressing.shape(shape, self)[operand.is_table :]
+
         if self.broadcast and (
             self.broadcast != "all" or operand.spans == "all" or operand.name in self.axes
         ):
             widest = self._shape(placement)
-            pairs = zip(reversed(spec.shape), reversed(widest), strict=False)
-            if len(spec.shape) > len(widest) or any(own != most and own != 1 for own, most in pairs):
-                raise InputError(f"{name} must broadcast to {widest}; it has shape {spec.shape}")
+            if not _shrinks_to(widest[max(0, len(widest) - len(spec.shape)) :], spec.shape):
+                raise InputError(f"{name} must broadcast to {whole(widest)}; it has shape {given}")
             placement = placement[len(placement) - len(spec.shape) :]
         elif spec.shape != (expected := self._shape(placement)):
-            placement = self._placement(operand, True)
-            widest = self._shape(placement)
+            widest = self._shape(at_full_rank := self._placement(operand, True))
+            placement = at_full_rank if len(spec.shape) == len(widest) else placement
             shrinks = operand.spans != "all" and not operand.updated and operand.name not in self.axes
-            if len(widest) != len(spec.shape) or any(
-                length != most and not (shrinks and length == 1)
-                for length, most in zip(spec.shape, widest, strict=True)
-            ):
-                also = f", or broadcast to {widest} at that rank" if shrinks and widest != expected else ""
-                raise InputError(f"{name} must have shape {expected}{also}; it has {spec.shape}")
+            if spec.shape != widest and not (shrinks and _shrinks_to(self._shape(placement), spec.shape)):
+                also = (
+                    f", or broadcast to {whole(widest)} at that rank"
+                    if shrinks and widest != expected
+                    else ""
+                )
+                raise InputError(f"{name} must have shape {whole(expected)}{also}; it has {given}")
         lengths, strides = [1] * len(self.lengths), [0] * len(self.lengths)
         for covered, length, stride in zip(placement, spec.shape, spec.strides, strict=True):
             for axis in reversed(covered) if length != 1 else ():

@@ -9,11 +9,13 @@ from torch._C import _are_functorch_transforms_active
 from torch.nn._reduction import legacy_get_string
 from torch.nn.functional import _get_softmax_dim
 
+from ckgen.calls.dispatch import call
 from ckgen.library import softmax as softmaxes
 from ckgen.library.batch_norm import batchnorm_infer, batchnorm_train
 from ckgen.library.cross_entropy import cross_entropy as row_losses
 from ckgen.library.group_norm import groupnorm
 from ckgen.library.layer_norms import layernorm, rmsnorm
+from ckgen.operators.formulas import Formula
 from ckgen.torch.calls import CallError
 
 _HALVES = (torch.float16, torch.bfloat16)
@@ -232,6 +234,15 @@ def log_softmax(
     return _softmax("log_softmax.int", softmaxes.log_softmax, input, dim, dtype)
 
 
+_SOFT_LOSS = Formula(
+    "soft_cross_entropy",
+    (("x", "all"), ("p", "all"), ("w", "weights")),
+    (("loss", "f32"),),
+    "q = w * (p * (1 - smoothing) + smoothing / count); loss = -sum(q * log_softmax(x))",
+    (("smoothing", 0.0),),
+)
+
+
 def cross_entropy(
     input: Tensor,
     target: Tensor,
@@ -242,34 +253,49 @@ def cross_entropy(
     reduction: str = "mean",
     label_smoothing: float = 0.0,
 ) -> Tensor:
-    """As torch.nn.functional.cross_entropy, with class indices. A target out of range gives NaN."""
+    """As torch.nn.functional.cross_entropy. A class index out of range gives NaN."""
     _check_plain(input)
     if size_average is not None or reduce is not None:
         reduction = legacy_get_string(size_average, reduce)
     if reduction not in ("none", "mean", "sum"):
         raise CallError(f'reduction must be "none", "mean" or "sum"; it is {reduction!r:.80}')
+    if weight is not None and weight.shape != (classes := input.shape[min(1, input.dim() - 1)],):
+        raise CallError(f"weight must have one value for each of {classes} classes; it has {weight.shape}")
     if target.is_floating_point():
-        raise CallError("target must hold class indices; ckgen takes no probabilities")
-    logits = input.movedim(1, -1) if input.dim() > 2 else input
-    target = target.long()
-    shares = target != ignore_index
-    if weight is None:
-        losses = row_losses(logits, target, ignore_index=ignore_index, label_smoothing=label_smoothing)
+        losses = _soft_losses(input, target, weight, label_smoothing)
+        total: Tensor | int = losses.numel()
     else:
-        if weight.shape != logits.shape[-1:]:
-            raise CallError(
-                f"weight must have one value for each of {logits.shape[-1]} classes; it has {weight.shape}"
-            )
-        losses = row_losses(logits, target, ignore_index=ignore_index)
-        spread = (
-            (softmaxes.log_softmax(logits, out_dtype=losses.dtype) * weight).mean(-1)
-            if label_smoothing
-            else 0
-        )
-        smoothing = label_smoothing * torch.where(shares, spread, 0)
-        shares = weight[target.clamp(0, len(weight) - 1)].to(losses.dtype) * shares
-        losses = (1 - label_smoothing) * losses * shares - smoothing
+        losses, shares = _hard_losses(input, target.long(), weight, ignore_index, label_smoothing)
+        total = shares.sum() if reduction == "mean" else 1
     if reduction != "none":
-        losses = losses.sum() / shares.sum() if reduction == "mean" else losses.sum()
+        losses = losses.sum() / total if reduction == "mean" else losses.sum()
     is_widened = input.dtype in _HALVES and not input.is_meta and torch.is_autocast_enabled(input.device.type)
     return losses if is_widened else losses.to(input.dtype)
+
+
+def _hard_losses(
+    input: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int, label_smoothing: float
+) -> tuple[Tensor, Tensor]:
+    """Each row's loss, and its share of the mean's divisor."""
+    logits = input.movedim(1, -1) if input.dim() > 2 else input
+    shares = target != ignore_index
+    if weight is None:
+        return row_losses(logits, target, ignore_index=ignore_index, label_smoothing=label_smoothing), shares
+    losses = row_losses(logits, target, ignore_index=ignore_index)
+    spread = (
+        (softmaxes.log_softmax(logits, out_dtype=losses.dtype) * weight).mean(-1) if label_smoothing else 0
+    )
+    smoothing = label_smoothing * torch.where(shares, spread, 0)
+    shares = weight[target.clamp(0, len(weight) - 1)].to(losses.dtype) * shares
+    return (1 - label_smoothing) * losses * shares - smoothing, shares
+
+
+def _soft_losses(input: Tensor, target: Tensor, weight: Tensor | None, label_smoothing: float) -> Tensor:
+    if target.shape != input.shape:
+        raise CallError(f"probabilities must have the input's shape {input.shape}; they have {target.shape}")
+    axis = min(1, input.dim() - 1)
+    weight = input.new_ones(input.shape[axis]) if weight is None else weight
+    wide = torch.promote_types(input.dtype, torch.float32)
+    return call(
+        _SOFT_LOSS, input, target, weight, dims=axis, smoothing=float(label_smoothing), out_dtype=wide
+    )

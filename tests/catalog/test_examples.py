@@ -30,7 +30,10 @@ define: {wide: 512, half: 4 + 4, halves: half // bytes, is_small: VectorsPerThre
 defaults: {IndexBits: 32}
 tiles:
   mine:
-    - {kernel: row, params: {BlockSize: wide, VectorSize: halves}, columns: [VectorsPerThread], rows: [1, 2, 8]}
+    - kernel: row
+      params: {BlockSize: wide, VectorSize: halves}
+      columns: [VectorsPerThread]
+      rows: [1, 2, 8]
     - {kernel: sweep, params: {IndexBits: 64}}
 instances:
   - {op: softmax, dtypes: f16, tiles: mine, where: is_small}
@@ -69,8 +72,9 @@ def test_for_builds_what_is_chosen_and_like_all_that_can_be(write):
             "no tile of its sets serves",
         ),
         (
-            SHIPPED + "- {op: add, dtypes: f32, kernel: map, params: {Dense: 1}, columns: Dense, rows: [0]}",
-            "Dense is given in both",
+            SHIPPED
+            + "- {op: add, dtypes: f32, kernel: map, params: {MinBlocks: 1}, columns: MinBlocks, rows: 2}",
+            "MinBlocks is given in both",
         ),
     ],
 )

@@ -18,6 +18,9 @@ def define(body="y = x", name="mine", inputs=INPUTS, outputs=None, params=None):
     [
         ("r = mean(x)\n  y = x * rr", 'line 2, column 11: unknown name "rr"; did you mean "r"'),
         ("y = (x +\n  sqr(x))", 'line 2, column 3: unknown function "sqr"; did you mean "sqrt"'),
+        ("y = any(x)", "write max(v != 0)"),
+        ("y = ant(x)", 'unknown function "ant"; known: sum'),
+        ("y = (x * 2).even", "only an operand has .even"),
         ("y = x +", "line 1, column 7: invalid syntax"),
         ("y = x  # fine\ny += 1", "line 2, column 1: each line must be an assignment"),
         ("y = y * x", "column 5: y has no value here"),

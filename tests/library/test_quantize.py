@@ -146,3 +146,14 @@ def test_a_launch_that_writes_scales_releases_no_successor_early(row, releases):
     assembly = disassemble(registry.code(chosen), resolve("sm_90")[1], chosen.symbol)
     assert "ACQBULK" in assembly  # This is the wait.
     assert ("PREEXIT" in assembly) == releases
+
+
+@pytest.mark.parametrize("options", [{}, {"group": 32}, {"scale": 0.5}])
+def test_a_norm_gives_its_plain_result_too(options):
+    x, residual = draw(2, 6, 256)
+    q, total, plain, *scale = ckgen.rmsnorm(
+        x, residual=residual, quantize=("i8", options | {"with_plain": True})
+    )
+    assert_close(plain, F.rms_norm(total.double(), [256], eps=1e-6))
+    alone = ckgen.rmsnorm(x, residual=residual, quantize=("i8", options))
+    assert all(map(torch.equal, (q, total, *scale), alone))

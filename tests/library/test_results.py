@@ -232,3 +232,24 @@ def test_the_gradient_of_routing(score, renormalize):
     routed(leaf, 3, bias=bias, **options)[0].backward(seed)
     results = ckgen.topk_softmax(x, 3, bias=bias, **options)
     assert_close(ckgen.topk_softmax_backward(seed, x, *results, **options), leaf.grad)
+
+
+@pytest.mark.parametrize(("batch", "turned"), [(2, 64), (1, 64), (2, 16), (2, 48)])
+def test_rotary_takes_transformers_tables(batch, turned):
+    def form(x, cos, sin):
+        first, second = x[..., :turned].chunk(2, -1)
+        head = x[..., :turned] * cos[:, :, None] + torch.cat([-second, first], -1) * sin[:, :, None]
+        return torch.cat([head, x[..., turned:]], -1)
+
+    x = draw(2, 3, 5, 64, dtype=F64).transpose(1, 2).requires_grad_()
+    tables = [table.requires_grad_() for table in draw(2, batch, 5, turned, dtype=F64, seed=1).unbind()]
+    ours, right = ckgen.rotary(x, *tables), form(x, *tables)
+    assert_close(ours.detach(), right.detach())
+    for gradients in zip(*(torch.autograd.grad(y, [x, *tables], right) for y in (ours, right)), strict=True):
+        assert_close(*gradients)
+
+
+def test_an_error_gives_a_cut_operands_whole_shape():
+    x, table = draw(5, 3, 64), draw(5, 32)
+    with pytest.raises(ckgen.CkgenError, match=r"gamma must have shape \(64,\).* \(5, 3, 64\).* \(7, 64\)"):
+        ckgen.rotary(x, table, table, gamma=draw(7, 64))

@@ -174,6 +174,17 @@ def test_cross_entropy(reduction, smoothing, part, is_weighted):
     assert_matches_pytorch(loss, [x, weight])
 
 
+@pytest.mark.parametrize("shape", [(8,), (5, 8), (3, 8, 5)])
+@pytest.mark.parametrize(
+    "options", [{}, {"reduction": "none", "label_smoothing": 0.2, "weight": torch.rand(8)}]
+)
+def test_cross_entropy_with_probabilities(shape, options):
+    x, p = (torch.rand(shape, requires_grad=True) for _ in range(2))
+    assert_matches_pytorch(lambda f, x, p: f.cross_entropy(x, p, **options), [x, p])
+    compiled = torch.compile(K.cross_entropy, backend="aot_eager", fullgraph=True)
+    assert_close(compiled(x, p, **options), F.cross_entropy(x, p, **options))
+
+
 def test_a_bias_may_differ_in_shape_from_the_weight():
     x, weight, _ = inputs(shape=(3, 8, 8))
     bias = torch.randn(3, 1, 8, requires_grad=True)

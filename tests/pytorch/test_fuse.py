@@ -246,3 +246,12 @@ def test_the_gradient_at_a_row_of_zeros(function):
     seed = torch.arange(1.0, 9).reshape(2, 4)
     ours, theirs = (torch.autograd.grad(f(x), x, seed) for f in (fuse(function), function))
     assert_close(ours, theirs)
+
+
+@pytest.mark.parametrize(
+    ("function", "name"),
+    [(F.dropout, "dropout"), (lambda x: F.batch_norm(x, None, None, training=True), "batch_norm")],
+)
+def test_a_refusal_names_what_the_user_wrote(function, name):
+    with pytest.raises(ckgen.CkgenError, match=f"cannot translate {name}: "):
+        ckgen.torch.fuse(lambda x: function(x))(torch.ones(4, 8))

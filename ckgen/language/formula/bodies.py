@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ckgen.errors import InputError, unknown
-from ckgen.language.expressions import MAX_LENGTH, ExpressionError, Node, parse
+from ckgen.language.expressions import MAX_LENGTH, ExpressionError, Node, is_function, parse
 from ckgen.language.formula.parts import HALVES, ORDER, PAIRS, split_key
 from ckgen.language.formula.primitives import ARITIES, CONSTANTS
 from ckgen.language.formula.programs import Level, Program, Writer
@@ -35,6 +35,9 @@ _CURES = {
     "round": "write rint(v)",
     "amax": "write max(abs(v))",
     "std": "write sqrt(var(v))",
+    "any": "write max(v != 0)",
+    "all": "write min(v != 0)",
+    **dict.fromkeys(("rand", "randn", "random"), "pass random numbers as an input"),
 }
 _HABITS = {  # what Python and NumPy would take, as patterns, each with its cure
     r"\^": "write ** for a power",
@@ -138,9 +141,7 @@ class _Reader(Writer):
             return InputError(f"{kind} takes {counts.get(kind, 1)} argument(s){cure}")
         if kind in _CURES:
             return InputError(f'a formula has no "{kind}"; {_CURES[kind]}')
-        return unknown(
-            "function", kind, (name for name in counts if name.isidentifier() and name != "negate")
-        )
+        return unknown("function", kind, filter(is_function, counts))
 
     def _whole(self, node: Node, least: int, most: int) -> str:
         step = self.steps[self.read(node)]

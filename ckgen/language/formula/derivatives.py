@@ -63,9 +63,19 @@ def _pass_on(writer: Writer, index: int, shares: _Shares, varying: Collection[in
     names["g"] = shares.total(index)
     names["count"] = writer.add("count")
     names["index"] = writer.add("index", level=Level.ELEMENT)
-    names["tie"] = writer.number(0 if Level.CONSTANT in levels else 0.5)  # as PyTorch's relu, and its maximum
+    is_relu = Level.CONSTANT in levels and not _is_in_softplus(writer, step)
+    names["tie"] = writer.number(0 if is_relu else 0.5)  # The two are as PyTorch's relu, and its maximum.
     is_by_element = step.level == Level.ELEMENT or step.kind in REDUCTIONS
     for operand, level, rule in zip(step.operands, levels, _derivatives(step), strict=True):
         if rule and operand in varying:
             received = shares.by_element if is_by_element and level == Level.ROW else shares.whole
             received[operand].append(writer.write(rule, names))
+
+
+def _is_in_softplus(writer: Writer, step: Step) -> bool:
+    """In `max(t, 0) + log1p(exp(-abs(t)))` the two kinks cancel, but only if both take their middle slope."""
+    found = [index for index in step.operands if step.kind in ("min", "max")]
+    for kind in ("abs", "negate", "exp", "log1p"):
+        steps = enumerate(writer.steps) if found else ()
+        found = [index for index, each in steps if each.kind == kind and each.operands[0] in found]
+    return bool(found)

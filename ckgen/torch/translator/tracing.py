@@ -44,6 +44,8 @@ class Naming(TorchFunctionMode):
             return function(*args, **kwargs or {})
         except Untranslatable as error:
             operator, why = error.args
+            if "empty" in str(operator):  # The function only makes room for what follows.
+                raise Untranslatable(name, "it is no function of its arguments that a formula has") from None
             raise Untranslatable(f"{name} ({operator})", why) from None
 
 
