@@ -1,16 +1,21 @@
 """Values at the ends of their types' ranges, and results that must be exact."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 import ckgen
+from ckgen.builder.cache import compile_ahead
 from ckgen.catalog.workload_rows import problem_of
 from ckgen.checks import Case
 from ckgen.selection.registry import shipped_registry
+from ckgen.simulator import simulating
 
 pytestmark = pytest.mark.usefixtures("forget_definitions")
+NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
 def f32(*values):
@@ -76,7 +81,9 @@ ROWS = {
 }
 
 
-@pytest.mark.parametrize("target", ["cpu-wave64", "cpu-wave32"])
+@pytest.mark.parametrize(
+    "target", ["cpu-wave32", "gfx942", "gfx1100", pytest.param("sm_90", marks=NEEDS_GPU)]
+)
 @pytest.mark.parametrize("op", ROWS)
 @pytest.mark.parametrize(("shape", "dims"), [([8, 37], 1), ([8, 2999], 1), ([8, 70000], 1), ([600, 8], 0)])
 @pytest.mark.sampled(5)
@@ -94,9 +101,12 @@ def test_every_tile_keeps_each_row_in_its_own_range(target, op, shape, dims):
         (i.kernel, i.params.get("SharedKB"), i.params.get("Rounds")): i for i in registry.supported(problem)
     }
     assert len(tiles) > 2
+    assert not compile_ahead(list(tiles.values()))
     for instance in tiles.values():
-        results = registry.plan(problem, instance)(**case.arrays)
-        for found, right in zip(_tuple(results), _tuple(_reference(problem, case.arrays)), strict=True):
+        with simulating(target) if target.startswith("gfx") else nullcontext():
+            written = case.attempt(registry.plan(problem, instance)).results
+        results = [written[operand.name] for operand in problem.outputs]
+        for found, right in zip(results, _tuple(_reference(problem, case.arrays)), strict=True):
             scale = abs(right).max(dims, keepdims=True) if right.ndim == 2 else abs(right)
             allowed = 1 if found.dtype == np.int8 else 1e-3 * scale
             assert (abs(found - right) <= allowed).all(), instance.name
