@@ -210,7 +210,8 @@ class _Printer:
         return [*self._statements(own, self.program.kept, fresh=own), *stores]
 
     def _is_inside(self, table: str, entry: int) -> str:
-        return f"v{entry} >= 0 && v{entry} < e.{self.fields[table]}_entries"
+        """A compiler may make `&&` a branch for each element."""
+        return f"(v{entry} >= 0) & (v{entry} < e.{self.fields[table]}_entries)"
 
     def _state(self, state: State) -> StateCode:
         kind = self._type(state.argument) if state.family.takes_integers else "Real"

@@ -15,7 +15,7 @@ CHAIN = 20  # calls in one pass through autograd, whose engine would otherwise d
 def forward_calls(x: torch.Tensor) -> Calls:
     """The first is PyTorch's, which the others are compared with. x is [rows, a multiple of 128]."""
     rows, length = x.shape
-    w, residual, out = x[0].clone(), x.clone(), x.clone()
+    w, bias, residual, out = x[0].clone(), x[0].clone(), x.clone(), x.clone()
     heads, table = x.view(rows, -1, 128), x.new_ones(rows, 64, dtype=torch.float32)
     places = torch.arange(rows, device=x.device)
     body = "y = x * rsqrt(mean(x * x) + eps) * w"
@@ -28,7 +28,7 @@ def forward_calls(x: torch.Tensor) -> Calls:
             x, w, residual=residual, quantize=("f8e4m3", {"group": 128})
         ),
         "layernorm with an epilogue and statistics": lambda: ckgen.layernorm(
-            x, w, w, epilogue=("swish", {"beta": 1.5}), save_stats=True
+            x, w, bias, epilogue=("swish", {"beta": 1.5}), save_stats=True
         ),
         "softmax with a scale and a mask": lambda: ckgen.softmax(x, scale=0.125, mask=residual),
         "reduce": lambda: ckgen.reduce("sum", x, (1,)),

@@ -18,22 +18,19 @@ struct Union {
     static DEVICE u32 merge(u32 a, u32 b) { return a | b; }
 };
 
+template <class Op>
+RARE typename Op::State merge_marked_lanes(typename Op::State state, int width) {
+    const u32 ranges = merge_by_steps<Union>(ranges_of<Op>(state), width);
+    return marked<Op>(merge_by_steps<Op>(in_ranges<Op>(state, ranges), width), ranges);
+}
+
 // Merges over aligned groups of `width` lanes, a power of two. The whole wave calls it.
 template <class Op>
 DEVICE typename Op::State merge_lanes(typename Op::State state, int width) {
     if constexpr (scaled_states<Op> > 0) {
-        if (width == 1) return state;
-        u32 ranges = 0;
-        const bool has_marks = may_hold_in_wave(is_marked<Op>(state));
-        if (__builtin_expect(has_marks, false)) {
-            ranges = merge_by_steps<Union>(ranges_of<Op>(state), width);
-            state = in_ranges<Op>(state, ranges);
-        }
-        state = merge_by_steps<Op>(state, width);
-        return __builtin_expect(has_marks, false) ? marked<Op>(state, ranges) : state;
-    } else {
-        return merge_by_steps<Op>(state, width);
+        if (__builtin_expect(may_hold_in_wave(is_marked<Op>(state)), false)) return merge_marked_lanes<Op>(state, width);
     }
+    return merge_by_steps<Op>(state, width);
 }
 
 // Gives every lane the merge of `count` states in shared memory; count is at most 32.

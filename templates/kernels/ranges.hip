@@ -5,6 +5,11 @@
 // An operator has `Scaled` such states, which its `for_scaled` visits. Their family gives a `mark`, which is a member
 // that is otherwise never negative; a `size`; and `times`, the state of the same values multiplied by a factor.
 
+// NVIDIA's compiler can keep one copy of such a function, out of the way of ordinary rows. AMD's would need a stack.
+#ifndef RARE
+#define RARE DEVICE
+#endif
+
 template <class Op, class = void> constexpr int scaled_states = 0;
 template <class Op> constexpr int scaled_states<Op, decltype(void(Op::Scaled))> = Op::Scaled;
 
@@ -68,14 +73,17 @@ DEVICE typename Op::State marked(typename Op::State state, u32 ranges) {
     return state;
 }
 
+template <class Op>
+RARE typename Op::State merge_marked(typename Op::State a, typename Op::State b) {
+    const u32 ranges = ranges_of<Op>(a) | ranges_of<Op>(b);
+    return marked<Op>(Op::merge(in_ranges<Op>(a, ranges), in_ranges<Op>(b, ranges)), ranges);
+}
+
 // Op::merge, for states that may be marked.
 template <class Op>
 DEVICE typename Op::State merge_states(const typename Op::State& a, const typename Op::State& b) {
     if constexpr (scaled_states<Op> > 0) {
-        if (__builtin_expect(is_marked<Op>(a) || is_marked<Op>(b), false)) {
-            const u32 ranges = ranges_of<Op>(a) | ranges_of<Op>(b);
-            return marked<Op>(Op::merge(in_ranges<Op>(a, ranges), in_ranges<Op>(b, ranges)), ranges);
-        }
+        if (__builtin_expect(is_marked<Op>(a) || is_marked<Op>(b), false)) return merge_marked<Op>(a, b);
     }
     return Op::merge(a, b);
 }

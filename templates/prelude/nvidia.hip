@@ -192,6 +192,7 @@ DEVICE u32 pack_float8s(float low, float high, float) {
 
 #define LIBRARY_F32(function) ::function##f
 #define LIBRARY_F64(function) ::function
+#define RARE __device__ __noinline__
 #define FUSED(function) ::function
 
 {% include "prelude/parts/math.hip" %}
