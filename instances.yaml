@@ -211,7 +211,40 @@ tiles:
       params: {VectorSize: half_vector, Folds: 1, StripBytes: 256, SharedKB: deep_kb, Rounds: [1, 4], MinBlocks: 4}
     - kernel: column
       params: {VectorSize: 1, Relays: 1, SharedKB: 64, SameWeights: 1, SumsWeights: 1, MinBlocks: 3}
-      where: weights
+      where: weights or weight_sums
+
+  parts:  # The parts of a formula's plan have more operands and values than the shipped operators have.
+    - kernel: row
+      params: {VectorsPerThread: 2, MaxSplits: many}
+      where: is_part and reduces
+    - kernel: row
+      params: {RunByRun: 1, SumsWeights: 1, MaxSplits: many}
+      columns: [VectorsPerThread, EdgeElements, MinBlocks]
+      rows:
+        - [2, 0, 3]
+        - [4, 0, 2]
+        - [2, 1, 2]
+      where: is_part and reduces
+    - kernel: band
+      params: {VectorSize: full_vector}
+      columns: [BlockSize, VectorsPerThread, EdgeElements, Prefetches, ClusterSize, MinBlocks]
+      rows:
+        - [256, 1, 0, 1, 16, 2]
+        - [128, 2, 0, 1, 16, 3]
+        - [256, 1, 1, 1, 16, 2]
+      where: is_part
+    - kernel: packed
+      params: {BlockSize: 256, ElementsPerThread: [64, 5], SharedKB: 16}
+      where: accesses
+    - kernel: column
+      params: {VectorSize: half_vector, StripBytes: 256, SharedKB: 48, Rounds: 4, ClusterSize: 1, DepthAxes: [1, 2], SumsWeights: 1, MinBlocks: 3}
+      where: is_part
+    - kernel: column
+      params: {BlockSize: 128, VectorSize: half_vector, WholeRows: 1, SharedKB: 34, MinBlocks: 5}
+      where: accesses
+    - kernel: column
+      params: {VectorSize: 1, Relays: 1, StripBytes: 256, SharedKB: 44, DepthAxes: [1, 2], MinBlocks: 4}
+      where: accesses or (is_part and DepthAxes == 2)
 
   elements:
     - kernel: map

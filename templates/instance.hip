@@ -15,18 +15,18 @@ using Axes = AxesOf<Operands>;
 
 // How each operand is moved: Width elements in an access, along axis Direction (-1: the kernel decides), with
 // Values distinct ones in a vector (0: unknown). kernels/operands.hip and axes.hip read these.
-{% set values = params.get("WeightsPerVector", 0) %}
 {% for operand in operands %}
 struct tensor_{{ operand.field }} {
     using Type = {{ dtypes[operand.role] }};
     static constexpr int Id = {{ loop.index0 }}, Width = {{ widths.get(operand.field, 1) }};
     static constexpr int Direction = {{ directions.get(operand.field, -1) }};
-    static constexpr int Values = {{ values if operand.spans == "weights" else 0 }};
+    static constexpr int Values = {{ distinct.get(operand.field, params.get("WeightsPerVector", 0) * (operand.spans == "weights")) }};
+    static constexpr bool Contiguous = {{ 1 if operand.field in distinct and operand.access and operand.access.stride == 1 else 0 }};  // along the fastest axis
     static constexpr bool Full = {{ (operand.spans == "all") | lower }}, Output = {{ operand.output | lower }};
     static constexpr bool NonTemporal = Full && {{ params.get("NonTemporal", 0) }};
     // Whether its vectors lie at any address, and whether the aligned vectors around them may be read.
     static constexpr bool Unaligned = Values && {{ params.get("EdgeElements", 0) }};
-    static constexpr bool Margins = {{ params.get("SharedKB", 0) }} > 0;
+    static constexpr bool Margins = {{ params.get("SharedKB", 0) }} > 0 && !{{ params.get("RunByRun", 0) }};
 };
 {% endfor %}
 

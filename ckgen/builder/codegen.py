@@ -126,6 +126,7 @@ def _inputs(instance: Instance) -> tuple[tuple[Path, ...], dict[str, Any]]:
         "index_arguments": kernel.index_arguments,
         "widths": {field: evaluate(text, scope) for field, text in kernel.widths.items()},
         "directions": {field: evaluate(text, scope) for field, text in kernel.directions.items()},
+        "distinct": {field: int(evaluate(text, scope)) for field, text in kernel.distinct.items()},
         "constant": lambda text: int(evaluate(text, scope)),
         "target": target,
         "floats": FLOATS,
@@ -189,6 +190,7 @@ def fingerprint(instance: Instance) -> str:
         operator.functor,
         operator.template,
         operator.applies,
+        operator.streams,
         operator.copies_if,
         instance.recipe.values,
     )

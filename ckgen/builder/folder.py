@@ -20,7 +20,7 @@ from ckgen.kernels.instances import Instance
 from ckgen.kernels.tiles import Tile
 from ckgen.operators.formulas import Formula
 from ckgen.operators.functors import Functor
-from ckgen.operators.options import without_gradients
+from ckgen.operators.options import functor_in
 from ckgen.system.files import checksum
 
 Status = Literal["built", "up to date", "left out", "failed"]
@@ -171,7 +171,7 @@ def _merged(earlier: Manifest, fresh: Manifest, partial: bool, adding: bool) -> 
             targets[target] = _with_operators_replaced(old, entries) if partial else entries
     everything = [entry for entries in targets.values() for entry in entries]
     recipes = {**earlier.recipes, **fresh.recipes}
-    used = {without_gradients(name) for e in everything for name in (e.functor, e.epilogue) if name}
+    used = {functor_in(name) for e in everything for name in (e.functor, e.epilogue) if name}
     functors = {functor.name: functor for functor in earlier.functors if functor.name in used}
     functors |= {functor.name: functor for functor in fresh.functors}
     formulas = {formula.name: formula for formula in (*earlier.formulas, *fresh.formulas)}

@@ -95,6 +95,8 @@ class _Printer:
         program = self.program
         stages = [self._stage(stage) for stage in range(1, max(1, program.stages) + 1)]
         stores = self._stores(Level.ELEMENT, range(program.stages + 1))
+        streamed = program.states if self.signature.operator.streams else []
+        results = [*stores.values(), *(state.argument for state in streamed)]
         terms = [program.steps[peak].operands[0] for peak in program.peaks]
         peak_stores = (f"terms[{place}] = v{index};" for place, index in enumerate(terms))
         return FormulaCode(
@@ -109,7 +111,7 @@ class _Printer:
             peak_terms=[*self._statements(terms, program.kept), *peak_stores],
             is_near_pick=self._is_near_pick(),
             picks=self._add_picks(),
-            apply=[*self._statements(stores.values(), program.kept), *stores],
+            apply=[*self._statements(results, program.kept), *stores, *self._additions(streamed)],
             scaled=[self._state(self._scaled_by(unit)) for unit in self._units],
             floors=self._floors(),
         )
@@ -156,7 +158,7 @@ class _Printer:
     def _stores(self, level: Level, stages: Collection[int]) -> dict[str, int]:
         """The statements that set outputs, and the step that each reads."""
         stores = {}
-        outputs = (operand for operand in self.signature.operands if operand.output)
+        outputs = (operand for operand in self.signature.operands if operand.written)
         for operand, index in zip(outputs, self.program.outputs, strict=True):
             step = self.program.steps[index]
             is_applied = operand.spans != "kept" or operand.is_listed
@@ -190,7 +192,7 @@ class _Printer:
     @cached_property
     def _shared_terms(self) -> list[int]:
         """The last values of an element that several passes over a row compute alike."""
-        if not self.signature.operator.numerics.keeps_terms:
+        if not self.signature.operator.numerics.keeps_terms or self.signature.operator.streams:
             return []
         program = self.program
         steps = self.program.steps
@@ -202,7 +204,13 @@ class _Printer:
         read = {index for results in passes for index in results}
         read |= {operand for index, count in uses.items() if count == 1 for operand in steps[index].operands}
         computed = (index for index in read if steps[index].level == Level.ELEMENT and steps[index].operands)
-        return sorted(index for index in computed if uses[index] > 1 and index not in self.integers)
+        shared = {index for index in computed if uses[index] > 1 and index not in self.integers}
+        return sorted(index for index in shared if not self._is_one_step_from(shared, index))
+
+    def _is_one_step_from(self, terms: Collection[int], index: int) -> bool:
+        steps = self.program.steps
+        own = (operand for operand in steps[index].operands if steps[operand].level == Level.ELEMENT)
+        return steps[index].kind in ("+", "-", "*") and all(operand in terms for operand in own)
 
     def _keep_terms(self, stage: int) -> list[str]:
         own = [index for index in self._shared_terms if self.program.steps[index].stage == stage]
@@ -250,8 +258,10 @@ class _Printer:
 
     def _add_picks(self) -> list[str]:
         terms = self._statements((state.argument for state in self._picks), ())
-        states = map(self._state, self._picks)
-        return [*terms, *(f"{state.family}::add(state{state.member}, {state.term});" for state in states)]
+        return [*terms, *self._additions(self._picks)]
+
+    def _additions(self, states: Iterable[State]) -> list[str]:
+        return [f"{code.family}::add(state{code.member}, {code.term});" for code in map(self._state, states)]
 
     def _statements(
         self, results: Iterable[int], held: Collection[int], fresh: Collection[int] = ()

@@ -1,38 +1,67 @@
-"""The calls that give a derived gradient: a variant of the operator, and sums of the terms that it writes."""
+"""The call that gives a derived gradient. It is one of a variant of the forward call's operator."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
 from ckgen.calls.dispatch import call
+from ckgen.calls.registries import is_offered, on_use
 from ckgen.calls.sites import MOST_SITES, Scalars, Site, site_of
 from ckgen.errors import InputError
-from ckgen.operators.gradients import check_differentiable
+from ckgen.operators.gradients import check_differentiable, value_outputs
 from ckgen.operators.operand import Operand
+from ckgen.operators.operator import Operator
 from ckgen.operators.options import Gradient, Options
+from ckgen.operators.plan_parts import can_be_split, is_tied_to_rows, results_of
 from ckgen.problems.problem import Problem
 from ckgen.tensors import spec_of
 from ckgen.tensors.aliases import StreamLike, Tensor
+from ckgen.tensors.arguments import dtype_of, shape_of
 from ckgen.tensors.specs import TensorSpec
 
 Tensors = Mapping[str, Tensor]  # by operand
 Sum = dict[str, Any]  # the keywords of a reduction
 
 
+class Wanted(NamedTuple):
+    """Which gradients of a call are wanted, and from which."""
+
+    site: Site
+    options: Options  # of the variant whose program is differentiated
+    seeds: tuple[str, ...]  # the outputs whose gradients are given
+    needed: tuple[str, ...]  # the inputs whose gradients are wanted
+
+
 @dataclass(frozen=True)
 class Derivation:
-    site: Site
-    inputs: Sequence[str]  # the forward call's that the site takes, before the outputs' gradients
-    seeds: Sequence[str]  # the outputs whose gradients it takes
-    scalars: Sequence[str]  # the forward operator's
-    sums: Mapping[str, Sequence[Sum]]  # for each input that gets a gradient
+    wanted: Wanted
+    site: Site  # It takes the forward call's inputs, then the gradients of `seeds`, and then `values`.
+    seeds: Sequence[str]  # These two are outputs of the forward call.
+    values: Sequence[str]
+    sums: Mapping[str, Sequence[Sum]]  # for each input that gets a gradient, what follows the site's call
+    # For an input, an output or an earlier input whose gradient it shares if they have one shape and dtype.
+    twins: Mapping[str, str]
 
-    def run(self, inputs: Tensors, scalars: Scalars, seeds: Tensors, stream: StreamLike) -> dict[str, Tensor]:
-        tensors = (*map(inputs.get, self.inputs), *map(seeds.get, self.seeds))
-        named = dict(zip(self.scalars, scalars, strict=True))
-        own = tuple([named.get(name, default) for name, default in self.site.operator.scalars.items()])
-        results = self.site.run(tensors, own, None, stream)
+    def shared(self, tensors: Tensors, seeds: Tensors) -> tuple[dict[str, str], Wanted]:
+        """The `twins` that hold for these tensors, and what is left to compute."""
+        twins = {name: twin for name, twin in self.twins.items() if _are_alike(name, twin, tensors, seeds)}
+        return twins, self.wanted._replace(needed=tuple(n for n in self.wanted.needed if n not in twins))
+
+    def inputs(self, tensors: Tensors, seeds: Tensors) -> tuple[Tensor, ...]:
+        read = map(tensors.get, self.wanted.site.read_inputs)
+        return (*read, *map(seeds.get, self.seeds), *map(tensors.get, self.values))
+
+    def run(self, tensors: Tensors, scalars: Scalars, seeds: Tensors, stream: StreamLike) -> Tensors:
+        forward, options, _, needed = self.wanted
+        twins, rest = self.shared(tensors, seeds) if self.twins else ({}, self.wanted)
+        if twins:
+            others = derived(rest, tensors).run(tensors, scalars, seeds, stream) if rest.needed else {}
+            return {name: {**seeds, **others}[twins.get(name, name)] for name in needed}
+        if options is not forward.operator.options:
+            named = dict(zip(forward.operator.scalars, scalars, strict=True))
+            scalars = tuple(named.get(name, default) for name, default in self.site.operator.scalars.items())
+        results = self.site.run(self.inputs(tensors, seeds), scalars, None, stream)
         found = dict(zip(self.sums, results if len(self.sums) > 1 else [results], strict=True))
         for name, sums in self.sums.items():
             for keywords in sums:
@@ -40,48 +69,96 @@ class Derivation:
         return found
 
 
-def derivation(
-    site: Site, inputs: Tensors, scalars: Scalars, seeds: Collection[str], needed: Collection[str]
-) -> Derivation:
-    """For the inputs that are `needed`, from the gradients of the outputs in `seeds`."""
-    options = site.operator.options.differentiated(dict(zip(site.operator.scalars, scalars, strict=True)))
-    key = (site, options, tuple(map(_kind, inputs.items())), tuple(seeds), tuple(needed))
+def derived(wanted: Wanted, tensors: Tensors) -> Derivation:
+    return _summing(wanted) or _with_terms(wanted, tensors)
+
+
+def _are_alike(name: str, twin: str, tensors: Tensors, seeds: Tensors) -> bool:
+    own, other = tensors[name], seeds[twin] if twin in seeds else tensors[twin]
+    return own is other or (shape_of(own) == shape_of(other) and dtype_of(own) == dtype_of(other))
+
+
+def _forward(wanted: Wanted) -> Operator:
+    operator = wanted.site.operator
+    check_differentiable(operator)
+    if set(wanted.needed) - set(wanted.site.read_inputs):
+        raise InputError(f"the old value of {operator.name}'s output has no derived gradient")
+    assert operator.variant
+    return operator.variant(wanted.options)
+
+
+def _derivation(wanted: Wanted, marks: Mapping[str, str], sums: Mapping[str, Sequence[Sum]]) -> Derivation:
+    """`marks` has a letter of Gradient.wanted for each input that is needed."""
+    site = wanted.site
+    forward = _forward(wanted)
+    assert forward.variant
+    values = value_outputs(forward)
+    given = "".join(str((o.name in wanted.seeds) + 2 * (o.name in values)) for o in forward.outputs)
+    options = Gradient(forward.options, given, "".join(marks.get(o.name, "n") for o in forward.inputs))
+    gradient = forward.variant(options)
+    own = tuple(operand.name for operand in gradient.inputs[len(forward.inputs) :])
+    settings = {key: site.settings.get(key) for key in (*site.operator.settings, "compute_dtype")}
+    seeds = [operand.name for operand in forward.outputs if operand.name in wanted.seeds]
+    ordered = {o.name: sums.get(o.name, ()) for o in forward.inputs if o.name in marks}
+    twins = _twins(gradient, dict(zip(own, seeds, strict=False)), list(ordered)) if not sums else {}
+    return Derivation(
+        wanted, site_of(gradient, settings, site.read_inputs + own), seeds, values, ordered, twins
+    )
+
+
+def _twins(gradient: Operator, seeds: Mapping[str, str], needed: Sequence[str]) -> dict[str, str]:
+    """`seeds` has the forward output for each of the gradient's inputs that is a seed."""
+    assert gradient.program
+    spans = {operand.name: operand.spans for operand in gradient.inputs}
+    steps = enumerate(gradient.program.steps)
+    first: dict[object, str] = {
+        (spans[step.atom], index): seeds[step.atom]
+        for index, step in steps
+        if step.kind == "input" and step.atom in seeds
+    }
+    results = zip(needed, results_of(gradient).items(), strict=True)
+    found = {name: first.setdefault((operand.spans, *own), name) for name, (operand, own) in results}
+    return {name: twin for name, twin in found.items() if twin != name}
+
+
+@lru_cache(maxsize=MOST_SITES)
+def _summing(wanted: Wanted) -> Derivation | None:
+    """A variant that sums each gradient onto its input's shape, unless a build has the other kind."""
+    derivation = _derivation(wanted, dict.fromkeys(wanted.needed, "s"), {})
+    gradient = derivation.site.operator
+    assert gradient.program
+    is_able = can_be_split(gradient) and not is_tied_to_rows(gradient, gradient.program)
+    offered = partial(is_offered, gradient.name)
+    has_other = not offered(gradient.options.word) and offered(Gradient.prefix(wanted.options))
+    return derivation if is_able and not has_other else None
+
+
+def _with_terms(wanted: Wanted, tensors: Tensors) -> Derivation:
+    """A variant that writes a broadcast input's terms at full size. `reduce` then sums them."""
+    key = (wanted, tuple(_kind(name, tensors[name]) for name in wanted.site.read_inputs))
     try:
         hash(key)
     except TypeError:  # A tracer's lengths are symbols.
-        return _derivation.__wrapped__(*key)
-    return _derivation(*key)
+        return _for_shapes.__wrapped__(*key)
+    return _for_shapes(*key)
 
 
-def _kind(named: tuple[str, Tensor]) -> tuple[str, Sequence[int], object]:
-    name, tensor = named
+def _kind(name: str, tensor: Tensor) -> tuple[str, Sequence[int], object]:
     described = tensor if hasattr(tensor, "shape") and hasattr(tensor, "dtype") else spec_of(name, tensor)
     return name, described.shape, described.dtype
 
 
 @lru_cache(maxsize=MOST_SITES)
-def _derivation(
-    site: Site, options: Options, kinds: tuple[Any, ...], seeds: tuple[str, ...], needed: tuple[str, ...]
-) -> Derivation:
-    check_differentiable(site.operator)
-    assert site.operator.variant
+def _for_shapes(wanted: Wanted, kinds: tuple[Any, ...]) -> Derivation:
+    site = wanted.site
     specs = {name: TensorSpec(shape, dtype) for name, shape, dtype in kinds}
-    inputs = tuple(operand.name for operand in site.inputs if not operand.updated)
-    if set(needed) - set(inputs):
-        raise InputError(f"the old value of {site.operator.name}'s output has no derived gradient")
-    forward = site_of(site.operator.variant(options), site.settings, inputs).problem(specs)
-    operator = forward.operator
-    assert operator.variant
-    sums = {operand.name: _sums(forward, operand) for operand in operator.inputs if operand.name in needed}
-    given = "".join("1" if operand.name in seeds else "0" for operand in operator.outputs)
-    wanted = "".join("n" if o.name not in sums else "t" if sums[o.name] else "d" for o in operator.inputs)
-    gradient = operator.variant(Gradient(operator.options, given, wanted))
-    own = tuple(operand.name for operand in gradient.inputs[len(operator.inputs) :])
-    settings = {**forward.keywords, "compute_dtype": forward.dtypes["compute"]}
-    ordered = [operand.name for operand in operator.outputs if operand.name in seeds]
-    return Derivation(
-        site_of(gradient, settings, inputs + own), inputs, ordered, list(site.operator.scalars), sums
-    )
+    forward = site_of(_forward(wanted), site.settings, site.read_inputs).problem(specs)
+    sums = {o.name: _sums(forward, o) for o in forward.operator.inputs if o.name in wanted.needed}
+    derivation = _derivation(wanted, {name: "t" if own else "d" for name, own in sums.items()}, sums)
+    return replace(derivation, site=derivation.site.changed(compute_dtype=forward.dtypes["compute"]))
+
+
+on_use.append(_summing.cache_clear)
 
 
 def _sums(forward: Problem, operand: Operand) -> list[Sum]:

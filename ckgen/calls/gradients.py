@@ -4,18 +4,21 @@ The first two make more calls, each of which has a gradient in turn. So there ar
 """
 
 import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, NamedTuple
 
-from ckgen.calls.derived import derivation
+from ckgen.calls.derived import Wanted, derived
 from ckgen.calls.dispatch import call
 from ckgen.calls.handover import opaque, to_pytorch
-from ckgen.calls.routes import route
-from ckgen.calls.sites import Scalars, Site, site_of
+from ckgen.calls.registries import is_offered, on_use
+from ckgen.calls.routes import picker, route
+from ckgen.calls.sites import MOST_SITES, Scalars, Site, site_of
 from ckgen.errors import InputError, UnsupportedProblem
 from ckgen.operators.functors import Functor
-from ckgen.operators.gradients import check_differentiable
+from ckgen.operators.gradients import check_differentiable, stand_ins, value_outputs
+from ckgen.operators.options import Gradient
 from ckgen.problems.problem import Problem
 from ckgen.tensors import LIBRARIES, spec_of
 from ckgen.tensors.aliases import Results, StreamLike, Tensor
@@ -32,7 +35,7 @@ class Forward(NamedTuple):
     site: Site
     tensors: Tensors  # its inputs, or those of its inputs and results that its rule reads
     scalars: Scalars
-    needed: Collection[str]  # the inputs whose gradients are wanted
+    needed: tuple[str, ...]  # the inputs whose gradients are wanted
     stream: StreamLike = None
 
     def passed(self, *names: str) -> dict[str, Any]:
@@ -51,36 +54,64 @@ class Forward(NamedTuple):
         return None
 
 
-def read_by_rule(forward: Forward) -> tuple[str, ...] | None:
-    """The tensors that the rule of a call's operator reads. None if no rule serves the call."""
-    site = forward.site
-    rule = site.operator.gradient
-    return rule.reads(forward) if rule and site is site.for_training else None
+class Saved(NamedTuple):
+    """What a call's gradient reads, and the way in which it is then made."""
+
+    names: tuple[str, ...]
+    pick: Callable[[tuple[Tensor, ...]], tuple[Tensor, ...]]  # It takes them from the inputs and the results.
+    way: Callable[[Forward, Tensors], Tensors]  # It is given the gradients of some outputs too.
 
 
-def ruled_gradients(forward: Forward, seeds: Tensors) -> Tensors:
-    """`seeds` are the gradients of some outputs."""
-    assert forward.site.operator.gradient
-    return forward.site.operator.gradient.gradients(forward, seeds)
+@lru_cache(maxsize=MOST_SITES)
+def saved_for(site: Site, scalars: Scalars, needed: tuple[str, ...]) -> Saved:
+    operator = site.operator
+    present = [*site.given, *site.output_names]
+    rule = operator.gradient if site is site.for_training else None
+    is_outdone = rule and rule.is_roundabout and is_offered(operator.name, Gradient.prefix(operator.options))
+    if rule and not is_outdone and (reads := rule.reads(Forward(site, {}, scalars, needed))):
+        sources = {name: name for name in reads if name in present}
+        way = rule.gradients
+    else:
+        blended = site.given[len(site.inputs) :]
+        sources = {
+            name: name for name in (*site.read_inputs, *blended, *value_outputs(operator))
+        } | stand_ins(operator)
+        way = derived_gradients
+    return Saved(tuple(sources), picker([present.index(name) for name in sources.values()]), way)
+
+
+on_use.append(saved_for.cache_clear)
 
 
 def derived_gradients(forward: Forward, seeds: Tensors) -> Tensors:
-    """The gradients that no rule gives. `forward` has the call's inputs."""
+    """The gradients that no rule gives."""
+    operator = forward.site.operator
     has_autograd = LIBRARIES[type(next(iter(seeds.values())))].has_autograd
     try:
-        derived = derivation(forward.site, forward.tensors, forward.scalars, seeds, forward.needed)
+        derivation = derived(_wanted(forward, seeds), forward.tensors)
     except InputError:  # It is no formula, a table needs a gradient, or the gradient is too long a formula.
         if not has_autograd:
             raise
+        if not operator.program:
+            warnings.warn(
+                f"{operator.name} is no formula, so its gradient runs through its reference, which is slow",
+                stacklevel=2,
+            )
         return to_pytorch().through_reference(forward, seeds)
     try:
-        return derived.run(forward.tensors, forward.scalars, seeds, forward.stream)
+        return derivation.run(forward.tensors, forward.scalars, seeds, forward.stream)
     except UnsupportedProblem as error:
-        if forward.site.operator.is_derived or not has_autograd:
+        if operator.is_derived or not has_autograd:
             raise
         # A build of ckgen 0.1 has no kernel for such a gradient.
         warnings.warn(f"a gradient runs through its reference, which is slow: {error}", stacklevel=2)
         return to_pytorch().through_reference(forward, seeds)
+
+
+def _wanted(forward: Forward, seeds: Tensors) -> Wanted:
+    operator = forward.site.operator
+    options = operator.options.differentiated(dict(zip(operator.scalars, forward.scalars, strict=True)))
+    return Wanted(forward.site, options, tuple(seeds), forward.needed)
 
 
 def forward_of(op: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Forward:
@@ -91,7 +122,7 @@ def forward_of(op: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> For
     if site.updated:
         site = site_of(site.operator, site.settings, tuple(tensors))
     varying = (o.name for o in site.inputs if not o.is_table and not o.is_listed)
-    needed = [name for name in varying if spec_of(name, tensors[name]).dtype in REALS]
+    needed = tuple(name for name in varying if spec_of(name, tensors[name]).dtype in REALS)
     return Forward(site, tensors, scalars, needed, stream)
 
 
@@ -109,44 +140,46 @@ def backward(op: Any, gradients: Results, /, *args: Any, **kwargs: Any) -> tuple
     if operator.program:
         check_differentiable(operator)
     seeds = _seeds(forward.site.problem(forward.tensors), gradients)
-    found = _by_any_way(forward, seeds)
-    return tuple(found[o.name] if o.name in forward.needed else None for o in operator.inputs)
+    found = _each_its_own(forward, seeds, _by_any_way(forward, seeds))
+    return tuple(map(found.get, (operand.name for operand in operator.inputs)))
 
 
 def _by_any_way(forward: Forward, seeds: Tensors) -> Tensors:
     site = forward.site
-    training = forward._replace(site=site.for_training)
-    reads = None if site.lacks_rule else read_by_rule(training)
-    if reads is None:
+    if site.lacks_rule:
         return derived_gradients(forward, seeds)
     try:
-        return _by_rule(training, reads, seeds)
+        return _as_autograd(forward._replace(site=site.for_training), seeds)
     except UnsupportedProblem as refusal:  # A build of ckgen 0.1 may have the derived gradient in its place.
         with suppress(UnsupportedProblem, InputError):
-            derived = derivation(site, forward.tensors, forward.scalars, seeds, forward.needed)
-            found = derived.run(forward.tensors, forward.scalars, seeds, forward.stream)
+            derivation = derived(_wanted(forward, seeds), forward.tensors)
+            found = derivation.run(forward.tensors, forward.scalars, seeds, forward.stream)
             site.lacks_rule = True
             return found
         raise refusal from None
 
 
-def _by_rule(forward: Forward, reads: Collection[str], seeds: Tensors) -> Tensors:
-    """Runs the call first, if the rule reads its results. Each gradient is a tensor of its own."""
-    site, tensors = forward.site, dict(forward.tensors)
-    if any(name in reads for name in site.output_names):
-        results = site.run(tuple(tensors.values()), forward.scalars, None, forward.stream)
-        listed = results if type(results) is tuple else (results,)
-        tensors.update(zip(site.output_names, listed, strict=True))
-    found = ruled_gradients(forward._replace(tensors=tensors), seeds)
+def _as_autograd(forward: Forward, seeds: Tensors) -> Tensors:
+    """It runs the call first, if the gradient reads its results."""
+    site = forward.site
+    given = tuple(forward.tensors.values())
+    saved = saved_for(site, forward.scalars, forward.needed)
+    if any(name in site.output_names for name in saved.names):
+        results = site.run(given, forward.scalars, None, forward.stream)
+        given += results if type(results) is tuple else (results,)
+    return saved.way(forward._replace(tensors=dict(zip(saved.names, saved.pick(given), strict=True))), seeds)
+
+
+def _each_its_own(forward: Forward, seeds: Tensors, found: Tensors) -> Tensors:
+    """Each gradient becomes a tensor of its own, which has its input's dtype."""
     own: dict[str, Tensor] = {}
     for name in forward.needed:
         dtype = dtype_of(forward.tensors[name])
         gradient = (
             found[name] if name in found else call(_ZEROS, forward.tensors[name], stream=forward.stream)
         )
-        if dtype_of(gradient) != dtype or any(
-            gradient is other for other in (*own.values(), *seeds.values())
-        ):
+        is_shared = any(gradient is other for other in (*own.values(), *seeds.values()))
+        if is_shared or dtype_of(gradient) != dtype:
             gradient = call("pass_through", gradient, out_dtype=dtype, stream=forward.stream)
         own[name] = gradient
     return own

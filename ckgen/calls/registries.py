@@ -1,6 +1,7 @@
 """The registries that the functions use."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from ckgen.backends import chips, found_gpu, resolve
 from ckgen.errors import InputError
@@ -28,8 +29,27 @@ def use(registry: Registry | None) -> None:
         forget()
 
 
+@contextmanager
+def using(registry: Registry) -> Iterator[None]:
+    earlier = list(_in_use.values())
+    use(registry)
+    try:
+        yield
+    finally:
+        for each in (None, *earlier):
+            use(each)
+
+
 def registry_for(target: str) -> Registry:
     return _in_use.get(chips.plain(target)) or shipped_registry(target)
+
+
+def is_offered(op: str, word: str) -> bool:
+    """Whether every registry in use can have instances of an operator whose variant's word starts so."""
+    pools = (registry.pool for registry in list(_in_use.values()))
+    return all(
+        pool.derives or any((i.functor or "").startswith(word) for i in pool.listed(op)) for pool in pools
+    )
 
 
 def warm(

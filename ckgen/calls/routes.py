@@ -93,7 +93,7 @@ def _remember(
         if form.pair != pair:  # A hand-written operator may take a tuple of either kind.
             return
         following = form.following
-    tensors = _getter([names.index(name) for name in site.given])
+    tensors = picker([names.index(name) for name in site.given])
     getter = _scalar_getter(site, passed, names, values) if passed else None
     _with_room(following)[form.settings(values)] = _Route(site, tensors, scalars, getter)
 
@@ -109,7 +109,7 @@ def _is_pair(value: object) -> bool:
     return isinstance(value, tuple | list) and len(value) == 2 and isinstance(value[1], Mapping)
 
 
-def _getter(places: Sequence[int]) -> Callable[[Values], tuple[Any, ...]]:
+def picker(places: Sequence[int]) -> Callable[[Values], tuple[Any, ...]]:
     """Unlike `itemgetter`, it gives a tuple for any number of places."""
     start = places[0] if places else 0
     return itemgetter(*places) if len(places) > 1 else itemgetter(slice(start, start + len(places)))
@@ -117,7 +117,7 @@ def _getter(places: Sequence[int]) -> Callable[[Values], tuple[Any, ...]]:
 
 def _key_getter(places: Sequence[int], values: Values) -> Callable[[Values], Hashable]:
     """A form sees no types inside a container, and a list can be no key. Such settings go by their text."""
-    getter = _getter(places)
+    getter = picker(places)
     if any(isinstance(values[place], Iterable) and not isinstance(values[place], str) for place in places):
         return lambda values: repr(getter(values))
     return getter
@@ -127,7 +127,7 @@ def _scalar_getter(
     site: Site, passed: Sequence[str], names: Sequence[str], values: Values
 ) -> Callable[[Values], Scalars]:
     known = list(site.operator.scalars)
-    getter = _getter(
+    getter = picker(
         [names.index(name) if name in passed else len(values) + known.index(name) for name in known]
     )
     if all(type(values[names.index(name)]) is float for name in passed):

@@ -6,11 +6,13 @@ from typing import Any
 from weakref import WeakSet
 
 from ckgen.calls.handover import to_pytorch
-from ckgen.calls.registries import on_use, registry_for
+from ckgen.calls.registries import is_offered, on_use, registry_for
 from ckgen.errors import InputError
 from ckgen.launch.devices import target_of
 from ckgen.operators.definition import DTYPE_OPTIONS
+from ckgen.operators.gradients import can_save
 from ckgen.operators.operator import REQUIRED, Operator
+from ckgen.operators.options import Saving
 from ckgen.plugins import on_redefinition
 from ckgen.problems.openings import FEW_ROWS, Opening, counting_axis
 from ckgen.problems.problem import Problem, problem_for
@@ -35,6 +37,7 @@ class Site:
         self.given = given
         self.inputs = tuple(operand for operand in operator.inputs if operand.name in given)
         self.updated = tuple(operand for operand in self.inputs if operand.updated)
+        self.read_inputs = tuple(operand.name for operand in self.inputs if not operand.updated)
         self.outputs = operator.outputs_for(dict.fromkeys(given, True) | settings)
         self.output_names = tuple(operand.name for operand in self.outputs)
         self.forget()
@@ -43,17 +46,22 @@ class Site:
     def forget(self) -> None:
         """Starts with a new cache, since another thread may be in the middle of using the old one."""
         self._calls = OpenCallCache()
-        self.lacks_rule = (
-            False  # whether the build in use has the derived gradient's kernels, and not the rule's
-        )
+        self.lacks_rule = False  # whether the build in use has the derived gradient, and not the rule's
+        vars(self).pop("for_training", None)
 
     def changed(self, **settings: Any) -> "Site":
         return site_of(self.operator, self.settings | settings, self.given)
 
     @cached_property
     def for_training(self) -> "Site":
-        """The site that also gives what its gradient's rule reads."""
-        return self.changed(**self.operator.gradient.asks) if self.operator.gradient else self
+        """The site that also gives what its gradient reads."""
+        operator = self.operator
+        rule = operator.gradient
+        saving = Saving(operator.options)
+        is_derived = not rule or rule.is_roundabout
+        if is_derived and operator.variant and can_save(operator) and is_offered(operator.name, saving.word):
+            return site_of(operator.variant(saving), self.settings, self.given)
+        return self.changed(**rule.asks) if rule else self
 
     def problem(self, tensors: Mapping[str, Tensor], out: Results = None) -> Problem:
         """The problem of some tensors or their specs, with the default scalars."""

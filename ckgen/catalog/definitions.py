@@ -1,6 +1,7 @@
 """The keys `functors` and `formulas`, which instances.yaml and workload lists share."""
 
-from collections.abc import Mapping, Sequence
+import json
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ckgen.catalog.reader import coercions as read
@@ -17,6 +18,7 @@ FORMULA_KEYS = ("inputs", "outputs", "body", "params")
 
 Definition = dict[str, Any]  # as a file gives it
 Definitions = dict[tuple[str, str], Definition]  # by key and name
+Sections = dict[str, dict[str, Definition]]  # likewise
 
 
 def define_all(document: Document, top: Mapping[str, Yaml]) -> tuple[Functor | Formula, ...]:
@@ -88,3 +90,18 @@ def definitions_of(used: Sequence[Functor | Formula]) -> Definitions:
             operands = {"inputs": dict(each.inputs), "outputs": dict(each.outputs)}
             definitions["formulas", each.name] = _without_empty(**operands, body=each.body, params=params)
     return definitions
+
+
+def as_sections(problems: Iterable[Problem]) -> Sections:
+    """The definitions that some problems need, as a file has them."""
+    sections: Sections = {}
+    for (key, name), definition in definitions_of([u for each in problems for u in users_in(each)]).items():
+        sections.setdefault(key, {})[name] = definition
+    return sections
+
+
+def define_sections(sections: Sections) -> None:
+    """They come from JSON, and are checked as any file's are."""
+    document = Document("the definitions", source=json.dumps(sections))
+    define_all(document, document.root)
+    document.finish()

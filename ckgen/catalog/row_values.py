@@ -9,7 +9,7 @@ from ckgen.catalog.reader import coercions as read
 from ckgen.catalog.reader.document import Document
 from ckgen.catalog.reader.nodes import Yaml, located
 from ckgen.errors import InputError
-from ckgen.operators.definition import DTYPE_OPTIONS
+from ckgen.operators.definition import DTYPE_OPTIONS, Choice
 from ckgen.operators.operand import Operand
 from ckgen.operators.options import Named, Options
 from ckgen.operators.table import DEFINITIONS, split_name
@@ -88,8 +88,7 @@ def lowered(table: Mapping[str, Yaml]) -> tuple[Mapping[str, Any], Arguments]:
     arguments |= {key: row[key] for key in ("epilogue", "out_dtype") if key in row} | options | tensors
     if "dtype" in parameters and "out_dtype" in row:
         arguments["dtype"] = row["out_dtype"]
-    choice = definition.choose(**arguments)
-    assert choice
+    choice = definition.choose(**arguments) or Choice(definition.usual)
     if "epilogue" in row and "epilogue" in choice.arguments:
         raise InputError(f"{definition.name} takes no epilogue; its functor is named by activation")
     operator = definition.operator(choice.options.fitted({k: v and True for k, v in tensors.items()}))

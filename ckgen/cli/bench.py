@@ -42,6 +42,9 @@ def bench(
     seed: Annotated[
         int | None, Option("--seed", min=0, metavar="S", help="Which problems --survey draws. [default: 1]")
     ] = None,
+    formulas: Annotated[
+        bool, Option("--formulas", help="Make --survey draw formulas, and time them forward and both ways.")
+    ] = False,
     worst: Annotated[Path | None, file_flag("--worst", "Write the worst rows as a workload list.")] = None,
     calls: Annotated[
         bool | None,
@@ -68,8 +71,10 @@ def bench(
 
     if sum(map(bool, (file, sweep, survey, saved))) > 1:
         raise InputError("give only one of a workload list, --sweep, --survey and --from")
-    if seed is not None and not survey:
-        raise InputError("--seed chooses the problems of a survey; give --survey N too")
+    if (seed is not None or formulas) and not survey:
+        raise InputError(
+            f"{'--formulas' if formulas else '--seed'} chooses the problems of a survey; give --survey N too"
+        )
     if plot:
         plots.check_plot(plot)
     if saved:
@@ -79,7 +84,9 @@ def bench(
         drawn = {"count": survey, "seed": 1 if seed is None else seed} if survey else None
         workloads = []
         if not calls or any((file, sweep, survey, sets, op)):
-            workloads = o.matching_workloads(_listed(file, sweep, drawn), registry, sets, op, instance)
+            workloads = o.matching_workloads(
+                _listed(file, sweep, drawn, formulas), registry, sets, op, instance
+            )
         rivals = benches.choose_peers(_peer_names(peers), registry.target) if workloads else []
         report = benches.new_report(registry, rivals, best, drawn)
         with progress_bar("compiling") as update:
@@ -99,13 +106,17 @@ def bench(
         raise Exit(1)
 
 
-def _listed(file: Path | None, sweep: bool, survey: dict[str, int] | None) -> list["Workload"]:
-    from ckgen.catalog.workloads import read_workloads
+def _listed(
+    file: Path | None, sweep: bool, survey: dict[str, int] | None, formulas: bool
+) -> list["Workload"]:
+    from ckgen.catalog.workloads import Workload, problem_of, read_workloads
     from ckgen.timing.bench import sweep_workloads
-    from ckgen.timing.survey import survey_workloads
+    from ckgen.timing.formula_survey import formula_rows
+    from ckgen.timing.survey import MOST_BYTES, survey_rows
 
     if survey:
-        return survey_workloads(**survey)
+        rows = (formula_rows if formulas else survey_rows)(survey["count"], survey["seed"], MOST_BYTES)
+        return [Workload(row, problem_of(row)) for row in rows]
     return sweep_workloads() if sweep else read_workloads(file or WORKLOADS)
 
 

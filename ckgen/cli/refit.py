@@ -29,12 +29,14 @@ def refit(
     if measure:
         registry, _ = o.open_registry(None, instances, target)
         rows = calibration.calibration_rows(problems)
-        table = calibration.Timings.empty(registry.target)
+        table = calibration.Timings.empty(registry.target, rows)
         try:
             with progress_bar("compiling") as update:
-                for timed in calibration.measure(registry, rows, jobs=jobs, compiling=update):
-                    table.problems.append(timed)
-                    update(len(table.problems), len(rows), "timing")
+                for done, timed in enumerate(
+                    calibration.measure(registry, rows, jobs=jobs, compiling=update), 1
+                ):
+                    table.problems.extend(timed)
+                    update(done, len(rows), "timing")
         finally:
             if table.problems:
                 write_named(timings, table.encode())

@@ -13,9 +13,11 @@ from ckgen.catalog.workloads import Workload
 from ckgen.errors import CkgenError, InputError
 from ckgen.export.printing import Printer
 from ckgen.kernels.instances import Instance
-from ckgen.language.integers.symbols import Count, Symbol
+from ckgen.kernels.launches import Sources, parts_with, sources_for
+from ckgen.language.integers.symbols import Count, Number, Symbol
 from ckgen.problems.openings import FixedRows, Opening, first_axis
 from ckgen.problems.problem import Problem
+from ckgen.problems.ways import way_like
 from ckgen.selection.registry import Registry
 from ckgen.selection.selector import Selector
 
@@ -38,8 +40,8 @@ class CTask:
     instance: Instance
     variables: Mapping[str, str]
     rules: Mapping[str, str]  # by the recipe's text
-    pointers: list[int | None]  # places among the function's tensors
-    scalars: list[int]
+    pointers: list[str]  # The last is the workspace.
+    scalars: list[str]
     arguments: Mapping[str, list[str]]
     steps: Mapping[int, list[str]]  # when, blocks, threads, shared, cluster
     workspace: str
@@ -136,22 +138,27 @@ def function_of(
             problem = registry.prepare(opening.at(count.symbol))
         except (InputError, TypeError) as error:
             raise FixedRows(error) from None
-    chosen = {problem.op: _steady(registry, typical, few, pattern)}
-    tasks = []
-    for planned in registry.plan(typical, chosen[problem.op]).tasks:
-        is_main = planned.problem.op == problem.op
-        part, *few_parts = (
-            (whole if is_main else whole.second_reduction) or whole for whole in (problem, *few)
+    main = _steady(registry, typical, few, pattern)
+    way = registry.way_with(typical, main)
+    try:
+        parts = parts_with(main, way_like(way, problem))
+    except InputError as error:
+        raise FixedRows(error) from None
+    others = [part for whole in few for part in parts_with(main, registry.way(whole))]
+    chosen = [
+        main
+        if part is way.main
+        else _steady(
+            registry.source_of(part, typical), part, [p for p in others if p.operator is part.operator]
         )
-        source = registry if is_main else registry.source_of_second(planned.problem)
-        instance = chosen.setdefault(part.op, _steady(source, planned.problem, few_parts))
-        if planned.problem.has_work:
-            tasks.append(_task(instance, part, problem))
+        for part in parts_with(main, way)
+    ]
+    tasks = _tasks(problem, parts, chosen)
     special: dict[int, list[CTask] | None] = {}
     if opening and count:
         for rows in _special_counts(count):
             try:
-                special[rows] = list(_special(opening.at(rows), chosen, registry))
+                special[rows] = _special(opening.at(rows), main, chosen, registry)
             except CkgenError:
                 special[rows] = None
     prefix = "param_" if problem.operator.formula else ""  # A user's names may be C's keywords.
@@ -183,19 +190,22 @@ def _steady(registry: Selector, problem: Problem, few: Sequence[Problem], patter
     supported = registry.supported(problem) or [registry.select(problem)]  # which raises, saying why
     if not (named := [instance for instance in supported if fnmatchcase(instance.name, pattern)]):
         raise InputError(f"no instance that supports it matches {pattern}")
-    return next((instance for instance in named if all(map(instance.supports, few))), named[0])
+    return next((instance for instance in named if not any(map(instance.why_not, few))), named[0])
 
 
-def _special(problem: Problem, chosen: Mapping[str, Instance], registry: Registry) -> Iterator[CTask]:
-    def kept(part: Problem) -> Instance | None:
-        return chosen[part.op] if part.op in chosen and chosen[part.op].supports(part) else None
-
-    for planned in registry.plan(problem, kept(problem)).tasks:
-        if planned.problem.has_work:
-            yield _task(kept(planned.problem) or planned.instance, planned.problem, problem)
+def _special(problem: Problem, main: Instance, chosen: Sequence[Instance], registry: Registry) -> list[CTask]:
+    """It keeps the instances of the other counts where it can."""
+    tasks = registry.plan(problem, None if main.why_not(problem) else main).tasks
+    instances = [next((each for each in chosen if not each.why_not(t.problem)), t.instance) for t in tasks]
+    return _tasks(problem, [task.problem for task in tasks], instances)
 
 
-def _task(instance: Instance, problem: Problem, whole: Problem) -> CTask:
+def _tasks(whole: Problem, parts: Sequence[Problem], instances: Sequence[Instance]) -> list[CTask]:
+    each = zip(instances, parts, sources_for(whole, parts, instances), strict=True)
+    return [_task(instance, part, sources, whole) for instance, part, sources in each if part.has_work]
+
+
+def _task(instance: Instance, problem: Problem, sources: Sources, whole: Problem) -> CTask:
     recipe = instance.recipe
     printer = Printer(instance, problem)
     names = [operand.name for operand in whole.operands]
@@ -204,15 +214,26 @@ def _task(instance: Instance, problem: Problem, whole: Problem) -> CTask:
     for index, step in enumerate(recipe.steps):
         if (when := printer.word(step.when)) != "0":
             steps[index] = [when, *map(printer.word, (step.blocks, step.threads, step.shared, step.cluster))]
+
+    def address(source: str | Number | None) -> str:
+        if isinstance(source, str):
+            return f"address(job, {names.index(source)})"
+        return "0" if source is None else f"(Int)(uintptr_t)job->workspace + {printer.number(source)}"
+
+    def scalar(source: str | float) -> str:
+        return (
+            f"scalar(job, {list(whole.scalars).index(source)})" if isinstance(source, str) else repr(source)
+        )
+
     return CTask(
         instance,
         printer.variables,
         {text: broken for text, broken in rules.items() if broken != "0"},
-        [names.index(name) if name in problem.tensors else None for name in recipe.pointers],
-        [list(whole.scalars).index(name) for name in recipe.scalars],
+        [*map(address, (*sources.pointers, sources.workspace))],
+        [*map(scalar, sources.scalars)],
         {re.sub(r"\W", "_", name): printer.words(text) for name, text in recipe.arguments.items()},
         steps,
-        printer.word(recipe.workspace),
+        f"{printer.number(sources.workspace)} + {printer.word(recipe.workspace)}",
     )
 
 

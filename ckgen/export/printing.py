@@ -39,12 +39,12 @@ class Printer:
     def words(self, text: str) -> list[str]:
         """The C for an expression; several words for a list."""
         value = self._scope.evaluate(text)
-        return [self._word(item) for item in (value if isinstance(value, tuple) else (value,))]
+        return [self.number(item) for item in (value if isinstance(value, tuple) else (value,))]
 
     def word(self, text: str) -> str:
         return self.words(text)[0]
 
-    def _word(self, value: Any) -> str:
+    def number(self, value: Any) -> str:
         if isinstance(value, Symbol):
             if value not in self._printed:
                 self._printed[value] = self._symbol(value)
@@ -57,7 +57,7 @@ class Printer:
 
     def _symbol(self, symbol: Symbol) -> str:
         """What the recipe has a name for becomes a variable."""
-        operands = [self._word(operand) for operand in symbol.operands]
+        operands = [self.number(operand) for operand in symbol.operands]
         code = f"({symbol})" if symbol.kind == "line" else FORMS[symbol.kind].format(*operands)
         name = next((name for name, value in self._scope.items() if value is symbol), None)
         if name is None:

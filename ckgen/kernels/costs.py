@@ -3,9 +3,12 @@
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from math import gcd
 
-from ckgen.language.formula.programs import Level
+from ckgen.language.formula.primitives import PRIMITIVES
+from ckgen.language.formula.programs import Level, Program
+from ckgen.operators.addressing import Access
 from ckgen.problems.problem import Problem
 from ckgen.problems.terms import Terms
 from ckgen.tensors.dtypes import BYTES
@@ -26,10 +29,15 @@ class Work:
     weights: int
     state_size: int
     steps: int  # a rough count of the operator's steps for each element
-    formula_steps: int  # for each element, beyond those of a plain operator
+    formula_steps: int  # A formula takes this many instructions for each element, beyond a plain operator's.
+    repeated_steps: int  # It takes these too, unless the kernel keeps its terms from one pass to the next.
     row_steps: int  # a formula's, which every thread of the row repeats
-    sums_weights: bool
+    row_inputs: int  # A formula reads this many values of each row.
+    accesses: Mapping[str, tuple[Access, int]]  # for the weights that have one, each with its element's bytes
+    broadcast_bytes: Mapping[str, int]  # of each operand that is not of full size
+    weight_sums: int
     reduces: bool
+    rereads: bool  # whether a row that is not held must be read twice
 
     @classmethod
     def of(cls, problem: Problem) -> "Work":
@@ -42,8 +50,8 @@ class Work:
         operator = problem.operator
         states = operator.program.states if operator.program else []
         state_size = sum(family.values + 2 * family.has_index for family, _ in states)
-        steps = operator.program.steps if operator.program and operator.is_derived else ()
-        levels = [step.level for step in steps]
+        program = operator.program if operator.is_derived else None
+        once, in_all = _instructions(program, operator.streams) if program else (0, 0)
         return cls(
             terms=terms,
             full=full,
@@ -53,10 +61,19 @@ class Work:
             weights=weights,
             state_size=max(state_size, operator.state_size + 2 * has_index),
             steps=len(full) + operator.applies + 2 * (has_index + bool(operator.epilogue)),
-            formula_steps=max(0, levels.count(Level.ELEMENT) - _PLAIN_STEPS),
-            row_steps=levels.count(Level.ROW),
-            sums_weights=problem.sums_weights,
+            formula_steps=max(0, once - _PLAIN_STEPS),
+            repeated_steps=in_all - once,
+            row_steps=sum(step.level == Level.ROW for step in program.steps) if program else 0,
+            row_inputs=sum(operand.spans == "kept" and not operand.output for operand in present)
+            if program
+            else 0,
+            accesses={o.field: (o.access, BYTES[problem.tensors[o.name].dtype]) for o in present if o.access},
+            broadcast_bytes={
+                o.field: problem.tensors[o.name].distinct_bytes for o in present if o.spans != "all"
+            },
+            weight_sums=sum(operand.spans == "weights" for operand in problem.outputs),
             reduces=operator.reduces,
+            rereads=operator.applies,
         )
 
     @property
@@ -65,9 +82,24 @@ class Work:
         return len(self.full) > self.inputs
 
     @property
+    def formula_registers(self) -> int:
+        """A rough count of those that a formula's own values take."""
+        return min(self.formula_steps, 48) // 2
+
+    @property
     def size(self) -> int:
         """Of an element of the lead, in bytes."""
         return self.full[self.lead]
+
+    def weight_loads(self, width: int) -> int:
+        """How many loads the weights of a vector take, beyond one for each."""
+        loads = 0
+        for access, size in self.accesses.values():
+            if access.stride == 0:
+                loads += 0 if access.is_whole else 1 + width // 2
+            else:
+                loads += (-(-width * size // WIDEST_ACCESS) if access.is_whole else width) - 1
+        return loads
 
     def vector_bytes(self, group: str) -> int:
         """The widest aligned vectors in which every full-size operand could move along a group of axes."""
@@ -77,6 +109,19 @@ class Work:
     def run_bytes(self, group: str) -> int:
         """How long the lead's contiguous runs along a group are."""
         return max(1, self.terms[f"{self.lead}.{group}.run"]) * self.size
+
+
+@lru_cache(maxsize=1024)
+def _instructions(program: Program, streams: bool) -> tuple[int, int]:
+    """What an element's steps take if each runs once, and if each pass over a row runs all that it needs."""
+    steps = program.steps
+    passes: dict[int, list[int]] = {-1: [i for i in program.outputs if steps[i].level > Level.ROW]}
+    for _, argument in program.states:
+        passes.setdefault(-1 if streams else steps[argument].stage, []).append(argument)
+    needed = [index for results in passes.values() for index in program.needed(results, program.kept)]
+    runs = [i for i in needed if steps[i].level == Level.ELEMENT and steps[i].kind in PRIMITIVES]
+    once, in_all = (sum(PRIMITIVES[steps[i].kind].cost for i in each) for each in (set(runs), runs))
+    return once, in_all
 
 
 @dataclass(frozen=True)
@@ -89,6 +134,8 @@ class Walk:
     merges: float = 0  # of two states
     trips: float = 1  # to memory, each of which waits for the last
     reads_twice: bool = False
+    keeps_terms: bool = False
+    holds_weights: bool = False  # It reads them once for many vectors.
     is_overkill: bool = False  # the tile is made for a harder layout than this
     # The kernel's own terms.
     traffic: Mapping[str, float] = field(default_factory=dict)  # as shares of a copy's

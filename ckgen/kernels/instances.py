@@ -19,6 +19,7 @@ from ckgen.operators.table import find_operator
 from ckgen.operators.typed_programs import typed_program
 from ckgen.plugins import on_redefinition
 from ckgen.problems.problem import Problem
+from ckgen.problems.ways import ways_of
 from ckgen.tensors.dtypes import BYTES
 
 Value = int | tuple[int, ...]
@@ -131,10 +132,16 @@ class Instance:
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in ("_specialised", "operator")}
 
+    def part_of(self, problem: Problem) -> Problem:
+        """The part of one of the problem's plans that it computes. If there is none, the problem itself."""
+        parts = (part for way in ways_of(problem) for part in way.parts) if self.op == problem.op else ()
+        return next((part for part in parts if not self.variant_refusal(part)), problem)
+
     def why_not(self, problem: Problem) -> str | None:
         """None if it can run the problem; else a sentence with the numbers in it."""
         if not isinstance(problem, Problem):
             raise InputError(f"why_not takes the result of ckgen.problem(); it was given {problem!r}")
+        problem = self.part_of(problem)
         reason, scope = self.variant_refusal(problem), self.scope(problem)
         if not reason and self.lacks_weight_sums(problem):
             reason = f"does not sum weights, and {self.op} names no operator that does (weight_sums)"

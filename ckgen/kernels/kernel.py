@@ -87,6 +87,11 @@ class Signature:
         return tuple(o for o in self.operands if o.spans == "weights" and not o.output)
 
     @property
+    def declared_weights(self) -> tuple[Operand, ...]:
+        """Those that have no access of their own, so that the tile says how they lie."""
+        return tuple(operand for operand in self.weights if not operand.access)
+
+    @property
     def summed(self) -> tuple[Operand, ...]:
         """The weight gradients. A second reduction writes them, unless the recipe says `sums_weights`."""
         return tuple(o for o in self.operands if o.spans == "weights" and o.output)
@@ -103,8 +108,8 @@ class Signature:
 
     @property
     def held_bytes(self) -> int:
-        """For one element of every full-size input."""
-        return sum(self.bytes[operand.field] for operand in self.full if not operand.output)
+        """For one element of every full-size input; at least one."""
+        return sum(self.bytes[operand.field] for operand in self.full if not operand.output) or 1
 
 
 @dataclass(frozen=True)
@@ -121,6 +126,7 @@ class Kernel:
     # `ckgen verify` draws problems around this size.
     block_takes: tuple[str, str] = ("", "")
     index_arguments: bool = False  # arguments are of type Index, but for those named *_reciprocal or *_bytes
+    distinct: Mapping[str, str] = field(default_factory=dict)  # a weight's values in a vector; 0 is unknown
 
 
 KERNELS: dict[str, Callable[[Signature], Kernel]] = {}

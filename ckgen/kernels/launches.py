@@ -2,7 +2,9 @@
 
 import itertools
 import struct
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ckgen.errors import UnsupportedProblem
 from ckgen.kernels.instances import Instance
@@ -10,9 +12,12 @@ from ckgen.kernels.kernel import Step
 from ckgen.language.integers.partial import PartialScope
 from ckgen.language.integers.symbols import Number, Symbol, apply
 from ckgen.problems.problem import Problem
+from ckgen.problems.ways import Way
+from ckgen.tensors.dtypes import BYTES
 
 GRID_WIDTH = 2**21  # times 1024 threads, this stays under HIP's limit of 2^32 for one dimension
 GRID_HEIGHT = 65535
+_SPACING = 128  # Tensors in a workspace lie a multiple of this many bytes apart.
 
 
 @dataclass(frozen=True)
@@ -27,15 +32,24 @@ class Geometry:
     open_words: tuple[tuple[int, Symbol], ...] = ()  # those that `arguments` lacks, by their offset
 
 
+class Sources(NamedTuple):
+    """Where a part of a plan finds its arguments. A text names one of the whole problem's."""
+
+    pointers: tuple[str | Number | None, ...]  # A number is an offset in the workspace, and None is absent.
+    scalars: tuple[str | float, ...]
+    workspace: Number  # The part's own starts here, after the tensors that the parts pass to each other.
+
+
 @dataclass(frozen=True)
 class Task:
-    """One instance's share of a plan: its launches. Weight sums may be a second task."""
+    """The launches of one part of a plan."""
 
     instance: Instance
     problem: Problem
     head: struct.Struct  # what changes from call to call: pointers, the workspace, scalars
     launches: tuple[Geometry, ...]
-    workspace_bytes: int
+    workspace_bytes: int  # of the whole plan, as far as this part needs it
+    sources: Sources
 
 
 def head_of(instance: Instance) -> struct.Struct:
@@ -64,18 +78,47 @@ def support_of(instance: Instance, problem: Problem) -> Number:
     return support
 
 
-def second_reduction_after(instance: Instance, problem: Problem) -> Problem | None:
-    """The problem that must give the weight gradients, if this instance does not."""
-    second = problem.second_reduction  # checked in any case, so that no call's validity depends on the tile
-    return None if instance.recipe.sums_weights and problem.has_work else second
+def parts_with(main: Instance, way: Way) -> tuple[Problem, ...]:
+    """A second reduction goes first, if this instance leaves the weight gradients to one."""
+    second = way.main.second_reduction  # checked in any case, so that no call's validity depends on the tile
+    is_needed = second and not (main.recipe.sums_weights and way.main.has_work)
+    return (second, *way.parts) if second and is_needed else way.parts
 
 
-def task_for(instance: Instance, problem: Problem) -> Task:
+def sources_for(whole: Problem, parts: Sequence[Problem], instances: Sequence[Instance]) -> Iterator[Sources]:
+    places: dict[str, str | Number] = {name: name for name in whole.tensors}
+    end: Number = 0
+    for part in parts:
+        for operand in part.outputs:
+            if (name := part.sources.get(operand.name, operand.name)) not in places:
+                places[name] = end
+                spec = part.tensors[operand.name]
+                end += apply("cdiv", spec.size * BYTES[spec.dtype], _SPACING) * _SPACING
+    for part, instance in zip(parts, instances, strict=True):
+        recipe = instance.recipe
+        pointers = (
+            places.get(part.sources.get(name, name)) if name in part.tensors else None
+            for name in recipe.pointers
+        )
+        scalars = (part.sources.get(name, name) or part.scalars[name] for name in recipe.scalars)
+        yield Sources(tuple(pointers), tuple(scalars), end)
+
+
+def tasks_for(whole: Problem, parts: Sequence[Problem], instances: Sequence[Instance]) -> list[Task]:
+    tasks = []
+    for part, instance, sources in zip(parts, instances, sources_for(whole, parts, instances), strict=True):
+        launches, own_bytes = launches_of(instance, part) if part.has_work else ((), 0)
+        tasks.append(
+            Task(instance, part, head_of(instance), launches, sources.workspace + own_bytes, sources)
+        )
+    return tasks
+
+
+def launches_of(instance: Instance, problem: Problem) -> tuple[tuple[Geometry, ...], int]:
+    """Also gives the size of their workspace."""
     recipe = instance.recipe
     scope = scope_of(instance, problem)
     head = head_of(instance)
-    if not problem.has_work:
-        return Task(instance, problem, head, (), 0)
     words: list[Number] = []
     for text in recipe.arguments.values():
         value = scope.evaluate(text)
@@ -101,7 +144,7 @@ def task_for(instance: Instance, problem: Problem) -> Task:
             open_words=open_words,
         )
         launches.append(geometry)
-    return Task(instance, problem, head, tuple(launches), scope.evaluate(recipe.workspace))
+    return tuple(launches), scope.evaluate(recipe.workspace)
 
 
 def blocks_of(step: Step, scope: PartialScope) -> Number:

@@ -50,6 +50,13 @@ def work_of(problem: Problem) -> Work:
     return problem.shared.get(Work) or problem.shared.setdefault(Work, Work.of(problem))
 
 
+def spilt_registers(instance: Instance, walk: Walk) -> float:
+    """Roughly how many of a thread's registers live in memory. A compiler squeezes out a few for nothing."""
+    constants = instance.constants
+    threads = constants["BlockSize"] * max(1, constants["MinBlocks"])
+    return max(0, walk.registers - _SURE_TO_SPILL * constants["registers_per_unit"] / threads)
+
+
 def made_for(able: Sequence[Instance], problem: Problem) -> Sequence[Instance]:
     """Those that can win on this problem's layout, of some that support it."""
 

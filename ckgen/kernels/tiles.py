@@ -17,6 +17,7 @@ from ckgen.kernels.kernel import Kernel, Signature
 from ckgen.language.expressions import names_in
 from ckgen.language.integers.rules import evaluate
 from ckgen.operators.operator import Operator
+from ckgen.operators.options import Part
 from ckgen.tensors.dtypes import BYTES
 
 # What a tile may know of an operator. Its name is not among them.
@@ -25,6 +26,8 @@ CLASS_TERMS: dict[str, Callable[[Signature], int]] = {
     "held_bytes": lambda signature: signature.held_bytes,
     "state_bytes": lambda signature: signature.state_bytes,
     "weights": lambda signature: len(signature.weights),
+    "accesses": lambda signature: len(signature.weights) - len(signature.declared_weights),
+    "is_part": lambda signature: int(isinstance(signature.operator.options, Part)),
     "weight_sums": lambda signature: len(signature.summed),
     "writes_elements": lambda signature: int(signature.operator.applies),
     "reduces": lambda signature: int(signature.operator.reduces),

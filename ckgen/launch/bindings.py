@@ -9,7 +9,7 @@ from operator import itemgetter
 
 from ckgen.kernels.launches import Task
 from ckgen.language.integers.partial import Getter, Numbers, Program
-from ckgen.language.integers.symbols import Count, Number, largest
+from ckgen.language.integers.symbols import Count, Number, Symbol, largest
 from ckgen.launch.launchers import BoundLaunch, Code, Launcher
 from ckgen.operators.operand import Operand
 from ckgen.problems.problem import Problem
@@ -41,6 +41,7 @@ class Binding:
     def __init__(
         self,
         arguments: Arguments,
+        problem: Problem,
         tasks: Sequence[Task],
         code: Code,
         count: Count | None = None,
@@ -48,7 +49,7 @@ class Binding:
     ) -> None:
         """With a `count`, the tasks are in terms of it, and its guards are conditions too."""
         self.arguments = arguments
-        self.problem = problem = tasks[-1].problem
+        self.problem = problem
         first = next(iter(arguments.found.values()))
         self.library = first.library
         self.place = first.place
@@ -64,7 +65,7 @@ class Binding:
         self.written = [(place, mark) for place, mark in marks.items() if mark]
 
         spans = {operand.name: problem.tensors[operand.name].span for operand in given}
-        pairs = list(self._pairs(given))
+        pairs = list(self._pairs(given, tasks))
         self.program = program = Program([*(count.guards if count else ()), *conditions])
         self.spans = {name: program.getter(span) for name, span in spans.items()}
         self._layouts = {name: self._layout(problem.tensors[name]) for name in problem.tensors}
@@ -75,6 +76,10 @@ class Binding:
         self.hazards = [self._hazard(*pair) for pair in pairs]
         self.workspace_bytes = program.slot(largest(*(task.workspace_bytes for task in tasks)))
         self.workspaces = self.library.workspaces(self.place)
+        self.constants = tuple(
+            each for task in tasks for each in task.sources.scalars if not isinstance(each, str)
+        )
+        self.offsets: list[int] = []  # the slots of those in the workspace, but for 0
         launches = [
             BoundLaunch(task, geometry, self._head(task), program)
             for task in tasks
@@ -90,20 +95,38 @@ class Binding:
         return self.program.getter(spec.shape), self.program.getter(spec.strides)
 
     def _head(self, task: Task) -> list[int]:
-        """Places in a call's one list: passed and allocated addresses, the workspace, 0, and the scalars."""
-        recipe = task.instance.recipe
+        """Places in a call's list: addresses, the workspace, 0, the scalars, `constants` and `offsets`."""
         null = self._workspace_place + 1
-        pointers = [self._places[name] if name in task.problem.tensors else null for name in recipe.pointers]
-        scalars = [null + 1 + list(self.problem.scalars).index(name) for name in recipe.scalars]
-        return [*pointers, self._workspace_place, *scalars]
+        scalars = [*self.problem.scalars, *self.constants]
 
-    def _pairs(self, given: Sequence[Operand]) -> Iterator[tuple[Operand, Operand, bool]]:
+        def place(source: str | Number | None) -> int:
+            if source is None or isinstance(source, str):
+                return null if source is None else self._places[source]
+            if not isinstance(source, Symbol) and source == 0:
+                return self._workspace_place
+            if (slot := self.program.slot(source)) not in self.offsets:
+                self.offsets.append(slot)
+            return null + 1 + len(scalars) + self.offsets.index(slot)
+
+        pointers = map(place, (*task.sources.pointers, task.sources.workspace))
+        return [*pointers, *(null + 1 + scalars.index(each) for each in task.sources.scalars)]
+
+    def _pairs(
+        self, given: Sequence[Operand], tasks: Sequence[Task]
+    ) -> Iterator[tuple[Operand, Operand, bool]]:
         """Each tensor that is written with each other one, once, and whether they may be the same view."""
         filled = [operand for operand in given if self.problem.tensors[operand.name].size]
+        last_use = {
+            name: place
+            for place, task in enumerate(tasks)
+            for name in task.sources.pointers
+            if isinstance(name, str)
+        }
         for index, written in enumerate(filled):
             others = [o for position, o in enumerate(filled) if position < index or not o.written]
             for other in others if written.written else ():
-                yield written, other, _same_view(self.problem, written, other)
+                is_read_later = last_use.get(other.name, 0) > last_use.get(written.name, 0)
+                yield written, other, _same_view(self.problem, written, other) and not is_read_later
 
     def _hazard(self, written: Operand, other: Operand, same_view: bool) -> Hazard:
         written_low, written_high = self.problem.tensors[written.name].span

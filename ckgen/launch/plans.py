@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from ckgen.errors import InputError
+from ckgen.kernels.instances import Instance
 from ckgen.kernels.launches import Task
 from ckgen.launch.bindings import Arguments, Binding
 from ckgen.launch.call_cache import CallCache
@@ -35,10 +36,10 @@ def _differs(found: TensorSpec, planned: TensorSpec) -> str | None:
 class Plan:
     """Fixes shapes, strides, dtypes, alignment and which operands are present. Threads may share one."""
 
-    def __init__(self, problem: Problem, tasks: Sequence[Task], code: Code) -> None:
+    def __init__(self, problem: Problem, tasks: Sequence[Task], instance: Instance, code: Code) -> None:
         self.problem = problem
         self.tasks = tuple(tasks)
-        self.instance = tasks[-1].instance  # a second reduction runs first, since dx may overwrite dy
+        self.instance = instance  # that of its main part
         self.workspace_bytes = max(task.workspace_bytes for task in tasks)
         self._code = code
         self._scalars = tuple(problem.scalars.values())
@@ -123,5 +124,5 @@ class Plan:
                 raise InputError(f"{operand.label} is missing, but the plan was made with it")
         first_name, first = next(iter(found.items()))
         check_device(self.tasks, first_name, first.place)
-        binding = Binding(Arguments(operands, found), self.tasks, self._code)
+        binding = Binding(Arguments(operands, found), problem, self.tasks, self._code)
         return Call(binding, binding.program.run(0) or [])

@@ -96,7 +96,9 @@ class Call:
         for index, name in binding.blends:
             if scalars[index] != 0:
                 raise InputError(f"{name} != 0 blends into out=, which is missing")
-        values = (*pointers, 0, *scalars)
+        values = (*pointers, 0, *scalars, *binding.constants)
+        for slot in binding.offsets:
+            values += (pointers[-1] + numbers[slot],)
         try:
             for launch in binding.launcher.launches:
                 launch.pack_head(launch.arguments, 0, *launch.pick_head(values))

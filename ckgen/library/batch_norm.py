@@ -1,12 +1,13 @@
 """Batchnorm, with the batch's statistics or with given ones."""
 
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from operator import sub
 from typing import Any
 
-from ckgen.calls.gradients import Forward, Tensors
+from ckgen.calls.gradients import Forward, Tensors, derived_gradients
 from ckgen.library.elementwise import elementwise
-from ckgen.library.functions import X, Y, function
+from ckgen.library.functions import X, Y, defaults_of, function
 from ckgen.library.norms import (
     AXES,
     DX,
@@ -22,8 +23,9 @@ from ckgen.library.norms import (
     pointwise,
 )
 from ckgen.operators.maths import Maths
-from ckgen.operators.operand import Operand
+from ckgen.operators.operand import Operand, present
 from ckgen.operators.operator import GradientRule
+from ckgen.operators.options import Options
 from ckgen.operators.space import Space, axes_of
 from ckgen.tensors.aliases import Activation, Axes, Tensor
 from ckgen.tensors.arguments import dtype_of, shape_of
@@ -73,28 +75,38 @@ def batchnorm_backward(
     """Gives (dx, dscale, dbias)."""
 
 
-_TRAIN = Maths(
-    (
+@dataclass(frozen=True)
+class Batch(Options):
+    add: bool = False  # There is a residual.
+
+    def fitted(self, given: Mapping[str, Any]) -> "Batch":
+        return self if given.get("residual") is None else Batch(add=True)
+
+
+def _train_maths(options: Batch) -> Maths:
+    operands = present(
         *(X, _SCALE, _BIAS),
         Operand("running_mean", "kept", default="wide", fill=0.0, updated=True, domain=MEANS),
         Operand("running_variance", "kept", default="wide", fill=0.0, updated=True, domain=VARIANCES),
+        options.add and Operand("residual"),
         *(Y, MEAN, INV_STD),
-    ),
-    f"""
+    )
+    text = f"""
         h = x; {STANDARDIZED}
-        y = epilogue(normalized * scale + bias)
+        y = epilogue(normalized * scale + bias{" + residual" * options.add})
         unbiased = var(h) * count / max(count - 1, 1)
         stays = 1 - momentum
         running_mean = where(count, stays * running_mean + momentum * mean, running_mean)
         running_variance = where(count, stays * running_variance + momentum * unbiased, running_variance)
-    """,
-    _space,
-    gradient=norm_rule(batchnorm_backward, _WEIGHTS),
-    declared={"template": "ops/batchnorm_train.hip"},
-)
+    """
+    keywords = defaults_of(batchnorm_train, "channel_dims", "eps", "momentum", "epilogue", "save_stats")
+    if options.add:
+        return Maths(operands, text, _space, keywords)
+    rule = norm_rule("batchnorm_backward", _WEIGHTS)
+    return Maths(operands, text, _space, keywords, rule, declared={})
 
 
-@function(_TRAIN)
+@function(_train_maths, Batch())
 def batchnorm_train(
     x: Tensor,
     scale: Tensor = None,
@@ -105,27 +117,26 @@ def batchnorm_train(
     running_mean: Tensor = None,
     running_variance: Tensor = None,
     momentum: float = 0.1,
+    residual: Tensor = None,
     epilogue: Activation | None = None,
     save_stats: bool = False,
     **shared: Any,
 ) -> None:
-    """Normalizes each channel with the batch's statistics, and updates the running ones in place."""
+    """Normalizes each channel with the batch's statistics, and updates the running ones in place.
+
+    A `residual` is added after the bias, and before the epilogue.
+    """
 
 
 def _infer_reads(forward: Forward) -> tuple[str, ...] | None:
-    tensors = forward.tensors
-    shape = shape_of(tensors["mean"])
-    if any(shape_of(tensors[name]) != shape for name in ("variance", *_WEIGHTS) if name in tensors):
-        return None
-    if forward.epilogue or "mean" in forward.needed or "variance" in forward.needed:
-        return None
-    if not any(name in forward.needed for name in _WEIGHTS):
-        return "mean", "variance", "scale"
-    return ("mean", "variance", "scale", "x") if len(shape) == 1 else None
+    return None if "mean" in forward.needed or "variance" in forward.needed else forward.site.given
 
 
 def _infer_gradients(forward: Forward, seeds: Tensors) -> Tensors:
     """The weights' sums are those of training."""
+    shapes = {shape_of(tensor) for name, tensor in forward.tensors.items() if name != "x"}
+    if len(shapes) > 1 or (len(*shapes) > 1 and any(name in forward.needed for name in _WEIGHTS)):
+        return derived_gradients(forward, seeds)
     stream = forward.stream
     shared = forward.passed(*AXES, "scale") | {"stream": stream}
     mean, variance, eps = forward.passed("mean", "variance", "eps").values()
@@ -148,8 +159,8 @@ _INFER = Maths(
     ),
     "y = epilogue((x - mean) * (rsqrt(variance + eps) * scale) + bias)",
     lambda x, channel_dims: Space(x.shape, weights=axes_of("channel_dims", channel_dims, x)),
-    gradient=GradientRule(_infer_reads, _infer_gradients),
-    declared={"kernels": ("map", "tile")},
+    gradient=GradientRule(_infer_reads, _infer_gradients, is_roundabout=True),
+    declared={"kernels": ("map", "tile"), "has_rows": False},
 )
 
 

@@ -49,6 +49,7 @@ _PERMUTE = Maths(
     declared={
         "template": "ops/permute.hip",
         "kernels": ("map", "tile"),
+        "has_rows": False,
         "takes_integers": True,
         "copies_if": "e.scale == 1",
     },

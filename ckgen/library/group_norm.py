@@ -43,8 +43,8 @@ _GROUPNORM = Maths(
     (X, GAMMA, BETA, Y, MEAN, INV_STD),
     f"h = x; {STANDARDIZED}; y = epilogue(normalized * gamma + beta)",
     _space,
-    gradient=norm_rule(groupnorm_backward, takes_epilogue=True),
-    declared={"template": "ops/layernorm.hip"},
+    gradient=norm_rule("groupnorm_backward")._replace(takes_epilogue=True),
+    declared={},
 )
 
 

@@ -73,17 +73,17 @@ def _maths(is_centred: bool, options: Norm) -> Maths:
     if takes_epilogue:
         names.append("epilogue")
         lines.append("v = epilogue(v)")
-    residual = optional(Operand("residual", variant=options.is_plain), options.add)
+    x = replace(X, added_into="sum") if options.add else X
+    residual = optional(Operand("residual", variant=options.is_plain, added_into=x.added_into), options.add)
     operands = present(
-        X, GAMMA, is_centred and BETA, residual, Y, options.add and _SUM, is_centred and MEAN, INV_STD
+        x, GAMMA, is_centred and BETA, residual, Y, options.add and _SUM, is_centred and MEAN, INV_STD
     )
     keywords = defaults_of(layernorm if is_centred else rmsnorm, *names)
-    rule = norm_rule(layernorm_backward if is_centred else rmsnorm_backward)
+    rule = norm_rule("layernorm_backward" if is_centred else "rmsnorm_backward")
+    rule = rule._replace(is_roundabout=options.add or options.offset)
     maths = Maths(operands, "\n".join(lines), _fused_space, keywords, rule)
     if options.is_plain:
-        # Layernorm's template folds the pivot, the scale and the weights in a way that depends on the tile.
-        declared = {"template": "ops/layernorm.hip"} if is_centred else {}
-        maths = replace(maths, space=layer_space, declared=declared)
+        maths = replace(maths, space=layer_space, declared={})
     return finished(maths, options.scale, largest)
 
 

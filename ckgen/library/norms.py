@@ -1,19 +1,21 @@
 """What the normalizations share: their operands, the text of their gradients, and their weight sums."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from operator import add
 from typing import Any
 
 from ckgen.calls.gradients import Forward, Tensors, derived_gradients, forward_of
+from ckgen.calls.sites import MOST_SITES, Site, site_of
 from ckgen.library.elementwise import elementwise
 from ckgen.library.functions import X, function
 from ckgen.operators.maths import Maths, SpaceOf
 from ckgen.operators.operand import Operand, present
 from ckgen.operators.operator import GradientRule
 from ckgen.operators.space import Space, axes_of
-from ckgen.tensors.aliases import Activation, Axes, Results, StreamLike, Tensor
+from ckgen.operators.table import find_operator
+from ckgen.tensors.aliases import Activation, Axes, StreamLike, Tensor
 from ckgen.tensors.arguments import dtype_of, shape_of
 from ckgen.tensors.specs import TensorSpec
 
@@ -113,62 +115,66 @@ def weight_gradient(
     """Gives (dgamma, dbeta). It runs before a backward operator whose kernel does not sum them itself."""
 
 
-def norm_rule(
-    backward: Callable[..., Results], weights: Sequence[str] = ("gamma", "beta"), takes_epilogue: bool = False
-) -> GradientRule:
+def norm_rule(backward: str, weights: tuple[str, str] = ("gamma", "beta")) -> GradientRule:
     """A norm's gradient from its backward operator, which reads the statistics of the forward pass."""
-    reads = partial(_reads, weights, takes_epilogue)
-    return GradientRule(reads, partial(_gradients, backward, weights), {"save_stats": True})
+    return GradientRule(
+        partial(_reads, weights), partial(_gradients, backward, weights), {"save_stats": True}
+    )
 
 
-def _reads(weights: Sequence[str], takes_epilogue: bool, forward: Forward) -> tuple[str, ...] | None:
-    weight, bias = weights
-    tensors = forward.tensors
-    has_epilogue = forward.site.operator.epilogue is not None
-    if has_epilogue and not takes_epilogue:
-        return None
-    if bias in forward.needed and (
-        weight not in tensors or shape_of(tensors[bias]) != shape_of(tensors[weight])
-    ):
-        return None
-    names = ("sum" if "residual" in tensors else "x", weight, "mean", "inv_std")
-    return (*names, bias) if has_epilogue else names
+def _reads(weights: tuple[str, str], forward: Forward) -> tuple[str, ...]:
+    names = ("sum" if "residual" in forward.site.given else "x", weights[0], "mean", "inv_std")
+    return (*names, weights[1]) if forward.site.operator.epilogue or weights[1] in forward.needed else names
 
 
-def _gradients(
-    backward: Callable[..., Results], weights: Sequence[str], forward: Forward, seeds: Tensors
-) -> Tensors:
+def _gradients(backward: str, weights: tuple[str, str], forward: Forward, seeds: Tensors) -> Tensors:
     x = forward.tensors["sum" if "residual" in forward.site.given else "x"]
     found = _through_y(backward, weights, forward, x, seeds["y"]) if "y" in seeds else {}
     terms = [found["x"]] if found else []
     if "sum" in seeds:
         terms.append(seeds["sum"])
-    if statistics := {name: seeds[name] for name in ("mean", "inv_std") if name in seeds}:
-        arguments = {"x": x, **forward.passed(*AXES, "eps", "save_stats"), "stream": forward.stream}
-        terms.append(
-            derived_gradients(forward_of(forward.site.operator.name, (), arguments), statistics)["x"]
-        )
+    if "mean" in seeds or "inv_std" in seeds:
+        statistics = {name: seeds[name] for name in ("mean", "inv_std") if name in seeds}
+        terms.append(_derived(forward, x, statistics, "save_stats")["x"])
     dx = terms.pop()
     for term in terms:
         dx = pointwise(add, "add", term, dx, forward.stream)
     return {**found, "x": dx, "residual": dx}
 
 
-def _through_y(
-    backward: Callable[..., Results], weights: Sequence[str], forward: Forward, x: Tensor, dy: Tensor
-) -> Tensors:
+def _derived(forward: Forward, x: Tensor, seeds: Tensors, *names: str, **others: Any) -> Tensors:
+    """The gradients of the same norm with no residual, and with only these of its other arguments."""
+    arguments = {"x": x, **forward.passed(*AXES, "eps", *names), **others, "stream": forward.stream}
+    return derived_gradients(forward_of(forward.site.operator.name, (), arguments), seeds)
+
+
+def _through_y(backward: str, weights: tuple[str, str], forward: Forward, x: Tensor, dy: Tensor) -> Tensors:
+    tensors = {**forward.tensors, "x": x, "dy": dy}
     weight, bias = weights
-    arguments = forward.passed(*AXES, weight, "mean", "inv_std")
-    if forward.site.operator.epilogue:
-        arguments |= forward.passed(bias) | {"epilogue": forward.epilogue}
+    # A backward operator gives both weight gradients in the first weight's shape.
+    if bias in forward.needed and (
+        weight not in tensors or shape_of(tensors[bias]) != shape_of(tensors[weight])
+    ):
+        return _derived(forward, x, {"y": dy}, *weights, "gamma_offset", epilogue=forward.epilogue)
     if "gamma_offset" in forward.site.operator.scalars:
         offset = forward.passed("gamma_offset")["gamma_offset"]
-        options = {"out_dtype": dtype_of(arguments["inv_std"]), "stream": forward.stream}
-        arguments["gamma"] = elementwise("power", arguments["gamma"], alpha=offset, gamma=1.0, **options)
-    if weight == "gamma":  # A batch norm's dx is made from its weight gradients, so it always gives them.
-        arguments["weight_gradients"] = weight in forward.needed or bias in forward.needed
-    results = backward(dy, x, **arguments, stream=forward.stream)
+        options = {"out_dtype": dtype_of(tensors["inv_std"]), "stream": forward.stream}
+        tensors["gamma"] = elementwise("power", tensors["gamma"], alpha=offset, gamma=1.0, **options)
+    site = _backward_site(backward, forward.site, weight in forward.needed or bias in forward.needed)
+    scalars = forward.scalars[len(forward.scalars) - len(site.operator.scalars) :]  # those of the epilogue
+    results = site.run(tuple(map(tensors.get, site.given)), scalars, None, forward.stream)
     return dict(zip(("x", *weights), results if type(results) is tuple else [results], strict=False))
+
+
+@lru_cache(maxsize=MOST_SITES)
+def _backward_site(name: str, forward: Site, sums_weights: bool) -> Site:
+    epilogue = forward.operator.epilogue
+    operator = find_operator(name, epilogue=epilogue)
+    present = {"dy", *forward.given, *forward.output_names} - ({"beta"} if not epilogue else set())
+    settings = {key: forward.settings.get(key) for key in AXES if key in forward.settings} | {
+        "weight_gradients": sums_weights
+    }
+    return site_of(operator, settings, tuple(o.name for o in operator.inputs if o.name in present))
 
 
 def pointwise(own: Callable[..., Tensor], functor: str, a: Tensor, b: Tensor, stream: StreamLike) -> Tensor:

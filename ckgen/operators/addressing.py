@@ -2,13 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar, Protocol
+from typing import ClassVar, NamedTuple, Protocol
 
 from ckgen.errors import InputError
 from ckgen.language.formula.parts import LEADING, PAIRS, REST, places_of
 from ckgen.tensors.specs import TensorSpec
 
 Shape = tuple[int, ...]
+
+
+class Access(NamedTuple):
+    """How a broadcast input lies under a vector of the full-size operands."""
+
+    stride: int | None  # along their fastest axis: 0, 1, or None for any other
+    is_whole: bool = False  # No vector crosses the end of that axis, and the input's own vectors are aligned.
+    is_steady: bool = False  # It is the same in all of a row's lines, so `column` keeps it in registers.
 
 
 class Extents(Protocol):
@@ -24,6 +32,8 @@ class Extents(Protocol):
     def listed(self) -> int: ...
     @property
     def entries(self) -> int: ...
+    @property
+    def whole_count(self) -> int: ...
 
 
 @dataclass(frozen=True)
@@ -130,7 +140,7 @@ class Counter(Dense):
     """It has no memory. Its offset is the index along an axis."""
 
     kind: ClassVar[str] = "counter"
-    axis: int = 0
+    axis: int | None = 0  # None stands for the rows of the operator of which this is a part.
 
     @property
     def arguments(self) -> dict[str, str]:
@@ -141,6 +151,8 @@ class Counter(Dense):
 
     def length(self, space: Extents) -> int:
         """The length of its axis, before any row is cut."""
+        if self.axis is None:
+            return space.whole_count
         return (*space.lengths[:-1], 2 * space.cut + space.rest or space.lengths[-1])[self.axis]
 
 

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 from ckgen.errors import ArgumentError, InputError, unknown
 from ckgen.operators.functors import Functor, find_functor
-from ckgen.operators.gradients import gradient_operator
+from ckgen.operators.gradients import gradient_operator, saving_operator
 from ckgen.operators.operand import Operand
 from ckgen.operators.operator import Operator
-from ckgen.operators.options import Gradient, Named, Options, parse_word
+from ckgen.operators.options import Gradient, Named, Options, Part, Saving, parse_word
+from ckgen.operators.plan_parts import part_operator
 
 DTYPE_OPTIONS = ("out_dtype", "compute_dtype", "stats_dtype", "scale_dtype")
 SHARED = ("out", *DTYPE_OPTIONS, "stream")  # the keywords that every function takes
@@ -106,6 +107,12 @@ def _operator(definition: Definition, options: Options, epilogue: Functor | None
     if isinstance(options, Gradient):
         forward = _operator(definition, options.forward, epilogue)
         made = replace(gradient_operator(forward, options), formula=forward.formula)
+    elif isinstance(options, Saving):
+        plain = _operator(definition, options.plain, epilogue)
+        made = replace(saving_operator(plain), formula=plain.formula)
+    elif isinstance(options, Part):
+        whole = _operator(definition, options.whole, epilogue)
+        made = replace(part_operator(whole, options), formula=whole.formula)
     else:
         made = definition.build(options, epilogue)
     variant = partial(definition.operator, epilogue=epilogue)

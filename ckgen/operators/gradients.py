@@ -1,73 +1,159 @@
 """The operator that gives the gradients of another, which has a program. It is a variant of that one."""
 
+from collections.abc import Collection, Iterable
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 from ckgen.errors import InputError
 from ckgen.language.formula.bodies import LEVELS, within_limits
 from ckgen.language.formula.derivatives import gradients
-from ckgen.language.formula.programs import Level, Step, Writer
+from ckgen.language.formula.programs import Level, Program, Step, Writer
+from ckgen.language.formula.reductions import REDUCTIONS
 from ckgen.operators.functors import Functor
 from ckgen.operators.maths import derived_operator
 from ckgen.operators.operand import Operand
 from ckgen.operators.operator import Operator
-from ckgen.operators.options import Gradient
+from ckgen.operators.options import Gradient, Saving
 from ckgen.operators.space import Space
 
 
 def gradient_operator(forward: Operator, options: Gradient) -> Operator:
-    """Its inputs are the forward operator's, and then the gradients that are given."""
+    """Its inputs are the forward operator's, then the gradients that are given, and then the values."""
     _check(forward, options)
     assert forward.program
     taken = [*forward.keywords, *(operand.name for operand in forward.operands)]
-    origins: dict[str, str] = {}  # for each new operand, the name of the one whose gradient it is
+    origins: dict[str, str] = {}  # for each new operand, the name of the one whose axes it has
 
-    def gradient_of(operand: Operand, **changes: Any) -> Operand:
-        name = f"d_{operand.name}"
+    def companion(prefix: str, operand: Operand, **changes: Any) -> Operand:
+        name = f"{prefix}_{operand.name}"
         while name in (*taken, *origins):
             name += "_"
-        origins[name] = operand.name
-        plain = Operand(
-            name, operand.spans, field=f"d_{operand.field}", kind="real", addressing=operand.addressing
+        origins[name] = "" if "spans" in changes else operand.name
+        field = f"{prefix}_{operand.field}"
+        return replace(
+            Operand(name, operand.spans, field=field, kind="real", addressing=operand.addressing), **changes
         )
-        return replace(plain, **changes)
 
     writer = Writer(_without_outputs(step, forward) for step in forward.program.steps)
     results = dict(zip(forward.result_keys, forward.program.outputs, strict=True))
     inputs = [_as_read(operand, forward) for operand in forward.inputs]
-    seeds = []
-    for output in (
-        output for output, mark in zip(forward.outputs, options.given, strict=True) if mark == "1"
-    ):
-        inputs.append(gradient_of(output, default=output.default))
-        pieces = zip(output.pieces, inputs[-1].pieces, strict=True)
-        seeds += [(results[piece.key], _source(writer, gradient)) for piece, gradient in pieces]
+
+    def given(prefix: str, marks: str) -> Iterable[tuple[int, int]]:
+        """Adds an input for each output that has one of these marks. Gives their steps in pairs."""
+        for output, mark in zip(forward.outputs, options.given, strict=True):
+            if mark in marks:
+                inputs.append(companion(prefix, output, default=output.default))
+                for piece, own in zip(output.pieces, inputs[-1].pieces, strict=True):
+                    yield results[piece.key], _source(writer, own)
+
+    seeds = list(given("d", "13"))
+    values = dict(given("v", "23"))
     outputs = []
     sources = []
-    terms = []
     for operand, mark in zip(forward.inputs, options.wanted, strict=True):
-        if mark == "d":
-            outputs.append(gradient_of(operand, output=True, default=operand.role))
+        if mark in "ds":
+            outputs.append(
+                companion("d", operand, output=True, default=operand.role, like=operand.name * (mark == "s"))
+            )
         if mark == "t":
-            outputs.append(gradient_of(operand, output=True, default="wide", spans="all"))
-            terms.append(outputs[-1].name)
+            outputs.append(companion("d", operand, output=True, default="wide", spans="all"))
         sources += [(_source(writer, piece), mark) for piece in operand.pieces if mark != "n"]
     found = _derive(writer, forward, seeds, [source for source, _ in sources])
+    whole = Program(tuple(writer.steps), tuple(found))
+    # The values that are given take the place of their steps, so the stages before them fall away.
+    shortened = (
+        whole.rewritten(
+            lambda _, index, places: places[values[index]] if index in values else None, values.values()
+        )
+        if values
+        else whole
+    )
+    writer = Writer(shortened.steps)
+    levels = (whole.steps[source].level for source, _ in sources)
+    marks = (mark for _, mark in sources)
     program = writer.program(
-        [_spread(writer, step, *source) for step, source in zip(found, sources, strict=True)]
+        [_spread(writer, *each) for each in zip(shortened.outputs, levels, marks, strict=True)]
     )
 
     def space(**arguments: Any) -> Space:
         same = forward.space_for({key: value for key, value in arguments.items() if key not in origins})
-        placed = (name for name in origins if origins[name] in same.axes and name not in terms)
-        axes = {name: same.axes[origins[name]] for name in placed}
+        axes = {name: same.axes[origin] for name, origin in origins.items() if origin in same.axes}
         any_order = same.any_order and not program.uses("argmax", "argmin")
         return replace(same, any_order=any_order, axes={**same.axes, **axes})
 
-    has_rows = "row" in forward.kernels
     return derived_operator(
-        forward.name, within_limits(program), inputs + outputs, forward.keywords, space, has_rows
+        forward.name, within_limits(program), inputs + outputs, forward.keywords, space, forward.has_rows
     )
+
+
+def saving_operator(plain: Operator) -> Operator:
+    """It has one more output for each of `saved_steps`."""
+    check_differentiable(plain)
+    assert plain.program
+    saved = saved_steps(plain)
+    added = (
+        Operand(f"_saved{index}", "kept", output=True, role="compute", default="wide", field=f"saved{index}")
+        for index in saved
+    )
+    operands = [*(_as_read(o, plain) if o.variant else o for o in plain.operands), *added]
+    program = Program(plain.program.steps, (*plain.program.outputs, *saved))
+    return derived_operator(plain.name, program, operands, plain.keywords, plain.space, plain.has_rows)
+
+
+@lru_cache(maxsize=1024)
+def saved_steps(forward: Operator) -> list[int]:
+    """The rows' values that spare a gradient the forward reductions. None of them follows from the others."""
+    program = forward.program
+    assert program
+    writer = Writer(program.steps)
+    seeds = [
+        (i, writer.add("input", atom=f"_{i}", level=program.steps[i].level)) for i in _differentiable(forward)
+    ]
+    inputs = [index for index, step in enumerate(program.steps) if step.kind == "input"]
+    found = gradients(writer, seeds, inputs, has_values=True)
+    of_rows = {i for i, step in enumerate(program.steps) if step.level == Level.ROW and step.stage}
+    read = sorted(of_rows.intersection(Program(tuple(writer.steps), ()).needed(found, of_rows)))
+    integers = program.integers(())
+    return [
+        index
+        for index in read
+        if index not in integers and _needs_a_reduction(program, index, set(read) - {index})
+    ]
+
+
+def value_outputs(forward: Operator) -> list[str]:
+    """The outputs that a gradient reads in place of the steps which gave them."""
+    if not isinstance(forward.options, Saving):
+        return []
+    sums = stand_ins(forward).values()
+    return [o.name for o in forward.outputs if o.role == "compute" or o.name in sums]
+
+
+def stand_ins(forward: Operator) -> dict[str, str]:
+    """For each input that is only added into an output, that output. A gradient needs just its shape."""
+    return {
+        o.name: o.added_into for o in forward.inputs if o.added_into and isinstance(forward.options, Saving)
+    }
+
+
+def _differentiable(forward: Operator) -> Iterable[int]:
+    assert forward.program
+    pieces = (piece for piece in forward.pieces if piece.written)
+    return (step for piece, step in zip(pieces, forward.program.outputs, strict=True) if piece.output)
+
+
+def _needs_a_reduction(program: Program, index: int, known: Collection[int]) -> bool:
+    return any(program.steps[i].kind in REDUCTIONS for i in program.needed([index], known) if i not in known)
+
+
+def can_save(plain: Operator) -> bool:
+    """Whether it has a derived gradient that reads values of the rows."""
+    try:
+        check_differentiable(plain)
+        return not isinstance(plain.options, Saving | Gradient) and bool(saved_steps(plain))
+    except InputError:
+        return False
 
 
 def check_differentiable(forward: Operator) -> None:
@@ -82,13 +168,13 @@ def check_differentiable(forward: Operator) -> None:
 def _check(forward: Operator, options: Gradient) -> None:
     check_differentiable(forward)
     given, wanted = options.given, options.wanted
-    if len(given) != len(forward.outputs) or "1" not in given or len(wanted) != len(forward.inputs):
+    if len(given) != len(forward.outputs) or not given.strip("02") or len(wanted) != len(forward.inputs):
         raise InputError(f"backward_{given}_{wanted} does not suit the operands of {forward.name}")
     if not wanted.strip("n"):
         raise InputError(f"{forward.name} has no input of reals, and so no gradient")
     for operand, mark in zip(forward.inputs, wanted, strict=True):
         is_constant = operand.is_table or operand.is_listed or _as_read(operand, forward).variant
-        if mark not in ("n" if is_constant else "nt" if operand.spans == "weights" else "dnt"):
+        if mark not in ("n" if is_constant else "nst" if operand.spans == "weights" else "dnst"):
             raise InputError(f"backward_{given}_{wanted} asks for a gradient that {operand.name} cannot have")
 
 
@@ -100,7 +186,7 @@ def _derive(writer: Writer, forward: Operator, seeds: list[tuple[int, int]], sou
         names = {name: writer.add("parameter", atom=name) for name in forward.scalars}
         (slope,) = writer.inline(functor.slope, names | {functor.inputs[0]: sources[0]})
         return [writer.add("*", seeds[0][1], slope)]
-    return gradients(writer, seeds, sources)
+    return gradients(writer, seeds, sources, has_values=isinstance(forward.options, Saving))
 
 
 def _as_read(operand: Operand, forward: Operator) -> Operand:
@@ -124,11 +210,11 @@ def _source(writer: Writer, piece: Operand) -> int:
     return writer.add("input", atom=piece.key, level=LEVELS[piece.spans])
 
 
-def _spread(writer: Writer, gradient: int, source: int, mark: str) -> int:
-    """Of the terms of a row's value, only the first is not 0."""
-    if writer.steps[source].level == Level.ELEMENT:
+def _spread(writer: Writer, gradient: int, level: Level, mark: str) -> int:
+    """The result for an input of this level. Of the terms of a row's value, only the first is not 0."""
+    if level == Level.ELEMENT:
         return writer.spread(gradient) if writer.steps[gradient].stage else gradient
-    if mark == "d":
+    if mark != "t":
         return gradient
     is_first = writer.add("==", writer.add("index", level=Level.ELEMENT), writer.number(0))
     return writer.add("where", is_first, gradient, writer.number(0))

@@ -59,9 +59,10 @@ class Maths:
         def space(**arguments: Any) -> Space:
             return call_with(self.space, {"usual": usual, **arguments}) if self.space else usual(**arguments)
 
+        rule = self.gradient if self.gradient and (self.gradient.takes_epilogue or not epilogue) else None
         if self.declared is None:
             derived = derived_operator(name, body.program, operands, keywords, space)
-            return replace(derived, gradient=self.gradient)
+            return replace(derived, gradient=rule)
         scaled = [operand for operand in written if operand.name + _MAGNITUDE in self.text]
         scales = cache(lambda: read([o.name + _MAGNITUDE for o in scaled]).program)
         return Operator(
@@ -71,7 +72,7 @@ class Maths:
             reference=partial(_results, body.program, written),
             magnitudes=(lambda v: _results(scales(), scaled, v)) if scaled else None,
             program=body.program,
-            gradient=self.gradient,
+            gradient=rule,
             own_keywords=keywords,
             **{**_DECLARED, **self.declared},
         )
@@ -93,16 +94,26 @@ def derived_operator(
     keywords: Mapping[str, Any],
     space: SpaceOf,
     has_rows: bool | None = None,
+    streams: bool = False,
 ) -> Operator:
     """One whose dtypes, kernels and tolerance all follow from its steps."""
-    arguments = program.needed(state.argument for state in program.states)
+    arguments = program.needed(program.outputs if streams else (state.argument for state in program.states))
     early = {split_key(program.steps[index].atom)[0] for index in arguments}
     operands = tuple(replace(o, early=o.spans == "weights" and o.name in early) for o in operands)
-    outputs = [operand for operand in operands if operand.output]
+    outputs = [operand for operand in operands if operand.written]
+    sums = [bool(o.like or o.spans == "weights") for o in outputs for _ in o.pieces]
 
     def magnitudes(v: Values) -> dict[str, Array]:
-        errors = v._evaluator.errors(program, _named_values(outputs, v), v._tolerance)
-        return _by_output(program, outputs, [error / v._tolerance for error in errors], v)
+        names = _named_values(outputs, v)
+        scales = [error / v._tolerance for error in v._evaluator.errors(program, names, v._tolerance)]
+        if any(sums):
+            terms = zip(scales, v._evaluator.results(program, names), sums, strict=True)
+            scales = [scale + abs(term) if is_sum else scale for scale, term, is_sum in terms]
+        return _by_output(program, outputs, scales, v)
+
+    # Only the parts of a plan can update an input, or sum onto its shape.
+    is_runnable = not any(operand.like or operand.updated for operand in outputs)
+    has_rows = needs_rows(program, operands) if has_rows is None else has_rows
 
     return Operator(
         name,
@@ -110,13 +121,15 @@ def derived_operator(
         operands,
         space,
         partial(_results, program, outputs),
-        kernels=_kernels(program, operands, needs_rows(program, operands) if has_rows is None else has_rows),
+        kernels=_kernels(program, operands, has_rows) if is_runnable else (),
+        has_rows=has_rows,
         state_size=1,
         magnitudes=magnitudes,
         backward=False,
         takes_integers=True,
         program=program,
         is_derived=True,
+        streams=streams,
         own_keywords=keywords,
     )
 
@@ -133,11 +146,14 @@ def _named_values(outputs: Sequence[Operand], v: Values) -> dict[str, Array]:
 def _by_output(
     program: Program, outputs: Sequence[Operand], results: Sequence[Array], v: Values
 ) -> dict[str, Array]:
-    """An output that spans the weights is a sum over the rows. PyTorch would take no axes for all of them."""
     keys = [piece.key for operand in outputs for piece in operand.pieces]
     found = v._evaluator.assembled(program, keys, results)
-    summed = (operand.name for operand in outputs if operand.spans == "weights" and v.weight_axes)
-    return found | {name: found[name].sum(v.weight_axes, keepdims=True) for name in summed}
+    for name, axes in v._summed_axes.items():
+        if axes and name in found:  # PyTorch would take no axes for all of them.
+            terms = v._evaluator.filled(found[name])
+            shape = [v._evaluator.lengths[axis] if axis in axes else n for axis, n in enumerate(terms.shape)]
+            found[name] = v._evaluator.arithmetic.xp.broadcast_to(terms, shape).sum(axes, keepdims=True)
+    return found
 
 
 def _kernels(program: Program, operands: Sequence[Operand], has_rows: bool) -> tuple[str, ...]:

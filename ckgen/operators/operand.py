@@ -11,7 +11,7 @@ from typing import Literal
 from ckgen.errors import InputError, unknown
 from ckgen.language.formula.reductions import Array
 from ckgen.language.names import check_name
-from ckgen.operators.addressing import Dense, Listed, Table
+from ckgen.operators.addressing import Access, Dense, Listed, Table
 
 Values = SimpleNamespace  # what a reference is given: the operands in float64, and facts of the call
 # The values that checks give an input: an interval, or a function that moves any reals into the domain.
@@ -50,14 +50,18 @@ class Operand:
     early: bool = False  # an input that spans the weights and that the reduction reads
     updated: bool = False  # an argument that is written in place
     prior: str = ""  # an output whose old value is read unless the scalar of this name is 0
-    like: str = ""  # an output that has this input's shape, when that is given
+    like: str = ""  # an output that is summed onto this input's shape, when that is given
     field: str = ""  # its name in kernels and rules; its own name if empty
     kind: Literal["real", "index", ""] = ""  # an index is a place in the row; the default for dtype i64
     # Any real if None, unless its name is in _DOMAINS_BY_NAME. A function's repr would spoil cache keys.
     domain: Domain | None = dataclasses.field(default=None, repr=False)
     leads: bool = False  # the input whose dtype is the default for the others; by default x, else the first
     accepts: tuple[str, ...] = ()  # the only dtypes that it may have
-    addressing: Dense = Dense()  # Only the operators that have a program use the other kinds.
+    # The rest is only for operators that have a program.
+    addressing: Dense = Dense()
+    access: Access | None = None  # of weights whose own strides say how they are read, and not a tile
+    added_into: str = ""  # the output that holds its sum with other inputs, if nothing else reads it
+    is_idle: bool = False  # It gives only a shape or a dtype, and no kernel sees it.
 
     def __post_init__(self) -> None:
         for what, allowed in ("spans", ("all", "kept", "weights")), ("kind", ("real", "index", "")):
@@ -82,6 +86,8 @@ class Operand:
     @property
     def pieces(self) -> tuple["Operand", ...]:
         """What a kernel sees of it."""
+        if self.is_idle:
+            return ()
         own = self.addressing
         cut = (
             replace(self, field=f"{self.field}_{part}", addressing=replace(own, part=part))

@@ -31,11 +31,14 @@ class Numerics(NamedTuple):
 
 
 class GradientRule(NamedTuple):
-    """How backward operators give a gradient. Both functions are given a `Forward` of calls/gradients.py."""
+    """How backward operators give a gradient. Its functions are given a `Forward` of calls/gradients.py."""
 
-    reads: Callable[..., tuple[str, ...] | None]  # It names the tensors to save, or gives None to decline.
+    # It names the tensors to save, or gives None to decline. Its Forward has no tensors yet.
+    reads: Callable[..., tuple[str, ...] | None]
     gradients: Callable[..., Mapping[str, Any]]  # It is given the outputs' gradients too.
     asks: Mapping[str, Any] = {}  # the keywords under which a call gives the results that the rule reads
+    takes_epilogue: bool = False
+    is_roundabout: bool = False  # The derived gradient is faster, so this serves only a build that lacks it.
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +75,8 @@ class Operator:
     program: Program | None = None  # It gives the reference, the gradient and FORMULA_TEMPLATE's code.
     gradient: GradientRule | None = None  # It is tried before the gradient that the program gives.
     numerics: Numerics = Numerics()
+    has_rows: bool = True  # If not, a flat walk will do.
+    streams: bool = False  # Its elements' results do not wait for its sums, so both come from one pass.
     is_derived: bool = False  # whether its dtypes, kernels, costs and tolerance follow from its program too
     own_keywords: Mapping[str, Any] | None = None  # with their defaults, where `space` does not name them all
     options: Options = Options()
@@ -161,10 +166,11 @@ class Operator:
     @cached_property
     def pieces(self) -> tuple[Operand, ...]:
         """Its operands as kernels see them."""
-        axes = map(int, self.program.atoms("index_along", "count_along") if self.program else ())
+        atoms = self.program.atoms("index_along", "count_along") if self.program else ()
+        axes = (Counter(axis=None if atom == "None" else int(atom)) for atom in atoms)
         counters = (
-            Operand(f"axis{axis}".replace("-", "_"), "kept", role="compute", addressing=Counter(axis=axis))
-            for axis in axes
+            Operand(f"axis{each.axis}".replace("-", "_"), "kept", role="compute", addressing=each)
+            for each in axes
         )
         return (*(piece for operand in self.operands for piece in operand.pieces), *counters)
 
@@ -194,8 +200,10 @@ class Operator:
 
     @cached_property
     def applies(self) -> bool:
-        """Whether it writes a value for each element, or for each group of them."""
-        return self.group > 0 or any(operand.spans == "all" for operand in self.outputs)
+        """Whether a value for each element, or for each group of them, follows any reductions."""
+        return self.group > 0 or (
+            any(operand.spans == "all" for operand in self.outputs) and not self.streams
+        )
 
     def outputs_for(self, arguments: Mapping[str, Any]) -> tuple[Operand, ...]:
         """The outputs that a call with these arguments makes."""

@@ -4,11 +4,14 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, fields
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 from ckgen.errors import InputError
 
-_GRADIENT = re.compile(r"(?:(\w+)_)?backward_([01]+)_([dnt]+)", re.ASCII)
+# Each of these words ends that of a variant which is made from another.
+_GRADIENT = re.compile(r"(?:(\w+)_)?backward_([0-3]+)_([dnst]+)", re.ASCII)
+_SAVING = re.compile(r"(?:(\w+)_)?saving", re.ASCII)
+_PART = re.compile(r"(?:(\w+)_)?(rows|sums|flat)(\d\d?)to(\d\d?)_([a-z]+)_([a-z]+)", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -49,12 +52,48 @@ class Gradient(Options):
     """The options of the operator that gives another's gradients."""
 
     forward: Options
-    given: str  # For each output, 1 if its gradient is given, and else 0.
-    wanted: str  # For each input, d for its gradient, t for full-size terms whose sum that is, or n for none.
+    given: str  # For each output, 1 if its gradient is given, 2 if its value is, 3 for both, and else 0.
+    # For each input, d for its gradient, s for one that is summed onto a broadcast shape, t for full-size
+    # terms whose sum that is, or n for none.
+    wanted: str
 
     @property
     def word(self) -> str:
-        return "_".join(filter(None, (self.forward.word, "backward", self.given, self.wanted)))
+        return f"{self.prefix(self.forward)}_{self.given}_{self.wanted}"
+
+    @staticmethod
+    def prefix(forward: Options) -> str:
+        """How the words of all the gradients of one variant start."""
+        return "_".join(filter(None, (forward.word, "backward")))
+
+
+@dataclass(frozen=True)
+class Saving(Options):
+    """The options of the operator that also gives those values of its rows which its gradient reads."""
+
+    plain: Options
+
+    @property
+    def word(self) -> str:
+        return "_".join(filter(None, (self.plain.word, "saving")))
+
+
+@dataclass(frozen=True)
+class Part(Options):
+    """The options of one part of a plan. operators/plan_parts.py explains the letters."""
+
+    whole: Options
+    # It reduces the whole operator's rows; or it sums over other axes; or it reduces nothing.
+    kind: Literal["rows", "sums", "flat"]
+    known: int  # The rows' values of the stages up to this one are inputs.
+    saves: int  # Those of the later stages up to this one are outputs.
+    reads: str  # It has a letter for each input, and then one for the rows' values.
+    writes: str  # It has a letter for each operand that is written.
+
+    @property
+    def word(self) -> str:
+        own = f"{self.kind}{self.known}to{self.saves}_{self.reads}_{self.writes}"
+        return "_".join(filter(None, (self.whole.word, own)))
 
 
 def _spelt(name: str, value: object) -> str:
@@ -65,10 +104,10 @@ def _spelt(name: str, value: object) -> str:
     return str(value or "")
 
 
-def without_gradients(word: str) -> str:
-    """The word of the forward operator, which may be empty."""
-    found = _GRADIENT.fullmatch(word)
-    return without_gradients(found[1] or "") if found else word
+def functor_in(word: str) -> str:
+    """The name of the functor whose gradient, or a part of that, a word spells."""
+    found = _GRADIENT.fullmatch(word) or _PART.fullmatch(word)
+    return functor_in(found[1] or "") if found else word
 
 
 def parse_word(op: str, usual: Options, word: str) -> Options:
@@ -77,6 +116,11 @@ def parse_word(op: str, usual: Options, word: str) -> Options:
         return usual
     if found := _GRADIENT.fullmatch(word):
         return Gradient(parse_word(op, usual, found[1] or ""), found[2], found[3])
+    if found := _SAVING.fullmatch(word):
+        return Saving(parse_word(op, usual, found[1] or ""))
+    if found := _PART.fullmatch(word):
+        whole, kind, known, saves, reads, writes = found.groups("")
+        return Part(parse_word(op, usual, whole), kind, int(known), int(saves), reads, writes)  # type: ignore[arg-type]
     if type(usual) is Options:
         raise InputError(f"{op} takes no functor")
     if found := re.fullmatch(pattern_of(type(usual)), f"_{word}", re.ASCII):

@@ -76,6 +76,7 @@ class Space:
     rest: int = 0
     listed: int = 0  # the length of a listed operand's last axis
     entries: int = USUAL_ENTRIES
+    whole_count: int = 1  # in a part of a plan, the length of the whole operator's rows
 
     @cached_property
     def lengths(self) -> tuple[int, ...]:

@@ -8,7 +8,7 @@ from ckgen.operators.definition import Bound, Definition
 from ckgen.operators.formulas import Formula, functor_called, read_formula
 from ckgen.operators.functors import DEFINED, Functor, find_functor
 from ckgen.operators.operator import Operator
-from ckgen.operators.options import without_gradients
+from ckgen.operators.options import functor_in
 from ckgen.operators.users import definition_of, hand_written
 from ckgen.plugins import load_entry_points, redefined, renamed
 
@@ -93,7 +93,7 @@ def find_definition(name: object, word: object = None, inputs: int | None = None
     spelt = implied or word
     if spelt is None:
         raise InputError(f"{key} needs a functor")
-    if isinstance(spelt, str) and spelt not in DEFINED and (forward := without_gradients(spelt)) != spelt:
+    if isinstance(spelt, str) and spelt not in DEFINED and (forward := functor_in(spelt)) != spelt:
         return definition_of(find_functor(forward)), spelt
     return definition_of(find_functor(spelt, inputs)), None
 

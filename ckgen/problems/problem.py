@@ -34,6 +34,8 @@ class Problem:
     scalars: Mapping[str, float]
     keywords: Mapping[str, Any]  # the function's other arguments, as given
     batch_invariant: bool = False
+    # In a part, the plan's own names for some tensors. An empty name is for a scalar that keeps its value.
+    sources: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def op(self) -> str:
@@ -80,7 +82,8 @@ class Problem:
     @cached_property
     def needed_dtypes(self) -> dict[str, str]:
         """The roles that an instance must match: all but those of tensors that its kernel never sees."""
-        roles = {o.role for o in self.operator.kernel_operands(self.dtypes) if o.name in self.tensors}
+        seen = (*self.operator.kernel_operands(self.dtypes), *(o for o in self.operands if o.is_idle))
+        roles = {operand.role for operand in seen if operand.name in self.tensors}
         return {role: dtype for role, dtype in self.dtypes.items() if role in roles or role == "compute"}
 
     @property
@@ -101,6 +104,17 @@ class Problem:
             if operand.spans == "weights":
                 return tuple(axis for axis, length in enumerate(self.views[operand.name][0]) if length == 1)
         return self.space.reduced
+
+    @cached_property
+    def summed_axes(self) -> dict[str, tuple[int, ...]]:
+        """For each output that is summed onto a broadcast shape, the axes of that sum."""
+        space = self.space
+        found = {}
+        for operand in (o for o in self.outputs if o.like or o.spans == "weights"):
+            lengths = self.views[operand.name][0]
+            axes = space.kept if operand.spans == "kept" else range(len(lengths))
+            found[operand.name] = tuple(axis for axis in axes if lengths[axis] == 1 != space.lengths[axis])
+        return found
 
     @cached_property
     def sums_weights(self) -> bool:
@@ -184,10 +198,14 @@ def unranked_problem(
     )
     for o in outputs:
         shape = tensors[o.like].shape if o.like in tensors else space.shape_of(o)
+        if o.spans == "weights" and operator.is_derived and not o.like and o.name in out:
+            shape = out[o.name].shape  # A part of a plan sums onto any shape that its kernel can.
         if o.name in out and out[o.name].shape != shape:
             raise InputError(f"{o.label} must have shape {shape}; it has {out[o.name].shape}")
-        follows = model if o.spans == "all" and not space.dense else None
-        tensors[o.name] = out.get(o.name) or _allocated(shape, dtypes[o.role], follows)
+        follows = model if model and o.spans == "all" and not space.dense and model.shape == shape else None
+        if o.like in tensors and operator.is_derived:
+            follows = tensors[o.like]
+        tensors[o.name] = out.get(o.name) or allocated(shape, dtypes[o.role], follows)
     for o in (*inputs, *outputs):
         if (o.updated or o.name in out) and overlaps_itself(tensors[o.name]):
             raise InputError(f"{o.label} is written, but its strides {tensors[o.name].strides} overlap")
@@ -226,10 +244,10 @@ def _dtypes(
     return complete_dtypes(operator, named)
 
 
-def _allocated(shape: tuple[int, ...], dtype: str, model: TensorSpec | None) -> TensorSpec:
+def allocated(shape: tuple[int, ...], dtype: str, model: TensorSpec | None) -> TensorSpec:
     """A dense tensor in the memory order of `model`. Axes that it does not order keep their places."""
     order = list(range(len(shape)))
-    if model and model.shape == shape:
+    if model and len(model.shape) == len(shape):
         moving = [axis for axis in order if shape[axis] > 1 and model.strides[axis]]
         for place, axis in zip(moving, sorted(moving, key=lambda a: -abs(model.strides[a])), strict=True):
             order[place] = axis

@@ -34,8 +34,9 @@ def evaluator_of(problem: Problem, arithmetic: Arithmetic = NUMPY) -> Evaluator:
     largest = {name: float(DTYPES[dtype].largest) for name, dtype in dtypes.items()}
     least = {name: least_scale(dtype, dtypes["compute"]) for name, dtype in dtypes.items()}
     space = problem.space
+    types = Types(largest, least, rounded)
     return Evaluator(
-        arithmetic, space.lengths, space.reduced, Types(largest, least, rounded), space.cut, space.rest
+        arithmetic, space.lengths, space.reduced, types, space.cut, space.rest, space.whole_count
     )
 
 
@@ -85,7 +86,8 @@ def values_of(problem: Problem, arrays: Mapping[str, Array], arithmetic: Arithme
         "epilogue": lambda t: through(epilogue.program, t) if epilogue else t,
         "slope": lambda t: through(epilogue.slope, t) if epilogue else 1.0,
         "stored": lambda name, t: evaluator.rounded(t, name),
-        "_evaluator": evaluator,  # no operand can hide these two
+        "_evaluator": evaluator,  # No operand can hide these three.
+        "_summed_axes": problem.summed_axes,
         "_tolerance": DTYPES[problem.dtypes["compute"]].tolerance,
         **{operand.name: operand.fill for operand in problem.operator.inputs},
         **{operand.name: 0.0 for operand in problem.outputs if operand.prior and problem.operator.program},

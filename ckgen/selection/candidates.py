@@ -14,6 +14,7 @@ from ckgen.kernels.tiles import Tile, served
 from ckgen.operators.operator import Operator
 from ckgen.operators.table import find_operator, split_name
 from ckgen.problems.problem import Problem
+from ckgen.problems.ways import ways_of
 
 Listing = Callable[[str | None], Iterable[Instance]]  # those of one operator, or of all
 USUAL_DTYPES = ("f16", "bf16", "f32")
@@ -63,6 +64,7 @@ class Candidates:
         self.tiles = tiles
         self._templates = templates
         self._retypes = retypes
+        self.derives = bool(tiles) or retypes  # whether it has instances that are not listed
         self._listing = cache(lambda op: list(listing(op)))
         self._named = cache(lambda op: list(named(op))) if named else self._listing
         self._requested: list[Instance] = []
@@ -103,8 +105,10 @@ class Candidates:
         return self.matching(problem) or sorted(self.listed(problem.op), key=distance)
 
     def named(self, name: str, problem: Problem) -> Instance:
-        known = {instance.name: instance for instance in (*self.listed(problem.op), *self.matching(problem))}
-        if found := known.get(name) or self.spelt(name):
+        known = {instance.name: instance for way in ways_of(problem) for instance in self.matching(way.main)}
+        if found := known.get(name) or next(
+            (i for i in self.listed(problem.op) if i.name == name), self.spelt(name)
+        ):
             return found
         known |= {instance.name: instance for instance in self.listed(None)}
         if name in known:

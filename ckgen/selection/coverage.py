@@ -21,16 +21,16 @@ def instances_for(
     order = dict.fromkeys(registry.instances())  # the candidates' order breaks the heuristic's ties
     for workload in workloads:
         problem = workload.problem
-        chosen = [task.instance for task in registry.plan(problem).tasks]
+        tasks = registry.plan(problem).tasks
+        chosen = [task.instance for task in tasks]
         if workload.row.get("open_rows"):
             chosen += registry.plan(problem, open_rows=True).instances()
         elif open_rows and "open_rows" not in workload.row:
             with suppress(FixedRows):
                 chosen += registry.plan(problem, open_rows=True).instances()
         needed.update(chosen)
-        for part in filter(None, (problem, problem.second_reduction)):
-            source = registry if part is problem else registry.source_of_second(part)
-            candidates = source.candidates(part)
+        for part in filter(None, (problem, problem.second_reduction, *(task.problem for task in tasks))):
+            candidates = registry.source_of(part, problem).pool.matching(part)
             needed.update(islice(filter(is_generic, candidates), 1))
             order |= dict.fromkeys(candidates)
         order |= dict.fromkeys(chosen)

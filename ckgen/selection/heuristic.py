@@ -14,19 +14,23 @@ from math import inf, log2
 from pathlib import Path
 from typing import NamedTuple
 
+from ckgen.backends import as_found
 from ckgen.errors import InputError
 from ckgen.kernels.costs import Walk
 from ckgen.kernels.instances import Instance
-from ckgen.kernels.suitability import walk_of, work_of
+from ckgen.kernels.suitability import spilt_registers, walk_of, work_of
 from ckgen.language.formula.reductions import Array
 from ckgen.language.integers.rules import evaluate
 from ckgen.problems.openings import representative
 from ckgen.problems.problem import Problem
+from ckgen.problems.ways import Way, least_bytes
 
 FACTORS = Path(__file__).with_name("factors.json")
 VERSION = 1
 LAST_RESORT = 4  # for each drawback, so that a tile without it, which a plain build holds, wins if it can run
 OVERLAP = 2  # memory, instructions and waiting overlap: together they take this norm of their times
+_MOST_SPEED = 1.15  # over a copy's, which a kernel that only reads can reach
+_FIRST_CACHE = 64 << 10  # Larger weights come from the last cache each time that they are read.
 _RESERVED_SHARED = 1024  # bytes that a block takes beyond what it asks for, where there are clusters
 _UNITS_IN_CLUSTER_REACH = 16
 
@@ -53,7 +57,7 @@ def drawbacks(instance: Instance, problem: Problem, walk: Walk) -> int:
 
 
 def _needs_second(instance: Instance, problem: Problem) -> bool:
-    return work_of(problem).sums_weights and not instance.recipe.sums_weights
+    return problem.sums_weights and not instance.recipe.sums_weights
 
 
 def terms(instance: Instance, problem: Problem, walk: Walk) -> Terms:
@@ -72,13 +76,19 @@ def terms(instance: Instance, problem: Problem, walk: Walk) -> Terms:
     elements = max(1, work.terms["rows"] * work.terms["reduced.size"])
     copy = elements * moved / (scope["compute_units"] * scope["bytes_per_us"])
     reading = copy * work.read_bytes / moved
-    rereads = walk.reads_twice and work.writes
+    rereads = walk.reads_twice and work.rereads
     passes = 1 + rereads
     instruction = on_each_unit * threads / scope["instructions_per_us"]  # one in every thread
+    formula = walk.accesses * walk.width * (work.formula_steps + work.repeated_steps * (not walk.keeps_terms))
+    uncached = sum(work.broadcast_bytes[field] > _FIRST_CACHE for field in work.accesses) * (
+        not walk.holds_weights
+    )
     return Terms(
         memory={
             "traffic": copy,
             "a second read": reading * rereads,
+            "broadcast operands": copy * sum(work.broadcast_bytes.values()) / (elements * moved),
+            "weights from the last cache": reading / max(1, work.inputs) * uncached * passes / 4,
             "idle compute units": copy * (on_each_unit * scope["compute_units"] / blocks - 1) / 4,
             "few resident blocks": copy / resident / 10,
             "the last wave": copy / waves / 10,
@@ -89,13 +99,21 @@ def terms(instance: Instance, problem: Problem, walk: Walk) -> Terms:
             "arithmetic": instruction * 3 * walk.accesses * walk.width * work.steps,
             "accesses": instruction * 4 * walk.accesses * (len(work.full) + work.weights) * passes,
             "merges": instruction * 8 * walk.merges * work.state_size,
+            "spills": instruction * 2 * walk.accesses * spilt_registers(instance, walk),
+            "a formula's arithmetic": instruction * formula,
+            "a formula's weights": instruction
+            * 4
+            * walk.accesses
+            * work.weight_loads(walk.width)
+            * passes
+            * (not walk.holds_weights),
             "a formula's steps for the row": instruction * 10 * work.row_steps,
             **{name: instruction * count for name, count in walk.instructions.items()},
         },
         waiting={
             "trips to memory": waves * walk.trips * passes,
             "a thread's own work": waves * walk.accesses * (walk.width + 4) * work.steps / 200,
-            "a formula's steps": waves * walk.accesses * walk.width * work.formula_steps / 200,
+            "a formula's steps": waves * formula / 200,
             "starting blocks": on_each_unit / 7,
             "waiting for the cluster": waves * log2(cluster) / 2,
         },
@@ -136,6 +154,18 @@ def cost(instance: Instance, problem: Problem, factors: Factors | None = None) -
     """Microseconds, for an instance that supports the problem. One with no model loses to all others."""
     groups = times(instance, problem, factors)
     return combined(*(sum(group.values()) for group in groups)) if groups else inf
+
+
+def duration(instance: Instance, problem: Problem) -> float:
+    """As `cost`, with no penalty for drawbacks."""
+    walk = walk_of(instance, problem)
+    return cost(instance, problem) / LAST_RESORT ** drawbacks(instance, problem, walk) if walk else inf
+
+
+def least_time(way: Way, target: str) -> float:
+    """No estimate of a way is lower."""
+    chip = as_found(target)
+    return least_bytes(way) / (chip.compute_units * chip.bytes_per_us * _MOST_SPEED)
 
 
 def justify(winner: Instance, runner_up: Instance | None, problem: Problem) -> str:

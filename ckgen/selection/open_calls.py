@@ -79,7 +79,9 @@ class OpenCall:
         tasks = choice.tasks()
         fits = [demand.needed <= demand.limit for demand in demands(tasks, self._place)]
         conditions = [*choice.supports, *fits]
-        binding = Binding(self._arguments, tasks, self._rows.registry.code, choice.count, conditions)
+        binding = Binding(
+            self._arguments, choice.problem, tasks, self._rows.registry.code, choice.count, conditions
+        )
         self._bindings[choice] = binding
         return binding
 

@@ -19,8 +19,8 @@ from ckgen.tensors.aliases import Tensor
 class OpenPlan(Plan):
     """Leaves the length of axis 0 open. Its attributes are those of the problem that it was made for."""
 
-    def __init__(self, tasks: Sequence[Task], rows: OpenRows) -> None:
-        super().__init__(rows.opening.problem, tasks, rows.registry.code)
+    def __init__(self, tasks: Sequence[Task], instance: Instance, rows: OpenRows) -> None:
+        super().__init__(rows.opening.problem, tasks, instance, rows.registry.code)
         self._rows = rows
 
     def _new_cache(self) -> CallCache:
@@ -33,8 +33,8 @@ class OpenPlan(Plan):
 
     def at(self, rows: int) -> Plan:
         """The closed plan for one count, with the instance and the workspace that this one then uses."""
-        tasks = self._rows.tasks_at(rows)
-        return Plan(tasks[-1].problem, tasks, self._code)
+        problem = self._rows.opening.at(rows)
+        return Plan(problem, *self._rows.registry.tasks(problem, self._rows.instance), self._code)
 
     def instances(self, most_rows: int | None = None) -> list[Instance]:
         """All that it can run, for counts up to `most_rows`."""

@@ -3,14 +3,16 @@
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import product
 from math import prod
 
 from ckgen.errors import CkgenError, InputError, UnsupportedProblem
 from ckgen.kernels.instances import Instance
-from ckgen.kernels.launches import Task, second_reduction_after, support_of, task_for
+from ckgen.kernels.launches import Task, parts_with, support_of, tasks_for
 from ckgen.language.integers.symbols import Count, Number, Symbol, largest
 from ckgen.problems.openings import FEW_ROWS, Opening, class_top, class_width, counting_axis
 from ckgen.problems.problem import Problem
+from ckgen.problems.ways import way_like
 from ckgen.selection.selector import Selector
 
 _DEVICE_BYTES = 2**39  # more than any device holds
@@ -22,19 +24,16 @@ class Choice:
 
     count: Count
     problem: Problem  # in terms of the count
-    instance: Instance
-    second: Instance | None  # for the second reduction
+    parts: tuple[Problem, ...]
+    instances: tuple[Instance, ...]  # one for each part
     supports: tuple[Number, ...]
 
     def tasks(self) -> list[Task]:
-        main = task_for(self.instance, self.problem)
-        if self.second and self.problem.second_reduction:
-            return [task_for(self.second, self.problem.second_reduction), main]
-        return [main]
+        return tasks_for(self.problem, self.parts, self.instances)
 
 
 class OpenRows:
-    """A registry's choices at every count, or with `instance`, its choices of a second reduction."""
+    """A registry's choices at every count, or with `instance`, its choices for the other parts."""
 
     def __init__(self, registry: Selector, opening: Opening, instance: Instance | None = None) -> None:
         self.registry = registry
@@ -46,9 +45,6 @@ class OpenRows:
         # A tuned choice is for one count, so a closed plan looks it up.
         self.tuned_counts = {size // row_size for size in registry.tuned_sizes if size % row_size == 0}
 
-    def tasks_at(self, count: int) -> list[Task]:
-        return self.registry.tasks(self.opening.at(count), self.instance)
-
     def choices(self, top: int) -> list[Choice]:
         """For the class that ends at `top`. Where no choice holds, only a closed plan can tell."""
         count = Count(top - class_width(top) + 1, top, typical=top - 1)
@@ -59,23 +55,28 @@ class OpenRows:
 
     def _choices(self, count: Count) -> Iterator[Choice]:
         problem, judged = self.opening.at(count.symbol), self.opening.at(count.high)
-        ranking = [self.instance] if self.instance else self.registry.ranking(judged)
-        if not (self.instance or self.registry.compiles):
+        if (axis := counting_axis(problem)) is None or problem.space.shape[axis] is not count.symbol:
+            raise InputError("the heuristic does not judge this problem by the class of its count")
+        registry = self.registry
+        if not (self.instance or registry.compiles):
             with suppress(UnsupportedProblem):
-                self.registry.select(judged)  # a build warns if it lacks a much faster tile for this class
-        seconds: list[tuple[Instance, Number]] = []
-        for instance, support in _able(ranking, problem, count):
-            second_problem = second_reduction_after(instance, problem)
-            if not (second_problem and judged.second_reduction):
-                yield Choice(count, problem, instance, None, (support,))
-                continue
-            if not seconds:
-                source = self.registry.source_of_second(judged.second_reduction)
-                seconds = list(_able(source.ranking(judged.second_reduction), second_problem, count))
-                if not largest(0, *(also for _, also in seconds)):
-                    return
-            for second, also in seconds:
-                yield Choice(count, problem, instance, second, (support, also))
+                registry.select(judged)  # a build warns if it lacks a much faster tile for this class
+        judged_way = registry.way_with(judged, self.instance) if self.instance else registry.way(judged)
+        way = way_like(judged_way, problem)
+        ranking = [self.instance] if self.instance else registry.ranking(judged_way.main)
+        for main in _able(ranking, way.main):
+            parts = parts_with(main[0], way)
+            able = [
+                [main]
+                if part is way.main
+                else list(_able(registry.source_of(own, judged).ranking(own), part))
+                for part, own in zip(parts, parts_with(main[0], judged_way), strict=True)
+            ]
+            if not all(largest(0, *(support for _, support in each)) for each in able):
+                return
+            for chosen in product(*able):
+                instances, supports = zip(*chosen, strict=True)
+                yield Choice(count, problem, parts, instances, supports)
 
     def instances(self, most_rows: int | None = None) -> list[Instance]:
         """All that a count up to `most_rows` can need; by default, up to what no device holds."""
@@ -83,19 +84,23 @@ class OpenRows:
             most_rows = self.opening.most_rows(_DEVICE_BYTES)
         elif type(most_rows) is not int or most_rows < 0:
             raise InputError(f"most_rows must be a count; it is {most_rows!r:.80}")
-        needed: list[Instance | None] = []
+        needed: list[Instance] = []
         for count in (*range(FEW_ROWS + 1), *sorted(self.tuned_counts)):
             with suppress(CkgenError):  # a call with that count will say why
-                tasks = self.tasks_at(count) if count <= most_rows else []
+                tasks = (
+                    self.registry.tasks(self.opening.at(count), self.instance)[0]
+                    if count <= most_rows
+                    else []
+                )
                 needed += [task.instance for task in tasks if task.launches]
         top = FEW_ROWS
         while top < most_rows:
             top = class_top(top + 1)
             choices = self.choices(top)
-            needed += [instance for choice in choices for instance in (choice.instance, choice.second)]
+            needed += [instance for choice in choices for instance in choice.instances]
             if not choices or choices[0].count.guards:
                 needed += self._any_able(top)
-        return list(dict.fromkeys(filter(None, needed)))
+        return list(dict.fromkeys(needed))
 
     def _any_able(self, top: int) -> Iterator[Instance]:
         """Those that closed plans could take in a class, as far as its smallest and largest counts show."""
@@ -103,16 +108,19 @@ class OpenRows:
         for count in (low, top):
             with suppress(CkgenError):
                 problem = self.opening.at(count)
-                yield from [self.instance] if self.instance else self.registry.supported(problem)
-                if second := problem.second_reduction:
-                    yield from self.registry.source_of_second(second).supported(second)
+                way = (
+                    self.registry.way_with(problem, self.instance)
+                    if self.instance
+                    else self.registry.way(problem)
+                )
+                for part in filter(None, (*way.parts, problem.second_reduction)):
+                    source = self.registry.source_of(part, problem)
+                    able = (each for each in source.ranking(part) if each.supports(part))
+                    yield from [self.instance] if self.instance and part is way.main else able
 
 
-def _able(ranking: Iterable[Instance], problem: Problem, count: Count) -> Iterator[tuple[Instance, Number]]:
+def _able(ranking: Iterable[Instance], problem: Problem) -> Iterator[tuple[Instance, Number]]:
     """Those that support some of a class, each with its condition, up to one that supports all of it."""
-    axis = counting_axis(problem)
-    if axis is None or problem.space.shape[axis] is not count.symbol:
-        raise InputError("the heuristic does not judge this problem by the class of its count")
     for spec in problem.tensors.values():
         _ = spec.dense  # a representative depends on it, so a guard must keep it the same
     for instance in ranking:

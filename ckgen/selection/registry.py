@@ -102,12 +102,12 @@ class Registry(Selector):
             from ckgen.catalog.workloads import record
 
             record(problem, Path(path), open_rows)
-        tasks = self.tasks(problem, instance)
+        tasks, main = self.tasks(problem, instance)
         if not open_rows:
-            return Plan(problem, tasks, self.code)
+            return Plan(problem, tasks, main, self.code)
         opening = Opening(problem, first_axis(problem))
         opening.check()
-        return OpenPlan(tasks, OpenRows(self, opening, None if instance is None else tasks[-1].instance))
+        return OpenPlan(tasks, main, OpenRows(self, opening, None if instance is None else main))
 
 
 @cache

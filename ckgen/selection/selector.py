@@ -2,9 +2,12 @@
 
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache, cached_property
+from itertools import islice
+from math import inf
+from operator import itemgetter
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,11 +15,12 @@ from ckgen.backends import chips, found_gpu, resolve
 from ckgen.backends.protocol import Launch
 from ckgen.errors import CkgenError, InputError, UnsupportedProblem
 from ckgen.kernels.instances import Instance
-from ckgen.kernels.launches import Task, second_reduction_after, task_for
+from ckgen.kernels.launches import Task, parts_with, tasks_for
 from ckgen.operators.table import split_name
 from ckgen.paths import INSTANCES
 from ckgen.plugins import on_redefinition
 from ckgen.problems.problem import Problem
+from ckgen.problems.ways import Way, least_bytes, ways_of
 from ckgen.selection import heuristic
 from ckgen.selection.candidates import Candidates, candidates_in
 from ckgen.selection.heuristic import compared_on, ranked
@@ -25,6 +29,7 @@ if TYPE_CHECKING:
     from ckgen.builder.manifest import Build
 
 FilePath = str | os.PathLike[str]
+_NO_MODEL = 1e30  # microseconds, for an instance whose kernel has no cost model
 
 
 def path_of(name: str, path: FilePath) -> Path:
@@ -79,8 +84,11 @@ class Selector:
         return [instance for instance in self.pool.listed(name) if functor in (None, instance.functor)]
 
     def candidates(self, problem: Problem) -> list[Instance]:
-        """Those, listed or derived, that compute what the problem asks, whatever its shapes."""
-        return self.pool.matching(self.prepare(problem))
+        """Those, listed or derived, that compute what the problem asks, whatever its shapes.
+
+        Of a plan with several parts, they compute the main one.
+        """
+        return self.pool.matching(self.way(self.prepare(problem)).main)
 
     def prepare(self, problem: Problem) -> Problem:
         """The problem as this registry judges it."""
@@ -89,9 +97,38 @@ class Selector:
         invariant = self.batch_invariant and not problem.batch_invariant
         return replace(problem, batch_invariant=True) if invariant else problem
 
-    def ranking(self, problem: Problem) -> list[Instance]:
-        """The candidates, in the heuristic's order for the class of the problem's count of rows."""
-        return ranked(self.candidates(problem), problem)
+    def ranking(self, part: Problem) -> list[Instance]:
+        """A part's candidates, in the heuristic's order for the class of its count of rows."""
+        if self not in part.shared:
+            part.shared[self] = ranked(self.pool.matching(part), part)
+        return part.shared[self]
+
+    def _able(self, part: Problem) -> Iterator[Instance]:
+        return (instance for instance in self.ranking(part) if instance.supports(part))
+
+    def way(self, problem: Problem) -> Way:
+        """The fastest by estimate. One that moves too much to win is not looked at."""
+        ways = ways_of(problem)
+        best, least = ways[0], inf
+        for way in sorted(ways, key=least_bytes) if len(ways) > 1 else ():
+            # The tile sets serve every part, so the operator as it was declared is only for other registries.
+            is_fallback = self.pool.tiles and way.main is problem and way is ways[-1]
+            if heuristic.least_time(way, self.target) < least and not (is_fallback and least < inf):
+                best, least = min((best, least), (way, self.estimate(way)), key=itemgetter(1))
+        return best
+
+    def estimate(self, way: Way, main: Instance | None = None) -> float:
+        """Microseconds for all its parts; inf if one has no instance."""
+        total = 0.0
+        for part in way.parts:
+            source = self.source_of(part, way.main)
+            instance = main if main and part is way.main else next(source._able(part), None)
+            total += (
+                min(heuristic.duration(instance, compared_on([instance], part)), _NO_MODEL)
+                if instance
+                else inf
+            )
+        return total
 
     @cached_property
     def tuned_sizes(self) -> set[int]:
@@ -105,7 +142,8 @@ class Selector:
         name = self._tuning.choice(self.device_name, self.target, problem)
         if not name:
             return None
-        found = next((i for i in self.candidates(problem) if i.name == name), None) or self.pool.spelt(name)
+        known = (instance for way in ways_of(problem) for instance in self.pool.matching(way.main))
+        found = next((instance for instance in known if instance.name == name), None) or self.pool.spelt(name)
         if found and not found.why_not(problem):
             return found
         warnings.warn(
@@ -114,27 +152,36 @@ class Selector:
         return None
 
     def supported(self, problem: Problem) -> list[Instance]:
-        """Those that can run the problem, starting with `select`'s choice."""
+        """Those that can run the problem, or the main part of a plan for it. `select`'s is first."""
         problem = self.prepare(problem)
-        able = [instance for instance in self.ranking(problem) if instance.supports(problem)]
-        tuned = self._tuned(problem)
+        able, tuned = self.untuned(problem), self._tuned(problem)
         return [tuned, *(instance for instance in able if instance.name != tuned.name)] if tuned else able
+
+    def untuned(self, problem: Problem) -> list[Instance]:
+        """The same in the heuristic's order."""
+        chosen = self.way(problem)
+        others = (way for way in ways_of(problem) if way is not chosen and self.estimate(way) < inf)
+        ways = [chosen, *sorted(others, key=self.estimate)]
+        return list(dict.fromkeys(instance for way in ways for instance in self._able(way.main)))
 
     def select(self, problem: Problem) -> Instance:
         """The tuned choice, else the heuristic's. A build warns if it lacks a much faster tile."""
         problem = self.prepare(problem)
         if tuned := self._tuned(problem):
             return tuned
-        best = next((instance for instance in self.ranking(problem) if instance.supports(problem)), None)
+        main = self.way(problem).main
+        best = next(self._able(main), None)
         if best is None:
             raise self.refusal(problem)
         if self._gaps:
-            self._gaps.warn_if_slow(best, problem)
+            self._gaps.warn_if_slow(best, main)
         return best
 
     def refusal(self, problem: Problem) -> UnsupportedProblem:
         """The error for a problem that no instance supports."""
-        reasons = [str(instance.why_not(problem)) for instance in self.pool.nearest(problem)[:5]]
+        reasons = [
+            str(instance.why_not(problem)) for instance in self.pool.nearest(self.way(problem).main)[:5]
+        ]
         remedy = self._gaps and self._gaps.remedy(problem)
         if remedy:
             reasons.append(f"the build lacks a tile for it; {remedy}")
@@ -153,22 +200,35 @@ class Selector:
         winner = self.select(problem)
         if self._tuned(problem):
             return "it was the fastest when tuned"
-        able = [instance for instance in self.ranking(problem) if instance.supports(problem)]
-        return heuristic.justify(winner, next(iter(able[1:]), None), compared_on(able[:2], problem))
+        main = winner.part_of(problem)
+        able = list(islice(self._able(main), 2))
+        return heuristic.justify(winner, next(iter(able[1:]), None), compared_on(able, main))
 
-    def tasks(self, problem: Problem, instance: Instance | str | None = None) -> list[Task]:
-        """The work of a plan for a prepared problem, in order."""
-        chosen = self.select(problem) if instance is None else self._named(problem, instance)
-        tasks = [task_for(chosen, problem)]
-        if second := second_reduction_after(chosen, problem):
-            tasks.insert(0, task_for(self.source_of_second(second).select(second), second))
-        for task in tasks:
-            task.problem.shared.clear()  # a plan may live long, and needs none of it
-        return tasks
+    def way_with(self, problem: Problem, main: Instance) -> Way:
+        """The fastest way whose main part this instance computes."""
+        ways = [way for way in ways_of(problem) if not main.variant_refusal(way.main)]
+        if not ways:
+            raise UnsupportedProblem(f"{main.name} computes a part of {problem}, but not the main one")
+        return min(ways, key=lambda way: self.estimate(way, main)) if len(ways) > 1 else ways[0]
 
-    def source_of_second(self, second: Problem) -> "Selector":
-        """A registry that compiles on demand need not hold the instances of a second reduction."""
-        if self.compiles and not (self.candidates(second) or self.pool.listed(second.op)):
+    def tasks(self, problem: Problem, instance: Instance | str | None = None) -> tuple[list[Task], Instance]:
+        """The work of a plan for a prepared problem, in order, and the instance of its main part."""
+        main = self.select(problem) if instance is None else self._named(problem, instance)
+        way = self.way_with(problem, main)
+        parts = parts_with(main, way)
+        instances = [main if p is way.main else self.source_of(p, problem).select(p) for p in parts]
+        tasks = tasks_for(problem, parts, instances)
+        for each in (problem, *parts):
+            each.shared.clear()  # a plan may live long, and needs none of it
+        return tasks, main
+
+    def source_of(self, part: Problem, whole: Problem) -> "Selector":
+        """A registry that compiles on demand need not list a part that is another operator's."""
+        if (
+            self.compiles
+            and part.op != whole.op
+            and not (self.pool.matching(part) or self.pool.listed(part.op))
+        ):
             return _shipped(self.target)
         return self
 

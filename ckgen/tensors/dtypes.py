@@ -104,8 +104,8 @@ def saturated(values: Array, name: str, xp: ModuleType = np) -> Array:
 def stored(values: Array, name: str, xp: ModuleType = np) -> Array:
     """Reals as a kernel would store them, in an array of this type."""
     limited = saturated(values, name, xp)
-    kind = numpy_dtype(name) if xp is np else getattr(xp, LONG_NAMES[name])
-    return xp.asarray(limited.round() if name in INTEGERS else limited, dtype=kind)
+    rounded = limited.round() if name in INTEGERS else limited
+    return np.asarray(rounded, numpy_dtype(name)) if xp is np else rounded.to(getattr(xp, LONG_NAMES[name]))
 
 
 def category(name: str) -> int:

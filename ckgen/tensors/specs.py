@@ -80,6 +80,12 @@ class TensorSpec:
         return prod(self.shape)
 
     @property
+    def distinct_bytes(self) -> int:
+        """An axis that is broadcast counts once."""
+        lengths = (n if stride else min(n, 1) for n, stride in zip(self.shape, self.strides, strict=True))
+        return prod(lengths) * BYTES[self.dtype]
+
+    @property
     def dense(self) -> bool:
         """Whether it fills its span, from its first element's address on."""
         return self.span == (0, self.size * BYTES[self.dtype])

@@ -10,6 +10,8 @@ from platform import python_version
 
 from ckgen import __version__
 from ckgen.backends import resolve
+from ckgen.calls.registries import using
+from ckgen.catalog.definitions import as_sections
 from ckgen.catalog.workloads import Workload, problem_of
 from ckgen.errors import CkgenError, UnsupportedProblem, unknown
 from ckgen.kernels.instances import Instance
@@ -21,7 +23,8 @@ from ckgen.timing.fixture import Fixture, bytes_moved, device_name
 from ckgen.timing.peers.warming import warming
 from ckgen.timing.profiler import candidates, precompile, profile, reason_of
 from ckgen.timing.report import VERSION
-from ckgen.timing.scores import Report, Row
+from ckgen.timing.scores import BOTH_WAYS, Report, Row
+from ckgen.timing.training import training_problems
 
 PEERS = {"eager": "torch", "compile": "torch", "liger": "liger_kernel", "quack": "quack"}  # and their modules
 _PACKAGES = ("torch", "triton", "liger-kernel", "quack-kernels", "cuda-bindings", "hip-python", "numpy")
@@ -104,9 +107,13 @@ def bench(
     rivals = [
         _peers_for(workload, peers) if able else [] for workload, able in zip(workloads, chosen, strict=True)
     ]
-    tasks = [(workload.row, names) for workload, names in zip(workloads, rivals, strict=True)]
+    tasks = [(w.row, as_sections([w.problem]), names) for w, names in zip(workloads, rivals, strict=True)]
+    trained = (w.problem for w in workloads if w.set == BOTH_WAYS and w.problem.operator.is_derived)
+    training = [
+        (each, registry.supported(each)[:1]) for whole in trained for each in training_problems(whole)
+    ]
     with warming(registry.target, tasks, jobs) if peers else nullcontext():
-        precompile(registry, zip(problems, chosen, strict=True), compiling, jobs)
+        precompile(registry, [*zip(problems, chosen, strict=True), *training], compiling, jobs)
     for workload, problem, able, names in zip(workloads, problems, chosen, rivals, strict=True):
         row: Row = {
             "op": problem.op,
@@ -114,6 +121,7 @@ def bench(
             "label": workload.label,
             "group": _group(workload),
             "workload": dict(workload.row),
+            **as_sections([problem]),
             "bytes": bytes_moved(problem),
             "time_us": None,
             "score": None,
@@ -147,15 +155,12 @@ def _fill(
     if not able:
         row |= {"status": "refused", "reason": _refusal(registry, problem)}
         return None
-    fixture = fixture_for(problem, registry.target, _MOST_SETS)
-    timings = profile(registry, problem, able, fixture=fixture)
-    winner = timings[0]
-    row["failed_instances"] = {t.instance.name: t.reason for t in timings if t.status == "failed"}
+    trains = row["group"] == BOTH_WAYS
+    fixture = fixture_for(problem, registry.target, _MOST_SETS, trains)
+    instance, own = (able[0], _both_ways(registry, fixture)) if trains else _fastest(registry, able, fixture)
     measured = {
-        "status": winner.status,
-        "reason": winner.reason,
-        "time_us": winner.time_us,
-        "score": winner.score,
+        **own,
+        "bytes": fixture.bytes,
         "sets": fixture.count,
         "copy_us": fixture.copy_us,
         "copies": fixture.copies,
@@ -163,7 +168,20 @@ def _fill(
         "peers": {peer: _time_peer(peer, fixture) for peer in peers},
     }
     row |= _rounded(measured)
-    return winner.instance
+    return instance
+
+
+def _fastest(registry: Registry, able: Sequence[Instance], fixture: Fixture) -> tuple[Instance, Row]:
+    timings = profile(registry, fixture.problem, able, fixture=fixture)
+    own = {key: getattr(timings[0], key) for key in ("status", "reason", "time_us", "score")}
+    failed = {timing.instance.name: timing.reason for timing in timings if timing.status == "failed"}
+    return timings[0].instance, {"failed_instances": failed, **own}
+
+
+def _both_ways(registry: Registry, fixture: Fixture) -> Row:
+    """Autograd calls the functions, so they must use this registry for the while."""
+    with using(registry):
+        return _time_peer("ckgen", fixture)
 
 
 def _rounded(measured: Row) -> Row:

@@ -11,7 +11,7 @@ from ckgen.kernels.instances import Instance
 from ckgen.launch.plans import Plan
 from ckgen.selection.registry import Registry
 from ckgen.simulator import simulating
-from ckgen.timing.fixture import bytes_moved, distinct_bytes
+from ckgen.timing.fixture import bytes_moved
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ def count(registry: Registry, case: Case, instance: Instance | None = None) -> W
         load=counts.vector_cost / budget,
         serial_trips=counts.serial_trips,
         waves=_waves(registry, plan, chip),
-        reads={name: counts.bytes_read[name] / distinct_bytes(problem.tensors[name]) for name in case.arrays},
+        reads={name: counts.bytes_read[name] / problem.tensors[name].distinct_bytes for name in case.arrays},
     )
 
 

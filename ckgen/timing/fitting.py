@@ -15,7 +15,7 @@ from ckgen.problems.problem import Problem
 from ckgen.selection import heuristic
 from ckgen.selection.heuristic import Factors
 from ckgen.selection.registry import Registry
-from ckgen.timing.calibration import Timed
+from ckgen.timing.calibration import Timed, parts_of
 
 HELD_OUT_ONE_IN = 4
 _STEPS = 1500
@@ -37,11 +37,12 @@ def contests(registry: Registry, problems: Iterable[Timed]) -> list[Contest]:
     """Timings of instances that the registry does not have are left out."""
     found = []
     for timed in problems:
-        problem = problem_of(timed.row)
+        parts = parts_of(problem_of(timed.row))
+        problem = parts[min(timed.part, len(parts) - 1)]
         judged = representative(problem)
         times_us = {
             instance: timed.times_us[instance.name]
-            for instance in registry.candidates(problem)
+            for instance in registry.pool.matching(problem)
             if instance.name in timed.times_us
             and instance.supports(judged)
             and heuristic.walk_of(instance, judged)

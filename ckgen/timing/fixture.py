@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from math import inf, prod
+from math import inf
 from statistics import median
 from time import perf_counter
 
@@ -17,7 +17,6 @@ from ckgen.problems.problem import Problem
 from ckgen.tensors import LIBRARIES, to_numpy
 from ckgen.tensors.aliases import Tensor
 from ckgen.tensors.device_array import empty
-from ckgen.tensors.dtypes import BYTES
 from ckgen.tensors.library import CPU, view_of
 from ckgen.tensors.specs import WIDEST_ACCESS, TensorSpec
 
@@ -33,16 +32,8 @@ def bytes_moved(problem: Problem) -> int:
     """What the operator must move: each input once, and each output once."""
     total = 0
     for operand in problem.operands:
-        total += distinct_bytes(problem.tensors[operand.name]) * (
-            _is_read(problem, operand) + operand.written
-        )
+        total += problem.tensors[operand.name].distinct_bytes * (_is_read(problem, operand) + operand.written)
     return total
-
-
-def distinct_bytes(spec: TensorSpec) -> int:
-    """An axis that is broadcast counts once."""
-    lengths = (n if stride else min(n, 1) for n, stride in zip(spec.shape, spec.strides, strict=True))
-    return prod(lengths) * BYTES[spec.dtype]
 
 
 def _is_read(problem: Problem, operand: Operand) -> bool:

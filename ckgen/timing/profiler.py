@@ -20,7 +20,7 @@ class Timing:
     instance: Instance
     status: str  # ok, refused or failed
     bytes: int  # that the operator must move
-    time_us: float | None = None  # of the whole plan, a second reduction included
+    time_us: float | None = None  # of the whole plan, with all its parts
     copy_us: float | None = None
     reason: str | None = None
 
@@ -54,11 +54,9 @@ def precompile(
         return {}
     needed: dict[Instance, None] = {}
     for problem, instances in work:
-        able = [instance for instance in instances if instance.supports(problem)]
-        needed |= dict.fromkeys(able)
-        if able and problem.second_reduction:
+        for instance in instances:
             with suppress(UnsupportedProblem):
-                needed[registry.plan(problem, able[0]).tasks[0].instance] = None
+                needed |= dict.fromkeys(task.instance for task in registry.plan(problem, instance).tasks)
     return compile_ahead(needed, jobs=jobs, progress=progress)
 
 

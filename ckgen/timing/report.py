@@ -1,11 +1,10 @@
 """The files that a bench writes: its report, which is plain JSON data, and a list of its worst rows."""
 
 import json
-from math import inf
 from pathlib import Path
 
-import yaml
-
+from ckgen.catalog.definitions import KEYS
+from ckgen.catalog.editing import one_line
 from ckgen.errors import InputError
 from ckgen.migrations.reports import VERSION, current_report
 from ckgen.system.files import write_named
@@ -40,9 +39,14 @@ def load(path: Path) -> Report:
 
 def worst_as_workloads(report: Report) -> str:
     """A workload list, for `tune`, `bench` and `build --for`."""
-    lines = ["version: 1", "workloads:"]
-    for row in worst_rows(report):
-        fields = yaml.safe_dump(row["workload"], default_flow_style=True, sort_keys=False, width=inf).strip()
+    rows = worst_rows(report)
+    sections = {key: {name: own for row in rows for name, own in row.get(key, {}).items()} for key in KEYS}
+    lines = [f"version: {1 + any(sections.values())}"]
+    for key in filter(sections.get, KEYS):
+        lines += [f"{key}:", *(f"  {one_line({name: own})[1:-1]}" for name, own in sections[key].items())]
+    lines.append("workloads:")
+    for row in rows:
+        fields = one_line(row["workload"])
         outcome = f"{row['score']:.0%}" if row["score"] else "did not run"
         lines.append(f"  - {fields}  # {outcome}")
     return "\n".join(lines) + "\n"

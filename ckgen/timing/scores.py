@@ -7,6 +7,7 @@ from typing import Any
 Report = dict[str, Any]
 Row = dict[str, Any]
 
+BOTH_WAYS = "both ways"  # The rows of this set are timed with their gradients.
 LOW_SCORE = 0.5
 FAR_BEHIND = 1.1  # times as long as the faster of PyTorch's eager and compiled forms
 _FEWEST_WORST = 10

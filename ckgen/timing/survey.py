@@ -8,7 +8,6 @@ from functools import partial
 from math import exp, isqrt, log, log2
 from random import Random
 
-from ckgen.catalog.workloads import Workload, problem_of
 from ckgen.tensors.dtypes import BYTES
 from ckgen.timing.scores import Row
 
@@ -24,10 +23,6 @@ def survey_rows(count: int, seed: int = 1, most_bytes: int = MOST_BYTES) -> list
     return [_row(seed, index, most_bytes) for index in range(count)]
 
 
-def survey_workloads(count: int, seed: int) -> list[Workload]:
-    return [Workload(row, problem_of(row)) for row in survey_rows(count, seed, MOST_BYTES)]
-
-
 def _row(seed: int, index: int, most_bytes: int) -> Row:
     random = Random(seed * 10000 + index)
     kind, draw = _TURNS[index % len(_TURNS)]
@@ -37,14 +32,14 @@ def _row(seed: int, index: int, most_bytes: int) -> Row:
     return {"set": kind, "op": fields["op"], "dtype": dtype, **fields}
 
 
-def _length(random: Random, least: int, most: int) -> int:
+def random_length(random: Random, least: int, most: int) -> int:
     """Log-uniform. A third of the lengths become multiples of 8, and a third powers of two."""
     length = round(exp(random.uniform(log(least), log(most))))
     return random.choice([length, max(length // 8 * 8, 8), 2 ** round(log2(length))])
 
 
 def _rows(random: Random, elements: int, longest: int = 200_000) -> Row:
-    length = min(_length(random, 16, longest), elements)
+    length = min(random_length(random, 16, longest), elements)
     return {"op": random.choice(_ROW_OPERATORS), "shape": [elements // length, length]}
 
 
@@ -62,8 +57,8 @@ def _view(random: Random, elements: int) -> Row:
 
 
 def _three_axes(random: Random, elements: int) -> list[int]:
-    middle = min(_length(random, 3, 2048), elements)
-    inner = min(_length(random, 8, 4096), elements // middle)
+    middle = min(random_length(random, 3, 2048), elements)
+    inner = min(random_length(random, 8, 4096), elements // middle)
     return [elements // (middle * inner), middle, inner]
 
 
@@ -91,7 +86,7 @@ def _broadcast(random: Random, elements: int) -> Row:
 
 
 def _images(random: Random, elements: int, channels: int) -> Row:
-    side = min(_length(random, 7, 256), max(isqrt(elements // channels), 1))
+    side = min(random_length(random, 7, 256), max(isqrt(elements // channels), 1))
     batch = max(elements // (channels * side * side), 1)
     return {"shape": [batch, channels, side, side], "layout": "nhwc" if random.random() < 0.5 else "nchw"}
 
@@ -105,7 +100,7 @@ def _groupnorm(op: str, random: Random, elements: int) -> Row:
 def _batchnorm(op: str, weights: tuple[str, ...], random: Random, elements: int) -> Row:
     """Its weights are f32, as mixed-precision training keeps them."""
     random.choice(_GROUPS)  # every image draws a number of groups, whether or not it has any
-    images = _images(random, elements, channels=_length(random, 3, 2048))
+    images = _images(random, elements, channels=random_length(random, 3, 2048))
     return {"op": op, **images, "operands": {name: {"dtype": "f32"} for name in weights}}
 
 

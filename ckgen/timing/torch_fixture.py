@@ -14,7 +14,7 @@ from ckgen.problems.tolerances import Bound, bounds_of, first_outside
 from ckgen.tensors import to_numpy
 from ckgen.tensors.dtypes import BYTES, stored
 from ckgen.timing.fixture import Fixture, slot_of
-from ckgen.timing.peers.forms import Tensors, torch_dtype
+from ckgen.timing.peers.forms import Form, Tensors, torch_dtype
 from ckgen.timing.peers.pytorch import form_of
 from ckgen.torch.references import arithmetic, reference_of
 
@@ -88,6 +88,9 @@ class TorchFixture(Fixture):
         inputs = {name: tensor.to(torch.float64, copy=True) for name, tensor in given.items()}
         right = reference_of(self.problem, inputs, torch.float64)
         return bounds_of(self.problem, inputs, right, arithmetic(self.device))
+
+    def as_timed(self, form: Form) -> Form:
+        return form
 
     def wrong(self) -> str | None:
         return first_outside(self.expected, self.sets[0], torch) if self.expected else super().wrong()

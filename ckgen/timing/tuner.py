@@ -8,7 +8,6 @@ from pathlib import Path
 from ckgen.catalog.tuning import Tuning, problem_key, save_entry
 from ckgen.kernels.instances import Instance
 from ckgen.problems.problem import Problem
-from ckgen.selection import heuristic
 from ckgen.selection.registry import Registry
 from ckgen.timing.fixture import device_name
 from ckgen.timing.profiler import Timing, candidates, precompile, profile
@@ -45,13 +44,14 @@ def pending(
     pattern: str | None = None,
     again: bool = False,
 ) -> tuple[Work, int]:
-    """The distinct problems and second reductions that `out` has no valid entry for, and how many it has."""
+    """The distinct problems and parts of plans that `out` has no valid entry for, and how many it has."""
     distinct: dict[str, Problem] = {}
     for problem in problems:
         if not all(spec.size for spec in problem.tensors.values()):
             continue  # it launches nothing, or next to nothing
-        second = problem.second_reduction
-        for part in (second, problem) if second and registry.candidates(second) else (problem,):
+        way = registry.way(problem)
+        others = (part for part in (problem.second_reduction, *way.parts) if part and part is not way.main)
+        for part in (*filter(registry.candidates, others), problem):
             distinct.setdefault(problem_key(part), part)
     done = Tuning.read(out) if out.exists() else Tuning()
     device = device_name(registry.target)
@@ -79,7 +79,8 @@ def tune(
     device = device_name(registry.target)
     precompile(registry, work, compiling, jobs)
     for problem, able in work:
-        ranked = sorted(able, key=lambda instance: heuristic.cost(instance, problem))
+        order = registry.untuned(problem)
+        ranked = sorted(able, key=lambda instance: order.index(instance) if instance in order else len(order))
         result = Tuned(problem, profile(registry, problem, ranked), next(iter(ranked), None))
         if result.winner and result.winner.time_us:
             save_entry(

@@ -1,14 +1,16 @@
 """What autograd saves of a call, and the gradients that it gets. calls/gradients.py makes them."""
 
 from collections.abc import Sequence
+from functools import lru_cache
+from itertools import compress
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch._C._functorch import is_legacy_batchedtensor
 
-from ckgen.calls.gradients import Forward, derived_gradients, read_by_rule, ruled_gradients
-from ckgen.calls.sites import Scalars, Site
+from ckgen.calls.gradients import Forward, saved_for
+from ckgen.calls.sites import MOST_SITES, Scalars, Site
 
 Context = Any  # an autograd Function's, which takes any attribute
 
@@ -17,26 +19,25 @@ def keep(
     ctx: Context, site: Site, scalars: Scalars, given: Sequence[Tensor], results: Sequence[Tensor]
 ) -> None:
     """Saves what `gradients` will read. The Function's first argument is no tensor, and `given` follow it."""
-    tensors = dict(zip(site.given, given, strict=True))
-    for operand in site.updated:
-        del tensors[operand.name]
-    needs = zip(site.given, ctx.needs_input_grad[1:], strict=True)
-    needed = [name for name, is_needed in needs if is_needed and name in tensors]
-    reads = read_by_rule(Forward(site, tensors, scalars, needed))
-    if reads:
-        tensors.update(zip(site.output_names, results, strict=False))
-        tensors = {name: tensors[name] for name in reads if name in tensors}
-    ctx.save_for_backward(*tensors.values())
-    ctx.call = site, tuple(tensors), scalars, needed, ruled_gradients if reads else derived_gradients
+    needed = _needed(site, ctx.needs_input_grad)
+    saved = saved_for(site, scalars, needed)
+    ctx.save_for_backward(*saved.pick((*given, *results)))
+    ctx.call = site, scalars, needed, saved
     ctx.set_materialize_grads(False)
     codes = [result for result in results if result.itemsize == 1]
     if codes or site.updated:
         ctx.mark_non_differentiable(*codes, *results[len(site.outputs) :])
 
 
+@lru_cache(maxsize=MOST_SITES)
+def _needed(site: Site, needs: tuple[bool, ...]) -> tuple[str, ...]:
+    updated = [operand.name for operand in site.updated]
+    return tuple(name for name in compress(site.given, needs[1:]) if name not in updated)
+
+
 def gradients(ctx: Context, seeds: Sequence[Tensor | None]) -> list[Tensor | None]:
     """From the gradients of a call's results, that of each tensor that it was given."""
-    site, names, scalars, needed, way = ctx.call
+    site, scalars, needed, (names, _, way) = ctx.call
     given = {name: seed for name, seed in zip(site.output_names, seeds, strict=False) if seed is not None}
     if any(map(is_legacy_batchedtensor, given.values())):
         return _one_by_one(ctx, seeds)

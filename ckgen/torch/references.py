@@ -25,6 +25,8 @@ def _bound(both: TensorFunction, side: str) -> TensorFunction:
 
     def bound(a: Array, b: Array) -> Array:
         a, b = (b, a) if isinstance(a, float) else (a, b)
+        if side == "min" and isinstance(b, float) and b == 0:
+            return a.relu()  # Its slope at 0 is that of a derived gradient.
         return a.clamp(**{side: b}) if isinstance(b, float) else both(a, b)
 
     return bound
@@ -52,7 +54,11 @@ _TESTS: dict[str, TensorFunction] = {
 _STEPS: dict[str, TensorFunction] = {  # those that torch does not know by the formula's name
     **{"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv},
     **{"**": operator.pow, "negate": operator.neg, "rint": torch.round, "detached": torch.detach},
-    **{"_normal": torch.positive, "_root": lambda v: (v != 0) * (v + (v == 0)).sqrt()},
+    **{
+        "_normal": torch.positive,
+        "_each": torch.positive,
+        "_root": lambda v: (v != 0) * (v + (v == 0)).sqrt(),
+    },
     **{"where": _where, "min": _min, "max": _max},
     **{kind: _test(test) for kind, test in _TESTS.items()},
     "clamp": lambda x, low, high: _min(max(x, low) if type(x) is type(low) is float else _max(x, low), high),

@@ -55,7 +55,8 @@ def _cuttable(problem: Problem, operand: Operand) -> dict[int, int]:
     """The tensor's own axis for each axis of the space along which it varies and a call may be cut."""
     space = problem.space
     rank = len(space.lengths)
-    whole = {o.addressing.axis % rank for o in problem.operator.pieces if isinstance(o.addressing, Counter)}
+    counted = (o.addressing.axis for o in problem.operator.pieces if isinstance(o.addressing, Counter))
+    whole = {axis % rank for axis in counted if axis is not None}
     whole |= {*space.reduced, *([rank - 1] if space.cut else [])}
     whole |= {space.split[0], space.split[0] + 1} if space.split else set()
     dense = TensorSpec(problem.tensors[operand.name].shape, "f32")

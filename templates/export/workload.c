@@ -10,15 +10,14 @@
 {% endfor %}
     job->workspace_bytes = greater(job->workspace_bytes, {{ task.workspace }});
     __attribute__((unused)) Int arguments[] = {
-{% for tensor in task.pointers %}
-        {{ "0" if tensor is none else "address(job, %d)" % tensor }},
+{% for pointer in task.pointers %}
+        {{ pointer }},
 {% endfor %}
-        (Int)(uintptr_t)job->workspace,
 {% for word in scalar_words %}
 {% if double %}
-        double_bits(scalar(job, {{ word[0] }})),
+        double_bits({{ word[0] }}),
 {% else %}
-        float_pair(scalar(job, {{ word[0] }}), {{ "scalar(job, %d)" % word[1] if word[1:] else "0" }}),
+        float_pair({{ word[0] }}, {{ word[1] if word[1:] else "0" }}),
 {% endif %}
 {% endfor %}
         /* step */ 0,
@@ -27,7 +26,7 @@
 {% endfor %}
     };
 {% for step, (when, blocks, threads, shared, cluster) in task.steps.items() %}
-    arguments[{{ task.pointers | length + 1 + scalar_words | length }}] = {{ step }};
+    arguments[{{ task.pointers | length + scalar_words | length }}] = {{ step }};
     {{ "if (%s) " % when if when != "1" }}TRY(launch(job, {{ instances.index(task.instance) }}, arguments, sizeof arguments, {{ blocks }}, {{ threads }}, {{ shared }}, {{ cluster }}));
 {% endfor %}
 }

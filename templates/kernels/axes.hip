@@ -88,7 +88,7 @@ DEVICE Packet<typename O::Type, N> read_vector(const typename O::Type* first, co
         return load_unaligned<N>(first);  // the rows of a wave differ in alignment, so a test would not pay
     } else {
         const Index length = axes.axis[0].length;
-        const Index step = axes.axis[0].step[O::Id];
+        const Index step = O::Contiguous ? 1 : axes.axis[0].step[O::Id];
         const Index wrap = axes.axis[1].step[O::Id];
         const int left = lesser(length - inner, Index(N));
         if (Known == Adjacent || (step == 1 && (wrap == 0 || left == N))) {

@@ -110,7 +110,14 @@ DEVICE void take_row(const Arguments& a, const Team& team, const Share& columns,
         row = read_row(a, a.kept, share.base, a.length);
     }
 
-    const Row result = Op::finish(meet(team, turn, held.reduce(share, team.lane, team.lanes, row)), row);
+    Row result;
+    #pragma unroll
+    for (int stage = 0; stage < ReductionStages; ++stage) {
+        start_stage(row, stage);
+        State state = held.reduce(share, team.lane, team.lanes, row);
+        if constexpr (Reduces) state = meet(team, turn * ReductionStages + stage, state);
+        result = Op::finish(state, row);
+    }
     if (row_index < Index(a.kept.size) && team.lane == 0 && team.part == 0) write_rows<1>(a, a.kept, share.base, &row);
 
     const auto apply_with = [&](auto& own_sums) {

@@ -313,7 +313,8 @@ DEVICE void merge_parts(const Arguments& a) {
     if (live && member == 0) partials(a, row_index)->result = finish_row(a, row_index, state, true);
 }
 
-DEVICE void apply_tile(const Arguments& a, const Tile& tile, const Lanes& lanes, const Row* results, Real (*sums)[V]) {
+template <class Result>
+DEVICE void apply_tile(const Arguments& a, const Tile& tile, const Lanes& lanes, Result* results, Real (*sums)[V] = nullptr) {
     const auto read = [&](Piece<V>& piece, int i) {
         piece = lanes.weights;
         tile.take(piece, i);
@@ -394,7 +395,8 @@ DEVICE void run(const Arguments& a) {
             const Tile tile(a, seat, round);
             if (round > 0) tile.leave(), tile.fetch();
             tile.arrive();
-            reduce_tile(tile, lanes, round == 0, states);
+            if constexpr (Streams) apply_tile(a, tile, lanes, states);
+            else reduce_tile(tile, lanes, round == 0, states);
         }
         keep_in_range<V>(states, lanes.rows, [&](auto visit) {
             #pragma unroll 1

@@ -30,11 +30,13 @@ using Along = AlongOf<N, Known, Index, Operands>;
 template <int M, int K>
 using Cell = CellOf<M, K, Index, Operands>;
 
-constexpr bool Applies = {{ operator.applies | lower }};  // whether there is a result for each element
+constexpr bool Applies = {{ operator.applies | lower }};  // whether a result for each element follows any reductions
+// Whether those results need no reduction. Then `apply` takes the place of `add`, and is given the State as its Row.
+constexpr bool Streams = {{ operator.streams | lower }};
 constexpr bool Reduces = {{ reduces | lower }};  // whether a row has a state
 constexpr int Summed = {{ summed | length }};  // outputs that are sums over the rows
 // Whether a thread meets the same weights again and again, so that it pays to combine them with a row's values.
-constexpr bool WeightsRecur = {{ params.get("SameWeights", params.get("WeightsPerVector") == 1) | int }};
+constexpr bool WeightsRecur = {{ params.get("SameWeights", distinct.values() | unique | list == [1]) | int }};
 // Whether the values of an element that several of a formula's passes need are computed once, and kept in registers.
 constexpr bool KeepsTerms = {{ terms }} > 0;
 constexpr bool ShortParts = {{ operands | selectattr("addressing.may_be_short") | list | count }} > 0;  // whether any ends before the row
@@ -309,9 +311,9 @@ DEVICE void add(State* states, const Piece<N>& piece, const Element* rows, Index
 
 {% include "kernels/rescaling.hip" %}
 
-template <int Rows, int N, class Cursor>
+template <int Rows, int N, class Cursor, class Result>
 DEVICE void apply(const Arguments& a, const Cursor& cursor, const Piece<N>& piece, const Element* rows,
-                  const Row* results, Index index = 0, Real (*sums)[N] = nullptr) {
+                  Result* results, Index index = 0, Real (*sums)[N] = nullptr) {
 {% if operator.copies_if and dtypes[streamed[0].role] == dtypes[outputs[0].role] not in floats %}
     if (const Element& e = rows[0]; {{ operator.copies_if }}) {  // a conversion would saturate, or change a NaN
         return cursor.template write<tensor_{{ outputs[0].field }}>(a.{{ members[outputs[0].field] }}, piece.{{ streamed[0].field }});
@@ -369,9 +371,9 @@ DEVICE bool blends(const Arguments& a) { return false{% for o in outputs if o.pr
 
 // Applies to the pieces from `from` to `end`. read(piece, i) gives all but old values; cursor(i) and index(i) say where
 // piece i is. A batch is read before any of it is written, which the compiler may not do by itself.
-template <int Batch, int Rows, int N, class Read, class CursorAt, class IndexAt>
+template <int Batch, int Rows, int N, class Read, class CursorAt, class IndexAt, class Result>
 DEVICE void apply_each(const Arguments& a, int from, int end, Read read, CursorAt cursor, IndexAt index,
-                       const Element* rows, const Row* results, Real (*sums)[N] = nullptr) {
+                       const Element* rows, Result* results, Real (*sums)[N] = nullptr) {
     #pragma unroll 1
     for (; !blends(a) && from + Batch <= end; from += Batch) {
         Piece<N> pieces[Batch] = {};

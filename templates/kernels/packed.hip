@@ -63,23 +63,26 @@ struct Stretch {
 template <class Conclude>
 DEVICE void take_in_loops(const Arguments& a, const Stretch& own, const Element& row, Conclude conclude) {
     const int anchored = Op::AnchorsAll ? own.end : lesser(own.begin + 1, own.end);
-    Row result;
-    #pragma unroll
-    for (int stage = 0; stage < ReductionStages; ++stage) {
-        State state;
-        #pragma unroll 4
-        for (int k = own.begin; k < anchored; ++k) anchor<1>(&state, own.read(k), &row, k);
-        #pragma unroll 4
-        for (int k = own.begin; k < own.end; ++k) add<1, false>(&state, own.read(k), &row, k);
-        result = conclude(state);
-    }
-
     const auto read = [&](Piece<1>& piece, int k) {
         piece = own.read(k);
         if constexpr (!TablesWeights) read_weights(piece, a, own.at(k));
     };
     const auto cursor = [&](int k) { return own.at(k); };
     const auto index = [](int k) { return k; };
+    Row result;
+    #pragma unroll
+    for (int stage = 0; stage < ReductionStages; ++stage) {
+        State state;
+        if constexpr (Streams) {
+            apply_each<4, 1, 1>(a, own.begin, own.end, read, cursor, index, &row, &state);
+        } else {
+            #pragma unroll 4
+            for (int k = own.begin; k < anchored; ++k) anchor<1>(&state, own.read(k), &row, k);
+            #pragma unroll 4
+            for (int k = own.begin; k < own.end; ++k) add<1, false>(&state, own.read(k), &row, k);
+        }
+        result = conclude(state);
+    }
     if constexpr (Applies) apply_each<4, 1, 1>(a, own.begin, own.end, read, cursor, index, &row, &result);
 }
 
@@ -101,9 +104,13 @@ DEVICE void take_in_registers(const Arguments& a, const Stretch& own, const Elem
             if (stage == 0) piece = own.read(k);
             if (Op::AnchorsAll || first) anchor<1>(&state, piece, &row, k);
         });
-        for_each([&](const Piece<1>& piece, int k, bool) { add<1, false>(&state, piece, &row, k); });
+        for_each([&](const Piece<1>& piece, int k, bool) {
+            if constexpr (Streams) apply<1>(a, own.at(k), piece, &row, &state, k);
+            else add<1, false>(&state, piece, &row, k);
+        });
         result = conclude(state);
     }
+    if constexpr (Streams) return;
 
     if constexpr (!TablesWeights) for_each([&](Piece<1>& piece, int k, bool) { read_weights(piece, a, own.at(k)); });
     if (blends(a)) for_each([&](Piece<1>& piece, int k, bool) { read_prior(piece, a, own.at(k)); });
@@ -157,5 +164,5 @@ DEVICE void run(const Arguments& a) {
         if constexpr (LongestStretch < 16) take_in_registers(a, own, row, conclude);
         else take_in_loops(a, own, row, conclude);
     }
-    if constexpr (Applies) relay.flush(a);
+    if constexpr (Applies || Streams) relay.flush(a);
 }

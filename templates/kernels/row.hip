@@ -108,6 +108,10 @@ struct Elements {
 
     DEVICE State reduce(const Element& row) {
         State state;
+        if constexpr (Streams) {
+            apply_all(row, state, [](int, const auto&) {});
+            return state;
+        }
         for_turns(false, [&](int from) {
             const State fresh = held.reduce(share, from, team.lanes, row);
             state = SharedKB ? Op::merge(state, fresh) : fresh;
@@ -131,8 +135,8 @@ struct Elements {
     }
 
     // Calls keep(item, its weight sums) for each vector, and then for each edge as item `chunk + i`.
-    template <class Keep>
-    DEVICE void apply_all(const Element& row, const Row& result, Keep keep) {
+    template <class Result, class Keep>
+    DEVICE void apply_all(const Element& row, Result& result, Keep keep) {
         for_turns(true, [&](int from) {
             held.for_vectors(share, from, team.lanes, [&](auto& piece, const auto& spot, int, int i) {
                 if constexpr (!Prefetches && !SharedKB) read_late(piece, a, spot.cursor);
@@ -274,7 +278,7 @@ DEVICE void apply_row(const Arguments& a, Elements& elements, const Element& row
     } while (SharedKB && first < share.vectors.count);
 }
 {% else %}
-DEVICE void apply_row(const Arguments&, Elements& elements, const Element& row, const Row& result) {
+DEVICE void apply_row(const Arguments&, Elements& elements, const Element& row, Row result) {
     elements.apply_all(row, result, [](int, const auto&) {});
 }
 {% endif %}

@@ -123,8 +123,12 @@ DEVICE void run(const Arguments& a) {
                 for_cells(tile, [&](auto& piece, int m, Index k, const auto&) {
                     anchor<CellM>(fresh + m, piece, rows + m, k);
                 });
-                for_cells(tile, [&](auto& piece, int m, Index k, const auto&) {
+                for_cells(tile, [&](auto& piece, int m, Index k, const auto& cell) {
+{% if operator.streams %}
+                    apply<CellM>(a, cell, piece, rows + m, fresh + m, k);
+{% else %}
                     add<CellM>(fresh + m, piece, rows + m, k);
+{% endif %}
                 });
                 #pragma unroll
                 for (int m = 0; m < MThreadSliceSize; ++m) run[m] = Op::merge(run[m], fresh[m]);

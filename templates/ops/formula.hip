@@ -4,7 +4,11 @@
         {{ line }}
 {% endfor %}
 {% endmacro %}
-{% include "ops/reductions.hip" if formula.states else "ops/inverse_root.hip" %}
+{% include "ops/shortcuts.hip" %}
+
+{% if formula.states %}
+{% include "ops/reductions.hip" %}
+{% endif %}
 
 // Whether e.index is `place`. A vector's lanes share the difference, which saves each an addition.
 DEVICE bool is_at(const Element& e, Index place) { return advance(place, e.index - e.lane, -1) == e.lane; }
@@ -35,7 +39,9 @@ struct Op : Steps {
     static DEVICE Real floor_of(const Element& e, int which) {
 {{ statements(formula.floors) }}    }
 {% endif %}
-{% if formula.kept and formula.stages | length == 1 %}
+{% if operator.streams %}
+    using Row = State;
+{% elif formula.kept and formula.stages | length == 1 %}
 
     struct Row {
 {% for member in formula.kept %}
@@ -119,7 +125,7 @@ struct Op : Steps {
 {{ statements(formula.look_up) }}    }
 {% endif %}
 
-    static DEVICE void apply(Element& e, const Row& row) {
+    static DEVICE void apply(Element& e, {{ "State& state" if operator.streams else "const Row& row" }}) {
 {{ statements(formula.apply) }}    }
 };
 {% if stages > 1 %}

@@ -1,5 +1,3 @@
-{% include "ops/inverse_root.hip" %}
-
 // The mean and variance of a row. Sums are taken about a pivot that lies among the values, so a large mean
 // cancels nothing, and pivot + offset carries the mean to more bits than one Real has.
 struct Moments : Steps {
@@ -46,19 +44,5 @@ struct Moments : Steps {
     static DEVICE Real variance_of(const State& state, Real count) {
         const Real offset = offset_of(state, count);
         return maximum(state.squares * math::rcp(count) - offset * offset, Real(0));
-    }
-
-    // (x - pivot) * scale + shift is the normalized value.
-    struct Row { Real pivot, scale, shift; };
-
-    template <class E>
-    static DEVICE Row normalize(const State& state, E& row, Real& variance) {
-        const auto [unit, size] = row.scaling_[0];
-        const Real offset = offset_of(state, row.count) * size;
-        const Real square = variance_of(state, row.count);
-        variance = square * size * size;
-        row.mean = state.pivot * size + offset;
-        row.inv_std = inverse_root(radicand(square, size, row.eps, unit)) * (in_plain_units(square, size, row.eps) ? 1 : unit);
-        return {state.pivot * size, row.inv_std, -offset * row.inv_std};
     }
 };

@@ -13,7 +13,7 @@ from ckgen.catalog.workloads import problem_of, read_workloads
 from ckgen.export.functions import name_of, opening_of
 from ckgen.extend import Kernel, Operand, Operator, Parameter, Recipe, Rule, Space, Step
 from ckgen.kernels.kernel import KERNELS
-from ckgen.kernels.launches import task_for
+from ckgen.kernels.launches import tasks_for
 from ckgen.operators.table import DEFINITIONS
 from ckgen.operators.users import hand_written
 from ckgen.paths import WORKLOADS
@@ -146,7 +146,7 @@ def planned(registry, function, problem):
             if problem.tensors[problem.operator.lead.name].shape[0] > 1:
                 return None
             instance = registry.select(part)
-        tasks.insert(0, task_for(instance, part))
+        tasks = tasks_for(problem, [part], [instance]) + tasks
         if instance.recipe.sums_weights:
             break
     return tasks

@@ -56,10 +56,8 @@ def test_every_kernel_runs_it(name, full):
 def test_stages_meet_in_a_cluster_and_no_row_is_too_long():
     define("norm_to_fp8")
     plans = [shipped_registry(CPU).plan(problem_for("norm_to_fp8", (1, n))) for n in (100_000, 3_000_000)]
-    assert [(plan.instance.kernel, plan.tasks[0].launches[0].cluster > 1) for plan in plans] == [
-        ("row", True),
-        ("sweep", False),
-    ]
+    assert plans[0].tasks[0].launches[0].cluster > 1
+    assert [[task.instance.kernel for task in plan.tasks] for plan in plans] == [["row"], ["row", "row"]]
     assert [Case(plan.problem).run(plan) for plan in plans] == [None, None]
 
 

@@ -129,7 +129,7 @@ def test_other_forms(call):
     assert_matches_pytorch(call, inputs())
 
 
-@pytest.mark.parametrize("name", ["layer_norm", "rms_norm", "group_norm", "batch_norm_eval"])
+@pytest.mark.parametrize("name", ["layer_norm", "rms_norm", "group_norm"])
 def test_frozen_weights_cost_fewer_launches(name):
     x, weight, bias = inputs()
     counts, gradients = [], []

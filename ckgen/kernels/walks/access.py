@@ -1,7 +1,10 @@
 """The parameters and rules of memory access that every shipped kernel shares."""
 
+from collections.abc import Iterator, Mapping
+
 from ckgen.kernels.kernel import Parameter, Signature
 from ckgen.language.integers.rules import Rule
+from ckgen.operators.addressing import Access
 from ckgen.operators.operand import Operand
 
 SECTOR_BYTES = 32  # the least that a cache writes without first reading
@@ -96,30 +99,56 @@ def span_rule(group: str, width: str) -> Rule:
     )
 
 
-def weights(
-    signature: Signature, group: str, width: str, default: str, unless: str = "0", steady: str = "0"
-) -> tuple[list[Parameter], list[Rule], list[Rule]]:
-    """WeightsPerVector, its constraints and rules, if there are weights.
-
-    `unless` excuses alignment. With `steady`, vectors stay within the group's fastest axis.
-    """
-    if not signature.weights:
-        return [], [], []
-    rules = []
-    for operand in signature.weights:
-        repeat = f"{operand.field}.{group}.repeat"
-        rules += vector_rules(signature, operand, group, width, f"{unless} or WeightsPerVector != {width}")
-        rules.append(
-            Rule(
-                f"where({steady}, {operand.field}.{group}.stride == 0,"
-                f" not 0 < WeightsPerVector < {width} or {repeat} % {width} == 0"
-                f" or (WeightsPerVector == 2 and {repeat} > {width}))",
-                f"needs at most {{WeightsPerVector}} value(s) of {operand.name} in {{{width}}} elements;"
-                f" it changes every {{{repeat}}}",
-            )
-        )
+def weights_per_vector(width: str, default: str) -> tuple[Parameter, Rule]:
+    """The parameter that says how many values a weight has in a vector, and its constraint."""
     constraint = Rule(
         f"WeightsPerVector <= min(2, {width}) or WeightsPerVector == {width}",
         f"WeightsPerVector ({{WeightsPerVector}}) must be 0, 1, 2 or {width} ({{{width}}})",
     )
-    return [Parameter("WeightsPerVector", "k", default, least=0, most=16)], [constraint], rules
+    return Parameter("WeightsPerVector", "k", default, least=0, most=16), constraint
+
+
+def weight_rules(
+    signature: Signature,
+    group: str,
+    width: str,
+    distinct: Mapping[str, str],
+    edges: str = "0",
+    runs: str = "0",
+) -> Iterator[Rule]:
+    """What it takes for each weight to have its `distinct` values in a vector along a group of axes.
+
+    With `edges`, a vector may start anywhere. With `runs`, it stays within the group's fastest axis.
+    """
+    for operand in signature.weights:
+        name, values = operand.name, distinct[operand.field]
+        stride, repeat = (f"{operand.field}.{group}.{term}" for term in ("stride", "repeat"))
+        yield from vector_rules(signature, operand, group, width, f"{edges} or {values} != {width}")
+        if operand.access and (own := operand.access.stride) is not None:
+            otherwise = f"needs {name} to have stride {own} along {_ALONG[group]}; it has {{{stride}}}"
+            yield Rule(f"{width} == 1 or {stride} == {own}", otherwise)
+        yield Rule(
+            f"where({runs}, {'1' if operand.access else f'{stride} == 0'},"
+            f" {values} == 0 or {values} >= {width} or {repeat} % {width} == 0"
+            f" or ({values} == 2 and {repeat} > {width}))",
+            f"needs at most {{{values}}} value(s) of {name} in {{{width}}} elements;"
+            f" it changes every {{{repeat}}}",
+        )
+
+
+def distinct_values(
+    signature: Signature, width: str, edges: str = "0", within_run: str = "0"
+) -> dict[str, str]:
+    """How many values each weight has in a vector. The tile says that only for one with no access."""
+    return {
+        operand.field: _distinct(operand.access, width, edges, within_run) for operand in signature.weights
+    }
+
+
+def _distinct(access: Access | None, width: str, edges: str, within_run: str) -> str:
+    if access is None:
+        return "WeightsPerVector"
+    if access.stride is None:
+        return "0"
+    is_whole = f"{within_run} or {int(access.is_whole)} and not {edges}"
+    return f"where({is_whole}, {width}, 0)" if access.stride else f"where({is_whole}, 1, 2 * ({width} > 2))"

@@ -141,13 +141,15 @@ def _walk(
     vectors = max(1, -(-(work.terms["reduced.size"] // VectorSize) // (lanes * parts)))
     takes_any_alignment = EdgeElements > 0 or VectorSize * work.size < WIDEST_ACCESS
     is_aligned = work.vector_bytes("reduced") == WIDEST_ACCESS
+    each_lane = 1 + work.inputs + work.weights + 2 * work.weight_sums
     return Walk(
         accesses=turns * vectors,
         width=VectorSize,
-        registers=32 + 4 * VectorsPerThread * VectorSize,
+        registers=32 + VectorsPerThread * VectorSize * each_lane // 2 + work.formula_registers,
         merges=turns * (1 + log2(lanes * parts)),
         trips=1 if Prefetches else turns,
-        is_overkill=(takes_any_alignment and is_aligned) or not work.sums_weights,
+        holds_weights=True,
+        is_overkill=(takes_any_alignment and is_aligned) or not work.weight_sums,
         traffic={
             "copies of the sums": bands / rows,
             "short pieces": 8 / (lanes * VectorSize * work.size),

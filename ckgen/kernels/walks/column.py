@@ -15,11 +15,13 @@ from ckgen.kernels.walks.access import (
     SECTOR_BYTES,
     SHARED_FITS,
     VECTOR_SIZE,
+    distinct_values,
     line_weight_rules,
     passed,
     power_of_two,
     vector_rules,
-    weights,
+    weight_rules,
+    weights_per_vector,
 )
 from ckgen.kernels.walks.relay import padded, relay_rules, relay_values, room_for
 from ckgen.kernels.walks.weight_sums import SUM_ARGUMENTS, SUM_STEPS, SUMS_WEIGHTS, largest, sum_values
@@ -31,24 +33,21 @@ _ARGUMENTS = (
     " interleave interleave_reciprocal team team_reciprocal finish_team"
     " scratch slots whole_lines pitch layer_pitch room table lines fold last_line rows_reciprocal"
 )
-_SAME_WEIGHTS = Parameter("SameWeights", "same", "WeightsPerVector == VectorSize > 1", least=0, most=1)
 _CONSTRAINTS = (
     Rule("BlockSize >= 64", "BlockSize ({BlockSize}) must be at least 64"),
     *map(power_of_two, ("BlockSize", "VectorSize", "ClusterSize")),
-    Rule("Relays + Folds + (DepthAxes > 1) <= 1", "choose one of Relays, Folds and DepthAxes"),
+    Rule("not Folds or not Relays and DepthAxes == 1", "Folds excludes Relays and DepthAxes"),
+    Rule("not Relays or DepthAxes <= 2", "Relays takes at most 2 DepthAxes"),
     Rule("not (Folds and WholeRows)", "Folds excludes WholeRows"),
     Rule("not (Relays and VectorsPerThread)", "Relays excludes VectorsPerThread"),
     INDEX_BITS,
-)
-_ONE_VALUE = Rule(
-    "not LineWeights or WeightsPerVector == 1 and not SameWeights",
-    "LineWeights needs WeightsPerVector to be 1, and excludes SameWeights",
 )
 
 
 @register_kernel("column")
 def column(signature: Signature) -> Kernel:
-    weight, constraints, weight_rules = weights(signature, "line", "VectorSize", "VectorSize")
+    parameters, constraints = _for_weights(signature)
+    distinct = distinct_values(signature, "VectorSize")
     if signature.weights or signature.summed:
         constraints.append(Rule("not Folds", "Folds is for operators without weights"))
     summing = "SumsWeights" if signature.summed else "0"
@@ -72,11 +71,11 @@ def column(signature: Signature) -> Kernel:
             Parameter("Rounds", "r", "1", most=256),
             Parameter("ClusterSize", "cl", "16", most=16),
             Parameter("DepthAxes", "d", "1", most=8),
-            *([*weight, _SAME_WEIGHTS, LINE_WEIGHTS] if weight else []),
+            *parameters,
             *([SUMS_WEIGHTS] if signature.summed else []),
             *ACCESS,
         ),
-        (*_CONSTRAINTS, *constraints, *([_ONE_VALUE] if weight else [])),
+        (*_CONSTRAINTS, *constraints),
         Recipe(
             steps=(
                 Step("blocks", shared="shared", cluster="cluster"),
@@ -91,7 +90,12 @@ def column(signature: Signature) -> Kernel:
                 "length": "reduced.size",
                 **passed(arguments),
             },
-            rules=(*_layout_rules(signature), *weight_rules, *_weight_rules(signature), *_FITS),
+            rules=(
+                *_layout_rules(signature),
+                *weight_rules(signature, "line", "VectorSize", distinct),
+                *_weight_rules(signature),
+                *_FITS,
+            ),
             values=_strip(signature) | _PARTS | _memory(signature, summing),
             workspace="workspace_bytes",
         ),
@@ -99,7 +103,32 @@ def column(signature: Signature) -> Kernel:
         sums_weights_if=summing,
         block_takes=("strip_rows", "most_lines"),
         index_arguments=True,
+        distinct=distinct,
     )
+
+
+def _for_weights(signature: Signature) -> tuple[list[Parameter], list[Rule]]:
+    """The parameters and constraints that only an operator with weights has."""
+    parameters = [LINE_WEIGHTS] if signature.weights else []
+    constraints = (
+        [Rule("not (LineWeights and SameWeights)", "LineWeights excludes SameWeights")] if parameters else []
+    )
+    are_steady = all(operand.access.is_steady for operand in signature.weights if operand.access)
+    same = (
+        "WeightsPerVector == VectorSize > 1"
+        if are_steady and signature.declared_weights
+        else str(int(are_steady))
+    )
+    if signature.weights:
+        parameters.insert(0, Parameter("SameWeights", "same", same, least=0, most=1))
+    if signature.declared_weights:
+        parameter, constraint = weights_per_vector("VectorSize", "VectorSize")
+        parameters.insert(0, parameter)
+        constraints += [
+            constraint,
+            Rule("WeightsPerVector == 1 or not LineWeights", "LineWeights needs WeightsPerVector to be 1"),
+        ]
+    return parameters, constraints
 
 
 def _layout_rules(signature: Signature) -> list[Rule]:
@@ -107,10 +136,15 @@ def _layout_rules(signature: Signature) -> list[Rule]:
     for operand in signature.full:
         rules += vector_rules(signature, operand, "line", "VectorSize", unless="Folds")
     stride = f"{signature.steady.field}.line.stride"
+    steps = f"{signature.steady.field}.depth.strides"
     return [
         *rules,
         *relay_rules(signature, unless="not (Relays or Folds)"),
         Rule(f"not (Relays or Folds) or {stride} == 1", f"needs lines of stride 1; they have {{{stride}}}"),
+        Rule(
+            f"not Relays or depth.rank <= 1 or {steps}[1] == {steps}[0] * depth.lengths[0]",
+            "needs lines that lie evenly apart",
+        ),
         Rule("not Folds or kept.rank == 1", "needs rows along one axis; they lie along {kept.rank}"),
         Rule(
             "not Folds or kept.size * depth.size % VectorSize == 0",
@@ -286,6 +320,7 @@ def _walk(
     Folds: int,
     WholeRows: int,
     LineWeights: int = 0,
+    SameWeights: int = 0,
     SumsWeights: int = 0,
     rounds: int,
     fold: int,
@@ -303,15 +338,16 @@ def _walk(
         or (LineWeights > 0 and not Relays and terms["interleave"] > 1)
     )
     lines = -(-chunk // layers)
-    each_lane = work.state_size + work.weights + 2 * work.inputs + 2 * SumsWeights - 2
+    each_lane = work.state_size + work.weights + work.row_inputs + 2 * work.inputs + 2 * SumsWeights - 2
     held = VectorsPerThread * work.inputs * max(1, VectorSize * work.size // 4)
     return Walk(
         accesses=lines,
         width=VectorSize,
-        registers=40 + VectorSize * each_lane + held,
+        registers=40 + VectorSize * each_lane + held + work.formula_registers,
         merges=0 if WholeRows else VectorSize + log2(layers * cluster),
         trips=rounds,
         reads_twice=parts * fold > cluster or rounds > 1,
+        holds_weights=bool(SameWeights or LineWeights),
         is_overkill=is_overkill,
         traffic={
             "short pieces": sectors_cut / 4,

@@ -1,6 +1,6 @@
 """`map`: a flat walk, for operators with no reduction. It takes Composable Kernel's parameters."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import reduce
 from itertools import takewhile
 from math import prod
@@ -13,10 +13,12 @@ from ckgen.kernels.walks.access import (
     INDEX_BITS,
     INDEX_FITS,
     SECTOR_BYTES,
+    distinct_values,
     divides,
     power_of_two,
     vector_rules,
-    weights,
+    weight_rules,
+    weights_per_vector,
 )
 from ckgen.language.integers.rules import Rule
 
@@ -37,9 +39,10 @@ def vector_lists(signature: Signature, default: str) -> tuple[list[Parameter], d
 @register_kernel("map")
 def map_kernel(signature: Signature) -> Kernel:
     lists, widths = vector_lists(signature, "ScalarPerVector")
-    weight, constraints, rules = weights(signature, "kept", "ScalarPerVector", "0")
-    if signature.weights:
-        weight.append(Parameter("Dense", "d", "0", least=0, most=1))
+    weight, constraint = weights_per_vector("ScalarPerVector", "0")
+    for_weights = [weight, Parameter("Dense", "d", "0", least=0, most=1)] if signature.weights else []
+    own = distinct_values(signature, "ScalarPerVector").items()
+    distinct = {field: f"where(WeightsPerVector, {values}, 0)" for field, values in own}
     return Kernel(
         "kernels/map.hip",
         (
@@ -47,7 +50,7 @@ def map_kernel(signature: Signature) -> Kernel:
             Parameter("ScalarPerVector", "v", "16 // bytes", infer="gcd(MPerThread, 16)", most=16),
             Parameter("MPerThread", "m", "ScalarPerVector", most=128),
             *lists,
-            *weight,
+            *for_weights,
             *ACCESS,
         ),
         (
@@ -58,12 +61,13 @@ def map_kernel(signature: Signature) -> Kernel:
                 "a thread takes at most 32 vectors; MPerThread is {MPerThread}",
             ),
             *(divides(width, "ScalarPerVector") for width in widths.values()),
-            *constraints,
+            *([constraint] if signature.weights else []),
             INDEX_BITS,
         ),
-        _weighted_recipe(signature, rules) if signature.weights else _plain_recipe(),
+        _weighted_recipe(signature, distinct) if signature.weights else _plain_recipe(),
         widths,
         block_takes=("1", "BlockSize * MPerThread"),
+        distinct=distinct,
     )
 
 
@@ -77,9 +81,9 @@ def _plain_recipe() -> Recipe:
     return Recipe(steps=(step,), arguments=_arguments("stored"), rules=(INDEX_FITS,))
 
 
-def _weighted_recipe(signature: Signature, weight_rules: list[Rule]) -> Recipe:
+def _weighted_recipe(signature: Signature, distinct: Mapping[str, str]) -> Recipe:
     """Walks in the input's order, which is the one that WeightsPerVector speaks of."""
-    rules = [INDEX_FITS, *weight_rules]
+    rules = [INDEX_FITS, *weight_rules(signature, "kept", "ScalarPerVector", distinct)]
     for operand in signature.full:
         field = operand.field
         size = f"min(16, ScalarPerVector * {signature.bytes[field]})"
@@ -141,6 +145,7 @@ def _walk(
         width=ScalarPerVector,
         registers=32 + 8 * work.weights * is_periodic,
         trips=1 + (vectors if not (Dense or WeightsPerVector) else 0) * (work.weights + crossing),
+        holds_weights=bool(is_periodic),
         traffic={
             "strided accesses": strided,
             "short pieces": has_pieces * SECTOR_BYTES / (shortest_run * work.size),

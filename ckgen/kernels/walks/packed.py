@@ -163,6 +163,7 @@ def _walk(
         width=1,
         registers=40,
         merges=turns * (1 + log2(lanes)),
+        holds_weights=bool(LineWeights),
         is_overkill=is_overkill,
         traffic={"short pieces": (across > rows_per_block) * SECTOR_BYTES / (rows_per_block * work.size)},
         instructions={

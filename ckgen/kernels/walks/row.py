@@ -1,5 +1,6 @@
 """`row`: threads read a row once and keep it in registers or shared memory."""
 
+from collections.abc import Mapping
 from math import log2
 
 from ckgen.kernels.costs import Walk, Work, cost_model
@@ -16,10 +17,12 @@ from ckgen.kernels.walks.access import (
     VECTOR_SIZE,
     WHOLE_WAVES,
     contiguous,
+    distinct_values,
     passed,
     power_of_two,
     vector_rules,
-    weights,
+    weight_rules,
+    weights_per_vector,
 )
 from ckgen.kernels.walks.share import EDGE_ELEMENTS, EDGES_NEED_VECTORS, SHARE_ARGUMENTS, share_values
 from ckgen.kernels.walks.weight_sums import SUM_ARGUMENTS, SUM_STEPS, SUMS_WEIGHTS, largest, sum_values
@@ -57,15 +60,9 @@ _PLAIN_VECTORS = (
 
 @register_kernel("row")
 def row(signature: Signature) -> Kernel:
-    weight, constraints, weight_rules = weights(
-        signature,
-        "reduced",
-        "VectorSize",
-        "where(Contiguous, VectorSize, RunByRun)",
-        unless="EdgeElements",
-        steady="RunByRun",
-    )
-    constraints += _WEIGHT_CONSTRAINTS if weight else ()
+    weight, constraint = weights_per_vector("VectorSize", "where(Contiguous, VectorSize, RunByRun)")
+    constraints = [constraint, *_WEIGHT_CONSTRAINTS] if signature.declared_weights else []
+    distinct = distinct_values(signature, "VectorSize", "EdgeElements", "Contiguous or RunByRun")
     summing = "SumsWeights" if signature.summed else "0"
     constraints.append(Rule(f"RunByRun or not {summing}", "SumsWeights needs RunByRun"))
     operator = signature.operator
@@ -90,7 +87,7 @@ def row(signature: Signature) -> Kernel:
             EDGE_ELEMENTS,
             Parameter("RunByRun", "r", "0", least=0, most=1),
             Parameter("Contiguous", "c", "1 - RunByRun", least=0, most=1),
-            *weight,
+            *([weight] if signature.declared_weights else []),
             *([SUMS_WEIGHTS] if signature.summed else []),
             Parameter("SharedKB", "s", "0", least=0, most=256),
             Parameter("MaxSplits", "g", "1", infer="ClusterSize", most=2**17),
@@ -106,7 +103,7 @@ def row(signature: Signature) -> Kernel:
                 *(SUM_STEPS if signature.summed else ()),
             ),
             arguments={"kept": "kept.axes", "reduced": "reduced.axes", **passed(arguments)},
-            rules=_rules(signature, weight_rules),
+            rules=_rules(signature, distinct),
             limits=_limits(operator.group),
             values=_values(signature, summing) | ({} if operator.reduces else _APART),
             workspace="workspace_bytes",
@@ -115,6 +112,7 @@ def row(signature: Signature) -> Kernel:
         sums_weights_if=summing,
         block_takes=("rows_per_block", "capacity * VectorSize"),
         index_arguments=True,
+        distinct=distinct,
     )
 
 
@@ -130,7 +128,7 @@ def _limits(group: int) -> tuple[Rule, ...]:
 _APART = {"parts": "needed", "cluster": "1", "merges_first": "0", "neighbours": "parts", "states_bytes": "0"}
 
 
-def _rules(signature: Signature, weight_rules: list[Rule]) -> tuple[Rule, ...]:
+def _rules(signature: Signature, distinct: Mapping[str, str]) -> tuple[Rule, ...]:
     rules = [HAS_ELEMENTS, INDEX_FITS]
     for operand in signature.full:
         run = f"{operand.field}.reduced.run"
@@ -143,12 +141,12 @@ def _rules(signature: Signature, weight_rules: list[Rule]) -> tuple[Rule, ...]:
         ]
     for operand in signature.weights:
         by_lane = "not RunByRun and (Contiguous or EdgeElements and WeightsPerVector == VectorSize)"
-        rules.append(contiguous(operand, unless=f"not ({by_lane})"))
+        rules.append(contiguous(operand, unless="not Contiguous" if operand.access else f"not ({by_lane})"))
     for operand in signature.full:
         rules += vector_rules(signature, operand, "reduced", "VectorSize", "EdgeElements")
     rules += [
         Rule(f"not EdgeElements or {BY_POSITION.holds}", BY_POSITION.otherwise),
-        *weight_rules,
+        *weight_rules(signature, "reduced", "VectorSize", distinct, "EdgeElements", "RunByRun"),
         Rule("reduced.rank <= 2", "needs a row of at most 2 axes; it has {reduced.rank}"),
         Rule(
             "not RunByRun or run_length < 2 ** 30 and (EdgeElements or run_length % VectorSize == 0)",
@@ -235,14 +233,12 @@ def _values(signature: Signature, summing: str) -> dict[str, str]:
 def _walk(
     work: Work,
     *,
-    BlockSize: int,
     VectorSize: int,
     VectorsPerThread: int,
     EdgeElements: int,
     Contiguous: int,
     SharedKB: int,
     IndexBits: int,
-    registers_per_unit: int,
     lanes: int,
     chunk: int,
     parts: int,
@@ -268,14 +264,16 @@ def _walk(
     vectors = -(-chunk // lanes)
     edges = -(-edge_chunk // lanes)
     held = VectorsPerThread * work.inputs * max(1, VectorSize * work.size // 4)
-    for_formula = work.reduces * work.formula_steps * VectorsPerThread // 2
-    registers = 32 + held + 6 * work.weights + 4 * EdgeElements + for_formula
+    weights = (VectorSize * size // 6 if access.stride != 0 else 1 for access, size in work.accesses.values())
+    for_formula = work.reduces * work.formula_registers + VectorsPerThread * sum(weights)
+    registers = 32 + held + 6 * (work.weights - len(work.accesses)) + 4 * EdgeElements + for_formula
     return Walk(
         accesses=vectors,
         width=VectorSize,
         registers=registers,
         merges=log2(lanes * parts) * work.reduces,
         reads_twice=work.reduces and parts > cluster,
+        keeps_terms=not SharedKB and VectorsPerThread * VectorSize <= 32,
         is_overkill=is_overkill,
         traffic={
             "short pieces": SECTOR_BYTES / min(work.run_bytes("reduced"), lanes * WIDEST_ACCESS),
@@ -286,7 +284,6 @@ def _walk(
             "staging": 20 * vectors * bool(SharedKB) * len(work.full),
             "edges": 10 * (EdgeElements + vectors * bool(EdgeElements)) * (len(work.full) + work.weights),
             "empty places": 10 * (-vectors % VectorsPerThread) * len(work.full),
-            "spills": 10 * max(0, registers - registers_per_unit // BlockSize),
             "wide indices": 100 * (IndexBits > 32),
             "weight sums": 60 * SumsWeights * -(-runs * run_lanes // lanes),
         },

@@ -6,8 +6,16 @@ from functools import partial, reduce
 
 from ckgen.errors import InputError
 from ckgen.language.formula.primitives import PRIMITIVES
-from ckgen.language.formula.programs import Level, Step, Writer
+from ckgen.language.formula.programs import Level, Program, Step, Writer
 from ckgen.language.formula.reductions import REDUCTIONS
+from ckgen.language.formula.squares import root_at, squared_in
+
+# What a base `v` gets from the root `y` of a sum of squares. No factor can leave the range.
+_UNDER_ROOT = {
+    "rsqrt": "(-g * y * y) * (v * y)",
+    "sqrt": "g * (v / y)",
+    "_root": "where(y == 0, 0, g) * (v / where(y == 0, 1, y))",
+}
 
 
 def _derivatives(step: Step) -> tuple[str | None, ...]:
@@ -23,18 +31,26 @@ def _derivatives(step: Step) -> tuple[str | None, ...]:
     raise InputError(f"{step.kind} has no gradient")
 
 
-def gradients(writer: Writer, seeds: Iterable[tuple[int, int]], inputs: Collection[int]) -> list[int]:
-    """Adds the steps of each input's gradient. `seeds` pairs results with their gradients' steps."""
-    forward = list(writer.steps)
+def gradients(
+    writer: Writer, seeds: Iterable[tuple[int, int]], inputs: Collection[int], has_values: bool = False
+) -> list[int]:
+    """Adds the steps of each input's gradient. `seeds` pairs results with their gradients' steps.
+
+    With `has_values`, the forward pass saves its rows' values, so a root of squares passes its gradient
+    straight to their bases. Otherwise the steps are those that stored builds were compiled from.
+    """
+    forward = Program(tuple(writer.steps), ())
     varying = set(inputs)
-    for index, step in enumerate(forward):
+    for index, step in enumerate(forward.steps):
         if varying.intersection(step.operands) and any(_derivatives(step)):
             varying.add(index)
     shares = _Shares(writer)
     for result, gradient in seeds:
         shares.whole[result].append(gradient)
     for index in sorted(varying - set(inputs), reverse=True):
-        if shares.whole[index] or shares.by_element[index]:
+        if not (shares.whole[index] or shares.by_element[index]):
+            continue
+        if not (has_values and _pass_under_root(forward, index, shares)):
             _pass_on(writer, index, shares, varying)
     return [shares.total(index) for index in inputs]
 
@@ -53,6 +69,30 @@ class _Shares:
         if self.by_element[index]:
             terms.append(self.writer.add("sum", reduce(add, self.by_element[index])))
         return reduce(add, terms) if terms else self.writer.number(0)
+
+
+def _pass_under_root(forward: Program, index: int, shares: _Shares) -> bool:
+    """False if the step is no root of the squares of elements."""
+    if not (root := root_at(forward, index)):
+        return False
+    writer, total = shares.writer, forward.steps[root.total]
+    is_variance = total.kind == "_variance"
+    bases = total.operands if is_variance else squared_in(forward, total.operands[0])
+    if any(forward.steps[base].level != Level.ELEMENT for base in bases):
+        return False
+    names = {"y": index, "g": shares.total(index), "count": writer.add("count")}
+    if root.divisor is not None:
+        names["g"] = writer.add("/", names["g"], root.divisor)
+    if is_variance:
+        names["g"] = writer.add("/", names["g"], names["count"])
+    for base in bases:
+        taken = {step.kind for step in forward.steps if step.operands == (base,)}
+        centred = (
+            "a - sum(a) / count" if "sum" in taken and "_pivot" not in taken else "a - _pivot(a) - _offset(a)"
+        )
+        names["v"] = writer.write(centred, names | {"a": base}) if is_variance else base
+        shares.whole[base].append(writer.write(_UNDER_ROOT[forward.steps[index].kind], names))
+    return True
 
 
 def _pass_on(writer: Writer, index: int, shares: _Shares, varying: Collection[int]) -> None:

@@ -53,6 +53,7 @@ class Evaluator:
     types: Types | None = None  # a functor needs none of these three
     cut: int = 0  # the length of a half, where rows have parts
     rest: int = 0
+    whole_count: int = 1
 
     @property
     def count(self) -> int:
@@ -68,7 +69,7 @@ class Evaluator:
         for key, index, result in zip(keys, program.outputs, results, strict=True):
             name, part = split_key(key)
             is_grouped = program.steps[index].level == Level.GROUP
-            value = self._whole_rows(result)[..., :: program.group] if is_grouped else result
+            value = self.whole_rows(result)[..., :: program.group] if is_grouped else result
             parts.setdefault(name, {})[part] = value
         return {name: own[""] if "" in own else self._joined(own) for name, own in parts.items()}
 
@@ -90,6 +91,12 @@ class Evaluator:
             else:
                 error = abs(self.rounded(value, "compute") - value)
             errors.append(self._without_nan(error))
+        for index in program.outputs:
+            if (step := program.steps[index]).kind == "_pivot" and self.count:  # It is about the mean.
+                terms, off = (self._rows(each[step.operands[0]]) for each in (values, errors))
+                errors[index] = self._kept(
+                    REDUCTIONS["_offset"].error(self.arithmetic.xp, terms, off, tolerance)
+                )
         return [errors[index] for index in program.outputs]
 
     def _pointwise_error(
@@ -135,6 +142,8 @@ class Evaluator:
             return self._index(self.axes)
         if step.kind == "index_along":
             return self._index([int(step.atom) % len(self.lengths)])
+        if step.kind == "count_along" and step.atom == "None":
+            return self._length(self.whole_count)
         if step.kind == "count_along":
             whole = (*self.lengths[:-1], 2 * self.cut + self.rest or self.lengths[-1])
             return self._length(whole[int(step.atom) % len(whole)])
@@ -186,7 +195,7 @@ class Evaluator:
         shape = [length if axis in axes else 1 for axis, length in enumerate(self.lengths)]
         return self.arithmetic.xp.arange(prod(shape), **self.arithmetic.placement).reshape(shape)
 
-    def _whole_rows(self, value: Value) -> Array:
+    def whole_rows(self, value: Value) -> Array:
         return self.arithmetic.xp.broadcast_to(self.filled(value), self.lengths)
 
     def _padded(self, array: Array, length: int, value: float) -> Array:
@@ -201,11 +210,11 @@ class Evaluator:
 
     def _joined(self, parts: Mapping[str, Value]) -> Array:
         xp = self.arithmetic.xp
-        both = [self._whole_rows(value)[..., : self.cut] for part, value in parts.items() if part != REST]
+        both = [self.whole_rows(value)[..., : self.cut] for part, value in parts.items() if part != REST]
         joined = xp.stack(both, -1 if "even" in parts else -2).reshape(*self.lengths[:-1], 2 * self.cut)
         if REST not in parts:
             return joined
-        return xp.concatenate([joined, self._whole_rows(parts[REST])[..., : self.rest]], -1)
+        return xp.concatenate([joined, self.whole_rows(parts[REST])[..., : self.rest]], -1)
 
     def _group_max(self, value: Value, size: int) -> Array:
         """For each element, that of its group."""
@@ -213,7 +222,7 @@ class Evaluator:
         *kept, length = self.lengths
         size = max(1, min(size, length))
         groups = -(-length // size)
-        grouped = self._padded(self._whole_rows(value), groups * size, -xp.inf).reshape(*kept, groups, size)
+        grouped = self._padded(self.whole_rows(value), groups * size, -xp.inf).reshape(*kept, groups, size)
         peaks = xp.broadcast_to(xp.amax(grouped, -1)[..., None], grouped.shape)
         return peaks.reshape(*kept, groups * size)[..., :length]
 

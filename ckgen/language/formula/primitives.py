@@ -14,6 +14,7 @@ class Primitive(NamedTuple):
     derivatives: tuple[str | None, ...]
     is_exact: bool = False  # It rounds nothing.
     integer_cpp: str | None = None  # It gives an integer of integers, and this is its form for those.
+    cost: int = 1  # It takes about this many instructions.
 
 
 def _arithmetic(cpp: str, numpy: Callable[..., Any], *derivatives: str) -> Primitive:
@@ -26,7 +27,7 @@ def _exact(cpp: str, numpy: Callable[..., Any], *derivatives: str | None, intege
 
 def _library(name: str, derivative: str) -> Primitive:
     numpy = getattr(np, f"arc{name[1:]}" if name.startswith("a") else name)
-    return Primitive(f"math::{name}({{}})", numpy, (derivative,))
+    return Primitive(f"math::{name}({{}})", numpy, (derivative,), cost=_LIBRARY_COSTS.get(name, 30))
 
 
 _COMPARISONS = {
@@ -58,10 +59,12 @@ _LIBRARY_DERIVATIVES = {
     "acosh": "g * rsqrt(a * a - 1)",
     "atanh": "g / (1 - a * a)",
 }
+_LIBRARY_COSTS = {"exp": 4, "sqrt": 8, "tanh": 9, "log": 20}
 _POWER = Primitive(
     "math::pow({}, {})",
     np.power,
     ("where(b == 0, 0, g * b * a ** (b - 1))", "where(a == 0 and b >= 0, 0, g * y * log(a))"),
+    cost=60,
 )
 
 TESTS = (*_COMPARISONS, "not")
@@ -70,7 +73,7 @@ PRIMITIVES = {
     "+": _arithmetic("({} + {})", np.add, "g", "g"),
     "-": _arithmetic("({} - {})", np.subtract, "g", "-g"),
     "*": _arithmetic("({} * {})", np.multiply, "g * b", "g * a"),
-    "/": Primitive("({} / {})", np.divide, ("g / b", "-g * y / b")),
+    "/": Primitive("({} / {})", np.divide, ("g / b", "-g * y / b"), cost=6),
     "**": _POWER,
     "pow": _POWER,
     "negate": _exact("(-{})", np.negative, "-g"),
@@ -99,19 +102,28 @@ PRIMITIVES = {
     ),
     "abs": _exact("math::abs({})", np.abs, "g * ((a > 0) - (a < 0))", integer_cpp="greater({0}, -{0})"),
     **{name: _exact(f"math::{name}({{}})", getattr(np, name), None, integer_cpp="{}") for name in ROUNDINGS},
-    "sigmoid": Primitive("sigmoid({})", lambda x: 1 / (1 + np.exp(-x)), ("g * y * (1 - y)",)),
-    "rsqrt": Primitive("(1 / math::sqrt({}))", lambda x: 1 / np.sqrt(x), ("-0.5 * g * y * y * y",)),
+    "sigmoid": Primitive("sigmoid({})", lambda x: 1 / (1 + np.exp(-x)), ("g * y * (1 - y)",), cost=7),
+    "rsqrt": Primitive("(1 / math::sqrt({}))", lambda x: 1 / np.sqrt(x), ("-0.5 * g * y * y * y",), cost=4),
     "erf": Primitive(
-        "math::erf({})", np.frompyfunc(math.erf, 1, 1), ("g * 1.1283791670955126 * exp(-a * a)",)
+        "math::erf({})", np.frompyfunc(math.erf, 1, 1), ("g * 1.1283791670955126 * exp(-a * a)",), cost=16
     ),
     # It is the root of a sum of squares. Its gradient at a row of zeros is 0, as that of PyTorch's norms is.
     "_root": Primitive("math::sqrt({})", np.sqrt, ("where(y == 0, 0, g / (2 * y))",)),
+    "_each": _exact("{}", np.positive, "g"),  # It gives a row's value to each element.
     "_normal": _exact("{}", np.positive, "g"),  # A shipped text promises that a divisor is a normal number.
     **{name: _library(name, derivative) for name, derivative in _LIBRARY_DERIVATIVES.items()},
 }
 ARITIES = {name: len(primitive.derivatives) for name, primitive in PRIMITIVES.items() if name[0] != "_"}
-# The C++ of the steps that only quotients.py and squares.py write, after all references and gradients.
+SHORTCUTS = {
+    "_tanh": "quick_tanh({})",
+    "_one_plus_erf": "one_plus_erf({})",
+    "_inverse_root": "inverse_root({})",
+    "_quotient": "quick_quotient({}, {})",
+}
+# The C++ of the steps that only operators/typed_programs.py adds, after all references and gradients.
 LOWERED = {
+    **SHORTCUTS,
+    "_weighted": "(WeightsRecur ? {0} * ({1} * {3}) + ({2} * {3} + {4}) : ({0} * {1} + {2}) * {3} + {4})",
     "_fma": "math::fma({}, {}, {})",
     "_radicand": "radicand({}, {}, {}, {})",
     "_root_unit": "(in_plain_units({}, {}, {}) ? 1 : {})",

@@ -88,6 +88,11 @@ class Program:
     def atoms(self, *kinds: str) -> list[str]:
         return list(dict.fromkeys(step.atom for step in self.steps if step.kind in kinds))
 
+    def spread_value(self, index: int) -> int | None:
+        """The step that `Writer.spread` has given to each element, if this is its result."""
+        kind, operands, *_ = self.steps[index]
+        return operands[1] if kind == "where" and self.steps[operands[0]][:3] == ("number", (), "1") else None
+
     @cached_property
     def kept(self) -> list[int]:
         """The values of a row that follow from a reduction, and that an element or a later stage reads."""
@@ -98,6 +103,13 @@ class Program:
             if step.level > Level.ROW or step.stage > self.steps[operand].stage
         }
         return sorted(i for i in read if self.steps[i].level == Level.ROW and self.steps[i].stage)
+
+    @cached_property
+    def passed(self) -> list[int]:
+        """The `kept` values as one launch hands them to another. A divisor stands for its reciprocal."""
+        quotients = ((step, self.quotient(index)) for index, step in enumerate(self.steps))
+        divisors = {step.operands[1]: quotient[1] for step, quotient in quotients if quotient}
+        return sorted({divisors.get(index, index) for index in self.kept})
 
     def needed(self, results: Iterable[int], known: Collection[int] = ()) -> list[int]:
         """The steps that these results take, in order. The operands of `known` ones are not needed."""
@@ -186,6 +198,8 @@ class Writer:
             stage += 1
         elif kind == "group_max":
             level = Level.GROUP
+        elif kind == "_each":
+            level = Level.ELEMENT
         step = Step(kind, operands, atom, level, stage)
         if step not in self._places:
             self._places[step] = len(self.steps)

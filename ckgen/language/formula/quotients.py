@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from ckgen.language.formula.primitives import PRIMITIVES, ROUNDINGS, TESTS
+from ckgen.language.formula.primitives import PRIMITIVES, ROUNDINGS, SHORTCUTS, TESTS
 from ckgen.language.formula.programs import Level, Program, Writer
 
 # A divisor far from 1 is moved towards it first, or its reciprocal would overflow or lose digits.
@@ -18,7 +18,7 @@ _F64 = {"far": 2.0**960, "step": 2.0**128, "epsilon": 2.0**-52}
 def with_quotients(program: Program, narrow_outputs: Collection[int], is_f64: bool) -> Program:
     """Writes out each `a * (1 / b)`. The steps in `narrow_outputs` are stored as integers or in a byte."""
     steps = program.steps
-    jumps = program.needed(i for i, step in enumerate(steps) if step.kind in (*TESTS, *ROUNDINGS, "argmax"))
+    jumps = jumps_of(program)
     stored = program.needed([*narrow_outputs, *(i for i, step in enumerate(steps) if step.kind == "rounded")])
     approximate = _approximate(program)
     limits = _F64 if is_f64 else _F32
@@ -44,12 +44,19 @@ def with_quotients(program: Program, narrow_outputs: Collection[int], is_f64: bo
     return program.rewritten(rewrite)
 
 
+def jumps_of(program: Program) -> list[int]:
+    """The steps in which the least error can make a result jump."""
+    steps = enumerate(program.steps)
+    return program.needed(index for index, step in steps if step.kind in (*TESTS, *ROUNDINGS, "argmax"))
+
+
 def _approximate(program: Program) -> set[int]:
     """The steps that follow from a function such as exp or rsqrt."""
     found: set[int] = set()
     for index, step in enumerate(program.steps):
         primitive = PRIMITIVES.get(step.kind)
-        rounds_itself = primitive and not primitive.is_exact and step.kind not in ("+", "-", "*", "/")
+        is_function = primitive and not primitive.is_exact and step.kind not in ("+", "-", "*", "/")
+        rounds_itself = is_function or step.kind in SHORTCUTS
         if rounds_itself or found.intersection(step.operands):
             found.add(index)
     return found

@@ -17,7 +17,7 @@ _ROOTS = {
 }
 
 
-class _Root(NamedTuple):
+class Root(NamedTuple):
     """sqrt or rsqrt of `total / divisor + eps`, where either of the last two may be absent."""
 
     total: int
@@ -27,7 +27,8 @@ class _Root(NamedTuple):
 
 def with_scaled_squares(program: Program) -> Program:
     steps = program.steps
-    roots = {index: root for index in range(len(steps)) if (root := _root(program, index))}
+    first = (index for index, step in enumerate(steps) if step.stage == 1)
+    roots = {index: root for index in first if (root := root_at(program, index))}
     floors: dict[tuple[bool, int], set[int | None]] = {}  # by whether a state is of moments, and its term
     for index, step in enumerate(steps):
         if step.stage == 1 and (step.kind in _MOMENTS or any(index == root.total for root in roots.values())):
@@ -64,9 +65,9 @@ def with_scaled_squares(program: Program) -> Program:
     return program.rewritten(rewrite, first=[eps for _, _, eps in roots.values() if eps is not None])
 
 
-def _root(program: Program, index: int) -> _Root | None:
+def root_at(program: Program, index: int) -> Root | None:
     steps = program.steps
-    if steps[index].kind not in _ROOTS or steps[index].stage != 1:
+    if steps[index].kind not in _ROOTS:
         return None
     total = steps[index].operands[0]
     divisor = eps = None
@@ -75,17 +76,19 @@ def _root(program: Program, index: int) -> _Root | None:
     if steps[total].kind == "/":
         total, divisor = steps[total].operands
     is_early = all(each is None or steps[each].level == Level.CONSTANT for each in (divisor, eps))
-    is_squares = steps[total].kind == "sum" and _is_squares(program, steps[total].operands[0])
+    is_squares = steps[total].kind == "sum" and squared_in(program, steps[total].operands[0])
     return (
-        _Root(total, divisor, eps) if is_early and (is_squares or steps[total].kind == "_variance") else None
+        Root(total, divisor, eps) if is_early and (is_squares or steps[total].kind == "_variance") else None
     )
 
 
-def _is_squares(program: Program, index: int) -> bool:
+def squared_in(program: Program, index: int) -> list[int]:
+    """The values whose squares a step adds up; none if it does anything else."""
     kind, operands, *_ = program.steps[index]
     if kind == "+":
-        return all(_is_squares(program, operand) for operand in operands)
-    return kind == "*" and operands[0] == operands[1]
+        left, right = (squared_in(program, operand) for operand in operands)
+        return left + right if left and right else []
+    return [operands[0]] if kind == "*" and operands[0] == operands[1] else []
 
 
 def _scaled_squares(writer: Writer, program: Program, index: int, places: list[int], unit: int) -> int:

@@ -16,6 +16,7 @@ from ckgen.timing.peers.libraries import liger_form, quack_form
 from ckgen.timing.peers.pytorch import form_of
 from ckgen.timing.profiler import reason_of
 from ckgen.timing.torch_fixture import TorchFixture
+from ckgen.timing.training import site_for
 
 LARGEST_ERROR = 0.03  # peers round between their steps, so this only tells right from wrong
 
@@ -39,7 +40,20 @@ def _unrolled(form: Form, example: Tensors) -> Callable[[Tensors], Tensors]:
     return lambda tensors: dict(zip(outputs, graph(*[tensors[name] for name in names]), strict=True))
 
 
+def _own_form(fixture: TorchFixture) -> Form:
+    """It is ckgen's function."""
+    site = site_for(fixture.problem)
+    scalars = tuple(fixture.problem.scalars.values())
+
+    def run(tensors: Tensors) -> Tensors:
+        results = site.run(tuple(tensors[name] for name in site.given), scalars, None, None)
+        return dict(zip(site.output_names, results if isinstance(results, tuple) else [results], strict=True))
+
+    return Form(run)
+
+
 _FORMS: dict[str, Callable[[TorchFixture], Form | None]] = {
+    "ckgen": _own_form,
     "eager": lambda fixture: form_of(fixture.problem, fixture.device),
     "compile": _compiled_form,
     "liger": lambda fixture: liger_form(fixture.problem),
@@ -55,6 +69,7 @@ def _inputs(form: Form, fixture: TorchFixture) -> list[Tensors]:
 def run_once(peer: str, fixture: TorchFixture) -> None:
     """Makes a peer compile what `time_peer` will need."""
     if form := _FORMS[peer](fixture):
+        form = fixture.as_timed(form)
         form.run(_inputs(form, fixture)[0])
 
 
@@ -65,6 +80,7 @@ def time_peer(peer: str, fixture: TorchFixture) -> dict[str, Any]:
         if not (form := _FORMS[peer](fixture)) or fixture.expected is None:
             return {"status": "refused", "reason": "it has no such operator"}
         fixture.reset()
+        form = fixture.as_timed(form)
         inputs = _inputs(form, fixture)
         error = _error(form.run(inputs[0]), fixture.expected)
         if not isfinite(error) or error > LARGEST_ERROR:

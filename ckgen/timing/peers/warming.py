@@ -11,11 +11,14 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from ckgen.builder.workers import count_jobs
+from ckgen.catalog.definitions import Sections, define_sections
 from ckgen.catalog.workloads import problem_of
 from ckgen.paths import cache_dir
 from ckgen.system.children import ONE_THREAD, start
+from ckgen.timing.choice_of_fixture import fixture_for
+from ckgen.timing.scores import BOTH_WAYS
 
-Task = tuple[Mapping[str, Any], Sequence[str]]  # a workload row, and its peers
+Task = tuple[Mapping[str, Any], Sections, Sequence[str]]  # a workload row, its definitions and its peers
 _MOST_JOBS = 16  # each holds a problem's tensors on the device
 _PATIENCE = 150  # seconds in which no child takes a task; what is left is then compiled when it is timed
 
@@ -27,7 +30,11 @@ def warming(target: str, tasks: Sequence[Task], jobs: int | None = None) -> Iter
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(folder / "inductor")
     os.environ["TRITON_CACHE_DIR"] = str(folder / "triton")
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
-    tasks = [(row, compiling) for row, peers in tasks if (compiling := [p for p in peers if p != "eager"])]
+    tasks = [
+        (row, used, compiling)
+        for row, used, peers in tasks
+        if (compiling := [p for p in peers if p != "eager"])
+    ]
     count = min(count_jobs(jobs), _MOST_JOBS, len(tasks))
     if count < 2:
         yield
@@ -77,12 +84,13 @@ def _taken(queue: Path) -> Iterator[Task]:
 
 def _work(target: str, queue: Path) -> None:
     from ckgen.timing.peers.runs import run_once
-    from ckgen.timing.torch_fixture import TorchFixture
 
-    for row, peers in _taken(queue):
+    for row, sections, peers in _taken(queue):
         for peer in peers:
             with suppress(Exception):  # the parent will meet the same failure, and record it
-                run_once(peer, TorchFixture(problem_of(row), target, most_sets=1))
+                define_sections(sections)
+                fixture: Any = fixture_for(problem_of(row), target, 1, row.get("set") == BOTH_WAYS)
+                run_once(peer, fixture)
 
 
 if __name__ == "__main__":
