@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import product
 from math import inf
 from typing import Any
 
 from ckgen.kernels.instances import Instance
 from ckgen.operators.operand import Operand
 from ckgen.operators.operator import Operator
+from ckgen.operators.options import Part
 from ckgen.operators.roles import unusual_dtypes
 from ckgen.operators.space import USUAL_ENTRIES
 from ckgen.tensors.dtypes import BYTES
@@ -19,9 +21,27 @@ Layout = Callable[[int, int], Row]  # from the number of rows and their length
 
 def layouts(operator: Operator) -> list[Layout]:
     """The first two have rows along and across memory; the others have more axes."""
-    if operator.lead.addressing.parts:
-        return [partial(_doubled, layout) for layout in _layouts(operator)]
-    return _layouts(operator)
+    found = _layouts(operator)
+    if isinstance(operator.options, Part):
+        kinds = product((False, True), range(1, 2 + bool(operator.summed)))
+        return [partial(_broadcast, operator, *kind, layout) for kind in kinds for layout in found]
+    return [partial(_doubled, layout) for layout in found] if operator.lead.addressing.parts else found
+
+
+def _broadcast(operator: Operator, varies: bool, summed: int, layout: Layout, rows: int, length: int) -> Row:
+    """A part's inputs get the shapes that their accesses ask for, and its sums one of the last two axes."""
+    row = layout(rows, length)
+    axes = range(len(row["shape"]))
+    others = axes[:-1] if varies else ()
+    spanned: dict[str, Sequence[int]] = {o.name: axes[-summed:][:1] for o in operator.summed}
+    for operand in operator.inputs:
+        if operand.access:
+            spanned[operand.name] = [*others] if operand.access.stride == 0 else [*others[:1], axes[-1]]
+    shapes = {
+        name: {"shape": [n if axis in own else 1 for axis, n in enumerate(row["shape"])]}
+        for name, own in spanned.items()
+    }
+    return row | {"operands": row.get("operands", {}) | shapes}
 
 
 def _doubled(layout: Layout, rows: int, length: int) -> Row:

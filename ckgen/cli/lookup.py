@@ -74,6 +74,9 @@ def explain(
         print(problem)
         if winner:
             print(f"winner   {winner.name}: {why}")
+        tasks = registry.tasks(problem)[0] if winner else []
+        for place, task in enumerate(tasks if len(tasks) > 1 else (), 1):
+            print(f"part {place:<3} {task.instance.name}")
         for other in (candidate for candidate in shown if candidate != winner):
             print(f"ok       {other.name}" if other in able else f"refused  {refusal(other)}")
     if not winner:

@@ -111,7 +111,7 @@ def saved_steps(forward: Operator) -> list[int]:
         (i, writer.add("input", atom=f"_{i}", level=program.steps[i].level)) for i in _differentiable(forward)
     ]
     inputs = [index for index, step in enumerate(program.steps) if step.kind == "input"]
-    found = gradients(writer, seeds, inputs, has_values=True)
+    found = gradients(writer, seeds, inputs)
     of_rows = {i for i, step in enumerate(program.steps) if step.level == Level.ROW and step.stage}
     read = sorted(of_rows.intersection(Program(tuple(writer.steps), ()).needed(found, of_rows)))
     integers = program.integers(())
@@ -186,7 +186,7 @@ def _derive(writer: Writer, forward: Operator, seeds: list[tuple[int, int]], sou
         names = {name: writer.add("parameter", atom=name) for name in forward.scalars}
         (slope,) = writer.inline(functor.slope, names | {functor.inputs[0]: sources[0]})
         return [writer.add("*", seeds[0][1], slope)]
-    return gradients(writer, seeds, sources, has_values=isinstance(forward.options, Saving))
+    return gradients(writer, seeds, sources)
 
 
 def _as_read(operand: Operand, forward: Operator) -> Operand:

@@ -9,12 +9,14 @@ from functools import cached_property
 from math import inf
 
 from ckgen.builder.manifest import Build
+from ckgen.errors import UnsupportedProblem
 from ckgen.kernels.instances import Instance
 from ckgen.paths import INSTANCES
 from ckgen.problems.problem import Problem
 from ckgen.selection import heuristic
 from ckgen.selection.candidates import Candidates
 from ckgen.selection.heuristic import compared_on, ranked
+from ckgen.selection.selector import Selector
 
 WORTH_A_WARNING = 1.25  # the estimated time of the build's choice over that of a tile which it lacks
 
@@ -28,11 +30,12 @@ class Gaps:
         self._warned: dict[str, object] = {}
 
     @cached_property
-    def _possible(self) -> Candidates:
+    def _possible(self) -> Selector:
         from ckgen.catalog.instances import InstancesFile
 
         shipped = InstancesFile(INSTANCES)
-        return Candidates(self._held.target, shipped.instances, (*shipped.tiles, *self._build.manifest.tiles))
+        tiles = (*shipped.tiles, *self._build.manifest.tiles)
+        return Selector(Candidates(self._held.target, shipped.instances, tiles), None, False)
 
     def warn_if_slow(self, chosen: Instance, problem: Problem) -> None:
         """Warns once for each tile that is lacking. A choice with no cost model is left alone."""
@@ -50,23 +53,27 @@ class Gaps:
             )
 
     def remedy(self, problem: Problem, wanted: Instance | None = None) -> str | None:
-        """How to add `wanted`, or the best tile for a problem, and a second reduction if it needs one."""
-        wanted = wanted or self._best_lacking(problem)
-        if wanted is None:
+        """How to add `wanted`, or the best tile for a problem, and any that its other parts lack."""
+        try:
+            tasks, main = self._possible.tasks(problem, wanted)
+        except UnsupportedProblem:
             return None
-        added: list[Instance | None] = [wanted]
-        second = None if wanted.recipe.sums_weights else problem.second_reduction
-        if second and not any(instance.supports(second) for instance in self._held.matching(second)):
-            added.append(self._best_lacking(second))
-        names = [instance.name for instance in added if instance]
+        names = [
+            task.instance.name for task in tasks if task.instance == main or not self._runs(task.problem)
+        ]
         advice = f"add it with `{shlex.join(self._command(problem, names))}`"
         if problem.operator.folder and not self._instances_file():
             advice += f", given also the instances.yaml that loads {problem.op}"
         return advice
 
+    def _runs(self, part: Problem) -> bool:
+        return any(instance.supports(part) for instance in self._held.matching(part))
+
     def _best_lacking(self, problem: Problem) -> Instance | None:
         held = {instance.name for instance in self._held.matching(problem)}
-        lacking = [i for i in self._possible.matching(problem) if i.name not in held and i.supports(problem)]
+        lacking = [
+            i for i in self._possible.pool.matching(problem) if i.name not in held and i.supports(problem)
+        ]
         return next(iter(ranked(lacking, problem)), None)
 
     def _command(self, problem: Problem, names: Sequence[str]) -> list[str]:

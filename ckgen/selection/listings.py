@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice
+from itertools import islice, product
 from pathlib import Path
 
 from ckgen.backends.chips import vendor_of
@@ -16,7 +16,9 @@ from ckgen.kernels.suitability import is_generic, made_for
 from ckgen.kernels.tiles import Tile, served
 from ckgen.operators.functors import Functor
 from ckgen.operators.table import split_name
+from ckgen.selection.candidates import Candidates, listing_of
 from ckgen.selection.heuristic import ranked
+from ckgen.selection.selector import Selector
 
 _TYPICAL_TARGETS = ("gfx942", "sm_90")
 
@@ -69,17 +71,18 @@ def listed(file: InstancesFile, target: str | None, op: str | None = None) -> li
 
 def _needed(file: InstancesFile, examples: Sequence[Example], targets: Sequence[str]) -> Iterator[Instance]:
     """They keep the order of the tiles, which breaks the heuristic's ties."""
+    selectors = [Selector(Candidates(target, listing_of(()), file.tiles), None, False) for target in targets]
     candidates: dict[object, list[Instance]] = {}
     names = set()
-    for problem, is_exact in examples:
-        variant = (problem.operator, *problem.tile_dtypes.items())
-        if variant not in candidates:
-            candidates[variant] = served(file.tiles, problem.operator, problem.tile_dtypes)
-        for target in targets:
-            placed = (replace(instance, target=target) for instance in candidates[variant])
+    for (whole, is_exact), selector in product(examples, selectors):
+        for problem in selector.way(whole).parts:
+            variant = (problem.operator, *problem.tile_dtypes.items())
+            if variant not in candidates:
+                candidates[variant] = served(file.tiles, problem.operator, problem.tile_dtypes)
+            placed = (replace(instance, target=selector.target) for instance in candidates[variant])
             able = [each for each in placed if not each.target_refusal() and each.supports(problem)]
             if not able:
-                raise InputError(f"{file.path}: no tile of its sets serves {problem} on {target}")
+                raise InputError(f"{file.path}: no tile of its sets serves {problem} on {selector.target}")
             wanted = ranked(able, problem)[:1] if is_exact else made_for(able, problem)
             names |= {instance.name for instance in (*wanted, *islice(filter(is_generic, able), 1))}
     return (instance for each in candidates.values() for instance in each if instance.name in names)

@@ -1,5 +1,6 @@
 """Seeded random formulas, each written twice: as text, and as calls of PyTorch."""
 
+from contextlib import nullcontext
 from random import Random
 
 import numpy as np
@@ -8,10 +9,16 @@ import torch
 import torch.nn.functional as F
 
 import ckgen
+from ckgen.builder.cache import compile_ahead
 from ckgen.checks import Case
 from ckgen.problems.references import expected
+from ckgen.problems.ways import ways_of
+from ckgen.simulator import simulating
 from ckgen.tensors.dtypes import numpy_dtype
-from tests.operators.harness import by_name
+from ckgen.timing.training import training_problems
+from tests.operators.harness import CPU, by_name
+
+needs_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 STEPS = {  # each is finite wherever its arguments are
     "{} + {}": torch.add,
@@ -26,71 +33,102 @@ STEPS = {  # each is finite wherever its arguments are
     "rsqrt({} ** 2 + 0.1)": lambda a: (a * a + 0.1).rsqrt(),
 }
 OVER_THE_ROW = {
-    "mean({})": lambda a: a.mean(-1, True),
-    "sum({}) / 16": lambda a: a.sum(-1, True) / 16,
-    "max({})": lambda a: a.max(-1, True).values,
-    "min({})": lambda a: a.min(-1, True).values,
-    "logsumexp({})": lambda a: a.logsumexp(-1, True),
-    "softmax({})": lambda a: a.softmax(-1),
-    "log_softmax({})": lambda a: a.log_softmax(-1),
-    "standardize({}, 0.01)": lambda a: F.layer_norm(a, a.shape[-1:], eps=0.01),
+    "mean({})": lambda a, dims: a.mean(dims, True),
+    "sum({}) / count * 3": lambda a, dims: a.mean(dims, True) * 3,
+    "max({})": lambda a, dims: a.amax(dims, True),
+    "logsumexp({})": lambda a, dims: a.logsumexp(dims, True),
+    "softmax({})": lambda a, dims: (a - a.logsumexp(dims, True)).exp(),
+    "log_softmax({})": lambda a, dims: a - a.logsumexp(dims, True),
+    "standardize({}, 0.01)": lambda a, dims: (
+        (a - a.mean(dims, True)) * (a.var(dims, False, True) + 0.01).rsqrt()
+    ),
+    "sqrt(var({}) + 0.1)": lambda a, dims: (a.var(dims, False, True) + 0.1).sqrt(),
 }
+RESULTS = ("v2", "v5")
 
 
-def drawn(random, values, length):
-    """A body of six lines, whose values are added to `values`."""
-    lines = []
-    for line in range(6):
+class Draw:
+    """Four inputs of three axes, each with its own broadcast and layout, and a body of six lines."""
+
+    def __init__(self, seed, longest):
+        self.random = random = Random(seed)
+        self.numbers = np.random.default_rng(seed)
+        self.dims = random.choice([(2,), (2,), (1,), (0,), (0, 2), (0, 1), (1, 2)])
+        self.shape = [random.choice(lengths) for lengths in ([2, 3, 8], [3, 16, 37], [2, 17, 64, 264, 1001])]
+        if seed % 4 == 3:  # No block or cluster holds such a row.
+            self.shape = [2, 2, 2]
+            self.shape[self.dims[-1]] = longest // len(self.dims) + random.choice([0, 1])
+        self.dtype = numpy_dtype(random.choice(["f16", "bf16", "f32", "f64"]))
+        self.order = random.choice([(0, 1, 2), (0, 1, 2), (0, 2, 1), (2, 0, 1)])
+        kinds = {"k": "kept", "w": random.choice(["weights", "all"]), "z": "all", "x": "all"}
+        spanned = {name: {axis for axis in range(3) if random.random() < 0.6} for name in kinds}
+        spanned |= {"k": spanned["k"] - {*self.dims}, "x": {0, 1, 2}}
+        self.arrays = {name: self._array(axes) for name, axes in spanned.items()}
+        self.values = {name: torch.from_numpy(array.astype("f8")) for name, array in self.arrays.items()}
+        self.leaves = [tensor.requires_grad_() for tensor in self.values.values()]
+        body = "\n".join(self._line(f"v{line}") for line in range(6))
+        self.function = ckgen.formula("drawn", kinds, dict.fromkeys(RESULTS, "x"), body)
+        self.problem = ckgen.problem("drawn", **self.arrays, dims=self.dims)
+        self.label = f"seed {seed}, {self.problem}:\n{body}\n"
+
+    def _array(self, axes):
+        order = self.order if self.random.random() < 0.85 else (0, 1, 2)
+        shape = [self.shape[axis] if axis in axes else 1 for axis in order]
+        return self.numbers.standard_normal(shape).astype(self.dtype).transpose(np.argsort(order))
+
+    def _line(self, target):
+        random, values = self.random, self.values
         steps = OVER_THE_ROW if random.random() < 0.35 else STEPS
         text = random.choice(list(steps))
         names = [list(values)[-1], *random.choices(list(values), k=text.count("{}") - 1)]
         random.shuffle(names)
-        arguments = [
-            values[name].expand(-1, length) if steps is OVER_THE_ROW else values[name] for name in names
-        ]
-        values[f"v{line}"] = steps[text](*arguments)
-        lines.append(f"v{line} = {text.format(*names)}")
-    return "\n".join(lines)
+        if steps is STEPS:
+            values[target] = steps[text](*(values[name] for name in names))
+        else:
+            values[target] = steps[text](values[names[0]].expand(self.shape), self.dims)
+        return f"{target} = {text.format(*names)}"
+
+    def at_full_rank(self, result):
+        return result if result.ndim == 3 else np.expand_dims(result, self.dims)
 
 
 @pytest.mark.parametrize("part", range(4))
-@pytest.mark.sampled(2)
 def test_against_pytorch(part, full):
-    for seed in range(part, 400 if full else 16, 4):
-        random, numbers = Random(seed), np.random.default_rng(seed)
-        rows, length = random.choice([3, 37]), random.choice([2, 17, 256, 1001, 4096])
-        dtype = numpy_dtype(random.choice(["f16", "bf16", "f32", "f64"]))
-        shapes = {"k": (rows, 1), "w": (1, length), "z": (rows, length), "x": (rows, length)}
-        arrays = {name: numbers.standard_normal(shape).astype(dtype) for name, shape in shapes.items()}
-        values = {name: torch.from_numpy(array.astype("f8")) for name, array in arrays.items()}
-        leaves = [tensor.requires_grad_() for tensor in values.values()]
-        body = drawn(random, values, length)
-        kinds = {"k": "kept", "w": "weights", "z": "all", "x": "all"}
-        function = ckgen.formula("drawn", kinds, {"v2": "x", "v5": "x"}, body)
-
-        dims = random.choice([0, 1])
-        turned = np.asarray if dims else np.transpose
-        arrays = {name: turned(array).copy() for name, array in arrays.items()}
-        case = Case(ckgen.problem("drawn", **arrays, dims=dims), arrays)
-        for name, ours in expected(case.problem, arrays).items():
-            theirs = turned(values[name].detach().numpy())
-            shaped = ours if ours.ndim == 2 else np.expand_dims(ours, dims)
-            assert shaped.shape[dims] == theirs.shape[dims], f"seed {seed}, {name}:\n{body}"
-            assert np.allclose(shaped, theirs, rtol=1e-9, atol=1e-9), f"seed {seed}, {name}:\n{body}"
-        fault = case.first_wrong(by_name(case.problem, function(**arrays, dims=dims)))
-        assert fault is None, f"seed {seed}: {fault}\n{body}"
+    for seed in range(part, 400 if full else 8, 4):
+        draw = Draw(seed, longest=700_000)
+        case = Case(draw.problem, draw.arrays)
+        for name, ours in expected(draw.problem, draw.arrays).items():
+            assert np.allclose(draw.at_full_rank(ours), draw.values[name].detach(), 1e-9, 1e-9), draw.label
+        fault = case.first_wrong(by_name(draw.problem, draw.function(**draw.arrays, dims=draw.dims)))
+        assert fault is None, draw.label + fault
 
         # In f64, where no rounding moves a value across a corner.
-        wide = [array.astype("f8") for array in arrays.values()]
-        seeds = [numbers.standard_normal(case.problem.tensors[name].shape) for name in ("v2", "v5")]
-        shaped = (turned(each if each.ndim == 2 else np.expand_dims(each, dims)) for each in seeds)
-        loss = sum(
-            (values[name] * torch.from_numpy(each)).sum()
-            for name, each in zip(("v2", "v5"), shaped, strict=True)
-        )
-        theirs = torch.autograd.grad(loss, leaves, materialize_grads=True)
-        for ours, right in zip(function.backward(seeds, *wide, dims=dims), theirs, strict=True):
-            assert ours.shape == turned(right.numpy()).shape
-            assert np.allclose(ours, turned(right.numpy()), rtol=1e-8, atol=1e-8), (
-                f"seed {seed}, a gradient:\n{body}"
-            )
+        wide = [array.astype("f8") for array in draw.arrays.values()]
+        seeds = [draw.numbers.standard_normal(draw.problem.tensors[name].shape) for name in RESULTS]
+        shaped = (torch.from_numpy(draw.at_full_rank(each)) for each in seeds)
+        loss = sum((draw.values[name] * each).sum() for name, each in zip(RESULTS, shaped, strict=True))
+        theirs = torch.autograd.grad(loss, draw.leaves, materialize_grads=True)
+        for ours, right in zip(draw.function.backward(seeds, *wide, dims=draw.dims), theirs, strict=True):
+            assert ours.shape == right.shape, draw.label
+            assert np.allclose(ours, right, rtol=1e-8, atol=1e-8), draw.label
+
+
+@pytest.mark.parametrize("target", [CPU, "gfx942", "gfx1100", pytest.param(None, marks=needs_a_gpu)])
+def test_every_way_to_split_a_plan(target, full):
+    """The simulator takes the chosen way alone. Elsewhere each way runs, with a random tile."""
+    is_simulated = target not in (CPU, None)
+    registry = ckgen.Registry.from_yaml(target=target)
+    first = {"gfx942": 1002, "gfx1100": 1004}.get(target, 1000)
+    for seed in range(first, first + (40 if full or not target else 2)):
+        draw = Draw(seed, longest=140_000)
+        for problem in training_problems(draw.problem):
+            mains = [registry.supported(way.main) for way in ways_of(problem) if way.main is not problem]
+            others = [] if is_simulated else [draw.random.choice(able) for able in mains if able]
+            plans = [registry.plan(problem, instance) for instance in (None, *others)]
+            assert not compile_ahead([task.instance for plan in plans for task in plan.tasks])
+            case = Case(problem)
+            with simulating(target) if is_simulated else nullcontext():
+                for plan in plans:
+                    attempt = case.attempt(plan)
+                    fault = attempt.fault or case.first_wrong(attempt.results)
+                    assert fault is None, f"{draw.label}{plan}: {fault}"

@@ -31,14 +31,8 @@ def _derivatives(step: Step) -> tuple[str | None, ...]:
     raise InputError(f"{step.kind} has no gradient")
 
 
-def gradients(
-    writer: Writer, seeds: Iterable[tuple[int, int]], inputs: Collection[int], has_values: bool = False
-) -> list[int]:
-    """Adds the steps of each input's gradient. `seeds` pairs results with their gradients' steps.
-
-    With `has_values`, the forward pass saves its rows' values, so a root of squares passes its gradient
-    straight to their bases. Otherwise the steps are those that stored builds were compiled from.
-    """
+def gradients(writer: Writer, seeds: Iterable[tuple[int, int]], inputs: Collection[int]) -> list[int]:
+    """Adds the steps of each input's gradient. `seeds` pairs results with their gradients' steps."""
     forward = Program(tuple(writer.steps), ())
     varying = set(inputs)
     for index, step in enumerate(forward.steps):
@@ -48,9 +42,8 @@ def gradients(
     for result, gradient in seeds:
         shares.whole[result].append(gradient)
     for index in sorted(varying - set(inputs), reverse=True):
-        if not (shares.whole[index] or shares.by_element[index]):
-            continue
-        if not (has_values and _pass_under_root(forward, index, shares)):
+        is_given = shares.whole[index] or shares.by_element[index]
+        if is_given and not _pass_under_root(forward, index, shares):
             _pass_on(writer, index, shares, varying)
     return [shares.total(index) for index in inputs]
 
@@ -72,7 +65,7 @@ class _Shares:
 
 
 def _pass_under_root(forward: Program, index: int, shares: _Shares) -> bool:
-    """False if the step is no root of the squares of elements."""
+    """A root of the squares of elements passes its gradient straight to them. False for any other step."""
     if not (root := root_at(forward, index)):
         return False
     writer, total = shares.writer, forward.steps[root.total]

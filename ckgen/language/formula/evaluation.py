@@ -243,7 +243,8 @@ class Evaluator:
         shape = [self.lengths[axis] if axis in self.axes else n for axis, n in enumerate(array.shape)]
         kept = len(shape) - len(self.axes)
         moved = xp.moveaxis(xp.broadcast_to(array, shape), self.axes, tuple(range(kept, len(shape))))
-        return moved.reshape([*moved.shape[:kept], self.count])
+        rows = moved.reshape([*moved.shape[:kept], self.count])
+        return np.ascontiguousarray(rows) if xp is np else rows  # NumPy sums in pairs only along memory.
 
     def _kept(self, folded: Array) -> Array:
         """A value for each of `_rows`, along the axes of the space again."""
