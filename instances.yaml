@@ -72,6 +72,7 @@ tiles:
         - [512, 3, 0, 1, 1]
         - [128, 3, 1, 16, 3]
         - [256, 2, 1, 16, 2]
+      where: weight_sums
 
   odd_rows:
     - kernel: row
@@ -117,6 +118,7 @@ tiles:
         - [1, 3, 0, 0, 1, 7]
         - [2, 3, 1, 1, 1, 6]
         - [1, 6, 0, 0, 1, 5]
+      where: weight_sums
 
   short_rows:
     kernel: packed
@@ -130,7 +132,7 @@ tiles:
 
   channels_first:
     - kernel: row
-      params: {VectorsPerThread: 4, MinBlocks: 4, RunByRun: 1, SumsWeights: 1, MaxSplits: many}
+      params: {VectorsPerThread: 4, MinBlocks: 3 if accesses else 4, RunByRun: 1, SumsWeights: 1, MaxSplits: many}
     - kernel: row
       vendor: nvidia
       params: {BlockSize: 512, VectorsPerThread: eight_vectors, MinBlocks: 2, RunByRun: 1, SumsWeights: 1, MaxSplits: many}
@@ -143,7 +145,7 @@ tiles:
       params: {RunByRun: 1, SumsWeights: 1}
       columns: [VectorSize, VectorsPerThread, EdgeElements, SharedKB, MinBlocks, MaxSplits]
       rows:
-        - [full_vector, eight_vectors, 1, 0, 3, many]
+        - [full_vector, 4 if accesses else eight_vectors, 1, 0, 2 if accesses else 3, many]
         - [full_vector, 2, 2, 72, 3, many]
         - [2, 6, 1, 0, 0, 1]
     - kernel: row
@@ -232,7 +234,18 @@ tiles:
         - [256, 1, 0, 1, 16, 2]
         - [128, 2, 0, 1, 16, 3]
         - [256, 1, 1, 1, 16, 2]
-      where: is_part
+      where: is_part and weight_sums
+    - kernel: band
+      params: {Prefetches: 1}
+      columns: [BlockSize, VectorsPerThread, EdgeElements, MinBlocks]
+      rows:
+        - [128, 3, 0, 4]
+        - [128, 4, 0, 3]
+        - [256, 2, 0, 3]
+        - [128, 2, 0, 6]
+        - [512, 2, 0, 1]
+        - [128, 3, 1, 3]
+      where: not weight_sums and (is_part or stages > 1)
     - kernel: packed
       params: {BlockSize: 256, ElementsPerThread: [64, 5], SharedKB: 16}
       where: accesses

@@ -1,6 +1,5 @@
 """A program's steps as C++. Every name in it is generated, so no text of the user's reaches the source."""
 
-from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,6 +7,7 @@ from math import isinf, isnan
 from typing import NamedTuple
 
 from ckgen.kernels.kernel import Signature
+from ckgen.language.formula.passes import Passes, passes_of
 from ckgen.language.formula.primitives import LOWERED, PRIMITIVES, TESTS
 from ckgen.language.formula.programs import Level, Program, State, state_of
 from ckgen.language.formula.reductions import REDUCTIONS
@@ -16,7 +16,6 @@ from ckgen.operators.operand import Operand
 from ckgen.tensors.dtypes import DTYPES, least_scale
 
 _SUM = REDUCTIONS["sum"].family
-_EXPONENTIALS = REDUCTIONS["_total"].family
 _OF_MAGNITUDES = {
     REDUCTIONS["_max"].family: "LargestMagnitude",
     REDUCTIONS["argmax"].family: "FirstExtreme<Real, true, LargestMagnitude>",
@@ -44,10 +43,11 @@ class FormulaCode(NamedTuple):
     kept: list[str]  # declarations
     look_up: list[str]
     hoisted: list[str]  # They use the values of a row that precede all reductions, and that elements read.
-    shared_terms: int  # how many values of an element a kernel may keep from one pass to the next
+    passes: Passes
     peaks: int  # how many maxima over groups it has
     peaks_are_magnitudes: bool
     peak_terms: list[str]
+    picked: list[StateCode]
     is_near_pick: list[str]
     picks: list[str]  # the statements that add an element to them
     apply: list[str]
@@ -105,10 +105,11 @@ class _Printer:
             kept=[f"{self._type(index)} v{index}" for index in program.kept],
             look_up=self._look_up(),
             hoisted=self._hoisted(),
-            shared_terms=len(self._shared_terms),
+            passes=self._passes,
             peaks=len(terms),
             peaks_are_magnitudes=all(map(self._is_magnitude, terms)),
             peak_terms=[*self._statements(terms, program.kept), *peak_stores],
+            picked=[self._state(state) for state in self._picks],
             is_near_pick=self._is_near_pick(),
             picks=self._add_picks(),
             apply=[*self._statements(results, program.kept), *stores, *self._additions(streamed)],
@@ -190,31 +191,20 @@ class _Printer:
         return [*self._statements([*values, *places], ()), *uses]
 
     @cached_property
-    def _shared_terms(self) -> list[int]:
-        """The last values of an element that several passes over a row compute alike."""
-        if not self.signature.operator.numerics.keeps_terms or self.signature.operator.streams:
-            return []
-        program = self.program
-        steps = self.program.steps
-        passes = [[state.argument for state in self._states_of(stage)] for stage in range(program.stages)]
-        # Exponentials take one more pass, for their peak.
-        passes += [[state.argument] for state in program.states if state.family == _EXPONENTIALS]
-        passes.append(list(self._stores(Level.ELEMENT, range(program.stages + 1)).values()))
-        uses = Counter(index for results in passes for index in program.needed(results, program.kept))
-        read = {index for results in passes for index in results}
-        read |= {operand for index, count in uses.items() if count == 1 for operand in steps[index].operands}
-        computed = (index for index in read if steps[index].level == Level.ELEMENT and steps[index].operands)
-        shared = {index for index in computed if uses[index] > 1 and index not in self.integers}
-        return sorted(index for index in shared if not self._is_one_step_from(shared, index))
+    def _passes(self) -> Passes:
+        operator = self.signature.operator
+        ignored = frozenset({*self.integers, *(state.argument for state in self._picks)})
+        passes = passes_of(self.program, operator.streams, ignored)
+        return passes if operator.numerics.keeps_terms else passes._replace(terms={})
 
-    def _is_one_step_from(self, terms: Collection[int], index: int) -> bool:
-        steps = self.program.steps
-        own = (operand for operand in steps[index].operands if steps[operand].level == Level.ELEMENT)
-        return steps[index].kind in ("+", "-", "*") and all(operand in terms for operand in own)
+    @cached_property
+    def _shared_terms(self) -> list[int]:
+        return list(self._passes.terms)
 
     def _keep_terms(self, stage: int) -> list[str]:
         own = [index for index in self._shared_terms if self.program.steps[index].stage == stage]
-        stores = (f"terms[{self._shared_terms.index(index)}] = v{index};" for index in own)
+        places = {index: self._shared_terms.index(index) for index in own}
+        stores = (f"if ({place} < KeptTerms) terms[{place}] = v{index};" for index, place in places.items())
         return [*self._statements(own, self.program.kept, fresh=own), *stores]
 
     def _is_inside(self, table: str, entry: int) -> str:
@@ -276,7 +266,8 @@ class _Printer:
         for index in self.program.needed(results, {*held, *reductions}):
             text = f"{self._holder}.v{index}" if index in held else self._expression(index)
             if index in self._shared_terms and index not in fresh:
-                text = f"KeepsTerms ? e.terms[{self._shared_terms.index(index)}] : Real({text})"
+                place = self._shared_terms.index(index)
+                text = f"{place} < KeptTerms ? e.terms[{place}] : Real({text})"
             lines.append(f"const {self._type(index)} v{index} = {text};")
         return lines
 

@@ -3,11 +3,10 @@
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
 from math import gcd
 
-from ckgen.language.formula.primitives import PRIMITIVES
-from ckgen.language.formula.programs import Level, Program
+from ckgen.language.formula.passes import Passes, passes_of
+from ckgen.language.formula.programs import Level
 from ckgen.operators.addressing import Access
 from ckgen.problems.problem import Problem
 from ckgen.problems.terms import Terms
@@ -29,8 +28,7 @@ class Work:
     weights: int
     state_size: int
     steps: int  # a rough count of the operator's steps for each element
-    formula_steps: int  # A formula takes this many instructions for each element, beyond a plain operator's.
-    repeated_steps: int  # It takes these too, unless the kernel keeps its terms from one pass to the next.
+    passes: Passes  # A formula's. Any other operator's cost nothing.
     row_steps: int  # a formula's, which every thread of the row repeats
     row_inputs: int  # A formula reads this many values of each row.
     accesses: Mapping[str, tuple[Access, int]]  # for the weights that have one, each with its element's bytes
@@ -51,7 +49,6 @@ class Work:
         states = operator.program.states if operator.program else []
         state_size = sum(family.values + 2 * family.has_index for family, _ in states)
         program = operator.program if operator.is_derived else None
-        once, in_all = _instructions(program, operator.streams) if program else (0, 0)
         return cls(
             terms=terms,
             full=full,
@@ -61,8 +58,7 @@ class Work:
             weights=weights,
             state_size=max(state_size, operator.state_size + 2 * has_index),
             steps=len(full) + operator.applies + 2 * (has_index + bool(operator.epilogue)),
-            formula_steps=max(0, once - _PLAIN_STEPS),
-            repeated_steps=in_all - once,
+            passes=passes_of(program, operator.streams) if program else Passes(0, {}),
             row_steps=sum(step.level == Level.ROW for step in program.steps) if program else 0,
             row_inputs=sum(operand.spans == "kept" and not operand.output for operand in present)
             if program
@@ -84,21 +80,25 @@ class Work:
     @property
     def formula_registers(self) -> int:
         """A rough count of those that a formula's own values take."""
-        return min(self.formula_steps, 48) // 2
+        return min(self.formula_steps(len(self.passes.terms)), 48) // 2
 
     @property
     def size(self) -> int:
         """Of an element of the lead, in bytes."""
         return self.full[self.lead]
 
+    def formula_steps(self, room: int) -> int:
+        """The instructions for an element beyond a plain operator's, with room for so many terms."""
+        return max(0, self.passes.instructions_with(room) - _PLAIN_STEPS)
+
     def weight_loads(self, width: int) -> int:
-        """How many loads the weights of a vector take, beyond one for each."""
+        """How many loads the weights of a vector take, of those that have an access."""
         loads = 0
         for access, size in self.accesses.values():
             if access.stride == 0:
-                loads += 0 if access.is_whole else 1 + width // 2
+                loads += 1 if access.is_whole else 2 + width // 2
             else:
-                loads += (-(-width * size // WIDEST_ACCESS) if access.is_whole else width) - 1
+                loads += -(-width * size // WIDEST_ACCESS) if access.is_whole else width
         return loads
 
     def vector_bytes(self, group: str) -> int:
@@ -111,19 +111,6 @@ class Work:
         return max(1, self.terms[f"{self.lead}.{group}.run"]) * self.size
 
 
-@lru_cache(maxsize=1024)
-def _instructions(program: Program, streams: bool) -> tuple[int, int]:
-    """What an element's steps take if each runs once, and if each pass over a row runs all that it needs."""
-    steps = program.steps
-    passes: dict[int, list[int]] = {-1: [i for i in program.outputs if steps[i].level > Level.ROW]}
-    for _, argument in program.states:
-        passes.setdefault(-1 if streams else steps[argument].stage, []).append(argument)
-    needed = [index for results in passes.values() for index in program.needed(results, program.kept)]
-    runs = [i for i in needed if steps[i].level == Level.ELEMENT and steps[i].kind in PRIMITIVES]
-    once, in_all = (sum(PRIMITIVES[steps[i].kind].cost for i in each) for each in (set(runs), runs))
-    return once, in_all
-
-
 @dataclass(frozen=True)
 class Walk:
     """How one thread of an instance's launch walks a problem."""
@@ -134,7 +121,7 @@ class Walk:
     merges: float = 0  # of two states
     trips: float = 1  # to memory, each of which waits for the last
     reads_twice: bool = False
-    keeps_terms: bool = False
+    room_for_terms: int = 0
     holds_weights: bool = False  # It reads them once for many vectors.
     is_overkill: bool = False  # the tile is made for a harder layout than this
     # The kernel's own terms.

@@ -27,6 +27,7 @@ CLASS_TERMS: dict[str, Callable[[Signature], int]] = {
     "state_bytes": lambda signature: signature.state_bytes,
     "weights": lambda signature: len(signature.weights),
     "accesses": lambda signature: len(signature.weights) - len(signature.declared_weights),
+    "stages": lambda signature: signature.operator.stages,
     "is_part": lambda signature: int(isinstance(signature.operator.options, Part)),
     "weight_sums": lambda signature: len(signature.summed),
     "writes_elements": lambda signature: int(signature.operator.applies),

@@ -135,7 +135,9 @@ class Operator:
     @property
     def all_kernels(self) -> tuple[str, ...]:
         """Those that it lists, then those that name it. `band` goes with `row`, and `box` with `tile`."""
-        summing = ("band",) if "row" in self.kernels and self.summed else ()
+        has_weights = any(operand.spans == "weights" for operand in self.inputs)
+        holds_weights = self.is_derived and has_weights and "packed" in self.kernels and not self.streams
+        summing = ("band",) if "row" in self.kernels and (self.summed or holds_weights) else ()
         staging = ("box",) if "tile" in self.kernels else ()
         return tuple(dict.fromkeys((*self.kernels, *summing, *staging, *OFFERED_KERNELS.get(self.name, ()))))
 

@@ -79,7 +79,7 @@ def terms(instance: Instance, problem: Problem, walk: Walk) -> Terms:
     rereads = walk.reads_twice and work.rereads
     passes = 1 + rereads
     instruction = on_each_unit * threads / scope["instructions_per_us"]  # one in every thread
-    formula = walk.accesses * walk.width * (work.formula_steps + work.repeated_steps * (not walk.keeps_terms))
+    formula = walk.accesses * walk.width * work.formula_steps(walk.room_for_terms)
     uncached = sum(work.broadcast_bytes[field] > _FIRST_CACHE for field in work.accesses) * (
         not walk.holds_weights
     )
@@ -97,9 +97,14 @@ def terms(instance: Instance, problem: Problem, walk: Walk) -> Terms:
         instructions={
             "setting up": instruction * 200 * passes,
             "arithmetic": instruction * 3 * walk.accesses * walk.width * work.steps,
-            "accesses": instruction * 4 * walk.accesses * (len(work.full) + work.weights) * passes,
+            "accesses": instruction
+            * 4
+            * walk.accesses
+            * (len(work.full) + work.weights - len(work.accesses))
+            * passes,
             "merges": instruction * 8 * walk.merges * work.state_size,
             "spills": instruction * 2 * walk.accesses * spilt_registers(instance, walk),
+            "a formula's start": instruction * 10 * (work.row_inputs + len(work.accesses)),
             "a formula's arithmetic": instruction * formula,
             "a formula's weights": instruction
             * 4

@@ -1,16 +1,23 @@
 // band: as in `row`, a team of threads holds a row in registers; but a block stays resident and walks many rows.
 // A thread keeps the same columns throughout, so it reads their weights once and adds up their weight sums on the
 // way. A block takes every `phases`-th row, so that rows of an odd length all start at the same place in a vector.
-// The blocks of a cluster share long rows.
+// The blocks of a cluster share long rows. A formula's weights may change from one slab of rows to the next.
 
+{% set summed = operator.summed %}
+{% set held_elements = params.VectorsPerThread * params.VectorSize %}
 {% include "kernels/operands.hip" %}
 
 {% include "kernels/share.hip" %}
 
+{% if summed %}
 {% include "kernels/weight_sums.hip" %}
+{% endif %}
 
 enum Step { Walk, AddSegments, AddCopies };
 constexpr int Phases = {{ constant("phases") }};
+constexpr bool HasSlabs = {{ operator.is_derived | lower }};
+
+DEVICE Index slab_rows(const Arguments& a) { return HasSlabs ? a.slab_rows : a.kept.size; }
 
 // Shared memory starts with this. Successive rows use the two halves in turn, which saves a barrier.
 struct Scratch {
@@ -23,10 +30,11 @@ static_assert(sizeof(Scratch) <= {{ constant("scratch") }}, "the recipe's scratc
 // Which columns of which rows a thread works on.
 struct Team {
     int parts, part;
-    int band;
+    int slab, band;
+    Place origin;  // of the slab
     int index;  // in the block
     int lanes, lane;
-    Index first_row;  // of the block's first team
+    Index first_row;  // of the block's first team, within the slab
 };
 
 DEVICE Team place_team(const Arguments& a) {
@@ -34,6 +42,9 @@ DEVICE Team place_team(const Arguments& a) {
     team.parts = HasClusters && ClusterSize > 1 ? a.parts : 1;
     team.band = blockIdx.x / u32(team.parts);
     team.part = blockIdx.x - team.band * team.parts;
+    team.slab = HasSlabs ? team.band / u32(a.bands) : 0;
+    team.band -= team.slab * int(a.bands);
+    team.origin = HasSlabs ? locate(a.kept, team.slab * slab_rows(a)) : Place();
     team.lanes = a.lanes;
     team.index = divide_small(threadIdx.x, a.lanes_reciprocal);
     team.lane = threadIdx.x - team.index * team.lanes;
@@ -43,28 +54,29 @@ DEVICE Team place_team(const Arguments& a) {
 
 // The weight sums of a thread's columns.
 struct ColumnSums {
-    Real vectors[U][Summed][V] = {};
-    Real edges[EdgeElements + 1][Summed][1] = {};
+    Real vectors[U][Summed + !Summed][V] = {};
+    Real edges[EdgeElements + 1][Summed + !Summed][1] = {};
 };
 
 // Gives every thread that works on a row the merge of their states.
+template <class Merge>
 DEVICE State meet(const Team& team, u32 turn, State state) {
     const int half = turn % 2;
     Scratch& scratch = *(Scratch*)shared_memory();
-    state = merge_threads<Op>(state, team.lanes, team.index * team.lanes, scratch.by_wave[half]);
+    state = merge_threads<Merge>(state, team.lanes, team.index * team.lanes, scratch.by_wave[half]);
     if (team.parts == 1) return state;
     u64* mailbox = scratch.mailboxes + half;
     if (team.lane < team.parts) send_state(mailbox, scratch.by_block[half] + team.part, team.lane, state);
     mailbox_wait(mailbox, team.parts * sizeof(State), turn / 2);
-    return merge_shared<Op>(scratch.by_block[half], team.parts);
+    return merge_shared<Merge>(scratch.by_block[half], team.parts);
 }
 
 DEVICE Index own_row(const Team& team, Index first_row) { return first_row + team.index * Phases; }
 
 // The same columns of another row. A team past the last row has no elements, but still merges.
-DEVICE Share share_of_row(const Arguments& a, Share share, Index row) {
-    const bool live = row < Index(a.kept.size);
-    share.base = locate<Prefetches ? 1 : 8>(a.kept, live ? row : 0);
+DEVICE Share share_of_row(const Arguments& a, const Team& team, Share share, Index row) {
+    const bool live = row < slab_rows(a);
+    share.base = locate<Prefetches ? 1 : 8>(a.kept, live ? row : 0, team.origin);
     if (!live) share.clear();
     return share;
 }
@@ -96,13 +108,25 @@ struct Ahead {
     }
 };
 
+template <int Stage = 0>
+DEVICE Row reduce_row(const Team& team, const Share& share, u32 turn, Holding& held, Element& row) {
+    start_stage(row, Stage);
+    held.compute_terms(share, team.lane, team.lanes, row);
+    State state = held.reduce(share, team.lane, team.lanes, row);
+    share.keep_in_range_for(team.lane, team.lanes, state, row);
+    if constexpr (Reduces) state = meet<StageMerge<Stage>>(team, turn * ReductionStages + Stage, state);
+    const Row result = finish(state, row);
+    if constexpr (Stage + 1 < ReductionStages) return reduce_row<Stage + 1>(team, share, turn, held, row);
+    else return result;
+}
+
 DEVICE void take_row(const Arguments& a, const Team& team, const Share& columns, Index row_index, u32 turn,
                      Holding& held, Ahead& ahead, ColumnSums& sums) {
-    const Share share = share_of_row(a, columns, row_index);
+    const Share share = share_of_row(a, team, columns, row_index);
     Element row;
     if constexpr (Prefetches) {
         row = ahead.take(a, team, share, held);
-        ahead.fetch(a, team, share_of_row(a, columns, row_index + a.bands * a.teams));
+        ahead.fetch(a, team, share_of_row(a, team, columns, row_index + a.bands * a.teams));
     } else {
         held.for_all(share, team.lane, team.lanes, [&](auto& piece, const auto& spot, int, int) {
             read_streamed(piece, a, spot.cursor);
@@ -110,15 +134,8 @@ DEVICE void take_row(const Arguments& a, const Team& team, const Share& columns,
         row = read_row(a, a.kept, share.base, a.length);
     }
 
-    Row result;
-    #pragma unroll
-    for (int stage = 0; stage < ReductionStages; ++stage) {
-        start_stage(row, stage);
-        State state = held.reduce(share, team.lane, team.lanes, row);
-        if constexpr (Reduces) state = meet(team, turn * ReductionStages + stage, state);
-        result = Op::finish(state, row);
-    }
-    if (row_index < Index(a.kept.size) && team.lane == 0 && team.part == 0) write_rows<1>(a, a.kept, share.base, &row);
+    const Row result = reduce_row(team, share, turn, held, row);
+    if (row_index < slab_rows(a) && team.lane == 0 && team.part == 0) write_rows<1>(a, a.kept, share.base, &row);
 
     const auto apply_with = [&](auto& own_sums) {
         return [&](auto& piece, const auto& spot, int place, int) {
@@ -130,6 +147,7 @@ DEVICE void take_row(const Arguments& a, const Team& team, const Share& columns,
     held.for_edges(share, team.lane, team.lanes, apply_with(sums.edges));
 }
 
+{% if summed %}
 // Adds the teams' sums, a window of the block's elements at a time, and leaves them in the workspace.
 // The elements of the vectors come first, and then the edges.
 DEVICE void save_sums(const Arguments& a, const Team& team, const Share& share, Holding& held, const ColumnSums& sums) {
@@ -157,26 +175,33 @@ DEVICE void save_sums(const Arguments& a, const Team& team, const Share& share, 
             for (int i = from + threadIdx.x; i < lesser(from + window, elements); i += blockDim.x) {
                 const Index column = i < in_vectors ? share.vector(i / V).index + i % V
                                                     : share.edge(i - in_vectors).index;
-                copy_of_sum(a, team.band, which)[column] = total<4>(by_team + i - from, a.teams, window);
+                copy_of_sum(a, team.band, which)[team.slab * a.length + column] = total<4>(by_team + i - from, a.teams, window);
             }
         }
     }
 }
+{% endif %}
 
 // Index arithmetic needs no memory, so it is done while the launch before still runs.
 DEVICE constexpr bool awaits_itself(const Arguments&) { return true; }
 
 DEVICE void run(const Arguments& a) {
+{% if summed %}
     if (a.step != Walk) {
-        return add_copies(a, a.step == AddCopies, [&](Index column) { return locate(a.reduced, column); });
+        return add_copies(a, a.step == AddCopies, [&](Index element) {
+            if (!HasSlabs) return locate(a.reduced, element);
+            const Index slab = divide(element, a.length);
+            return locate(a.reduced, Index(element - slab * a.length), locate(a.kept, slab * slab_rows(a)));
+        });
     }
+{% endif %}
     const Team team = place_team(a);
     if (team.parts > 1) mailbox_open(((Scratch*)shared_memory())->mailboxes, 2);
-    const Share share(a, locate(a.kept, lesser(team.first_row, Index(a.kept.size) - 1)), team.part);
+    const Share share(a, locate(a.kept, lesser(team.first_row, slab_rows(a) - 1), team.origin), team.part);
 
     Ahead ahead = { {shared_memory() + {{ constant("scratch") }}, U * int(blockDim.x)} };
     await_predecessor();
-    if constexpr (Prefetches) ahead.fetch(a, team, share_of_row(a, share, own_row(team, team.first_row)));
+    if constexpr (Prefetches) ahead.fetch(a, team, share_of_row(a, team, share, own_row(team, team.first_row)));
     Holding held;
     held.for_all(share, team.lane, team.lanes, [&](auto& piece, const auto& spot, int, int) {
         read_early(piece, a, spot.cursor);
@@ -187,8 +212,10 @@ DEVICE void run(const Arguments& a) {
     ColumnSums sums;
     u32 turn = 0;
     #pragma unroll 1
-    for (Index first = team.first_row; first < Index(a.kept.size); first += Index(a.bands * a.teams)) {
+    for (Index first = team.first_row; first < slab_rows(a); first += Index(a.bands * a.teams)) {
         take_row(a, team, share, own_row(team, first), turn++, held, ahead, sums);
     }
+{% if summed %}
     if (a.copies > 0) save_sums(a, team, share, held, sums);
+{% endif %}
 }

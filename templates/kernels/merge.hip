@@ -1,13 +1,24 @@
 // Merging an operator's states across threads. The order is fixed, so the same call gives the same bits.
 
+template <int Step, class State>
+DEVICE State exchanged(const State& state) {
+    auto words = bit_cast<Packet<u32, sizeof(state) / 4>>(state);
+    #pragma unroll
+    for (int i = 0; i < words.Words; ++i) words.word[i] = exchange<Step>(words.word[i]);
+    return bit_cast<State>(words);
+}
+
+// The merge of one stage of a formula exchanges only the states of that stage.
+template <class Op, class = void> constexpr bool is_of_a_stage = false;
+template <class Op> constexpr bool is_of_a_stage<Op, decltype(void(Op::Stage))> = true;
+
 template <class Op, int Step = 1>
 DEVICE typename Op::State merge_by_steps(typename Op::State state, int width) {
     if constexpr (Step < WaveSize) {
         if (Step < width) {
-            auto words = bit_cast<Packet<u32, sizeof(state) / 4>>(state);
-            #pragma unroll
-            for (int i = 0; i < words.Words; ++i) words.word[i] = exchange<Step>(words.word[i]);
-            return merge_by_steps<Op, 2 * Step>(Op::merge(state, bit_cast<typename Op::State>(words)), width);
+            if constexpr (is_of_a_stage<Op>) state = Op::template merge_across<Step>(state);
+            else state = Op::merge(state, exchanged<Step>(state));
+            return merge_by_steps<Op, 2 * Step>(state, width);
         }
     }
     return state;

@@ -9,7 +9,9 @@
 {% set outputs = by_element | selectattr("output") | list %}
 {% set streamed = inputs | selectattr("spans", "eq", "all") | list %}
 {% set weights = inputs | selectattr("spans", "eq", "weights") | list %}
-{% set terms = formula.shared_terms if formula is defined and formula.shared_terms <= room_for_terms | default(0) else 0 %}
+{# A thread spares these registers for the terms of its `held_elements`. On NVIDIA, more would cost too many resident blocks. #}
+{% set spare_registers = 64 if target.scarce_arithmetic else 32 %}
+{% set terms = formula.passes.kept(spare_registers // held_elements) if formula is defined and held_elements | default(0) else 0 %}
 {% macro if_written(o) %}{{ "if (" ~ access[o.field].is_written ~ ") " if access[o.field].is_written }}{% endmacro %}
 {% macro read(o, target) %}
 {% set own = access[o.field] %}
@@ -37,8 +39,8 @@ constexpr bool Reduces = {{ reduces | lower }};  // whether a row has a state
 constexpr int Summed = {{ summed | length }};  // outputs that are sums over the rows
 // Whether a thread meets the same weights again and again, so that it pays to combine them with a row's values.
 constexpr bool WeightsRecur = {{ params.get("SameWeights", distinct.values() | unique | list == [1]) | int }};
-// Whether the values of an element that several of a formula's passes need are computed once, and kept in registers.
-constexpr bool KeepsTerms = {{ terms }} > 0;
+// So many values of an element that several of a formula's passes need are computed once, and kept in registers.
+constexpr int KeptTerms = {{ terms }};
 constexpr bool ShortParts = {{ operands | selectattr("addressing.may_be_short") | list | count }} > 0;  // whether any ends before the row
 constexpr int StateBytes = {{ state_bytes }};
 
@@ -64,8 +66,8 @@ struct Element {
     int lane;     // in its vector
     i64 length;   // the count, exactly
 {% endif %}
-{% if formula is defined and formula.shared_terms %}
-    Real terms[{{ formula.shared_terms }}];
+{% if formula is defined and formula.passes.terms %}
+    Real terms[{{ formula.passes.terms | length }}];
 {% endif %}
 {% for o in operands if o.is_table %}
     i64 {{ o.field }}_entries;
@@ -106,6 +108,9 @@ struct Steps {
 
 {% include operator.template %}
 
+{% if stages == 1 %}
+template <int Stage> using StageMerge = Op;
+{% endif %}
 using State = Op::State;
 using Row = Op::Row;
 static_assert(sizeof(State) <= StateBytes && sizeof(Row) <= StateBytes, "the operator's state_size is too small");

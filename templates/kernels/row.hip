@@ -4,9 +4,7 @@
 // workspace, and a later step reads them again. With SumsWeights, each run of a row is one weight's, and the team
 // adds up that weight's sums on the way.
 
-{# A thread spares these registers for a formula's terms. On NVIDIA, more would cost too many resident blocks. #}
-{% set spare_registers = 64 if target.scarce_arithmetic else 32 %}
-{% set room_for_terms = 0 if params.SharedKB else spare_registers // (params.VectorsPerThread * params.VectorSize) %}
+{% set held_elements = 0 if params.SharedKB else params.VectorsPerThread * params.VectorSize %}
 {% include "kernels/operands.hip" %}
 
 {% include "kernels/share.hip" %}
@@ -100,11 +98,7 @@ struct Elements {
         } while (SharedKB && from < share.vectors.count);
     }
 
-    DEVICE void compute_terms(const Element& row) {
-        held.for_all(share, team.lane, team.lanes, [&](auto& piece, const auto& spot, int, int) {
-            keep_terms(piece, row, spot.index);
-        });
-    }
+    DEVICE void compute_terms(const Element& row) { held.compute_terms(share, team.lane, team.lanes, row); }
 
     DEVICE State reduce(const Element& row) {
         State state;
@@ -116,20 +110,11 @@ struct Elements {
             const State fresh = held.reduce(share, from, team.lanes, row);
             state = SharedKB ? Op::merge(state, fresh) : fresh;
         });
-        const bool added_again = keep_in_range<1>(&state, &row, [&](auto visit) {
-            #pragma unroll 1
-            for (int i = team.lane; i < share.vectors.count; i += team.lanes) {
-                visit(read_reduced<V>(a, share.vector(i).cursor), share.vector(i).index);
-            }
-            #pragma unroll 1
-            for (int i = team.lane; EdgeElements && i < share.edges.count; i += team.lanes) {
-                visit(read_reduced<1>(a, share.edge(i).cursor), share.edge(i).index);
-            }
-        });
+        const bool added_again = share.keep_in_range_for(team.lane, team.lanes, state, row);
         if (!SharedKB && added_again) {  // Loading the elements again lends their registers to the loops above.
             held = Holding();
             load();
-            if constexpr (KeepsTerms) compute_terms(row);
+            compute_terms(row);
         }
         return state;
     }
@@ -154,23 +139,26 @@ struct Elements {
 };
 
 // Gives every thread of a cluster the merge of its blocks' states.
-DEVICE State meet_in_cluster(const Team& team, Scratch& scratch, int stage, const State& state) {
-    if (stage == 0) cluster_wait();  // every peer has started
-    State* by_block = scratch.by_block[stage];
-    if (team.lane < team.parts) send_state(scratch.mailbox + stage, by_block + team.part, team.lane, state);
-    mailbox_wait(scratch.mailbox + stage, team.parts * sizeof(State));
-    return merge_shared<Op>(by_block, team.parts);
+template <int Stage>
+DEVICE State meet_in_cluster(const Team& team, Scratch& scratch, const State& state) {
+    if (Stage == 0) cluster_wait();  // every peer has started
+    State* by_block = scratch.by_block[Stage];
+    if (team.lane < team.parts) send_state(scratch.mailbox + Stage, by_block + team.part, team.lane, state);
+    mailbox_wait(scratch.mailbox + Stage, team.parts * sizeof(State));
+    return merge_shared<StageMerge<Stage>>(by_block, team.parts);
 }
 
 // Takes a row, which must fit a cluster, through all the stages before the last.
+template <int Stage = 0>
 DEVICE void reduce_early_stages(const Team& team, Scratch& scratch, Elements& elements, Element& row) {
-    #pragma unroll
-    for (int stage = 0; stage < LastStage; ++stage) {
-        State state = merge_threads<Op>(elements.reduce(row), team.lanes, team.index * team.lanes, scratch.by_wave[stage]);
-        if (team.clustered) state = meet_in_cluster(team, scratch, stage, state);
+    if constexpr (Stage < LastStage) {
+        State state = elements.reduce(row);
+        state = merge_threads<StageMerge<Stage>>(state, team.lanes, team.index * team.lanes, scratch.by_wave[Stage]);
+        if (team.clustered) state = meet_in_cluster<Stage>(team, scratch, state);
         finish(state, row);
-        start_stage(row, stage + 1);
-        if constexpr (KeepsTerms) elements.compute_terms(row);
+        start_stage(row, Stage + 1);
+        elements.compute_terms(row);
+        reduce_early_stages<Stage + 1>(team, scratch, elements, row);
     }
 }
 
@@ -314,17 +302,16 @@ DEVICE void run(const Arguments& a) {
     hoist_values(row);
     if constexpr (SharedKB) stage_wait();
     else await_streamed<U>(elements.held.vectors);
-    if constexpr (KeepsTerms) elements.compute_terms(row);
+    elements.compute_terms(row);
     reduce_early_stages(team, scratch, elements, row);
 
 {% if reduces %}
     State* partials = (State*)a.workspace + i64(team.row) * team.parts;
     const int saved = a.merges_first ? 1 : team.parts;
     State state = team.resumed ? merge_partials<Op>(partials, saved, team.lane, team.lanes) : elements.reduce(row);
-    using Merge = {{ "LastMerge" if stages > 1 else "Op" }};
-    state = merge_threads<Merge>(state, team.lanes, team.index * team.lanes, scratch.by_wave[LastStage]);
+    state = merge_threads<StageMerge<LastStage>>(state, team.lanes, team.index * team.lanes, scratch.by_wave[LastStage]);
     if (team.clustered) {
-        state = meet_in_cluster(team, scratch, LastStage, state);
+        state = meet_in_cluster<LastStage>(team, scratch, state);
     } else if (team.parts > 1 && !team.resumed) {
         if (team.lane == 0) partials[team.part] = state;
         return;

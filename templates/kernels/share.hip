@@ -95,6 +95,16 @@ struct Share {
         const Items::Where at = edges(i, a.run_edges, a.run_edges_reciprocal);
         return spot<1>(at.run, at.within < head_in(at.run) ? at.within : at.within + Index(a.run_vectors) * V);
     }
+
+    // `keep_in_range` for the state of one thread's items.
+    DEVICE bool keep_in_range_for(int lane, int lanes, State& state, const Element& row) const {
+        return keep_in_range<1>(&state, &row, [&](auto visit) {
+            #pragma unroll 1
+            for (int i = lane; i < vectors.count; i += lanes) visit(read_reduced<V>(a, vector(i).cursor), vector(i).index);
+            #pragma unroll 1
+            for (int i = lane; EdgeElements && i < edges.count; i += lanes) visit(read_reduced<1>(a, edge(i).cursor), edge(i).index);
+        });
+    }
 };
 
 // What a thread has in registers.
@@ -127,6 +137,12 @@ struct Holding {
     DEVICE void for_all(const Share& share, int from, int lanes, Visit visit) {
         for_vectors(share, from, lanes, visit);
         for_edges(share, from, lanes, visit);
+    }
+
+    DEVICE void compute_terms(const Share& share, int lane, int lanes, const Element& row) {
+        if constexpr (KeptTerms > 0) {
+            for_all(share, lane, lanes, [&](auto& piece, const auto& spot, int, int) { keep_terms(piece, row, spot.index); });
+        }
     }
 
     // The state of the vectors from `from` on. Edges count only the first time, when `from` is the thread's lane.

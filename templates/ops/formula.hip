@@ -62,7 +62,7 @@ struct Op : Steps {
 {% endfor %}
     }
 {% endfor %}
-{% if formula.shared_terms %}
+{% if formula.passes.terms %}
 
     static DEVICE void keep_terms(const Element& e, Real* terms) {
 {% for stage in formula.stages %}
@@ -130,13 +130,21 @@ struct Op : Steps {
 };
 {% if stages > 1 %}
 
-// The last stage's merge, which leaves out the states that earlier stages finished.
-struct LastMerge : Op {
-    static DEVICE State merge(State a, const State& b) {
-{% for state in formula.stages[-1].states %}
-        a{{ state.member }} = {{ state.family }}::merge(a{{ state.member }}, b{{ state.member }});
+// The merge across lanes for one stage. Only the first can have scaled states.
+template <int Which>
+struct StageMerge : Op {
+    static constexpr int Stage = Which;
+    static constexpr int Scaled = Stage == 0 ? scaled_states<Op> : 0;
+
+    template <int Step>
+    static DEVICE State merge_across(State state) {
+{% for stage in formula.stages %}
+{% set which = loop.index0 %}
+{% for own in stage.states + (formula.picked if loop.first else []) %}
+        if (Stage == {{ which }}) state{{ own.member }} = {{ own.family }}::merge(state{{ own.member }}, exchanged<Step>(state{{ own.member }}));
 {% endfor %}
-        return a;
+{% endfor %}
+        return state;
     }
 };
 {% endif %}

@@ -1,8 +1,8 @@
-"""`band`: a block walks many rows, and keeps their weights and weight sums in registers."""
+"""`band`: a block walks many rows, and keeps their weights and any weight sums in registers."""
 
+from functools import reduce
 from math import log2
 
-from ckgen.errors import InputError
 from ckgen.kernels.costs import Walk, Work, cost_model
 from ckgen.kernels.kernel import Kernel, Parameter, Recipe, Signature, Step, register_kernel
 from ckgen.kernels.walks.access import (
@@ -28,8 +28,9 @@ from ckgen.tensors.specs import WIDEST_ACCESS
 
 @register_kernel("band")
 def band(signature: Signature) -> Kernel:
-    if not signature.summed:
-        raise InputError(f"kernel band is for operators with weight sums; {signature.operator.name} has none")
+    arguments = f"{SHARE_ARGUMENTS} teams bands slab_rows"
+    if signature.summed:
+        arguments += f" {SUM_ARGUMENTS} window"
     return Kernel(
         "kernels/band.hip",
         (
@@ -49,16 +50,16 @@ def band(signature: Signature) -> Kernel:
             INDEX_BITS,
         ),
         Recipe(
-            steps=(Step("blocks", "threads", "shared", "parts"), *SUM_STEPS),
+            steps=(Step("blocks", "threads", "shared", "parts"), *(SUM_STEPS if signature.summed else ())),
             arguments={
                 "kept": "kept.axes",
                 "reduced": "reduced.axes",
-                **passed(f"{SHARE_ARGUMENTS} {SUM_ARGUMENTS} teams bands window"),
+                **passed(arguments),
             },
             rules=_rules(signature),
             values=_values(signature),
             workspace="workspace_bytes",
-            sums_weights=True,
+            sums_weights=bool(signature.summed),
         ),
         widths={operand.field: "VectorSize" for operand in (*signature.full, *signature.weights)},
         block_takes=("teams", ""),
@@ -72,7 +73,7 @@ def _rules(signature: Signature) -> tuple[Rule, ...]:
     rules += [contiguous(operand) for operand in (*signature.full, *signature.weights)]
     for operand in signature.full:
         rules += vector_rules(signature, operand, "reduced", "VectorSize", "EdgeElements")
-    for operand in (*signature.weights, *signature.summed):
+    for operand in () if signature.operator.is_derived else (*signature.weights, *signature.summed):
         rules.append(
             Rule(
                 f"{operand.field}.kept.period == 1",
@@ -84,12 +85,15 @@ def _rules(signature: Signature) -> tuple[Rule, ...]:
         count = f"{operand.field}.count"
         rules.append(
             Rule(
-                f"{count} == 0 or {count} == length",
-                f"needs a {operand.name} for each of {{length}} columns; it has {{{count}}}",
+                f"{count} == 0 or {count} == period and {operand.field}.reduced.period == length",
+                f"needs a {operand.name} for each of {{period}} columns; it has {{{count}}}",
             )
         )
     rules.append(
-        Rule("not Prefetches or kept.rank <= 1", "needs rows along one axis; they lie along {kept.rank}")
+        Rule(
+            "not Prefetches or kept.rank <= 1 or slab_rows <= kept.lengths[0]",
+            "needs rows along one axis; they lie along {kept.rank}",
+        )
     )
     too_long = Rule(
         "parts <= largest_cluster and wanted <= BlockSize",
@@ -100,8 +104,14 @@ def _rules(signature: Signature) -> tuple[Rule, ...]:
 
 
 def _values(signature: Signature) -> dict[str, str]:
+    fields = (operand.field for operand in (*signature.weights, *signature.summed))
+    repeats = (f"where({field}.kept.period == 1, kept.size, {field}.kept.repeat)" for field in fields)
     return {
         **share_values(signature),
+        "slab_rows": reduce(
+            "min({}, {})".format, repeats if signature.operator.is_derived else (), "kept.size"
+        ),
+        "slabs": "max(1, kept.size // max(1, slab_rows))" if signature.operator.is_derived else "1",
         "by_run": "0",
         "flat": "1",
         "largest_cluster": "min(ClusterSize, cluster_size)",
@@ -112,14 +122,14 @@ def _values(signature: Signature) -> dict[str, str]:
         # Every block must be resident from the start. Clusters cannot fill the last places of a chip.
         "blocks_on_unit": "max(1, MinBlocks) * BlockSize // threads",
         "places": "compute_units * blocks_on_unit * where(parts > 2, 13, 16) // 16",
-        "bands": "phases * min(cdiv(kept.size, teams * phases), max(1, places // parts // phases))",
-        "blocks": "bands * parts",
+        "bands": "phases * min(cdiv(slab_rows, teams * phases), max(1, places // parts // phases // slabs))",
+        "blocks": "slabs * bands * parts",
         "scratch": f"16 + 96 * {signature.state_bytes}",
         "window": "min(chunk * VectorSize + edge_chunk, 64 * BlockSize // real_bytes // teams)",
         "staged": f"threads * VectorsPerThread * VectorSize * {signature.held_bytes} + 64",
         "shared": "scratch + max(Prefetches * staged, (copies > 0) * teams * window * real_bytes)",
         "states_bytes": "0",
-        **sum_values(signature, "length", "bands"),
+        **sum_values(signature, "slabs * length", "bands"),
     }
 
 
@@ -135,26 +145,34 @@ def _walk(
     EdgeElements: int,
     Prefetches: int,
     parts: int,
+    slab_rows: int = 0,
+    summed: int,
 ) -> Walk:
-    rows = max(1, work.terms["kept.size"])
+    rows = max(1, slab_rows or work.terms["kept.size"])
     turns = -(-rows // max(1, bands * teams))
     vectors = max(1, -(-(work.terms["reduced.size"] // VectorSize) // (lanes * parts)))
     takes_any_alignment = EdgeElements > 0 or VectorSize * work.size < WIDEST_ACCESS
     is_aligned = work.vector_bytes("reduced") == WIDEST_ACCESS
-    each_lane = 1 + work.inputs + work.weights + 2 * work.weight_sums
+    room = 32 // (VectorsPerThread * VectorSize)
+    each_lane = 1 + work.inputs + work.weights + 2 * (work.weight_sums + work.passes.kept(room))
     return Walk(
         accesses=turns * vectors,
         width=VectorSize,
         registers=32 + VectorsPerThread * VectorSize * each_lane // 2 + work.formula_registers,
-        merges=turns * (1 + log2(lanes * parts)),
+        merges=turns * (1 + log2(lanes * parts)) * work.reduces,
         trips=1 if Prefetches else turns,
+        room_for_terms=room,
         holds_weights=True,
-        is_overkill=(takes_any_alignment and is_aligned) or not work.weight_sums,
+        is_overkill=(takes_any_alignment and is_aligned) or summed > 0 == work.weight_sums,
         traffic={
-            "copies of the sums": bands / rows,
+            "copies of the sums": bands / rows * work.weight_sums / 2,
             "short pieces": 8 / (lanes * VectorSize * work.size),
             # With edges, a block takes only one in VectorSize rows, and shares their ends with other blocks.
             "skipped rows": 8 * EdgeElements * VectorSize / work.run_bytes("reduced"),
         },
-        instructions={"edges": 40 * turns * EdgeElements, "staging": 20 * turns * vectors * Prefetches},
+        instructions={
+            "edges": 40 * turns * EdgeElements,
+            "staging": 20 * turns * vectors * Prefetches,
+            "a formula's steps for each row": 3 * turns * work.row_steps,
+        },
     )

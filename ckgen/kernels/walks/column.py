@@ -357,5 +357,11 @@ def _walk(
         instructions={
             "relaying": 4 * lines * VectorSize * Relays,
             "finishing rows": 20 * work.state_size * cluster * strip_rows / BlockSize,
+            "finishing a formula's rows": 10
+            * (work.row_steps + work.row_inputs)
+            * strip_rows
+            / BlockSize
+            * (not WholeRows),
+            "a formula's lines": lines * work.formula_registers * (VectorSize + 2 * DepthAxes) / 4,
         },
     )

@@ -273,7 +273,7 @@ def _walk(
         registers=registers,
         merges=log2(lanes * parts) * work.reduces,
         reads_twice=work.reduces and parts > cluster,
-        keeps_terms=not SharedKB and VectorsPerThread * VectorSize <= 32,
+        room_for_terms=0 if SharedKB else 32 // (VectorsPerThread * VectorSize),
         is_overkill=is_overkill,
         traffic={
             "short pieces": SECTOR_BYTES / min(work.run_bytes("reduced"), lanes * WIDEST_ACCESS),

@@ -120,6 +120,7 @@ SHORTCUTS = {
     "_inverse_root": "inverse_root({})",
     "_quotient": "quick_quotient({}, {})",
 }
+SHORTCUT_FOR = {"_tanh": "tanh", "_one_plus_erf": "erf", "_inverse_root": "rsqrt", "_quotient": "/"}
 # The C++ of the steps that only operators/typed_programs.py adds, after all references and gradients.
 LOWERED = {
     **SHORTCUTS,
