@@ -241,9 +241,6 @@ tiles:
       rows:
         - [128, 3, 0, 4]
         - [128, 4, 0, 3]
-        - [256, 2, 0, 3]
-        - [128, 2, 0, 6]
-        - [512, 2, 0, 1]
         - [128, 3, 1, 3]
       where: not weight_sums and (is_part or stages > 1)
     - kernel: packed

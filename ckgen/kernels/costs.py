@@ -26,6 +26,7 @@ class Work:
     read_bytes: int  # for each element
     inputs: int  # how many of them are read
     weights: int
+    early_bytes: int  # A reduction needs this much of the weights for each element.
     state_size: int
     steps: int  # a rough count of the operator's steps for each element
     passes: Passes  # A formula's. Any other operator's cost nothing.
@@ -41,7 +42,8 @@ class Work:
     def of(cls, problem: Problem) -> "Work":
         terms = problem.terms
         present = [operand for operand in terms.operands if operand.name in problem.tensors]
-        full = {o.field: BYTES[problem.tensors[o.name].dtype] for o in present if o.spans == "all"}
+        sizes = {operand.field: BYTES[problem.tensors[operand.name].dtype] for operand in present}
+        full = {operand.field: sizes[operand.field] for operand in present if operand.spans == "all"}
         inputs = [operand.field for operand in present if operand.spans == "all" and not operand.output]
         weights = sum(operand.spans == "weights" and not operand.output for operand in present)
         has_index = any(operand.kind == "index" for operand in present)
@@ -56,6 +58,9 @@ class Work:
             read_bytes=sum(full[name] for name in inputs),
             inputs=len(inputs),
             weights=weights,
+            early_bytes=sum(
+                1 if o.access and o.access.stride == 0 else sizes[o.field] for o in present if o.early
+            ),
             state_size=max(state_size, operator.state_size + 2 * has_index),
             steps=len(full) + operator.applies + 2 * (has_index + bool(operator.epilogue)),
             passes=passes_of(program, operator.streams) if program else Passes(0, {}),
@@ -63,7 +68,7 @@ class Work:
             row_inputs=sum(operand.spans == "kept" and not operand.output for operand in present)
             if program
             else 0,
-            accesses={o.field: (o.access, BYTES[problem.tensors[o.name].dtype]) for o in present if o.access},
+            accesses={o.field: (o.access, sizes[o.field]) for o in present if o.access},
             broadcast_bytes={
                 o.field: problem.tensors[o.name].distinct_bytes for o in present if o.spans != "all"
             },
@@ -80,7 +85,7 @@ class Work:
     @property
     def formula_registers(self) -> int:
         """A rough count of those that a formula's own values take."""
-        return min(self.formula_steps(len(self.passes.terms)), 48) // 2
+        return min(self.formula_steps(len(self.passes.terms)), 48) // 4
 
     @property
     def size(self) -> int:

@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from operator import itemgetter
 
 from ckgen.backends import resolve
@@ -46,12 +47,15 @@ class Launcher(Guarded):
         self.packed: list[int] | None = None  # the addresses that they hold
         self.scalars: tuple[float, ...] = ()  # the scalars that they hold beside those
         self._code = code
-        self._codes: dict[BoundLaunch, bytes] = {}
+        self._codes: dict[Instance, bytes] = {}
         self._device = device
 
     def fetch_code(self) -> None:
         """Compiles, if need be. It needs no lock, and is done before any launch."""
-        self._codes = {launch: self._code(launch.instance) for launch in self.launches}
+        instances = list(dict.fromkeys(launch.instance for launch in self.launches))
+        with ThreadPoolExecutor() as pool:  # The parts of a plan compile side by side.
+            codes = (pool.map if len(instances) > 1 else map)(self._code, instances)
+            self._codes = dict(zip(instances, codes, strict=True))
 
     def set_count(self, numbers: Numbers) -> None:
         self.numbers = self.packed = None
@@ -74,7 +78,7 @@ class Launcher(Guarded):
         self, launch: BoundLaunch, grid: tuple[int, int, int], block: int, shared_bytes: int, cluster: int
     ) -> None:
         described = Launch(
-            self._codes[launch], launch.symbol, grid, block, shared_bytes, launch.arguments, cluster
+            self._codes[launch.instance], launch.symbol, grid, block, shared_bytes, launch.arguments, cluster
         )
         launch.enqueue = launch.backend.load(described, self._device)
         launch.resize = getattr(launch.enqueue, "resize", None)

@@ -17,9 +17,9 @@ def default_dtype(operator: Operator, role: str, earlier: Mapping[str, str]) -> 
     operand = next((operand for operand in operator.operands if operand.role == role), None)
     if operator.program and operator.is_derived and (operand is None or operand.output):
         lead = promote(earlier[operand.role] for operand in operator.inputs if operand.role in earlier)
-        integers = operator.program.integers(integer_inputs(operator, earlier))
-        if operand and lead in INTEGERS and not integers.issuperset(operator.program.outputs):
-            lead = "f32"
+        if operand and lead in INTEGERS:
+            integers = operator.program.integers(integer_inputs(operator, earlier))
+            lead = lead if integers.issuperset(operator.program.outputs) else "f32"
     default = operand.default if operand else "wide"
     if default == "wide":
         return "f64" if lead in (*WIDE_INTEGERS, "f64") else "f32"

@@ -154,11 +154,12 @@ def _walk(
     takes_any_alignment = EdgeElements > 0 or VectorSize * work.size < WIDEST_ACCESS
     is_aligned = work.vector_bytes("reduced") == WIDEST_ACCESS
     room = 32 // (VectorsPerThread * VectorSize)
-    each_lane = 1 + work.inputs + work.weights + 2 * (work.weight_sums + work.passes.kept(room))
+    values = work.inputs + work.weights + work.weight_sums + work.passes.kept(room)
+    registers = 40 + VectorsPerThread * VectorSize * values * 3 // 4 + 12 * (EdgeElements + Prefetches)
     return Walk(
         accesses=turns * vectors,
         width=VectorSize,
-        registers=32 + VectorsPerThread * VectorSize * each_lane // 2 + work.formula_registers,
+        registers=registers + work.formula_registers,
         merges=turns * (1 + log2(lanes * parts)) * work.reduces,
         trips=1 if Prefetches else turns,
         room_for_terms=room,

@@ -343,7 +343,7 @@ def _walk(
     return Walk(
         accesses=lines,
         width=VectorSize,
-        registers=40 + VectorSize * each_lane + held + work.formula_registers,
+        registers=40 + VectorSize * each_lane + held + 2 * work.formula_registers,
         merges=0 if WholeRows else VectorSize + log2(layers * cluster),
         trips=rounds,
         reads_twice=parts * fold > cluster or rounds > 1,
@@ -362,6 +362,6 @@ def _walk(
             * strip_rows
             / BlockSize
             * (not WholeRows),
-            "a formula's lines": lines * work.formula_registers * (VectorSize + 2 * DepthAxes) / 4,
+            "a formula's lines": lines * work.formula_registers * (VectorSize + 2 * DepthAxes) / 2,
         },
     )

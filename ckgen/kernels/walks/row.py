@@ -263,17 +263,19 @@ def _walk(
     )
     vectors = -(-chunk // lanes)
     edges = -(-edge_chunk // lanes)
-    held = VectorsPerThread * work.inputs * max(1, VectorSize * work.size // 4)
-    weights = (VectorSize * size // 6 if access.stride != 0 else 1 for access, size in work.accesses.values())
-    for_formula = work.reduces * work.formula_registers + VectorsPerThread * sum(weights)
-    registers = 32 + held + 6 * (work.weights - len(work.accesses)) + 4 * EdgeElements + for_formula
+    elements = VectorsPerThread * VectorSize
+    room = 0 if SharedKB else 32 // elements
+    held = VectorsPerThread * (work.inputs * max(1, VectorSize * work.size // 4) + RunByRun)
+    held += elements * (work.early_bytes + 2 * work.passes.kept(room)) // 4
+    for_edges = 3 * EdgeElements * (work.inputs + work.weights)
+    registers = 20 + held + for_edges + 4 * work.weights + work.state_size + work.formula_registers
     return Walk(
         accesses=vectors,
         width=VectorSize,
         registers=registers,
         merges=log2(lanes * parts) * work.reduces,
         reads_twice=work.reduces and parts > cluster,
-        room_for_terms=0 if SharedKB else 32 // (VectorsPerThread * VectorSize),
+        room_for_terms=room,
         is_overkill=is_overkill,
         traffic={
             "short pieces": SECTOR_BYTES / min(work.run_bytes("reduced"), lanes * WIDEST_ACCESS),
