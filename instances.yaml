@@ -250,8 +250,13 @@ tiles:
       params: {VectorSize: half_vector, StripBytes: 256, SharedKB: 48, Rounds: 4, ClusterSize: 1, DepthAxes: [1, 2], SumsWeights: 1, MinBlocks: 3}
       where: is_part
     - kernel: column
-      params: {BlockSize: 128, VectorSize: half_vector, WholeRows: 1, SharedKB: 34, MinBlocks: 5}
-      where: accesses
+      params: {BlockSize: 128, WholeRows: 1}
+      columns: [VectorSize, SharedKB, MinBlocks]
+      rows:
+        - [half_vector, 34, 5]
+        - [half_vector, 68, 3]
+        - [full_vector, 34, 4]
+      where: accesses or is_part and MinBlocks < 5
     - kernel: column
       params: {VectorSize: 1, Relays: 1, StripBytes: 256, SharedKB: 44, DepthAxes: [1, 2], MinBlocks: 4}
       where: accesses or (is_part and DepthAxes == 2)

@@ -41,6 +41,7 @@ class FormulaCode(NamedTuple):
     states: list[StateCode]
     stages: list[StageCode]
     kept: list[str]  # declarations
+    row_stages: dict[str, int]  # For each output's field, it has the stage whose `finish` can first set it.
     look_up: list[str]
     hoisted: list[str]  # They use the values of a row that precede all reductions, and that elements read.
     passes: Passes
@@ -99,10 +100,15 @@ class _Printer:
         results = [*stores.values(), *(state.argument for state in streamed)]
         terms = [program.steps[peak].operands[0] for peak in program.peaks]
         peak_stores = (f"terms[{place}] = v{index};" for place, index in enumerate(terms))
+        written = (operand for operand in self.signature.operands if operand.written)
         return FormulaCode(
             states=[self._state(state) for state in program.states],
             stages=stages,
             kept=[f"{self._type(index)} v{index}" for index in program.kept],
+            row_stages={
+                o.field: max(0, program.steps[i].stage - 1)
+                for o, i in zip(written, program.outputs, strict=True)
+            },
             look_up=self._look_up(),
             hoisted=self._hoisted(),
             passes=self._passes,

@@ -165,7 +165,7 @@ def _kernels(program: Program, operands: Sequence[Operand], has_rows: bool) -> t
     is_able = {
         "row": True,
         "packed": is_plain,
-        "column": is_plain and program.stages <= 1,
+        "column": is_plain,
         "sweep": True,
         "split": not program.group and program.stages <= 1,
     }

@@ -89,6 +89,7 @@ def terms(instance: Instance, problem: Problem, walk: Walk) -> Terms:
             "a second read": reading * rereads,
             "broadcast operands": copy * sum(work.broadcast_bytes.values()) / (elements * moved),
             "weights from the last cache": reading / max(1, work.inputs) * uncached * passes / 4,
+            "the workspace": 2 * copy * evaluate(instance.recipe.workspace, scope) / (elements * moved),
             "idle compute units": copy * (on_each_unit * scope["compute_units"] / blocks - 1) / 4,
             "few resident blocks": copy / resident / 10,
             "the last wave": copy / waves / 10,

@@ -5,6 +5,7 @@
 // `parts`, whose states meet through a cluster or else in the workspace.
 // Lines that no vector divides are relayed; or, if their states go to the workspace anyway, folded: several lines
 // count as one that vectors divide, in which each row appears `fold` times.
+// A formula of several stages needs its strips held whole, by a block or a cluster.
 
 {# The head of a loop over a thread's lines. Registers cannot be indexed, so a loop over them is unrolled whole. #}
 {% macro for_lines(end, unroll=1) %}
@@ -22,6 +23,7 @@
 enum Step { Reduce, MergeParts, Resume, AddSegments, AddCopies };
 constexpr int V = VectorSize;
 constexpr int U = VectorsPerThread;  // above 0, the tile is in registers
+constexpr int LastStage = ReductionStages - 1;
 constexpr int Lead = {{ constant("lead") }};
 constexpr bool KeepsWeights = {{ params.get("SameWeights", 1) }};
 constexpr bool TablesWeights = {{ params.get("LineWeights", 0) }};
@@ -31,6 +33,7 @@ constexpr bool SharesTile = Relays || TablesWeights;  // otherwise a thread touc
 union alignas(StateBytes % 16 ? alignof(State) : 16) Slot {
     State state;
     Row result;
+    Kept kept;
     char bytes[StateBytes];
 };
 
@@ -189,6 +192,31 @@ struct Lanes {
     }
 };
 
+{% if formula is defined and formula.passes.has_costly_peak and not params.VectorsPerThread %}
+// Adds N lines from `from` on. The anchors and the sums then share their costly terms.
+template <int N>
+DEVICE void reduce_batch(const Tile& tile, const Lanes& lanes, int from, State* states) {
+    State fresh[V];
+    Piece<V> pieces[N];
+    #pragma unroll
+    for (int i = 0; i < N; ++i) {
+        tile.take(pieces[i] = lanes.weights, from + i);
+        anchor<V>(fresh, pieces[i], lanes.rows, tile.index(from + i));
+    }
+    #pragma unroll
+    for (int i = 0; i < N; ++i) add<V>(fresh, pieces[i], lanes.rows, tile.index(from + i));
+    #pragma unroll
+    for (int lane = 0; lane < V; ++lane) states[lane] = Op::merge(states[lane], fresh[lane]);
+}
+
+DEVICE void reduce_tile(const Tile& tile, const Lanes& lanes, bool, State* states) {
+    int from = 0;
+    #pragma unroll 1
+    for (; from + 4 <= tile.count; from += 4) reduce_batch<4>(tile, lanes, from, states);
+    #pragma unroll 1
+    for (; from < tile.count; ++from) reduce_batch<1>(tile, lanes, from, states);
+}
+{% else %}
 // Adds a tile to each lane's state. Later tiles keep the first's anchor, unless every element must be an anchor.
 DEVICE void reduce_tile(const Tile& tile, const Lanes& lanes, bool first, State* states) {
     constexpr bool Afresh = Op::AnchorsAll && Rounds > 1;
@@ -209,13 +237,20 @@ DEVICE void reduce_tile(const Tile& tile, const Lanes& lanes, bool first, State*
         if (Afresh) states[lane] = Op::merge(states[lane], fresh[lane]);
     }
 }
+{% endif %}
 
-// Shared memory starts with a mailbox, each layer's slots, and a slot for each row from each block of the cluster.
+// Shared memory starts with the mailboxes and each layer's slots. Each stage then has a slot for each row from each
+// block of the cluster, and where there are several stages each row has one for what they keep.
 // A thread's state for one row has the slot column + row in its layer: that sum is never the same twice.
-DEVICE u64* mailbox() { return (u64*)shared_memory(); }
-DEVICE Slot* first_slot() { return (Slot*)(shared_memory() + 16); }
+DEVICE u64* mailbox(int stage) { return (u64*)shared_memory() + stage; }
+DEVICE Slot* first_slot() { return (Slot*)(shared_memory() + {{ constant("mailbox_bytes") }}); }
 DEVICE Slot* layer_slots(const Arguments& a, int layer) { return first_slot() + layer * int(a.width + a.strip_rows); }
-DEVICE Slot* peer_slots(const Arguments& a, int row) { return layer_slots(a, a.layers) + row * int(a.parts); }
+
+DEVICE Slot* peer_slots(const Arguments& a, int stage, int row) {
+    return layer_slots(a, a.layers) + (stage * int(a.strip_rows) + row) * int(a.parts);
+}
+
+DEVICE Kept& kept_of(const Arguments& a, int row) { return peer_slots(a, a.cluster > 1 ? ReductionStages : 0, 0)[row].kept; }
 
 DEVICE int slot_of(const Arguments& a, int row, int element) {
     return u32(row * int(a.interleave) + element) / V + row;
@@ -225,11 +260,15 @@ DEVICE int slot_of(const Arguments& a, int row, int element) {
 DEVICE Row& result_of(const Arguments& a, int row) { return layer_slots(a, 0)[slot_of(a, row, 0)].result; }
 DEVICE Slot* partials(const Arguments& a, i64 row_index) { return (Slot*)a.workspace + row_index * a.parts * fold(a); }
 
-DEVICE Row finish_row(const Arguments& a, Index row_index, const State& state, bool writes) {
+// Where there are several stages, `kept` has the earlier ones' values and gets this one's.
+DEVICE Row finish_row(const Arguments& a, Index row_index, const State& state, bool writes, int stage = 0, Kept* kept = nullptr) {
     const Place place = locate(a.line, row_index * Index(a.interleave));
     Element row = read_row(a, a.line, place, a.length);
+    if (stage > 0) (Kept&)row = *kept;
+    start_stage(row, stage);
     const Row result = finish(state, row);
-    if (writes) write_rows<1>(a, a.line, place, &row);
+    if (LastStage > 0 && kept) *kept = row;
+    if (writes) write_rows<1>(a, a.line, place, &row, stage);
     return result;
 }
 
@@ -246,7 +285,7 @@ DEVICE void publish(const Arguments& a, const Seat& seat, const Lanes& lanes, St
 }
 
 // A team of lanes merges state_of(row, i) for each i below count(row), and calls use(row, the merge, its member).
-template <class Count, class StateOf, class Use>
+template <int Stage, class Count, class StateOf, class Use>
 DEVICE void gather_rows(const Arguments& a, int rows, Count count, StateOf state_of, Use use) {
     const int team = a.team;
     const int member = threadIdx.x & (team - 1);
@@ -256,22 +295,23 @@ DEVICE void gather_rows(const Arguments& a, int rows, Count count, StateOf state
         State state;
         #pragma unroll 1
         for (int i = member; i < (row < rows ? count(row) : 0); i += team) state = merge_states<Op>(state, state_of(row, i));
-        state = merge_lanes<Op>(state, team);
+        state = merge_lanes<StageMerge<Stage>>(state, team);
         if (row < rows) use(row, state, member);
     }
 }
 
 // Merges each row's states: the block's, and then the cluster's. It finishes the row, or leaves it in the workspace.
+template <int Stage>
 DEVICE void meet(const Arguments& a, const Seat& seat) {
     const auto conclude = [&](int row, const State& state, int member) {
         const Unfolded at(a, seat.strip.first_row + row);
         if (member > 0) return;
-        if (seat.finishes) result_of(a, row) = finish_row(loaded_here(a), at.row, state, seat.part == 0);
+        if (seat.finishes) result_of(a, row) = finish_row(loaded_here(a), at.row, state, seat.part == 0, Stage, &kept_of(a, row));
         else partials(a, at.row)[seat.part * fold(a) + at.line].state = state;
     };
     __syncthreads();
-    if (seat.clustered) cluster_wait();  // every peer has started
-    gather_rows(
+    if (Stage == 0 && seat.clustered) cluster_wait();  // every peer has started
+    gather_rows<Stage>(
         a, seat.strip.rows,
         [&](int row) { return (slot_of(a, row, a.interleave - 1) - slot_of(a, row, 0) + 1) * int(a.layers); },
         [&](int row, int i) {
@@ -282,24 +322,26 @@ DEVICE void meet(const Arguments& a, const Seat& seat) {
             if (!seat.clustered) return conclude(row, state, member);
             #pragma unroll 1
             for (int peer = member; peer < seat.parts; peer += int(a.team)) {
-                send_state(mailbox(), peer_slots(a, row) + seat.part, peer, state);
+                send_state(mailbox(Stage), peer_slots(a, Stage, row) + seat.part, peer, state);
             }
         });
     if (!seat.clustered) return;
-    mailbox_wait(mailbox(), seat.strip.rows * seat.parts * sizeof(State));
-    gather_rows(
+    mailbox_wait(mailbox(Stage), seat.strip.rows * seat.parts * sizeof(State));
+    gather_rows<Stage>(
         a, seat.strip.rows, [&](int) { return seat.parts; },
-        [&](int row, int i) { return peer_slots(a, row)[i].state; }, conclude);
+        [&](int row, int i) { return peer_slots(a, Stage, row)[i].state; }, conclude);
 }
 
 // Where each lane has a whole row, there is nothing to merge.
-DEVICE void finish_lanes(const Arguments& a, const Seat& seat, const Lanes& lanes, const State* states, Row* results) {
+DEVICE void finish_lanes(const Arguments& a, const Seat& seat, Lanes& lanes, const State* states, Row* results, int stage) {
+    Element rows[V];
     #pragma unroll
     for (int lane = 0; lane < V; ++lane) {
-        Element row = lanes.rows[lane];
-        results[lane] = finish(states[lane], row);
-        if (seat.live) write_rows<1>(a, a.line, step_along(a.line, lane, seat.base), &row);
+        rows[lane] = lanes.rows[lane];
+        results[lane] = finish(states[lane], rows[lane]);
+        (Kept&)lanes.rows[lane] = rows[lane];
     }
+    if (seat.live) write_rows<V, Anyhow>(a, a.line, seat.base, rows, stage);
 }
 
 DEVICE void merge_parts(const Arguments& a) {
@@ -357,6 +399,42 @@ DEVICE void save_sums(const Arguments& a, const Seat& seat, const Real (*sums)[V
 }
 {% endif %}
 
+// Takes the strip's rows through this stage and the later ones.
+template <int Stage = 0>
+DEVICE void reduce_strip(const Arguments& a, const Seat& seat, Lanes& lanes, int last_round, Row* results) {
+    State states[V];
+    #pragma unroll
+    for (Element& row : lanes.rows) start_stage(row, Stage);
+    #pragma unroll 1
+    for (int round = 0; round <= last_round; ++round) {
+        const Tile tile(a, seat, round);
+        if (round > 0) tile.leave(), tile.fetch();
+        if (Stage == 0) tile.arrive();
+        if constexpr (Streams) apply_tile(a, tile, lanes, states);
+        else reduce_tile(tile, lanes, round == 0, states);
+    }
+    keep_in_range<V>(states, lanes.rows, [&](auto visit) {
+        #pragma unroll 1
+        for (int round = 0; round <= last_round; ++round) {
+            const Tile tile(a, seat, round);
+            #pragma unroll 1
+            for (int i = 0; i < tile.count; ++i) visit(read_reduced<V>(a, tile.direct(i)), tile.index(i));
+        }
+    });
+    if constexpr (WholeRows) {
+        finish_lanes(a, seat, lanes, states, results, Stage);
+    } else {
+        publish(a, seat, lanes, states);
+        meet<Stage>(a, seat);
+        if constexpr (LastStage > 0) {
+            __syncthreads();
+            #pragma unroll
+            for (int lane = 0; lane < V; ++lane) (Kept&)lanes.rows[lane] = kept_of(a, lanes.row_of[lane]);
+        }
+    }
+    if constexpr (Stage < LastStage) reduce_strip<Stage + 1>(a, seat, lanes, last_round, results);
+}
+
 // Index arithmetic needs no memory, so it is done while the launch before still runs.
 DEVICE constexpr bool awaits_itself(const Arguments&) { return true; }
 
@@ -369,7 +447,7 @@ DEVICE void run(const Arguments& a) {
     if (!WholeRows && a.step == MergeParts) return merge_parts(a);
     if (Index(block_index()) >= a.blocks) return;
     const Seat seat = place_thread(a);
-    if (seat.clustered) mailbox_open(mailbox());
+    if (seat.clustered) mailbox_open(mailbox(0), ReductionStages);
     const bool resumed = Applies && !WholeRows && a.step == Resume;
     const int last_round = Rounds > 1 ? a.rounds - 1 : 0;
     const Tile first_tile(a, seat, resumed ? last_round : 0);
@@ -378,7 +456,7 @@ DEVICE void run(const Arguments& a) {
     if constexpr (U > 0) hoist_addresses(a);
     first_tile.fetch();
     if (resumed) await_predecessor();
-    const Lanes lanes(a, seat);
+    Lanes lanes(a, seat);
 
     Row results[V];
     if (resumed) {
@@ -389,33 +467,11 @@ DEVICE void run(const Arguments& a) {
         await_streamed<U>(seat.held);
         stage_wait();
     } else {
-        State states[V];
-        #pragma unroll 1
-        for (int round = 0; round <= last_round; ++round) {
-            const Tile tile(a, seat, round);
-            if (round > 0) tile.leave(), tile.fetch();
-            tile.arrive();
-            if constexpr (Streams) apply_tile(a, tile, lanes, states);
-            else reduce_tile(tile, lanes, round == 0, states);
-        }
-        keep_in_range<V>(states, lanes.rows, [&](auto visit) {
-            #pragma unroll 1
-            for (int round = 0; round <= last_round; ++round) {
-                const Tile tile(a, seat, round);
-                #pragma unroll 1
-                for (int i = 0; i < tile.count; ++i) visit(read_reduced<V>(a, tile.direct(i)), tile.index(i));
-            }
-        });
-        if constexpr (WholeRows) {
-            finish_lanes(a, seat, lanes, states, results);
-        } else {
-            publish(a, seat, lanes, states);
-            meet(a, seat);
-        }
+        reduce_strip(a, seat, lanes, last_round, results);
     }
     if (!Applies || !(resumed || seat.finishes)) return;
 
-    if constexpr (!WholeRows) {
+    if constexpr (!WholeRows && LastStage == 0) {
         __syncthreads();
         #pragma unroll
         for (int lane = 0; lane < V; ++lane) results[lane] = result_of(a, lanes.row_of[lane]);

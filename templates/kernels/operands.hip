@@ -47,8 +47,15 @@ constexpr int StateBytes = {{ state_bytes }};
 // How far an operand's offset moves from one element of a contiguous row to the next.
 DEVICE constexpr int spacing_of(int id) { return 1{% for o in operands if o.addressing.is_paired %} + (id == tensor_{{ o.field }}::Id){% endfor %}; }
 
+// What a row's earlier stages leave for the later ones.
+struct Kept {
+{% for member in (formula.kept if stages > 1 else []) %}
+    {{ member }};
+{% endfor %}
+};
+
 // All that the operator sees of one element, or of one row.
-struct Element {
+struct Element : Kept {
 {% for o in operands %}
 {% if o.is_listed and not o.output %}
     Listed<{{ dtypes[o.role] }}> {{ o.field }};
@@ -80,9 +87,6 @@ struct Element {
 {% endif %}
 {% if stages > 1 %}
     int stage;
-{% for member in formula.kept %}
-    {{ member }};
-{% endfor %}
 {% endif %}
 };
 
@@ -244,15 +248,15 @@ DEVICE Place in_tables(const Arguments& a, const Axes& axes, Place place, i64 co
     return place;
 }
 
-// Writes the results of N neighbouring rows.
-template <int N>
-DEVICE void write_rows(const Arguments& a, const Axes& axes, const Place& place, const Element* rows) {
+// Writes the results of N neighbouring rows: all, or those that one stage gives.
+template <int N, Spacing Known = Aligned>
+DEVICE void write_rows(const Arguments& a, const Axes& axes, const Place& place, const Element* rows, int stage = -1) {
 {% for o in by_row if o.written %}
-    if ({{ "a." ~ members[o.field] if o.optional else "true" }}) {
+    if ({{ "a." ~ members[o.field] if o.optional else "true" }}{{ " && (stage < 0 || stage == %d)" % formula.row_stages[o.field] if stages > 1 }}) {
         decltype(rows->{{ o.field }}) values[N];
         #pragma unroll
         for (int i = 0; i < N; ++i) values[i] = rows[i].{{ o.field }};
-        const Along<N, {{ "Anyhow" if o.updated else "Aligned" }}> cursor = {axes, place};
+        const Along<N, {{ "Anyhow" if o.updated else "Known" }}> cursor = {axes, place};
         cursor.template write<tensor_{{ o.field }}>({{ access[o.field].tensor }}, pack<{{ dtypes[o.role] }}, N>(values));
     }
 {% endfor %}

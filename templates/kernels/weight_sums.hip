@@ -2,7 +2,7 @@
 // each of which has `period` elements. These are added in a fixed order: many of them first in segments, whose
 // totals replace their first copies.
 
-constexpr int SumColumns = {{ constant("sum_columns") }};
+constexpr int SumColumns = BlockSize < 256 ? 8 : 16;  // elements of a block, unless each thread has its own
 
 DEVICE Real* copy_of_sum(const Arguments& a, i64 copy, int which) {
     return (Real*)(a.workspace + a.sums_start_bytes) + (copy * Summed + which) * a.period;
@@ -28,11 +28,12 @@ template <class PlaceOfElement>
 DEVICE void add_copies(const Arguments& a, bool last, PlaceOfElement place_of) {
     constexpr int Batch = MinBlocks * BlockSize > 512 ? 8 : 16;  // as many as the registers allow
     constexpr int Layers = BlockSize / SumColumns;
+    const bool is_alone = a.sum_columns == BlockSize;
     const Index segment = divide(block_index(), a.sum_blocks);
     if (segment >= (last ? 1 : a.segments)) return;
     const Index block = Index(block_index()) - segment * a.sum_blocks;
     const int which = block % Summed;
-    const Index element = block / Summed * SumColumns + threadIdx.x % SumColumns;
+    const Index element = block / Summed * int(a.sum_columns) + (is_alone ? threadIdx.x : threadIdx.x % SumColumns);
     const int layer = threadIdx.x / SumColumns;
     const Place place = place_of(lesser(element, a.period - 1));
 
@@ -44,6 +45,10 @@ DEVICE void add_copies(const Arguments& a, bool last, PlaceOfElement place_of) {
     Real* first = copy_of_sum(a, segment * a.segment_copies, which) + element;
     Real* by_thread = (Real*)shared_memory();
     await_predecessor();
+    if (is_alone) {
+        if (element < a.period) write_sum(a, which, place, total<4>(first, copies, stride));
+        return;
+    }
     by_thread[threadIdx.x] = total<Batch>(first + layer * stride, count, Layers * stride);
     __syncthreads();
     if (layer > 0 || element >= a.period) return;

@@ -95,6 +95,12 @@ def _rules(signature: Signature) -> tuple[Rule, ...]:
             "needs rows along one axis; they lie along {kept.rank}",
         )
     )
+    rules.append(
+        Rule(
+            "slabs == 1 or slab_rows >= 2 * teams",
+            "needs the same weights for {2 * teams} rows; they last for {slab_rows}",
+        )
+    )
     too_long = Rule(
         "parts <= largest_cluster and wanted <= BlockSize",
         "holds a row of at most {BlockSize * VectorsPerThread * VectorSize * largest_cluster} elements;"
@@ -172,6 +178,10 @@ def _walk(
             "skipped rows": 8 * EdgeElements * VectorSize / work.run_bytes("reduced"),
         },
         instructions={
+            "a slab's weights and sums": (work.weights + 4 * work.weight_sums)
+            * (vectors * VectorSize + teams)
+            * 4
+            * (rows < work.terms["kept.size"]),
             "edges": 40 * turns * EdgeElements,
             "staging": 20 * turns * vectors * Prefetches,
             "a formula's steps for each row": 3 * turns * work.row_steps,

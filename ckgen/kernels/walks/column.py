@@ -50,6 +50,8 @@ def column(signature: Signature) -> Kernel:
     distinct = distinct_values(signature, "VectorSize")
     if signature.weights or signature.summed:
         constraints.append(Rule("not Folds", "Folds is for operators without weights"))
+    if signature.operator.stages > 1:
+        constraints.append(Rule("Rounds == 1 and not Folds", "dependent reductions exclude Rounds and Folds"))
     summing = "SumsWeights" if signature.summed else "0"
     arguments = f"{_ARGUMENTS} {SUM_ARGUMENTS} period_reciprocal" if signature.summed else _ARGUMENTS
     merge = Step(
@@ -99,7 +101,7 @@ def column(signature: Signature) -> Kernel:
             values=_strip(signature) | _PARTS | _memory(signature, summing),
             workspace="workspace_bytes",
         ),
-        widths={operand.field: "VectorSize" for operand in signature.operands if operand.spans != "kept"},
+        widths={o.field: "VectorSize" for o in signature.operands if o.spans != "kept" or o.output},
         sums_weights_if=summing,
         block_takes=("strip_rows", "most_lines"),
         index_arguments=True,
@@ -135,6 +137,13 @@ def _layout_rules(signature: Signature) -> list[Rule]:
     rules = [HAS_ELEMENTS, INDEX_FITS, Rule(f"depth.size > 1 or {BY_POSITION.holds}", BY_POSITION.otherwise)]
     for operand in signature.full:
         rules += vector_rules(signature, operand, "line", "VectorSize", unless="Folds")
+    if signature.operator.stages > 1:
+        longest = "{most_lines * largest_cluster}"
+        rules.append(
+            Rule(
+                "not saves_states", f"holds {longest} lines through dependent reductions; there are {{lines}}"
+            )
+        )
     stride = f"{signature.steady.field}.line.stride"
     steps = f"{signature.steady.field}.depth.strides"
     return [
@@ -279,6 +288,7 @@ _PARTS = {
 def _memory(signature: Signature, summing: str) -> dict[str, str]:
     """The shared memory and the workspace."""
     state = signature.state_bytes
+    stages = signature.operator.stages
     period = largest(signature, "line.period")
     return {
         "element_bytes": f"where(Relays, relayed_bytes, {signature.held_bytes})",
@@ -288,8 +298,10 @@ def _memory(signature: Signature, summing: str) -> dict[str, str]:
         "allowed_room": "min(SharedKB * 1024, shared_per_block - most_scratch - 256)",
         "tile_room": "max(BlockSize * vector_bytes, allowed_room)",
         "layer_states": "where(WholeRows, 0, layers * (width + strip_rows))",
-        "peer_states": "(cluster > 1) * cluster * strip_rows",
-        "scratch": f"16 + cdiv((layer_states + peer_states) * {state}, 16) * 16",  # with a mailbox
+        "peer_states": f"(cluster > 1) * cluster * {stages} * strip_rows",
+        "kept_states": f"({stages} > 1 and not WholeRows) * strip_rows",
+        "mailbox_bytes": str(-(-stages // 2) * 16),
+        "scratch": f"mailbox_bytes + cdiv((layer_states + peer_states + kept_states) * {state}, 16) * 16",
         "slots": "where(VectorsPerThread, 0, tile_lines * width)",
         "room": room_for("tile_lines * pitch"),
         "buffers": "where(Relays, room * relayed_bytes, cdiv(slots * vector_bytes, 16) * 16 + 64)",

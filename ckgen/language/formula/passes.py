@@ -16,6 +16,7 @@ class Passes(NamedTuple):
     instructions: int  # for an element, if no term is kept
     # These are the last values that several passes compute alike, by what keeping each saves.
     terms: dict[int, int]
+    has_costly_peak: bool = False  # The pass for a peak repeats much of the work of its sum.
 
     def kept(self, room: int) -> int:
         """How many terms a kernel keeps, with registers for so many. Only all together free the inputs."""
@@ -50,7 +51,9 @@ def passes_of(program: Program, streams: bool, ignored: frozenset[int] = frozens
         known = {*program.kept, *shared} - {term}
         savings[term] = (uses[term] - 1) * sum(map(cost, set(program.needed([term], known)) - known))
     best_first = dict(sorted(savings.items(), key=lambda item: -item[1]))
-    return Passes(sum(count * cost(index) for index, count in uses.items()), best_first)
+    peaks = program.needed(_peaks(program), program.kept)
+    instructions = sum(count * cost(index) for index, count in uses.items())
+    return Passes(instructions, best_first, sum(map(cost, peaks)) >= _COSTLY)
 
 
 def _results(program: Program, streams: bool, ignored: Collection[int]) -> list[Sequence[int]]:
@@ -61,8 +64,11 @@ def _results(program: Program, streams: bool, ignored: Collection[int]) -> list[
     if streams:
         return [outputs + terms]
     stages = [[term for term in terms if steps[term].stage == stage] for stage in range(program.stages)]
-    peaks = [[argument] for family, argument in program.states if family == REDUCTIONS["_total"].family]
-    return [*stages, *peaks, outputs]
+    return [*stages, _peaks(program), outputs]
+
+
+def _peaks(program: Program) -> list[int]:
+    return [argument for family, argument in program.states if family == REDUCTIONS["_total"].family]
 
 
 def _is_one_step_from(program: Program, terms: Collection[int], index: int) -> bool:

@@ -56,7 +56,7 @@ class Translation:
         kinds = [_kind(value, row) if value is not lead and trace.graph.rows else "all" for value in inputs]
         self.formula = _defined(kinds, dtypes, text.body, list(text.params))
         self._inputs = [
-            _Input(value.source, views_between(value.axes, axes[kind], value is lead or kind == "kept"))
+            _Input(value.source, views_between(value.axes, axes[kind], value is lead))
             for value, kind in zip(inputs, kinds, strict=True)
             if value.source
         ]
