@@ -251,11 +251,11 @@ tiles:
       where: is_part
     - kernel: column
       params: {BlockSize: 128, WholeRows: 1}
-      columns: [VectorSize, SharedKB, MinBlocks]
+      columns: [VectorSize, VectorsPerThread, SharedKB, MinBlocks]
       rows:
-        - [half_vector, 34, 5]
-        - [half_vector, 68, 3]
-        - [full_vector, 34, 4]
+        - [half_vector, 0, 34, 5]
+        - [half_vector, 0, 68, 3]
+        - [full_vector, 4, 32, 4]
       where: accesses or is_part and MinBlocks < 5
     - kernel: column
       params: {VectorSize: 1, Relays: 1, StripBytes: 256, SharedKB: 44, DepthAxes: [1, 2], MinBlocks: 4}

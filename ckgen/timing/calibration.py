@@ -96,7 +96,7 @@ def formula_calibration(count: int) -> Iterator[Row]:
     """A formula's forward pass is timed as it saves its rows' values, and then its gradient is."""
     for seed, size in enumerate(_SIZES[:-1], FIRST_SEED):
         for row in formula_rows(-(-count // len(_SIZES[:-1])), seed, size)[::2]:
-            yield from map(row_of, training_problems(problem_of(row)))
+            yield from ({"set": "formulas", **row_of(each)} for each in training_problems(problem_of(row)))
 
 
 def _is_short_and_odd(row: Row) -> bool:

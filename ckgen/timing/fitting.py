@@ -21,7 +21,7 @@ HELD_OUT_ONE_IN = 4
 _STEPS = 1500
 _RATE = 0.05
 _SHARPNESS = 30  # a choice is modelled as random, with odds of 1 to e against a tile estimated 1/30 slower
-_ACCURACY = 0.1  # how much the estimates' own errors count, beside the regret
+_ACCURACY = 0.2  # how much the estimates' own errors count, beside the regret
 _PRIOR = 2e-4  # how strongly a factor is held to 1; weaker ones suit an H100 no better, and other chips worse
 
 

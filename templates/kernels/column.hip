@@ -27,6 +27,7 @@ constexpr int LastStage = ReductionStages - 1;
 constexpr int Lead = {{ constant("lead") }};
 constexpr bool KeepsWeights = {{ params.get("SameWeights", 1) }};
 constexpr bool TablesWeights = {{ params.get("LineWeights", 0) }};
+constexpr bool HoldsWeights = U > 0 && WholeRows && !KeepsWeights && !TablesWeights;  // beside each vector
 constexpr bool SharesTile = Relays || TablesWeights;  // otherwise a thread touches only what it fetched itself
 
 // A state, until the row is finished; then what `apply` needs.
@@ -138,7 +139,10 @@ struct Tile {
     DEVICE void fetch() const {
         if constexpr (Relays) relay.fetch(a);
 {% if params.VectorsPerThread %}
-        {{ for_lines("count") | indent }} read_streamed(seat.held[i], a, cursor(i));
+        {{ for_lines("count") | indent }} {
+            read_streamed(seat.held[i], a, cursor(i));
+            if constexpr (HoldsWeights) read_early(seat.held[i], a, direct(i));
+        }
 {% else %}
         #pragma unroll 4
         for (int i = 0; !Relays && i < count; ++i) staging.hold(slot(i), a, direct(i));
@@ -162,10 +166,11 @@ struct Tile {
 
     DEVICE void take(Piece<V>& piece, int i) const {
         if constexpr (Relays) read_streamed(piece, a, cursor(i));
+        else if constexpr (HoldsWeights) piece = seat.held[i];
         else if constexpr (U > 0) copy_streamed(piece, seat.held[i]);
         else staging.take(piece, slot(i), a);
         if constexpr (TablesWeights) table()[line(i)].give(piece);
-        else if constexpr (!KeepsWeights) read_early(piece, a, direct(i));
+        else if constexpr (!KeepsWeights && !HoldsWeights) read_early(piece, a, direct(i));
     }
 };
 

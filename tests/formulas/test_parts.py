@@ -8,10 +8,11 @@ from numpy.testing import assert_allclose
 
 import ckgen
 from ckgen import TensorSpec
-from ckgen.catalog.workloads import record
+from ckgen.catalog.workloads import problem_of, record
 from ckgen.problems.ways import least_bytes
 from ckgen.selection.registry import shipped_registry
 from ckgen.timing.fixture import bytes_moved
+from ckgen.timing.formula_survey import formula_rows
 from ckgen.timing.training import training_problems
 from tests.formulas.test_tools import command, run
 from tests.operators.harness import CPU
@@ -130,3 +131,11 @@ def test_a_gradient_is_right_where_squares_leave_the_range(body, size):
     assert_allclose(
         function.backward(dy, x * np.float32(size))[0] * size, function.backward(dy, x)[0], 1e-3, 1e-5
     )
+
+
+@pytest.mark.parametrize("target", ["sm_90", "sm_80", "gfx942", "gfx1100"])
+def test_every_surveyed_formula_has_a_plan_with_no_last_resort(target, full):
+    rows = formula_rows(60 if full else 5, seed=len(target) + ord(target[-2]))[::2]
+    for problem in (each for row in rows for each in training_problems(problem_of(row))):
+        kernels = {task.instance.kernel for task in shipped_registry(target).plan(problem).tasks}
+        assert kernels.isdisjoint({"sweep", "split"}), problem

@@ -97,6 +97,7 @@ def column(signature: Signature) -> Kernel:
                 *weight_rules(signature, "line", "VectorSize", distinct),
                 *_weight_rules(signature),
                 *_FITS,
+                *([_HELD_WHOLE] if signature.operator.stages > 1 else []),
             ),
             values=_strip(signature) | _PARTS | _memory(signature, summing),
             workspace="workspace_bytes",
@@ -137,13 +138,6 @@ def _layout_rules(signature: Signature) -> list[Rule]:
     rules = [HAS_ELEMENTS, INDEX_FITS, Rule(f"depth.size > 1 or {BY_POSITION.holds}", BY_POSITION.otherwise)]
     for operand in signature.full:
         rules += vector_rules(signature, operand, "line", "VectorSize", unless="Folds")
-    if signature.operator.stages > 1:
-        longest = "{most_lines * largest_cluster}"
-        rules.append(
-            Rule(
-                "not saves_states", f"holds {longest} lines through dependent reductions; there are {{lines}}"
-            )
-        )
     stride = f"{signature.steady.field}.line.stride"
     steps = f"{signature.steady.field}.depth.strides"
     return [
@@ -201,6 +195,10 @@ _FITS = (
         "holds a row of at most {most_lines} elements; it has {depth.size}",
     ),
     SHARED_FITS,
+)
+_HELD_WHOLE = Rule(
+    "not saves_states",
+    "holds {most_lines * largest_cluster} lines through dependent reductions; there are {lines}",
 )
 
 
@@ -352,14 +350,16 @@ def _walk(
     lines = -(-chunk // layers)
     each_lane = work.state_size + work.weights + work.row_inputs + 2 * work.inputs + 2 * SumsWeights - 2
     held = VectorsPerThread * work.inputs * max(1, VectorSize * work.size // 4)
+    holds_weights = bool(SameWeights or LineWeights)
     return Walk(
         accesses=lines,
         width=VectorSize,
         registers=40 + VectorSize * each_lane + held + 2 * work.formula_registers,
         merges=0 if WholeRows else VectorSize + log2(layers * cluster),
-        trips=rounds,
+        trips=rounds
+        + (work.early_bytes > 0 and bool(work.accesses) and not (holds_weights or VectorsPerThread)),
         reads_twice=parts * fold > cluster or rounds > 1,
-        holds_weights=bool(SameWeights or LineWeights),
+        holds_weights=holds_weights,
         is_overkill=is_overkill,
         traffic={
             "short pieces": sectors_cut / 4,
