@@ -2,17 +2,19 @@
 
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 
 import numpy as np
 import pytest
 
 import ckgen
-from ckgen.catalog.workloads import problem_of
+from ckgen.catalog.workloads import problem_of, row_of
 from ckgen.checks.case import Case
 from ckgen.errors import InputError
 from ckgen.export import export
 from ckgen.export.functions import name_of, opening_of
 from ckgen.tensors.dtypes import numpy_dtype
+from ckgen.timing.training import training_problems
 from tests.export import exported as c
 from tests.export.rows import with_rows
 
@@ -188,3 +190,16 @@ def test_a_row_that_cannot_be_open_does_not_stop_the_others(registry, tmp_path):
     with pytest.warns(UserWarning, match="exported as it is.*overlap"):
         functions = export(map(c.workload, (padded, SOFTMAX)), registry, tmp_path, open_rows=True)
     assert [bool(function.most_rows) for function in functions] == [False, True]
+
+
+def test_a_formula_and_its_gradient_in_several_parts(tmp_path, forget_definitions):
+    body = "c = x * w - mean(x * w); y = c / (mean(abs(c)) + eps)"
+    ckgen.formula("in_parts", {"x": "all", "w": "all"}, {"y": "x"}, body, {"eps": 0.1})
+    specs = (ckgen.TensorSpec(shape, "f32") for shape in ((40, 400, 64), (400, 1)))
+    problems = training_problems(ckgen.problem("in_parts", *specs, dims=(0, 1)))
+    registry = ckgen.Registry.from_yaml(target="cpu-wave64")
+    assert all(len(registry.plan(problem).tasks) > 1 for problem in problems)
+    exported = c.Exported(list(map(row_of, problems)), registry, tmp_path)
+    for index, count in product(range(2), (1, 40, 53)):
+        case, results = run(exported, index, count)
+        assert case.first_wrong(results) is None

@@ -11,6 +11,7 @@ from ckgen.checks.mistakes import first_mistake, probe_among
 from ckgen.checks.samples import samples
 from ckgen.problems.references import expected
 from ckgen.selection.registry import shipped_registry
+from ckgen.tensors.dtypes import numpy_dtype
 from ckgen.timing.peers.runs import time_peer
 from ckgen.timing.torch_fixture import TorchFixture
 from tests.formulas.examples import EXAMPLES, define, problem_for
@@ -175,3 +176,13 @@ def test_parts_groups_and_other_axes():
         torch.testing.assert_close(function(x, w), (right, peaks))
     instances = shipped_registry(CPU).candidates(ckgen.problem("cut", x, w))
     assert all(len(samples(instance)) >= 4 for instance in instances)
+
+
+@pytest.mark.parametrize("body", ["tanh(x)", "gelu(x)", "rsqrt(abs(x))", "1.5 / x"])
+def test_the_quick_forms_keep_the_tolerance_of_f32_on_every_16_bit_value(body):
+    """A row's value may be stored in f32, so each value is a row here."""
+    ckgen.formula("quick", {"x": "all"}, {"y": "f32"}, f"y = sum({body})")
+    for dtype in ("f16", "bf16"):
+        x = np.arange(2**16, dtype=np.uint16).view(numpy_dtype(dtype))[:, None]
+        case = Case(ckgen.problem("quick", x), {"x": x})
+        assert case.run(shipped_registry(CPU).plan(case.problem)) is None

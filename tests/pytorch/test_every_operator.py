@@ -38,6 +38,12 @@ CALLS = {
     "rmsnorm offset": lambda x, w: ckgen.rmsnorm(x, w, gamma_offset=1.0, dims=1),
     "groupnorm": lambda x, w: ckgen.groupnorm(x, 2, w, w.sin(), epilogue="silu"),
     "batchnorm_train": lambda x, w: ckgen.batchnorm_train(x, w, w.sin()),
+    "batchnorm_train residual": lambda x, w: ckgen.batchnorm_train(
+        x, w, w.sin(), residual=x.cos(), epilogue="relu"
+    ),
+    "batchnorm_infer epilogue": lambda x, w: ckgen.batchnorm_infer(
+        x, w.sin(), w.square() + 1, epilogue="gelu"
+    ),
     "batchnorm_infer": lambda x, w: ckgen.batchnorm_infer(x, w.sin(), w.square() + 1, w),
     "softmax": lambda x, w: ckgen.softmax(x * w, 1),
     "softmax masked": lambda x, w: ckgen.softmax(x, scale=0.5, mask=w, causal=True),
@@ -94,11 +100,13 @@ def value_and_gradients(function, *tensors):
 class Recorder(TorchDispatchMode):
     def __init__(self):
         super().__init__()
-        self.calls = []
+        self.calls, self.others = [], []
 
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
         if function is torch.ops.ckgen.call.default:
             self.calls.append(args)
+        else:
+            self.others.append(function)
         return function(*args, **kwargs or {})
 
 
@@ -108,7 +116,9 @@ def test_no_function_is_left_out():
 
 @every_call
 @pytest.mark.sampled(2)
-def test_first_derivatives(name):
+def test_first_derivatives(name, monkeypatch):
+    if name != "rotary":  # Its tables need gradients here.
+        monkeypatch.delattr("ckgen.torch.calls.through_reference")
     assert torch.autograd.gradcheck(CALLS[name], inputs(), fast_mode=True)
 
 
@@ -232,3 +242,24 @@ def test_inductor_and_autocast():
     torch.compiler.reset()
     found = value_and_gradients(torch.compile(loss, fullgraph=True), x, w)
     assert_close(found, value_and_gradients(loss, x, w), rtol=0.03, atol=0.03)
+
+
+@pytest.mark.parametrize("name", ["layernorm", "rmsnorm", "batchnorm_train"])
+def test_a_residuals_gradient_needs_no_separate_add(name):
+    x, w = inputs()
+    residual = x.detach().cos().requires_grad_()
+    results = ckgen.call(name, x, w, residual=residual)
+    results = results if isinstance(results, tuple) else (results,)
+    seeds = [torch.ones_like(result) for result in results]
+    with Recorder() as recorder:
+        torch.autograd.grad(results, (x, residual, w), seeds)
+    assert len(recorder.calls) == 1
+    assert torch.ops.aten.add.Tensor not in recorder.others
+
+
+def test_a_batchnorms_residual_is_added_before_its_epilogue():
+    x, w = inputs()
+    right = (torch.nn.functional.batch_norm(x, None, None, w, training=True) + x.cos()).relu()
+    assert_close(ckgen.batchnorm_train(x, w, residual=x.cos(), epilogue="relu"), right)
+    with pytest.raises(ckgen.CkgenError, match=r"residual must have shape \(2, 4, 4\)"):
+        ckgen.batchnorm_train(x, residual=x[0])

@@ -204,3 +204,16 @@ def test_a_survey_s_figures_and_worst_rows():
         "1 of 22",
     ]
     assert [row["label"] for row in scores.worst_rows(report)] == ["None", *map(str, range(39, 50)), "80"]
+
+
+def test_a_survey_of_formulas(run, monkeypatch, tmp_path, forget_definitions):
+    monkeypatch.setattr(survey, "MOST_BYTES", 2048)
+    text = run("bench --survey 2 --formulas --peers eager --out r.json --worst w.yaml --target cpu-wave64")
+    rows = json.loads((tmp_path / "r.json").read_text())["rows"]
+    assert [row["group"] for row in rows] == ["forward", "both ways"] * 2
+    assert {each["status"] for row in rows for each in (row, row["peers"]["eager"])} == {"ok"}
+    assert rows[1]["bytes"] > 2 * rows[0]["bytes"]
+    assert run("bench --from r.json") == text
+    assert "body: h = " in (tmp_path / "w.yaml").read_text()
+    again = json.loads(run("bench w.yaml --peers none --no-calls --json --target cpu-wave64"))
+    assert sorted(row["label"] for row in again) == sorted(row["label"] for row in rows)
