@@ -386,16 +386,37 @@ instances:
   - op: softmax
     dtypes: bf16
     like: {shape: [16, 128], scale: 0.125, mask: true}
+    for: {shape: [4, 16, 1024, 1024], scale: 0.125, mask: true, operands: {mask: {shape: [4, 1, 1024, 1024]}}}
   - op: cross_entropy
     dtypes: bf16
     like: [{shape: [16, 1024]}, {shape: [16, 1024], gradient: true}]
     for:
+      - {shape: [1, 7456], gradient: true}
+      - {shape: [24, 11096], gradient: true}
+      - {shape: [1, 32768], gradient: true}
       - {shape: [2048, 128256], gradient: true}
       - {shape: [4096, 50257]}
       - {shape: [4096, 50257], gradient: true}
   - op: topk_softmax
     dtypes: f32
     like: {shape: [16, 64], k: 8}
+
+  # A few long rows of those. Where there are no clusters, they run in two parts.
+  - op: rmsnorm
+    dtypes: bf16
+    for:
+      - {shape: [1, 32768], residual: true, quantize: f8e4m3}
+      - {shape: [1, 32768], residual: true, quantize: [f8e4m3, {group: 128}]}
+  - op: layernorm
+    dtypes: bf16
+    for:
+      - {shape: [1, 32768], gamma_offset: 1}
+      - {shape: [48, 14336], gamma_offset: 1}
+      - {shape: [1, 32768], gamma_offset: 1, quantize: f8e4m3}
+      - {shape: [7, 17360], gamma_offset: 1, quantize: f8e4m3}
+  - {op: quantize, dtypes: bf16, for: {shape: [1, 32768]}}
+  - {op: gated, dtypes: bf16, for: {shape: [1, 32768], quantize: f8e4m3}}
+  - {op: softmax, dtypes: bf16, for: {shape: [1, 32768], scale: 0.125, mask: true}}
 
   # The rest of workloads.yaml.
   - op: layernorm

@@ -217,3 +217,19 @@ def test_a_program_with_its_own_functors_is_recorded_built_tuned_and_exported(tm
     assert len(winners) == 2 and winners <= {entry["name"] for entry in json.loads(built)}
     exported = command("export", met, "--build", folder, *CPU, "--out", tmp_path / "c")
     assert "leaky_gate" in exported and "cubed" in exported
+
+
+SLOW_GRADIENT = """
+import sys, ckgen, torch
+ckgen.use(ckgen.Registry.from_yaml(sys.argv[1], "cpu-wave64"))
+sys.stderr = sys.stdout
+for rows in 2, 3:
+    x = torch.randn(rows, 8, requires_grad=True)
+    found, right = ckgen.call("l2norm", x), torch.nn.functional.normalize(x)
+    torch.testing.assert_close(*(torch.autograd.grad(y[0, 0], x) for y in (found, right)))
+"""
+
+
+def test_the_gradient_of_a_hand_written_operator_warns_once():
+    printed = python("-c", SLOW_GRADIENT, EXAMPLES / "l2norm/instances.yaml")
+    assert printed.count("l2norm is no formula, so its gradient runs through its reference") == 1

@@ -14,7 +14,7 @@ from ckgen.operators.addressing import Counter
 from ckgen.operators.formulas import Formula
 from ckgen.operators.functors import Functor, is_built_in
 from ckgen.operators.operand import Operand, Values
-from ckgen.operators.options import Options
+from ckgen.operators.options import Gradient, Options
 from ckgen.operators.space import Space
 
 FORMULA_TEMPLATE = "ops/formula.hip"  # It prints an operator's program.
@@ -126,6 +126,8 @@ class Operator:
     @cached_property
     def digest(self) -> str:
         """Tells apart the texts that a functor's or a formula's name may have had. Builds store it."""
+        if isinstance(self.options, Gradient) and self.variant:  # A better derivation leaves a build valid.
+            return self.variant(self.options.forward).digest
         functors = (each for each in (self.formula, self.epilogue) if isinstance(each, Functor))
         used: list[object] = [(f.inputs, f.exprs, f.derivative, *dict(f.params)) for f in functors]
         if self.program and isinstance(self.formula, Formula):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from difflib import get_close_matches
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 
 from ckgen.errors import InputError
@@ -133,12 +133,3 @@ class Candidates:
         """Those that the target can hold, each once."""
         placed = (i if i.target == self.target else replace(i, target=self.target) for i in instances)
         return list(dict.fromkeys(instance for instance in placed if not instance.target_refusal()))
-
-
-def candidates_in(path: Path, target: str) -> Candidates:
-    """The instances that a file lists, and those that its tile sets give."""
-    from ckgen.catalog.instances import InstancesFile
-    from ckgen.selection.listings import listed
-
-    file = InstancesFile(path)
-    return Candidates(target, partial(listed, file, target), file.tiles, file.templates, True, file.instances)

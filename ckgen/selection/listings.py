@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice, product
 from pathlib import Path
 
@@ -58,6 +58,12 @@ def read_instances(path: str | os.PathLike[str], op: str | None = None) -> Catal
         file.tiles,
         file.templates,
     )
+
+
+def candidates_in(path: Path, target: str) -> Candidates:
+    """The instances that a file lists, and those that its tile sets give."""
+    file = InstancesFile(path)
+    return Candidates(target, partial(listed, file, target), file.tiles, file.templates, True, file.instances)
 
 
 def listed(file: InstancesFile, target: str | None, op: str | None = None) -> list[Instance]:

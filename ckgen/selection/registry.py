@@ -14,7 +14,7 @@ from ckgen.paths import INSTANCES
 from ckgen.plugins import on_redefinition
 from ckgen.problems.openings import Opening, first_axis
 from ckgen.problems.problem import Problem
-from ckgen.selection.candidates import Candidates, candidates_in, listing_of
+from ckgen.selection.candidates import Candidates, listing_of
 from ckgen.selection.open_plans import OpenPlan
 from ckgen.selection.open_rows import OpenRows
 from ckgen.selection.selector import FilePath, Selector, path_of
@@ -42,13 +42,16 @@ class Registry(Selector):
     ) -> "Registry":
         """What `ckgen build` wrote to a folder. It never compiles."""
         from ckgen.builder.manifest import Build
+        from ckgen.selection.gaps import Gaps
 
         build = Build.open(path_of("path", path))
         name = _target(target, build.targets)
         if name not in build.targets:
             raise InputError(f"{path} holds no build for {name}; it has {', '.join(build.targets) or 'none'}")
         tuning = tuning or os.environ.get("CKGEN_TUNING") or build.tuning
-        return cls(Candidates(name, listing_of(build.instances(name))), tuning, batch_invariant, build)
+        registry = cls(Candidates(name, listing_of(build.instances(name))), tuning, batch_invariant, build)
+        registry._gaps = Gaps(build, registry.pool)
+        return registry
 
     @classmethod
     def from_yaml(
@@ -60,6 +63,8 @@ class Registry(Selector):
         batch_invariant: bool = False,
     ) -> "Registry":
         """A file's instances and tile sets, compiled on demand."""
+        from ckgen.selection.listings import candidates_in
+
         pool = candidates_in(path_of("path", path), _target(target))
         return cls(pool, tuning, batch_invariant)
 

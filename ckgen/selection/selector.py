@@ -9,7 +9,7 @@ from itertools import islice
 from math import inf
 from operator import itemgetter
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from ckgen.backends import chips, found_gpu, resolve
 from ckgen.backends.protocol import Launch
@@ -22,7 +22,7 @@ from ckgen.plugins import on_redefinition
 from ckgen.problems.problem import Problem
 from ckgen.problems.ways import Way, least_bytes, ways_of
 from ckgen.selection import heuristic
-from ckgen.selection.candidates import Candidates, candidates_in
+from ckgen.selection.candidates import Candidates
 from ckgen.selection.heuristic import compared_on, ranked
 
 if TYPE_CHECKING:
@@ -44,6 +44,13 @@ def _compiled(instance: Instance) -> bytes:
     return compiled(instance)
 
 
+class Advice(Protocol):
+    """It knows what a build lacks."""
+
+    def warn_if_slow(self, chosen: Instance, problem: Problem) -> None: ...
+    def remedy(self, problem: Problem) -> str | None: ...
+
+
 class Selector:
     def __init__(
         self,
@@ -58,11 +65,7 @@ class Selector:
         self.batch_invariant = batch_invariant
         self.compiles = build is None
         self.code = build.code if build else cache(_compiled)
-        self._gaps = None
-        if build:
-            from ckgen.selection.gaps import Gaps
-
-            self._gaps = Gaps(build, pool)
+        self._gaps: Advice | None = None
         self._tuning = None
         if tuning := tuning or os.environ.get("CKGEN_TUNING"):
             from ckgen.catalog.tuning import Tuning
@@ -260,7 +263,10 @@ class Selector:
 
 @cache
 def _shipped(target: str) -> Selector:
-    return Selector(candidates_in(INSTANCES, target), None, False)
+    from ckgen.catalog.instances import InstancesFile
+
+    file = InstancesFile(INSTANCES)
+    return Selector(Candidates(target, file.instances, file.tiles), None, False)
 
 
 on_redefinition.append(_shipped.cache_clear)

@@ -11,6 +11,7 @@ import pytest
 from ckgen import Registry
 from ckgen.catalog.instances import InstancesFile
 from ckgen.catalog.workloads import problem_of, read_workloads, row_of
+from ckgen.operators.options import Part
 from ckgen.paths import INSTANCES, WORKLOADS
 from ckgen.selection.registry import shipped_registry
 
@@ -71,7 +72,8 @@ def random_row(rng, model):
 
 
 def test_every_listed_variant_has_examples():
-    listed = {(i.op, i.functor, i.epilogue) for i in shipped_registry("sm_90").instances()}
+    whole = (i for i in shipped_registry("sm_90").instances() if not isinstance(i.operator.options, Part))
+    listed = {(i.op, i.functor, i.epilogue) for i in whole}
     assert listed - {variant[:3] for variant in VARIANTS} == {("weight_gradient", None, None)}
 
 

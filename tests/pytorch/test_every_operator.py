@@ -117,7 +117,7 @@ def test_no_function_is_left_out():
 @every_call
 @pytest.mark.sampled(2)
 def test_first_derivatives(name, monkeypatch):
-    if name != "rotary":  # Its tables need gradients here.
+    if name not in ("rotary", "quantize"):  # Their tables and their scales need gradients here.
         monkeypatch.delattr("ckgen.torch.calls.through_reference")
     assert torch.autograd.gradcheck(CALLS[name], inputs(), fast_mode=True)
 

@@ -151,7 +151,7 @@ def _walk(
     EdgeElements: int,
     Prefetches: int,
     parts: int,
-    slab_rows: int = 0,
+    slab_rows: int,
     summed: int,
 ) -> Walk:
     rows = max(1, slab_rows or work.terms["kept.size"])
