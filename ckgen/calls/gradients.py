@@ -6,7 +6,7 @@ The first two make more calls, each of which has a gradient in turn. So there ar
 import warnings
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 from ckgen.calls.derived import Wanted, derived
@@ -93,9 +93,8 @@ def derived_gradients(forward: Forward, seeds: Tensors) -> Tensors:
         if not has_autograd:
             raise
         if not operator.program:
-            warnings.warn(
-                f"{operator.name} is no formula, so its gradient runs through its reference, which is slow",
-                stacklevel=2,
+            _warn_once(
+                f"{operator.name} is no formula, so its gradient runs through its reference, which is slow"
             )
         return to_pytorch().through_reference(forward, seeds)
     try:
@@ -106,6 +105,12 @@ def derived_gradients(forward: Forward, seeds: Tensors) -> Tensors:
         # A build of ckgen 0.1 has no kernel for such a gradient.
         warnings.warn(f"a gradient runs through its reference, which is slow: {error}", stacklevel=2)
         return to_pytorch().through_reference(forward, seeds)
+
+
+@cache
+def _warn_once(message: str) -> None:
+    """Python forgets what it has shown whenever a library changes the filters."""
+    warnings.warn(message, stacklevel=3)
 
 
 def _wanted(forward: Forward, seeds: Tensors) -> Wanted:
