@@ -242,7 +242,7 @@ tiles:
         - [128, 3, 0, 4]
         - [128, 4, 0, 3]
         - [128, 3, 1, 3]
-      where: not weight_sums and (is_part or stages > 1)
+      where: not weight_sums and (is_part or stages > 1) and held_bytes == bytes
     - kernel: packed
       params: {BlockSize: 256, ElementsPerThread: [64, 5], SharedKB: 16}
       where: accesses

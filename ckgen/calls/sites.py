@@ -101,7 +101,7 @@ class Site:
         problem = self.problem(dict(zip(self.given, tensors, strict=False)), outs)
         registry = registry_for(target_of(describe(self.inputs[0].name, tensors[0]).place))
         plan = registry.plan(problem)
-        call = plan.bind(self.inputs, tensors, outs)
+        call = plan.bind(tuple(o for o in problem.operands if not o.output), tensors, outs)
         key = self._calls.add(passed, call)
         axis = counting_axis(plan.problem)
         if axis is not None and problem.space.shape[axis] > FEW_ROWS:

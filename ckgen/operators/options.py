@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, Literal, get_args
 
 from ckgen.errors import InputError
@@ -61,6 +61,9 @@ class Gradient(Options):
     def word(self) -> str:
         return f"{self.prefix(self.forward)}_{self.given}_{self.wanted}"
 
+    def fitted(self, given: Mapping[str, Any]) -> "Gradient":
+        return replace(self, forward=self.forward.fitted(given))
+
     @staticmethod
     def prefix(forward: Options) -> str:
         """How the words of all the gradients of one variant start."""
@@ -76,6 +79,9 @@ class Saving(Options):
     @property
     def word(self) -> str:
         return "_".join(filter(None, (self.plain.word, "saving")))
+
+    def fitted(self, given: Mapping[str, Any]) -> "Saving":
+        return replace(self, plain=self.plain.fitted(given))
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,8 @@ from ckgen.timing.peers.forms import Form, Tensors
 from ckgen.timing.torch_fixture import TorchFixture
 from ckgen.torch.references import reference_of
 
+_NOISE = 1e-4  # of the largest result's typical size
+
 
 class TrainingFixture(TorchFixture):
     """The outputs' tensors hold their gradients, and the results to check are the inputs' gradients."""
@@ -36,4 +38,6 @@ class TrainingFixture(TorchFixture):
     def expected(self) -> dict[str, Bound]:
         reference = self.as_timed(Form(partial(reference_of, self.problem, dtype=torch.float64)))
         right = reference.run({name: tensor.double() for name, tensor in self.sets[0].items()})
-        return {name: Bound(value, 0) for name, value in right.items()}
+        # A gradient may cancel to nothing, as that of a row's offset before a norm does.
+        noise = _NOISE * max(float(value.square().mean().sqrt()) for value in right.values())
+        return {name: Bound(value, noise) for name, value in right.items()}

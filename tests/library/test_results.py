@@ -249,6 +249,15 @@ def test_rotary_takes_transformers_tables(batch, turned):
         assert_close(*gradients)
 
 
+@pytest.mark.parametrize("is_normed", [False, True])
+def test_a_partial_rotation_has_a_gradient_and_runs_in_place(is_normed):
+    x, table = draw(5, 3, 20, dtype=F64).requires_grad_(), draw(5, 3, dtype=F64)
+    named = {"cos": table.cos(), "sin": table.sin(), "gamma": draw(20, dtype=F64) if is_normed else None}
+    right = rotated(x, **named)
+    assert_close(*(torch.autograd.grad(y, x, right) for y in (ckgen.rotary(x, **named), right)))
+    assert_close(ckgen.rotary(x.detach(), **named, out=x.detach()), right.detach())
+
+
 def test_an_error_gives_a_cut_operands_whole_shape():
     x, table = draw(5, 3, 64), draw(5, 32)
     with pytest.raises(ckgen.CkgenError, match=r"gamma must have shape \(64,\).* \(5, 3, 64\).* \(7, 64\)"):
