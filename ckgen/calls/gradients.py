@@ -123,6 +123,7 @@ def forward_of(op: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> For
     """A call of a function, with every input needed that can have a gradient. It updates no operand."""
     stream = kwargs.pop("stream", None)
     site, given, scalars = route(op, args, kwargs)
+    site = site.for_shapes(given)
     tensors = {o.name: tensor for o, tensor in zip(site.inputs, given, strict=True) if not o.updated}
     if site.updated:
         site = site_of(site.operator, site.settings, tuple(tensors))

@@ -20,9 +20,10 @@ from ckgen.selection.open_calls import OpenCallCache
 from ckgen.selection.open_rows import OpenRows
 from ckgen.tensors import describe, is_watched
 from ckgen.tensors.aliases import Results, StreamLike, Tensor
-from ckgen.tensors.arguments import naming, needs_gradient
+from ckgen.tensors.arguments import naming, needs_gradient, shape_of
 from ckgen.tensors.dtypes import dtype_name
 from ckgen.tensors.loans import is_foreign, with_loans
+from ckgen.tensors.specs import TensorSpec
 
 MOST_SITES = 4096
 
@@ -51,6 +52,14 @@ class Site:
 
     def changed(self, **settings: Any) -> "Site":
         return site_of(self.operator, self.settings | settings, self.given)
+
+    def for_shapes(self, tensors: tuple[Tensor, ...]) -> "Site":
+        """The site whose operator these tensors get. A gradient must be derived from that one."""
+        if not self.operator.options.follows_shapes:
+            return self
+        named = zip(self.given, tensors, strict=False)
+        specs = {name: TensorSpec(shape_of(tensor), "f32") for name, tensor in named}
+        return site_of(self.operator.fitted(specs), self.settings, self.given)
 
     @cached_property
     def for_training(self) -> "Site":
@@ -101,7 +110,7 @@ class Site:
         problem = self.problem(dict(zip(self.given, tensors, strict=False)), outs)
         registry = registry_for(target_of(describe(self.inputs[0].name, tensors[0]).place))
         plan = registry.plan(problem)
-        call = plan.bind(tuple(o for o in problem.operands if not o.output), tensors, outs)
+        call = plan.bind(self.for_shapes(tensors).inputs, tensors, outs)
         key = self._calls.add(passed, call)
         axis = counting_axis(plan.problem)
         if axis is not None and problem.space.shape[axis] > FEW_ROWS:

@@ -85,6 +85,9 @@ def finished(maths: Maths, scale: Scale | None, largest: str = "max(abs(v))") ->
 
 def _found_scale(scale: Scale, largest: str) -> list[str]:
     exact = f"max({largest} / top, _least(scale))"
+    if scale.half:  # A small scale of f16 is subnormal. Half a step more makes it cover its row.
+        least = f"min(_least(scale), {largest} / top + {2.0**-25} + ({largest} == 0))"
+        exact = f"max({largest} / top, {least})"
     return [f"scale = rounded({f'rounded({exact}, e8m0)' if scale.pow2 else exact}, scale)"]
 
 

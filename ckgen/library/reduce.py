@@ -45,7 +45,7 @@ class Reduction(Named):
         return self.name
 
     def fitted(self, given: Mapping[str, Any]) -> "Reduction":
-        return replace(self, indices=True) if given.get("indices") else self
+        return replace(self, indices=bool(given.get("indices")))
 
 
 def _maths(options: Reduction) -> Maths:

@@ -40,6 +40,7 @@ class Rotation(Options):
     placed: bool = False  # There are positions.
     normed: bool = False  # There is a gamma.
     batched: bool = False  # The tables are [batch, tokens, R], with a value for each element that they turn.
+    follows_shapes = True
 
     def fitted(self, given: Mapping[str, Any]) -> "Rotation":
         x, table = given.get("x"), given.get("cos", given.get("sin"))

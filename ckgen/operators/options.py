@@ -3,8 +3,8 @@
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, fields, replace
-from typing import Any, Literal, get_args
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar, Literal, get_args
 
 from ckgen.errors import InputError
 
@@ -30,6 +30,8 @@ class Options:
     def label(self) -> str | None:
         """What stands for them in an instance's name. It may leave out what its dtypes and epilogue say."""
         return self.word or None
+
+    follows_shapes: ClassVar[bool] = False  # whether `fitted` looks at the tensors' shapes
 
     def fitted(self, given: Mapping[str, Any]) -> "Options":
         """With the choices that follow from a call's tensors and settings, or from an instance's dtypes."""
@@ -61,9 +63,6 @@ class Gradient(Options):
     def word(self) -> str:
         return f"{self.prefix(self.forward)}_{self.given}_{self.wanted}"
 
-    def fitted(self, given: Mapping[str, Any]) -> "Gradient":
-        return replace(self, forward=self.forward.fitted(given))
-
     @staticmethod
     def prefix(forward: Options) -> str:
         """How the words of all the gradients of one variant start."""
@@ -79,9 +78,6 @@ class Saving(Options):
     @property
     def word(self) -> str:
         return "_".join(filter(None, (self.plain.word, "saving")))
-
-    def fitted(self, given: Mapping[str, Any]) -> "Saving":
-        return replace(self, plain=self.plain.fitted(given))
 
 
 @dataclass(frozen=True)

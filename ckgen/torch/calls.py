@@ -32,7 +32,7 @@ def run(
     if forward_ad._current_level >= 0:  # PyTorch would drop the tangents without a word
         raise CallError("ckgen has no forward-mode derivatives, and would lose a dual tensor's tangent")
     if not outs and stream is None and _are_plain(inputs):  # So it is autograd alone that must see the call.
-        results = run_eagerly((site.for_training, scalars, None), *inputs)
+        results = run_eagerly((site.for_shapes(inputs).for_training, scalars, None), *inputs)
         return results[0] if len(site.outputs) == 1 else results[: len(site.outputs)]
     tensors = dict(zip(site.given, inputs, strict=True))
     pairs = zip(site.output_names, given_outputs(outs, site.outputs), strict=True)
@@ -41,6 +41,7 @@ def run(
         if not isinstance(tensor, Tensor):
             raise CallError(f"{name} must be a torch.Tensor, as another argument is; it is {tensor!r:.80}")
         check_strided(tensor)
+    site = site.for_shapes(inputs)
     if stream is not None:
         with LIBRARIES[Tensor].on_stream(stream_handle(stream), place_of(tensors[site.operator.lead.name])):
             return run(site, inputs, scalars, outs, None)

@@ -254,7 +254,7 @@ def test_a_partial_rotation_has_a_gradient_and_runs_in_place(is_normed):
     x, table = draw(5, 3, 20, dtype=F64).requires_grad_(), draw(5, 3, dtype=F64)
     named = {"cos": table.cos(), "sin": table.sin(), "gamma": draw(20, dtype=F64) if is_normed else None}
     right = rotated(x, **named)
-    assert_close(*(torch.autograd.grad(y, x, right) for y in (ckgen.rotary(x, **named), right)))
+    assert_close(*(torch.autograd.grad(y, x, right)[0] for y in (ckgen.rotary(x, **named), right)))
     assert_close(ckgen.rotary(x.detach(), **named, out=x.detach()), right.detach())
 
 
