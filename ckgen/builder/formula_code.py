@@ -282,9 +282,9 @@ class _Printer:
 
     def _expression(self, index: int) -> str:
         step = self.program.steps[index]
-        # A test of reals gives an integer too.
+        # These give an integer of reals too.
         is_integer = index in self.integers and (
-            step.kind not in TESTS or set(step.operands) <= {*self.integers}
+            step.kind not in (*TESTS, "_integer") or set(step.operands) <= {*self.integers}
         )
         operands = [self._operand(operand, is_integer) for operand in step.operands]
         approximates = self.signature.operator.numerics.approximates

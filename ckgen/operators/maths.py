@@ -101,7 +101,7 @@ def derived_operator(
     early = {split_key(program.steps[index].atom)[0] for index in arguments}
     operands = tuple(replace(o, early=o.spans == "weights" and o.name in early) for o in operands)
     outputs = [operand for operand in operands if operand.written]
-    sums = [bool(o.like or o.spans == "weights") for o in outputs for _ in o.pieces]
+    sums = [o.is_summed or o.spans == "weights" for o in outputs for _ in o.pieces]
 
     def magnitudes(v: Values) -> dict[str, Array]:
         names = _named_values(outputs, v)
@@ -112,7 +112,7 @@ def derived_operator(
         return _by_output(program, outputs, scales, v)
 
     # Only the parts of a plan can update an input, or sum onto its shape.
-    is_runnable = not any(operand.like or operand.updated for operand in outputs)
+    is_runnable = not any(operand.is_summed or operand.updated for operand in outputs)
     has_rows = needs_rows(program, operands) if has_rows is None else has_rows
 
     return Operator(

@@ -60,6 +60,7 @@ class Operand:
     # The rest is only for operators that have a program.
     addressing: Dense = Dense()
     access: Access | None = None  # of weights whose own strides say how they are read, and not a tile
+    onto: tuple[int, ...] | None = None  # An output is summed over all axes but these, which are negative.
     added_into: str = ""  # the output that holds its sum with other inputs, if nothing else reads it
     is_idle: bool = False  # It gives only a shape or a dtype, and no kernel sees it.
 
@@ -102,6 +103,11 @@ class Operand:
     @property
     def is_listed(self) -> bool:
         return isinstance(self.addressing, Listed)
+
+    @property
+    def is_summed(self) -> bool:
+        """Whether a program gives its terms, which the parts of a plan add up."""
+        return bool(self.like) or self.onto is not None
 
     @property
     def written(self) -> bool:

@@ -117,6 +117,13 @@ class Space:
         spanned = self._shape(self._placement(operand, self.keepdims and operand.output))
         return operand.addressing.shape(spanned, self)
 
+    def shape_onto(self, operand: Operand) -> tuple[int, ...]:
+        """The shape of a sum. One of elements leaves out leading axes, as a broadcast input may."""
+        onto = operand.onto or ()
+        first = min(onto, default=0) if operand.spans == "all" else -len(self.shape)
+        lengths = enumerate(self.shape, -len(self.shape))
+        return tuple(length if axis in onto else 1 for axis, length in lengths if axis >= first)
+
     def view(self, operand: Operand, spec: TensorSpec) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """The tensor's lengths and strides along the space's axes: 1 and 0 where it does not vary."""
         placement = self._placement(operand, False)

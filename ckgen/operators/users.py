@@ -58,6 +58,7 @@ def _of_formula(formula: Formula) -> Operator:
     results = iter(program.outputs)
     for output in with_parts(outputs, body):
         level = max(program.steps[next(results)].level for _ in output.pieces)
+        output = replace(output, onto=body.sums.get(output.name))
         by_row = replace(output, spans="kept", addressing=Listed() if level == Level.GROUP else Dense())
         operands.append(output if level == Level.ELEMENT else by_row)
     keywords = {"dims": -1, **dict(formula.params)}

@@ -110,7 +110,7 @@ class Problem:
         """For each output that is summed onto a broadcast shape, the axes of that sum."""
         space = self.space
         found = {}
-        for operand in (o for o in self.outputs if o.like or o.spans == "weights"):
+        for operand in (o for o in self.outputs if o.is_summed or o.spans == "weights"):
             lengths = self.views[operand.name][0]
             axes = space.kept if operand.spans == "kept" else range(len(lengths))
             found[operand.name] = tuple(axis for axis in axes if lengths[axis] == 1 != space.lengths[axis])
@@ -198,6 +198,8 @@ def unranked_problem(
     )
     for o in outputs:
         shape = tensors[o.like].shape if o.like in tensors else space.shape_of(o)
+        if o.onto is not None:
+            shape = space.shape_onto(o)
         if o.spans == "weights" and operator.is_derived and not o.like and o.name in out:
             shape = out[o.name].shape  # A part of a plan sums onto any shape that its kernel can.
         if o.name in out and out[o.name].shape != shape:

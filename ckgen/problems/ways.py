@@ -91,6 +91,7 @@ class _Splitter:
         self.elements: dict[Operand, int] = {}
         self.row_results: dict[Operand, int] = {}
         self.sums: dict[Operand, _Sum] = {}
+        is_gradient = isinstance(operator.options, Gradient)
         for operand, steps in results_of(operator).items():
             if operand.name not in problem.tensors:
                 continue
@@ -101,9 +102,7 @@ class _Splitter:
                     self.sums[operand] = _Sum(axes, stage)
                 else:
                     self.elements[operand] = stage
-            elif (
-                program.steps[steps[0]].kind == "sum" and isinstance(operator.options, Gradient) and self.rows
-            ):
+            elif program.steps[steps[0]].kind == "sum" and self.rows and (is_gradient or operand.is_summed):
                 self.sums[operand] = _Sum(axes | self.rows, stage - 1)
             else:
                 self.row_results[operand] = stage

@@ -54,16 +54,15 @@ _TESTS: dict[str, TensorFunction] = {
 _STEPS: dict[str, TensorFunction] = {  # those that torch does not know by the formula's name
     **{"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv},
     **{"**": operator.pow, "negate": operator.neg, "rint": torch.round, "detached": torch.detach},
-    **{
-        "_normal": torch.positive,
-        "_each": torch.positive,
-        "_root": lambda v: (v != 0) * (v + (v == 0)).sqrt(),
-    },
+    **{"//": operator.floordiv, "%": operator.mod, "_integer": torch.trunc},
+    **dict.fromkeys(("_normal", "_each"), torch.positive),
+    "_root": lambda v: (v != 0) * (v + (v == 0)).sqrt(),
+    "_fmod": lambda a, b: torch.fmod(a + 0 * b if isinstance(a, float) else a, b),
     **{"where": _where, "min": _min, "max": _max},
     **{kind: _test(test) for kind, test in _TESTS.items()},
     "clamp": lambda x, low, high: _min(max(x, low) if type(x) is type(low) is float else _max(x, low), high),
 }
-_FUNCTIONS = {kind: _STEPS.get(kind) or getattr(torch, kind) for kind in PRIMITIVES}
+_FUNCTIONS = {kind: _STEPS.get(kind) or getattr(torch, kind.lstrip("_")) for kind in PRIMITIVES}
 
 
 def arithmetic(device: torch.device | None = None, dtype: torch.dtype = torch.float64) -> Arithmetic:

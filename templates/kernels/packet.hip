@@ -7,6 +7,28 @@ template <class Real> DEVICE Real sigmoid(Real x) { return math::rcp(1 + math::e
 template <class Real> DEVICE Real minimum(Real a, Real b) { return a < b || a != a ? a : b; }
 template <class Real> DEVICE Real maximum(Real a, Real b) { return a > b || a != a ? a : b; }
 
+// Python's % and //. Of integers, a divisor of 0 gives 0.
+template <class T>
+DEVICE T modulo(T a, T b) {
+    T rest;
+    if constexpr (is_real<T>) rest = math::fmod(a, b);
+    else rest = b == 0 || b == -1 ? 0 : a % b;
+    return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+template <class T>
+DEVICE T floored_quotient(T a, T b) {
+    if constexpr (is_real<T>) {
+        const T rest = math::fmod(a, b);
+        return b == 0 ? a / b : math::rint((a - rest) / b) - (rest != 0 && (rest < 0) != (b < 0));
+    } else {
+        if (b == 0 || b == -1) return u64(a) * u64(b);  // Either division could trap.
+        return a / b - (a % b != 0 && (a < 0) != (b < 0));
+    }
+}
+
+template <class Real> DEVICE i64 truncated(Real x) { return converted<i64>(x < 0 ? math::ceil(x) : math::floor(x)); }
+
 // `maximum` for results of math::abs, and -infinity. As integers their bits have the same order, with a NaN on top.
 template <class Real>
 DEVICE Real maximum_magnitude(Real a, Real b) {

@@ -132,9 +132,9 @@ DEVICE u32 pack_ocp_word(const float (&values)[4], float largest) {
     __device__ float LIBRARY_F32(function)(float, float); \
     __device__ double LIBRARY_F64(function)(double, double);
 extern "C" {
-BINARY(fmin) BINARY(fmax) BINARY(pow)
+BINARY(fmin) BINARY(fmax) BINARY(pow) BINARY(fmod)
 UNARY(fabs) UNARY(floor) UNARY(ceil) UNARY(rint) UNARY(sqrt)
-UNARY(exp) UNARY(expm1) UNARY(log) UNARY(log1p) UNARY(erf)
+UNARY(exp) UNARY(expm1) UNARY(log) UNARY(log1p) UNARY(log2) UNARY(log10) UNARY(erf) UNARY(erfc)
 UNARY(sin) UNARY(cos) UNARY(tan) UNARY(asin) UNARY(acos) UNARY(atan)
 UNARY(sinh) UNARY(cosh) UNARY(tanh) UNARY(asinh) UNARY(acosh) UNARY(atanh)
 }

@@ -27,7 +27,6 @@ def define(body="y = x", name="mine", inputs=INPUTS, outputs=None, params=None):
         ("y = sum(x, 1)", "sum takes 1 argument(s); `dims` names the row"),
         ("y = max(x, w, x)", "max takes 1 argument, over the row, or 2"),
         ("y = standardize(x)", "standardize takes 2 argument(s)"),
-        ("y = x % 2", "write a - b * floor(a / b)"),
         ("y = x ^ 2", "column 7: unexpected '^'; write ** for a power"),
         ("y = sum(x, axis=1)", "`dims` names the row"),
         ("y = x.sum()", "write f(v) for v.f()"),

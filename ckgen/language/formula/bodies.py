@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ckgen.errors import InputError, unknown
 from ckgen.language.expressions import MAX_LENGTH, ExpressionError, Node, is_function, parse
 from ckgen.language.formula.parts import HALVES, ORDER, PAIRS, split_key
-from ckgen.language.formula.primitives import ARITIES, CONSTANTS
+from ckgen.language.formula.primitives import ARITIES, CONSTANTS, PRIMITIVES
 from ckgen.language.formula.programs import Level, Program, Writer
 from ckgen.language.formula.reductions import REDUCTIONS, STABLE_FORMS
 
@@ -27,9 +27,10 @@ _OVER_THE_ROW = {
     "argmin": "argmin",
 }
 _ARITIES = ARITIES | {name: len(parameters) for name, (parameters, _) in STABLE_FORMS.items()}
+# The manual leaves these out. They are for the shipped operators, and for the translator of PyTorch's graphs.
+_PRIVATE_ARITIES = dict.fromkeys(REDUCTIONS, 1)
+_PRIVATE_ARITIES |= {name: len(row.derivatives) for name, row in PRIMITIVES.items() if name not in ARITIES}
 _CURES = {
-    "//": "write floor(a / b)",
-    "%": "write a - b * floor(a / b)",
     "maximum": "write max(a, b)",
     "minimum": "write min(a, b)",
     "round": "write rint(v)",
@@ -54,6 +55,8 @@ FunctorFinder = Callable[[str], Callable[[Writer, int], int] | None]
 class Body(NamedTuple):
     program: Program
     parts: Mapping[str, tuple[str, ...]]  # of the operands that it cuts; each part of an output is a result
+    # For each output that is assigned `_sum_onto(terms, *axes)`, the axes that it keeps. Its result is the terms.
+    sums: Mapping[str, tuple[int, ...]]
 
 
 class _Mistake(Exception):
@@ -75,6 +78,13 @@ class _Reader(Writer):
         self.names["index"] = self.add("index", level=Level.ELEMENT)
         self.names = {name: step for name, step in self.names.items() if name not in inputs}
         self.entries: dict[str, int] = {}
+        self.sums: dict[str, tuple[int, ...]] = {}
+
+    def assign(self, key: str, node: Node) -> None:
+        if node.kind == "_sum_onto" and node.operands:
+            node, *axes = node.operands
+            self.sums[key] = tuple(int(self._whole(axis, -8, -1)) for axis in axes)
+        self.names[key] = self.read(node)
 
     def read(self, node: Node) -> int:
         try:
@@ -119,8 +129,8 @@ class _Reader(Writer):
                 return self.add(node.kind, self.read(value), atom=self._whole(size, 1, MAX_GROUP))
             case "_least", [operand] if self.is_shipped:
                 return self.add(node.kind, atom=self._operand(operand))
-            case kind, [value] if kind in (*REDUCTIONS, "_normal", "_root") and self.is_shipped:
-                return self.add(kind, self.read(value))
+            case kind, operands if len(operands) == _PRIVATE_ARITIES.get(kind):
+                return self.add(kind, *map(self.read, operands))
             case "_placed", [values, places] if self.is_shipped:
                 return self.add(node.kind, atom=f"{values.name} {places.name}", level=Level.ELEMENT)
             case kind, operands if len(operands) == _ARITIES.get(kind):
@@ -226,7 +236,7 @@ def read_body(
     functors: FunctorFinder,
     is_shipped: bool = False,
 ) -> Body:
-    """`inputs` gives each one's kind, a key of LEVELS. A shipped body may use the private functions."""
+    """`inputs` gives each one's kind, a key of LEVELS. A shipped body may use more private functions."""
     if len(body) > MAX_BODY:
         raise InputError(f"a body may have {MAX_BODY} characters; this one has {len(body)}")
     body = "\n".join(body.splitlines())  # A comment ends with any kind of line.
@@ -247,7 +257,7 @@ def read_body(
         except InputError as error:
             raise _located(body, start, error) from None
         try:
-            reader.names[target[1]] = reader.read(parse(text))
+            reader.assign(target[1], parse(text))
         except (ExpressionError, _Mistake) as error:
             column, cause = error.args[-2:]
             cause = f"{cause}" + "".join(
@@ -261,7 +271,7 @@ def read_body(
         if key not in assigned:
             raise InputError(f"the body never assigns the output {key}")
     results = [reader.spread(reader.names[key]) if "." in key else reader.names[key] for key in keys]
-    return Body(within_limits(reader.program(results)), parts)
+    return Body(within_limits(reader.program(results)), parts, reader.sums)
 
 
 def _check_target(reader: _Reader, key: str, outputs: Collection[str]) -> None:

@@ -17,8 +17,9 @@ class Primitive(NamedTuple):
     cost: int = 1  # It takes about this many instructions.
 
 
-def _arithmetic(cpp: str, numpy: Callable[..., Any], *derivatives: str) -> Primitive:
-    return Primitive(cpp, numpy, derivatives, integer_cpp=cpp)
+def _arithmetic(symbol: str, numpy: Callable[..., Any], *derivatives: str) -> Primitive:
+    """Integers wrap round, which C++ promises only of unsigned ones."""
+    return Primitive(f"({{}} {symbol} {{}})", numpy, derivatives, integer_cpp=f"i64(u64({{}}) {symbol} u64({{}}))")
 
 
 def _exact(cpp: str, numpy: Callable[..., Any], *derivatives: str | None, integer_cpp: str = "") -> Primitive:
@@ -66,14 +67,18 @@ _POWER = Primitive(
     ("where(b == 0, 0, g * b * a ** (b - 1))", "where(a == 0 and b >= 0, 0, g * y * log(a))"),
     cost=60,
 )
+_FLOORED = "floored_quotient({}, {})"
+_MODULO = "modulo({}, {})"
 
 TESTS = (*_COMPARISONS, "not")
 ROUNDINGS = ("floor", "ceil", "rint")
 PRIMITIVES = {
-    "+": _arithmetic("({} + {})", np.add, "g", "g"),
-    "-": _arithmetic("({} - {})", np.subtract, "g", "-g"),
-    "*": _arithmetic("({} * {})", np.multiply, "g * b", "g * a"),
+    "+": _arithmetic("+", np.add, "g", "g"),
+    "-": _arithmetic("-", np.subtract, "g", "-g"),
+    "*": _arithmetic("*", np.multiply, "g * b", "g * a"),
     "/": Primitive("({} / {})", np.divide, ("g / b", "-g * y / b"), cost=6),
+    "//": Primitive(_FLOORED, np.floor_divide, (None, None), integer_cpp=_FLOORED, cost=40),
+    "%": Primitive(_MODULO, np.mod, ("g", "-g * (a // b)"), integer_cpp=_MODULO, cost=30),
     "**": _POWER,
     "pow": _POWER,
     "negate": _exact("(-{})", np.negative, "-g"),
@@ -112,6 +117,14 @@ PRIMITIVES = {
     "_each": _exact("{}", np.positive, "g"),  # It gives a row's value to each element.
     "_normal": _exact("{}", np.positive, "g"),  # A shipped text promises that a divisor is a normal number.
     **{name: _library(name, derivative) for name, derivative in _LIBRARY_DERIVATIVES.items()},
+    # The translator of PyTorch's graphs writes the rest.
+    "_integer": _exact("truncated({})", np.trunc, None, integer_cpp="{}"),
+    "_fmod": Primitive("math::fmod({}, {})", np.fmod, ("g", "-g * (a - y) / b"), cost=30),
+    "_log2": Primitive("math::log2({})", np.log2, ("g * 1.4426950408889634 / a",), cost=20),
+    "_log10": Primitive("math::log10({})", np.log10, ("g * 0.4342944819032518 / a",), cost=20),
+    "_erfc": Primitive(
+        "math::erfc({})", np.frompyfunc(math.erfc, 1, 1), ("g * -1.1283791670955126 * exp(-a * a)",), cost=40
+    ),
 }
 ARITIES = {name: len(primitive.derivatives) for name, primitive in PRIMITIVES.items() if name[0] != "_"}
 SHORTCUTS = {

@@ -15,6 +15,7 @@ _KEEPING_INTEGERS = {
     *(kind for kind, primitive in PRIMITIVES.items() if primitive.integer_cpp),
     *(kind for kind, reduction in REDUCTIONS.items() if reduction.keeps_integers),
 }
+_ALWAYS_INTEGERS = ("index", "index_along", "count_along", "argmax", "argmin", "_integer")
 
 
 class Level(IntEnum):
@@ -148,9 +149,8 @@ class Program:
         for index, step in enumerate(self.steps):
             operands = set(_values_read(step))
             is_closed = step.kind in _KEEPING_INTEGERS and operands <= found | able
-            is_place = step.kind in ("index", "index_along", "count_along", "argmax", "argmin")
             if (
-                is_place
+                step.kind in _ALWAYS_INTEGERS
                 or (step.kind == "input" and step.atom in integer_inputs)
                 or (is_closed and operands & found)
             ):

@@ -11,6 +11,7 @@ _SHIFT = "where(abs(b) < 1 / far, step, where(abs(b) > far, 1 / step, 1))"
 # Both parts have the same sign, so an infinity stays one.
 _HIGH = "(1 / b) * (1 - 4 * epsilon)"
 _LOW = "where(_fma(-b, high, 1) > 0, _fma(-b, high, 1) * (1 / b), 1 / b)"
+_JUMPS = (*TESTS, *ROUNDINGS, "argmax", "_integer", "//", "%", "_fmod")
 _F32 = {"far": 2.0**96, "step": 2.0**64, "epsilon": 2.0**-23}
 _F64 = {"far": 2.0**960, "step": 2.0**128, "epsilon": 2.0**-52}
 
@@ -47,7 +48,7 @@ def with_quotients(program: Program, narrow_outputs: Collection[int], is_f64: bo
 def jumps_of(program: Program) -> list[int]:
     """The steps in which the least error can make a result jump."""
     steps = enumerate(program.steps)
-    return program.needed(index for index, step in steps if step.kind in (*TESTS, *ROUNDINGS, "argmax"))
+    return program.needed(index for index, step in steps if step.kind in _JUMPS)
 
 
 def _approximate(program: Program) -> set[int]:

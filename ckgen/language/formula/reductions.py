@@ -120,7 +120,7 @@ _SUM = Reduction(
     keeps_integers=True,
 )
 
-# A name that starts with _ is for the stable forms and the shipped operators alone.
+# A name that starts with _ is for the stable forms, the shipped operators and the translator.
 # _peak and _pivot pass no gradient on, since the stable forms do not depend on where those lie.
 REDUCTIONS = {
     "sum": _SUM,

@@ -10,9 +10,10 @@
     DEVICE double name(double x, double y) { return LIBRARY_F64(function)(x, y); }
 
 namespace math {
-BINARY(min, fmin) BINARY(max, fmax) BINARY(pow, pow)
+BINARY(min, fmin) BINARY(max, fmax) BINARY(pow, pow) BINARY(fmod, fmod)
 UNARY(abs, fabs) UNARY(floor, floor) UNARY(ceil, ceil) UNARY(rint, rint) UNARY(sqrt, sqrt)
-UNARY(expm1, expm1) UNARY(log, log) UNARY(log1p, log1p) UNARY(erf, erf)
+UNARY(expm1, expm1) UNARY(log, log) UNARY(log1p, log1p) UNARY(log2, log2) UNARY(log10, log10)
+UNARY(erf, erf) UNARY(erfc, erfc)
 UNARY(sin, sin) UNARY(cos, cos) UNARY(tan, tan)
 UNARY(asin, asin) UNARY(acos, acos) UNARY(atan, atan)
 UNARY(sinh, sinh) UNARY(cosh, cosh) UNARY(tanh, tanh)
