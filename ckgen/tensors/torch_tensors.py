@@ -11,9 +11,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import is_grad_enabled, is_inference_mode_enabled
-from torch._C import _any_requires_grad, _is_tracing, _len_torch_dispatch_stack
-from torch._C._dynamo.guards import TensorGuards
-from torch._C._functorch import is_functorch_wrapped_tensor
 from torch.autograd import forward_ad
 from torch.autograd.graph import increment_version
 
@@ -35,6 +32,18 @@ from ckgen.tensors.library import (
     spec_at,
 )
 from ckgen.tensors.specs import TensorSpec
+from ckgen.tensors.torch_private import (
+    FakeTensor,
+    TensorGuards,
+    any_requires_grad,
+    count_dispatch_modes,
+    current_device,
+    current_raw_stream,
+    direct_allocator,
+    is_jit_tracing,
+    is_wrapped_by_transform,
+    may_have_duals,
+)
 
 _PLAIN = torch.Tensor.__torch_dispatch__
 
@@ -50,10 +59,10 @@ class TorchTensors(Library):
         increment_version(tensor)
 
     def needs_gradient(self, values: tuple[object, ...]) -> bool:
-        return is_grad_enabled() and _any_requires_grad(*values)
+        return is_grad_enabled() and any_requires_grad(*values)
 
     def read(self, tensor: torch.Tensor) -> tuple[Hashable, int]:
-        if (type(tensor) is not torch.Tensor and is_stand_in(tensor)) or _is_tracing():
+        if (type(tensor) is not torch.Tensor and is_stand_in(tensor)) or is_jit_tracing():
             raise InputError("its address or its shape only stands for one")
         pointer = tensor.data_ptr()
         return (
@@ -63,8 +72,8 @@ class TorchTensors(Library):
             tensor.dtype,
             tensor.device,
             (tensor.requires_grad and is_grad_enabled())
-            or _len_torch_dispatch_stack() > 0
-            or (forward_ad._current_level >= 0 and _is_dual(tensor)),
+            or count_dispatch_modes() > 0
+            or (may_have_duals() and _is_dual(tensor)),
             tensor.is_neg(),
             pointer & 15 if pointer else None,
         ), pointer
@@ -94,8 +103,8 @@ class TorchTensors(Library):
             if (
                 len(tensors) != count
                 or (needs_gradient and is_grad_enabled())
-                or forward_ad._current_level >= 0
-                or _len_torch_dispatch_stack()
+                or may_have_duals()
+                or count_dispatch_modes()
             ):
                 return None
             if gaps:
@@ -176,13 +185,12 @@ class TorchTensors(Library):
     def allocators(self, dtype: str, place: Place) -> Allocators:
         kind = getattr(torch, LONG_NAMES[dtype])
         device = torch.device("cpu") if place == HOST else torch.device("cuda", place[1])
-        # Inductor's allocation call skips the dispatcher, but knows only the current device.
-        direct: Any = getattr(torch._C._dynamo.guards, f"_empty_strided_{device.type}", None)
+        direct = direct_allocator(device)
         always_direct = direct is not None and (place == HOST or torch.cuda.device_count() == 1)
 
         def allocator(shape: tuple[int, ...], strides: tuple[int, ...]) -> Allocator:
             def allocate() -> tuple[torch.Tensor, int]:
-                if always_direct or (direct is not None and torch._C._cuda_getDevice() == place[1]):
+                if always_direct or (direct is not None and current_device() == place[1]):
                     tensor = direct(shape, strides, kind)
                 else:
                     tensor = torch.empty_strided(shape, strides, dtype=kind, device=device)
@@ -204,10 +212,10 @@ class TorchTensors(Library):
     def current_stream(self, place: Place) -> Callable[[], int]:
         if place == HOST:
             return super().current_stream(place)
-        return partial(torch._C._cuda_getCurrentRawStream, place[1])
+        return partial(current_raw_stream, place[1])
 
     def on_stream(self, handle: int, place: Place) -> AbstractContextManager[object]:
-        if place == HOST or handle == torch._C._cuda_getCurrentRawStream(place[1]):
+        if place == HOST or handle == current_raw_stream(place[1]):
             return nullcontext()
         if handle in (0, 1):  # the null stream's two handles; ExternalStream(0) would be a new stream
             return torch.cuda.stream(torch.cuda.default_stream(place[1]))
@@ -237,14 +245,12 @@ def check_strided(tensor: torch.Tensor) -> None:
 
 def is_recorded() -> bool:
     """Whether a tracer or a dispatch mode sees every operator that runs."""
-    return _len_torch_dispatch_stack() > 0 or _is_tracing()
+    return count_dispatch_modes() > 0 or is_jit_tracing()
 
 
 def is_stand_in(tensor: torch.Tensor) -> bool:
     """Whether its operators do more than work on its memory: it is meta, fake, sharded or batched."""
-    return (
-        type(tensor).__torch_dispatch__ is not _PLAIN or tensor.is_meta or is_functorch_wrapped_tensor(tensor)
-    )
+    return type(tensor).__torch_dispatch__ is not _PLAIN or tensor.is_meta or is_wrapped_by_transform(tensor)
 
 
 def _is_dual(tensor: torch.Tensor) -> bool:
@@ -257,7 +263,7 @@ def place_of(tensor: torch.Tensor) -> Place:
 
 def _address(tensor: torch.Tensor) -> int:
     """Zero for a tensor that only stands for one: meta, fake, or wrapped by a transform."""
-    if isinstance(tensor, torch._subclasses.FakeTensor):
+    if isinstance(tensor, FakeTensor):
         return 0
     try:
         return tensor.data_ptr()

@@ -10,7 +10,7 @@ from ckgen.torch.functional import (
     rms_norm,
     softmax,
 )
-from ckgen.torch.fusing import fuse
+from ckgen.torch.fusing.guarding import fuse
 from ckgen.torch.patching import PatchReport, patch, unpatch
 
 __all__ = [

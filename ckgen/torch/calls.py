@@ -4,15 +4,18 @@ import sys
 
 import torch
 from torch import Tensor
-from torch._C import _any_requires_grad, _are_functorch_transforms_active
-from torch._C._functorch import is_functorch_wrapped_tensor
-from torch.autograd import forward_ad
 
 from ckgen.calls.sites import Scalars, Site, site_of
 from ckgen.errors import InputError
 from ckgen.problems.problem import given_outputs, option_roles
 from ckgen.tensors import LIBRARIES, stream_handle
 from ckgen.tensors.aliases import Results, StreamLike
+from ckgen.tensors.torch_private import (
+    any_requires_grad,
+    are_transforms_active,
+    is_wrapped_by_transform,
+    may_have_duals,
+)
 from ckgen.tensors.torch_tensors import check_strided, is_recorded, place_of
 from ckgen.torch.references import through_reference as through_reference
 from ckgen.torch.registration import results_of, run_eagerly
@@ -20,6 +23,8 @@ from ckgen.torch.sharding import on_shards
 from ckgen.torch.sites import Tensors
 
 _PLAIN = (Tensor, torch.nn.Parameter)
+# PyTorch would drop the tangents without a word.
+NO_FORWARD_MODE = "ckgen has no forward-mode derivatives, and would lose a dual tensor's tangent"
 
 
 class CallError(InputError, ValueError, RuntimeError):
@@ -29,8 +34,8 @@ class CallError(InputError, ValueError, RuntimeError):
 def run(
     site: Site, inputs: tuple[Tensor, ...], scalars: Scalars, outs: tuple[Tensor, ...], stream: StreamLike
 ) -> Results:
-    if forward_ad._current_level >= 0:  # PyTorch would drop the tangents without a word
-        raise CallError("ckgen has no forward-mode derivatives, and would lose a dual tensor's tangent")
+    if may_have_duals():
+        raise CallError(NO_FORWARD_MODE)
     if not outs and stream is None and _are_plain(inputs):  # So it is autograd alone that must see the call.
         results = run_eagerly((site.for_shapes(inputs).for_training, scalars, None), *inputs)
         return results[0] if len(site.outputs) == 1 else results[: len(site.outputs)]
@@ -52,10 +57,10 @@ def run(
 
 def _are_plain(tensors: tuple[Tensor, ...]) -> bool:
     """Whether their operators only work on their memory, and no tracer or transform is at work."""
-    if _are_functorch_transforms_active() or is_recorded():
+    if are_transforms_active() or is_recorded():
         return False
     for tensor in tensors:  # noqa: SIM110, since a loop is quicker for so few
-        if type(tensor) not in _PLAIN or tensor.is_meta or is_functorch_wrapped_tensor(tensor):
+        if type(tensor) not in _PLAIN or tensor.is_meta or is_wrapped_by_transform(tensor):
             return False
     return True
 
@@ -72,13 +77,13 @@ def _with_outputs(site: Site, tensors: Tensors, scalars: Scalars, out: Tensors) 
     dtypes = {operand.role: out[operand.name].dtype for operand in site.outputs if operand.name in out}
     options = {key: dtypes[role] for key, role in option_roles(site.operator).items() if role in dtypes}
     settings = site.settings | {key: site.settings.get(key) or dtype for key, dtype in options.items()}
-    if torch.is_grad_enabled() and _any_requires_grad(*tensors.values()):
+    if torch.is_grad_enabled() and any_requires_grad(*tensors.values()):
         tensors = {name: t.clone() if any(t is o for o in out.values()) else t for name, t in tensors.items()}
     return site_of(site.operator, settings, tuple(tensors)), tensors
 
 
 def _written(site: Site, tensors: Tensors, scalars: Scalars, out: Tensors) -> Tensors:
-    if torch.is_grad_enabled() and _any_requires_grad(*tensors.values()):
+    if torch.is_grad_enabled() and any_requires_grad(*tensors.values()):
         site = site.for_training
     shards = sys.modules.get("torch.distributed.tensor")
     if shards and any(isinstance(tensor, shards.DTensor) for tensor in tensors.values()):

@@ -3,9 +3,9 @@
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_map_only
 
 from ckgen.calls.handover import OPAQUE
+from ckgen.tensors.torch_private import tree_map_only
 
 
 @torch.compiler.allow_in_graph

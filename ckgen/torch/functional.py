@@ -5,9 +5,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import _are_functorch_transforms_active
-from torch.nn._reduction import legacy_get_string
-from torch.nn.functional import _get_softmax_dim
 
 from ckgen.calls.dispatch import call
 from ckgen.library import softmax as softmaxes
@@ -16,12 +13,18 @@ from ckgen.library.cross_entropy import cross_entropy as row_losses
 from ckgen.library.group_norm import groupnorm
 from ckgen.library.layer_norms import layernorm, rmsnorm
 from ckgen.operators.formulas import Formula
+from ckgen.tensors.torch_private import (
+    are_transforms_active,
+    has_kernel_for_key,
+    implicit_softmax_dim,
+    legacy_reduction,
+)
 from ckgen.torch.calls import CallError
 
 _HALVES = (torch.float16, torch.bfloat16)
 # Autocast on a GPU gives these an f32 result. The list varies with PyTorch's release; the CPU's has none.
 _WIDENED = {
-    name: torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{name}", "AutocastCUDA")
+    name: has_kernel_for_key(f"aten::{name}", "AutocastCUDA")
     for name in ("layer_norm", "rms_norm", "group_norm", "softmax.int", "log_softmax.int")
 }
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
@@ -42,7 +45,7 @@ def _out(
     x: Tensor, dtype: torch.dtype, layout: torch.memory_format = torch.contiguous_format
 ) -> Tensor | None:
     """`out=` for a result in `layout`. None if ckgen, which follows the input, gives that anyway."""
-    if _are_functorch_transforms_active():  # vmap knows no other layout, and hides the true one
+    if are_transforms_active():  # vmap knows no other layout, and hides the true one
         return None
     return (
         None
@@ -221,7 +224,7 @@ def softmax(
 ) -> Tensor:
     """As torch.nn.functional.softmax."""
     if dim is None:
-        dim = _get_softmax_dim("softmax", input.dim(), _stacklevel)
+        dim = implicit_softmax_dim("softmax", input.dim(), _stacklevel)
     return _softmax("softmax.int", softmaxes.softmax, input, dim, dtype)
 
 
@@ -230,7 +233,7 @@ def log_softmax(
 ) -> Tensor:
     """As torch.nn.functional.log_softmax."""
     if dim is None:
-        dim = _get_softmax_dim("log_softmax", input.dim(), _stacklevel)
+        dim = implicit_softmax_dim("log_softmax", input.dim(), _stacklevel)
     return _softmax("log_softmax.int", softmaxes.log_softmax, input, dim, dtype)
 
 
@@ -256,7 +259,7 @@ def cross_entropy(
     """As torch.nn.functional.cross_entropy. A class index out of range gives NaN."""
     _check_plain(input)
     if size_average is not None or reduce is not None:
-        reduction = legacy_get_string(size_average, reduce)
+        reduction = legacy_reduction(size_average, reduce)
     if reduction not in ("none", "mean", "sum"):
         raise CallError(f'reduction must be "none", "mean" or "sum"; it is {reduction!r:.80}')
     if weight is not None and weight.shape != (classes := input.shape[min(1, input.dim() - 1)],):

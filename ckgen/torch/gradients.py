@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C._functorch import is_legacy_batchedtensor
 
 from ckgen.calls.gradients import Forward, saved_for
 from ckgen.calls.sites import MOST_SITES, Scalars, Site
+from ckgen.tensors.torch_private import add_legacy_batch, is_legacy_batched, remove_legacy_batch
 
 Context = Any  # an autograd Function's, which takes any attribute
 
@@ -39,7 +39,7 @@ def gradients(ctx: Context, seeds: Sequence[Tensor | None]) -> list[Tensor | Non
     """From the gradients of a call's results, that of each tensor that it was given."""
     site, scalars, needed, (names, _, way) = ctx.call
     given = {name: seed for name, seed in zip(site.output_names, seeds, strict=False) if seed is not None}
-    if any(map(is_legacy_batchedtensor, given.values())):
+    if any(map(is_legacy_batched, given.values())):
         return _one_by_one(ctx, seeds)
     saved = dict(zip(names, ctx.saved_tensors, strict=True))
     found = way(Forward(site, saved, scalars, needed), given) if given else {}
@@ -49,13 +49,13 @@ def gradients(ctx: Context, seeds: Sequence[Tensor | None]) -> list[Tensor | Non
 def _one_by_one(ctx: Context, seeds: Sequence[Any]) -> list[Tensor | None]:
     """`is_grads_batched` uses an older vmap, which takes no rule for an operator."""
     batches = {
-        place: torch._remove_batch_dim(seed, 1, 0, 0)
+        place: remove_legacy_batch(seed, 1, 0, 0)
         for place, seed in enumerate(seeds)
-        if seed is not None and is_legacy_batchedtensor(seed)
+        if seed is not None and is_legacy_batched(seed)
     }
     rows: list[Any] = []
     for items in zip(*batches.values(), strict=True):
         own = dict(zip(batches, items, strict=True))
         rows.append(gradients(ctx, [own.get(place, seed) for place, seed in enumerate(seeds)]))
     columns = zip(*rows, strict=True)
-    return [None if each[0] is None else torch._add_batch_dim(torch.stack(each), 0, 1) for each in columns]
+    return [None if each[0] is None else add_legacy_batch(torch.stack(each), 0, 1) for each in columns]

@@ -10,7 +10,7 @@ from typing import Any
 
 from torch import nn
 
-from ckgen.torch.fusing import Function
+from ckgen.torch.fusing.guarding import Function
 from ckgen.torch.policies import Policy, Swap, is_left_to_the_compiler
 from ckgen.torch.ways import KNOWN
 

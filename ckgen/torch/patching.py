@@ -1,7 +1,7 @@
 """Swaps a model's normalization modules for ckgen's, and says what it did."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import torch
@@ -12,15 +12,8 @@ from ckgen.errors import InputError
 from ckgen.torch.calls import CallError
 from ckgen.torch.modules import install, is_swapped, places_of_forward, remove
 from ckgen.torch.policies import Policy, Swap
-from ckgen.torch.translator.arguments import key_of
-from ckgen.torch.trials import way_of
+from ckgen.torch.trials import Trials, way_of
 from ckgen.torch.ways import KNOWN, Way
-
-# The attribute that lets each of these take an inference path which reads the norms' weights and skips them.
-_FUSED_PATHS = {
-    nn.TransformerEncoderLayer: "activation_relu_or_gelu",
-    nn.TransformerEncoder: "use_nested_tensor",
-}
 
 
 @dataclass(frozen=True)
@@ -29,11 +22,10 @@ class PatchReport:
 
     swapped: Mapping[str, str]  # the class that it had
     left: Mapping[str, str]  # its class, and why
-    unfused: Mapping[str, str]  # the class of a module whose fused path, which skips its norms, is now off
 
     def __str__(self) -> str:
         lines = [f"ckgen swapped {len(self.swapped)} module(s) and left {len(self.left)}"]
-        for verb, entries in (("swapped", self.swapped), ("left", self.left), ("unfused", self.unfused)):
+        for verb, entries in (("swapped", self.swapped), ("left", self.left)):
             groups = defaultdict(list)
             for name, text in entries.items():
                 groups[text].append(name or "the model itself")
@@ -52,7 +44,7 @@ def _is_normalization(module: nn.Module) -> bool:
     return not any(_is_normalization(child) or [*child.parameters()] for child in held)
 
 
-def _way(module: nn.Module, tried: dict[Hashable, Way | InputError]) -> Way:
+def _way(module: nn.Module, trials: Trials) -> Way:
     """Raises InputError, with the reason, if the module must be left."""
     if is_swapped(module):
         raise InputError("already swapped")
@@ -64,19 +56,7 @@ def _way(module: nn.Module, tried: dict[Hashable, Way | InputError]) -> Way:
         return "known"
     if isinstance(module, LazyModuleMixin):
         raise InputError("it is lazy; run the model once, then patch it")
-    try:
-        key = key_of(module, [])
-    except RecursionError:
-        raise InputError("it holds itself, through one of its attributes") from None
-    if key not in tried:
-        try:
-            tried[key] = way_of(module)
-        except InputError as error:
-            tried[key] = error
-    way = tried[key]
-    if isinstance(way, InputError):
-        raise way
-    return way
+    return way_of(module, trials)
 
 
 def _realign(module: nn.Module) -> None:
@@ -85,19 +65,6 @@ def _realign(module: nn.Module) -> None:
         if type(tensor) in (torch.Tensor, nn.Parameter) and tensor.data_ptr() % tensor.itemsize:
             with torch.inference_mode(tensor.is_inference()):
                 tensor.data = tensor.detach().clone()
-
-
-def _unfuse(module: nn.Module) -> bool:
-    for kind, switch in _FUSED_PATHS.items():
-        if (
-            isinstance(module, kind)
-            and getattr(module, switch, False)
-            and any(map(is_swapped, module.modules()))
-        ):
-            vars(module)["_ckgen_unfused"] = switch, getattr(module, switch)
-            setattr(module, switch, False)
-            return True
-    return False
 
 
 def _check_model(function: str, model: object) -> None:
@@ -113,20 +80,19 @@ def patch(model: nn.Module, strict: bool = False) -> PatchReport:
     """
     _check_model("patch", model)
     policy = Policy(strict)
-    tried: dict[Hashable, Way | InputError] = {}
+    trials: Trials = {}
     swapped, left = {}, {}
     for name, module in model.named_modules():
         if not _is_normalization(module) or "parametrizations" in name.split("."):
             continue
         try:
-            install(module, Swap(_way(module, tried), policy))
+            install(module, Swap(_way(module, trials), policy))
         except InputError as error:
             left[name] = f"{type(module).__name__}: {error}"
         else:
             swapped[name] = type(module).__name__
             _realign(module)
-    unfused = {name: type(module).__name__ for name, module in model.named_modules() if _unfuse(module)}
-    return PatchReport(swapped, left, unfused)
+    return PatchReport(swapped, left)
 
 
 def unpatch(model: nn.Module) -> None:
@@ -134,5 +100,5 @@ def unpatch(model: nn.Module) -> None:
     _check_model("unpatch", model)
     for module in model.modules():
         remove(module)
-        if switch := vars(module).pop("_ckgen_unfused", None):
+        if switch := vars(module).pop("_ckgen_unfused", None):  # A pickle of ckgen 0.1 has a fast path off.
             setattr(module, *switch)

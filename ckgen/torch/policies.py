@@ -8,11 +8,11 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch._C import _is_tracing
 
 from ckgen.errors import CkgenError
+from ckgen.tensors.torch_private import constant_to_dynamo, is_jit_tracing
 from ckgen.torch.calls import CallError
-from ckgen.torch.fusing import Function
+from ckgen.torch.fusing.guarding import Function
 from ckgen.torch.ways import KNOWN, Redirect, Way, translated
 
 # Under this many elements a GPU waits for the host, where one of PyTorch's kernels costs less than ckgen's.
@@ -22,12 +22,10 @@ LEAST_ELEMENTS_WITH_AUTOGRAD = 1 << 24
 _PLAIN = (Tensor, nn.Parameter)
 
 
+@constant_to_dynamo
 def _is_exporting() -> bool:
     """A tracer must run this and not read it: PyTorch 2.11's takes `is_exporting()` to be always true."""
     return torch.compiler.is_exporting()
-
-
-_is_exporting._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def is_left_to_the_compiler(own: Function) -> bool:
@@ -51,13 +49,12 @@ class Policy:
             self.warned.add(reason)
             warnings.warn(f"a module that ckgen patched runs its own forward: {reason}", stacklevel=2)
 
+    @constant_to_dynamo
     def declines_export(self) -> bool:
         """A tracer runs this too, so that it can warn."""
         if _is_exporting():
             self.decline("it is being exported, and the program should not need ckgen")
         return _is_exporting()
-
-    declines_export._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
     def attempt(
         self, ours: Function, theirs: Function, args: Sequence[Any], kwargs: Mapping[str, Any]
@@ -96,7 +93,7 @@ class Swap:
         own = type(module).forward
         if torch.compiler.is_compiling():
             return self._compiled(module, own, args, kwargs)
-        if _is_tracing():
+        if is_jit_tracing():
             self.policy.decline("it is being traced, and the program should not need ckgen")
         elif args and self._is_too_small(module, args[0]):
             pass

@@ -9,14 +9,15 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import (
-    _after_autograd_keyset,
-    _any_requires_grad,
-    _are_functorch_transforms_active,
-    _AutoDispatchBelowAutograd,
-)
 
 from ckgen.calls.sites import Scalars, Site
+from ckgen.tensors.torch_private import (
+    KEYS_BELOW_AUTOGRAD,
+    any_requires_grad,
+    are_transforms_active,
+    below_autograd,
+    is_view,
+)
 from ckgen.tensors.torch_tensors import is_recorded, is_stand_in
 from ckgen.torch.batching import batched
 from ckgen.torch.gradients import Context, gradients, keep
@@ -58,12 +59,12 @@ def _with_autograd(
     keys: torch.DispatchKeySet, tensors: list[Tensor], text: str, scalars: Scalars
 ) -> list[Tensor]:
     """Unlike `register_autograd`, it spares a compiled graph a second trip through the dispatcher."""
-    if torch.is_grad_enabled() and _any_requires_grad(*tensors):
+    if torch.is_grad_enabled() and any_requires_grad(*tensors):
         return [*_Transformed.apply(_Static(read_site(text), tuple(scalars)), *tensors)]
-    later = keys & _after_autograd_keyset
+    later = keys & KEYS_BELOW_AUTOGRAD
     if later.highestPriorityTypeId() in _DEVICE_KEYS:
         return _functional(tensors, text, scalars)
-    with _AutoDispatchBelowAutograd():
+    with below_autograd():
         return torch.ops.ckgen.call.default.redispatch(later, tensors, text, scalars)
 
 
@@ -122,7 +123,7 @@ run_eagerly = super(torch.autograd.Function, ckgen_call).apply
 def results_of(site: Site, tensors: Tensors, scalars: Scalars, out: Tensors) -> Tensors:
     """Each of the site's results by name. Where it can, this writes `out` and what is updated itself."""
     given = tensors.values()
-    if _are_functorch_transforms_active():
+    if are_transforms_active():
         results = _Transformed.apply(_Static(site, scalars), *given)
     elif is_recorded() or any(map(is_stand_in, given)) or not out.keys().isdisjoint(tensors):
         results = torch.ops.ckgen.call([*given], text_of(site), scalars)
@@ -135,4 +136,4 @@ def results_of(site: Site, tensors: Tensors, scalars: Scalars, out: Tensors) -> 
 def _is_fresh(out: Tensor, inputs: Tensors) -> bool:
     """Whether autograd may take it for a tensor that the call has just made."""
     is_input = any(out is tensor for tensor in inputs.values())
-    return not (is_input or out.requires_grad or out._is_view() or is_stand_in(out))
+    return not (is_input or out.requires_grad or is_view(out) or is_stand_in(out))

@@ -1,4 +1,4 @@
-"""Tries a module that ckgen does not know, on a copy with small random tensors, to find the way to run it."""
+"""Tries a module that ckgen does not know, on a copy with small tensors, to find the way to run it."""
 
 import warnings
 from collections.abc import Iterator
@@ -8,16 +8,16 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves
+from torch.fx import GraphModule
 
 from ckgen.errors import InputError
-from ckgen.torch.fusing import translate
-from ckgen.torch.translator.arguments import key_of, rebuilt
-from ckgen.torch.translator.tracing import Untranslatable
+from ckgen.tensors.torch_private import tree_leaves, tree_map_only
+from ckgen.torch.fusing.guarding import Function, Guarded, compiled
 from ckgen.torch.ways import Redirect, Way
 
-_TOLERANCE = 1e-3  # of the largest value
 _WIDTHS = ("normalized_shape", "num_features", "num_channels", "hidden_size", "dim")
+
+Trials = dict[type, str]  # for each class that was tried, why it cannot be translated, or nothing
 
 
 class _CallsNorm(BaseException):
@@ -28,43 +28,56 @@ def _stop(*_: object) -> None:
     raise _CallsNorm
 
 
-def way_of(module: nn.Module) -> Way:
+def way_of(module: nn.Module, trials: Trials) -> Way:
     """Raises InputError, with the reason, if there is none."""
-    generator = torch.Generator().manual_seed(0)
-
-    def drawn(tensor: Tensor) -> Tensor:
-        """Positive, since it may be a variance."""
-        if not tensor.is_floating_point():
-            return torch.ones(tensor.shape, dtype=tensor.dtype)
-        return _random(tensor.shape, generator).abs().add(0.5).requires_grad_(tensor.requires_grad)
-
-    failure: Exception | None = None
     with (
         torch.inference_mode(False),
-        torch.enable_grad(),
-        warnings.catch_warnings(),
-        torch.device("cpu"),
+        torch.no_grad(),
+        torch.random.fork_rng(devices=[]),
         torch.autocast("cpu", enabled=False),
+        warnings.catch_warnings(),
     ):
         warnings.simplefilter("ignore")
-        other = rebuilt(module, drawn)
-        for each in other.modules():
-            each.training = False
-        for shape, count in product(
-            _shapes(other), range(1, min(len(signature(other.forward).parameters), 2) + 1)
-        ):
-            inputs = [_random(shape, generator).requires_grad_() for _ in range(count)]
-            try:
-                return _tried(other, inputs, generator)
-            except Untranslatable:
-                raise
-            except Exception as error:  # The module takes other inputs.
-                failure = failure or error
+        try:
+            other = _stand_in(module)
+            inputs = _inputs_for(other)
+        except RecursionError:
+            raise InputError("it holds itself, through one of its attributes") from None
+        except _CallsNorm:
+            return "redirected"
+        if type(module) not in trials:
+            trials[type(module)] = _refusal(other, inputs)
+    if refusal := trials[type(module)]:
+        raise InputError(refusal)
+    return "translated"
+
+
+def _stand_in(value: Any) -> Any:
+    """A tensor or a module on the CPU. A module has neither its hooks nor what a tool has bound to it."""
+    if isinstance(value, Tensor):
+        dtype = torch.float32 if value.is_floating_point() else value.dtype
+        return torch.ones(value.shape, dtype=dtype, device="cpu")
+    module = object.__new__(type(value))
+    nn.Module.__init__(module)
+    dropped = ("forward", "_ckgen_swap", "training")
+    own = {name: each for name, each in vars(value).items() if "hook" not in name and name not in dropped}
+    vars(module).update(tree_map_only((Tensor, nn.Module), _stand_in, own), training=False)
+    return module
+
+
+def _inputs_for(module: nn.Module) -> list[Tensor]:
+    failure: Exception | None = None
+    counts = range(1, min(len(signature(module.forward).parameters), 2) + 1)
+    for shape, count in product(_shapes(module), counts):
+        inputs = [torch.ones(shape, dtype=torch.float32, device="cpu") for _ in range(count)]
+        try:
+            with Redirect(_stop):
+                module.forward(*inputs)
+        except Exception as error:  # The module takes other inputs.
+            failure = failure or error
+        else:
+            return inputs
     raise InputError(f"it runs on none of the inputs that were tried ({failure!r:.120})")
-
-
-def _random(shape: tuple[int, ...], generator: torch.Generator) -> Tensor:
-    return torch.randn(shape, generator=generator, dtype=torch.float32)
 
 
 def _shapes(module: nn.Module) -> Iterator[tuple[int, ...]]:
@@ -79,32 +92,16 @@ def _shapes(module: nn.Module) -> Iterator[tuple[int, ...]]:
             yield 2, *width, *pixels
 
 
-def _tried(module: nn.Module, inputs: list[Tensor], generator: torch.Generator) -> Way:
-    forward = type(module).forward
+def _refusal(module: nn.Module, inputs: list[Tensor]) -> str:
+    def translated_only(graph: GraphModule) -> Function:
+        compiled(graph)
+        return graph.forward  # So no kernel is compiled.
 
-    def watched(*arguments: Any) -> Any:
-        with Redirect(_stop):
-            return forward(*arguments)
-
+    guarded = Guarded(type(module).forward, translated_only)
+    calls = 4  # A counter may be the class's, then the instance's, and only then a symbol.
     try:
-        translation = translate(watched, (module, *inputs), {})
-    except _CallsNorm:
-        return "redirected"
-    if next(module.children(), None) is not None:
-        raise Untranslatable("a module that holds others", "their hooks would not run")
-    tensors: list[Tensor] = []
-    key_of((module, *inputs), tensors)
-    own = _with_gradients(forward(module, *inputs), tensors, generator.clone_state())
-    found = _with_gradients(translation(tensors, translation.by_reference), tensors, generator)
-    for right, value in zip(own, found, strict=True):
-        allowed = _TOLERANCE * right.detach().nan_to_num().abs().max().item()
-        if not torch.allclose(value.double(), right.double(), 0, allowed, equal_nan=True):
-            raise Untranslatable("its forward", "in a trial, the translation gave other values or gradients")
-    return "translated"
-
-
-def _with_gradients(returned: Any, tensors: list[Tensor], generator: torch.Generator) -> list[Tensor]:
-    results = [each for each in tree_leaves(returned) if isinstance(each, Tensor)]
-    loss = sum((result * _random(result.shape, generator)).sum() for result in results)
-    varying = [tensor for tensor in tensors if tensor.requires_grad]
-    return [*results, *torch.autograd.grad(loss, varying, materialize_grads=True)]  # type: ignore[arg-type]
+        for _ in range(calls):
+            guarded.run((module, *inputs), {})
+    except InputError as error:
+        return str(error)
+    return "it changes what it reads, so each call would be traced anew" * (guarded.graphs == calls)

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, Literal
+from weakref import WeakKeyDictionary
 
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from ckgen.torch import functional
-from ckgen.torch.fusing import Function, Translations
+from ckgen.torch.fusing.guarding import Function, Guarded
+from ckgen.torch.fusing.refusals import Untraceable
 
 # A forward is PyTorch's own, or calls one of its norms, or is translated.
 Way = Literal["known", "redirected", "translated"]
@@ -85,6 +87,20 @@ class Redirect(TorchFunctionMode):
 
 @cache
 def translated(forward: Function) -> Function:
-    """All modules of a class share the translations."""
-    translations = Translations(forward)
-    return lambda *args, **kwargs: translations.run(args, kwargs)
+    """All modules of a class share the graphs. A call that Dynamo cannot trace is not tried again."""
+    guarded = Guarded(forward)
+    refusals: WeakKeyDictionary[nn.Module, dict[object, str]] = WeakKeyDictionary()
+
+    def kind_of(module: nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]) -> object:
+        return module.training, *kwargs, *((type(each), getattr(each, "ndim", 0)) for each in args)
+
+    def run(module: nn.Module, *args: Any, **kwargs: Any) -> Any:
+        if refusals and (refusal := refusals.get(module, {}).get(kind_of(module, args, kwargs))):
+            raise Untraceable(refusal)
+        try:
+            return guarded.run((module, *args), kwargs)
+        except Untraceable as error:
+            refusals.setdefault(module, {})[kind_of(module, args, kwargs)] = str(error)
+            raise
+
+    return run

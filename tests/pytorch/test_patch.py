@@ -1,8 +1,9 @@
 """ckgen.torch.patch, and patched models under torch.compile."""
 
 import copy
-import itertools
 import pickle
+import random
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -50,13 +51,14 @@ class CountingNorm(LlamaRMSNorm):
         return super().forward(x)
 
 
-class FickleNorm(nn.Module):
-    """It does what a trace cannot see."""
-
-    scales = itertools.count(1)
+class LoggingNorm(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.seen = []
 
     def forward(self, x):
-        return x * next(self.scales)
+        self.seen.append(x)
+        return x * len(self.seen)
 
 
 class PickyNorm(nn.Module):
@@ -82,6 +84,7 @@ def test_training_then_evaluation():
         (nn.SyncBatchNorm(8), (3, 8)),
         (Doubled(8), (3, 8)),
         (OffsetNorm(8), (3, 8)),
+        (CountingNorm(8), (3, 8)),
         (nn.utils.parametrizations.weight_norm(nn.LayerNorm(8)), (3, 8)),
     ],
 )
@@ -128,15 +131,14 @@ def test_a_misaligned_weight_is_moved():
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_the_report_says_why():
-    wrapped, counting = nn.LayerNorm(8), CountingNorm(8)
+    wrapped, logging = nn.LayerNorm(8), LoggingNorm()
     wrapped.forward = torch.relu
     circular = LlamaRMSNorm(8)
     circular.owners = [circular]
     left = [
         (SortedNorm(), "cannot translate sort"),
-        (counting, "changes its module"),
+        (logging, "changes what it reads"),
         (circular, "holds itself"),
-        (FickleNorm(), "other values"),
         (PickyNorm(), "none of the inputs"),
         (nn.LazyInstanceNorm2d(), "lazy"),
         (wrapped, "replaced on the instance"),
@@ -149,7 +151,7 @@ def test_the_report_says_why():
     for text, (_, reason) in zip(report.left.values(), left, strict=True):
         assert reason in text and text in str(report)
     assert f"swapped 1 x LayerNorm ({len(model) - 1})" in str(report)
-    assert counting.calls == 0 and torch.equal(seed, torch.get_rng_state())
+    assert not logging.seen and torch.equal(seed, torch.get_rng_state())
     with pytest.raises(ckgen.CkgenError, match="Module"):
         patch("model")
 
@@ -165,22 +167,17 @@ def test_hugging_face_norms(kind):
 
 
 @pytest.mark.filterwarnings("ignore:.*nested tensors")
-def test_the_fused_encoder_does_not_bypass_ckgen():
+def test_an_encoder_keeps_its_fast_path():
     original = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 2).eval()
     model = copy.deepcopy(original)
-    assert list(patch(model).unfused) == ["", "layers.0", "layers.1"]
+    patch(model)
     x, padding = torch.randn(2, 5, 8), torch.arange(5) >= torch.tensor([[5], [3]])
-    before = ckgen.launch_count()
     with torch.no_grad():
-        assert_close(*(m(x, src_key_padding_mask=padding)[~padding] for m in (model, original)))
-    assert ckgen.launch_count() == before + 4
+        assert_close(*(m(x, src_key_padding_mask=padding) for m in (model, original)))
     unpatch(model)
     assert [vars(each).keys() for each in model.modules()] == [
         vars(each).keys() for each in original.modules()
     ]
-    assert model.use_nested_tensor and model.layers[0].activation_relu_or_gelu == 1
-    assert_close(model.train(False)(x), original(x))
-    assert ckgen.launch_count() == before + 4
 
 
 @pytest.mark.parametrize("training", [True, False])
@@ -211,9 +208,56 @@ def test_the_compiler_gets_all_but_group_norms():
     assert ckgen.launch_count() == before + 1
 
 
-def test_a_translated_module_follows_its_attributes():
-    original = LlamaRMSNorm(8)
-    model = patched(original)
-    for eps, shape in (0.1, (3, 8)), (2.0, (3, 8)), (2.0, (1, 2, 8)):
-        model.variance_epsilon = original.variance_epsilon = eps
-        assert_same_step(model, original, torch.randn(shape))
+OFFSET = 0.0
+
+
+class ChangingNorm(nn.Module):
+    """It reads its state in every way that Python has."""
+
+    power = 2
+
+    def __init__(self):
+        super().__init__()
+        self.weight = nn.Parameter(torch.ones(8))
+        self.register_buffer("shift", torch.zeros(8))
+        self.config = SimpleNamespace(eps=1e-3, gains=[1.5])
+        self.activation = nn.Tanh()
+        self.impl = self.by_mean
+
+    def by_mean(self, x):
+        return x * (x.abs().pow(self.power).mean(-1, True) + self.config.eps).rsqrt() * self.weight
+
+    def by_peak(self, x):
+        return x / (x.abs().amax(-1, True) + self.config.eps) * self.weight
+
+    def forward(self, x):
+        if self.training:
+            self.shift.add_(0.25)
+        return self.activation(self.impl(x) + self.shift) * sum(g + OFFSET for g in self.config.gains)
+
+
+CHANGES = [
+    lambda m, r: setattr(m.config, "eps", r),
+    lambda m, r: m.config.gains.append(r),
+    lambda m, r: setattr(type(m), "power", 2 + (r > 0.5)),
+    lambda m, r: globals().update(OFFSET=r),
+    lambda m, r: setattr(m, "impl", m.by_peak if m.impl == m.by_mean else m.by_mean),
+    lambda m, r: setattr(m, "activation", nn.Softsign() if r > 0.5 else nn.Tanh()),
+    lambda m, r: m.activation.register_forward_hook(lambda module, given, y: y * r),
+    lambda m, r: m.load_state_dict({name: torch.full((8,), r) for name in m.state_dict()}, assign=True),
+    lambda m, r: m.weight.data.mul_(1 + r),
+    lambda m, r: m.train(not m.training),
+]
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.sampled(6)
+def test_a_module_that_changes_between_calls(seed):
+    rng = random.Random(seed)
+    model, original = ChangingNorm(), ChangingNorm()
+    assert patch(model, strict=True).swapped
+    for change in rng.sample(CHANGES, len(CHANGES)):
+        number = rng.random()
+        for module in model, original:
+            change(module, number)
+        assert_same_step(model, original, torch.randn(rng.randint(2, 5), 8))

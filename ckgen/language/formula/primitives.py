@@ -19,7 +19,9 @@ class Primitive(NamedTuple):
 
 def _arithmetic(symbol: str, numpy: Callable[..., Any], *derivatives: str) -> Primitive:
     """Integers wrap round, which C++ promises only of unsigned ones."""
-    return Primitive(f"({{}} {symbol} {{}})", numpy, derivatives, integer_cpp=f"i64(u64({{}}) {symbol} u64({{}}))")
+    return Primitive(
+        f"({{}} {symbol} {{}})", numpy, derivatives, integer_cpp=f"i64(u64({{}}) {symbol} u64({{}}))"
+    )
 
 
 def _exact(cpp: str, numpy: Callable[..., Any], *derivatives: str | None, integer_cpp: str = "") -> Primitive:

@@ -1,1 +1,1 @@
-"""From a function of PyTorch's tensors to a formula, and the views that fit its tensors to that."""
+"""From nodes of an FX graph of ATen operators to formulas, and a view for each of their operands."""

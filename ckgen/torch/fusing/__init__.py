@@ -1,0 +1,1 @@
+"""`fuse`: a function of PyTorch's tensors as formulas, forward and backward."""

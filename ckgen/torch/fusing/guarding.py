@@ -1,0 +1,133 @@
+"""`fuse` itself. Dynamo captures a function as one graph, and its guards say when that graph is stale."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import wraps
+from itertools import count
+from types import FunctionType
+from typing import Any
+
+import torch
+from torch.fx import GraphModule
+
+from ckgen.tensors.torch_private import (
+    are_transforms_active,
+    as_leaf,
+    dynamo_error,
+    may_have_duals,
+    run_under_dynamo,
+    set_eval_frame,
+    tree_map_only,
+)
+from ckgen.tensors.torch_tensors import is_recorded
+from ckgen.torch.calls import NO_FORWARD_MODE, CallError
+from ckgen.torch.fusing.refusals import Untraceable, Untranslatable
+
+Function = Callable[..., Any]
+Compiler = Callable[[GraphModule], Function]
+MOST_GRAPHS = 64  # of one function. Dynamo tries their guards one after another.
+_numbers = count()
+
+
+def _entry(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+    """It gives nothing where Dynamo has no graph for the call."""
+    return (function(*args, **kwargs),) if torch.compiler.is_dynamo_compiling() else ()
+
+
+def compiled(module: GraphModule) -> Function:
+    from ckgen.torch.fusing.passes import Passes
+
+    return Passes(module).run
+
+
+class Guarded:
+    """A function, and the graphs that Dynamo has made of it."""
+
+    def __init__(self, function: Function, compiler: Compiler = compiled) -> None:
+        self.function = function
+        self.graphs = 0  # how many were made
+        self._compiler = compiler
+        self._name = f"fused_{next(_numbers)}"  # Dynamo remembers by this which lengths have changed.
+        self._forget()
+
+    def _forget(self) -> None:
+        """Dynamo keeps graphs with the code that it traced, and their functions among that code's globals."""
+        self._entry = FunctionType(_entry.__code__.replace(co_name=self._name), dict(globals()))
+
+    def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if is_recorded():
+            return self.function(*args, **kwargs)
+        if may_have_duals():
+            raise CallError(NO_FORWARD_MODE)
+        found = self._by_known_graph(args, kwargs)
+        if (
+            not found and are_transforms_active()
+        ):  # Dynamo cannot trace a transform's tensor that has a history.
+            with suppress(_Rehearsed):
+                self._traced(*tree_map_only(torch.Tensor, as_leaf, (args, kwargs)), is_rehearsal=True)
+            found = self._by_known_graph(args, kwargs)
+        found = found or self._traced(args, kwargs)
+        return found[0] if found else self.function(*args, **kwargs)  # The user has turned Dynamo off.
+
+    def _by_known_graph(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        before = set_eval_frame(False)
+        try:
+            return self._entry(self.function, args, kwargs)
+        finally:
+            set_eval_frame(before)
+
+    def _traced(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], is_rehearsal: bool = False
+    ) -> tuple[Any, ...]:
+        def backend(module: GraphModule, _: object) -> Function:
+            self.graphs += 1
+            if self.graphs % MOST_GRAPHS == 0 and not is_rehearsal:
+                self._forget()
+            try:
+                run = self._compiler(module)
+            except Untranslatable as error:
+                return _raising(*error.args)  # The guards then spare the next such call a trace.
+            return _after_a_rehearsal(run) if is_rehearsal else run
+
+        try:
+            return run_under_dynamo(self._entry, backend, self.function, args, kwargs)
+        except dynamo_error() as error:
+            raise Untraceable.of(error) from error
+
+
+class _Rehearsed(Exception):
+    """It ends a call that was only to be traced. Dynamo makes a function's changes after its graph has run."""
+
+
+def _after_a_rehearsal(run: Function) -> Function:
+    calls = count()
+
+    def rehearsed(*arguments: Any) -> Any:
+        if not next(calls):
+            raise _Rehearsed
+        return run(*arguments)
+
+    return rehearsed
+
+
+def _raising(message: str) -> Function:
+    def refuse(*_: object) -> None:
+        raise Untranslatable(message)
+
+    return refuse
+
+
+def fuse(function: Function) -> Function:
+    """Gives a function of pointwise steps, casts and reductions as one kernel, and its gradient as another.
+
+    The results are eager PyTorch's, within rounding. What cannot be translated is an error at the first call.
+    """
+    if not callable(function):
+        raise CallError(f"fuse takes a function; it was given {function!r:.80}")
+    guarded = Guarded(function)
+
+    @wraps(function, updated=())
+    def fused(*args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs) if torch.compiler.is_compiling() else guarded.run(args, kwargs)
+
+    return fused
