@@ -156,8 +156,8 @@ def with_gradients(returned, tensors):
 @pytest.fixture
 def calls(monkeypatch):
     """The translator's calls, as they are made."""
-    found, launch = [], emitting._Emitter._launch
-    monkeypatch.setattr(emitting._Emitter, "_launch", lambda *given: found.append(given[1]) or launch(*given))
+    found, launch = [], emitting._Emitter.launch
+    monkeypatch.setattr(emitting._Emitter, "launch", lambda *given: found.append(given[1]) or launch(*given))
     return found
 
 

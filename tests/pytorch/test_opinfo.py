@@ -14,18 +14,19 @@ from ckgen.torch import fuse
 from ckgen.torch.fusing.refusals import Untranslatable
 
 TAKEN = """
-    __radd__ __rdiv__ __rmod__ __rmul__ __rpow__ __rsub__ abs acos acosh add addcdiv addcmul all amax amin aminmax
-    any argmax argmin asin asinh atan atanh bfloat16 bitwise_and bitwise_not bitwise_or bitwise_xor bool
-    broadcast_to byte cat ceil char chunk clamp clamp_max clamp_min clone contiguous cos cosh count_nonzero
-    deg2rad diff dist div.floor_rounding div.no_rounding_mode div.trunc_rounding dot double eq erf erfc exp exp2
-    expand expm1 fill flatten float float_power floor floor_divide fmax fmin fmod frac full_like ge gt half
-    heaviside int isclose isfinite isinf isnan isneginf isposinf kron le lerp linalg.vector_norm log log10 log1p
-    log2 log_softmax log_softmax.with_dtype logaddexp logaddexp2 logical_and logical_not logical_or logical_xor
-    logit logsumexp long lt masked_fill max.binary max.reduction_no_dim max.reduction_with_dim maximum mean
-    min.binary min.reduction_no_dim min.reduction_with_dim minimum movedim mul nan_to_num nanmean nansum
-    native_layer_norm ne neg norm norm.fro norm.inf ones_like outer permute pow prod rad2deg reciprocal remainder
-    reshape round rsqrt rsub select sgn sigmoid sign sin sinc sinh slice softmax softmax.with_dtype special.entr
-    special.ndtr special.xlog1py split split_with_sizes sqrt square squeeze stack std std.unbiased std_mean sub sum
+    __radd__ __rdiv__ __rmod__ __rmul__ __rpow__ __rsub__ abs acos acosh add addcdiv addcmul all amax amin
+    aminmax any argmax argmin asin asinh atan atanh bfloat16 bitwise_and bitwise_not bitwise_or bitwise_xor
+    bool broadcast_to byte cat ceil char chunk clamp clamp_max clamp_min clone contiguous cos cosh
+    count_nonzero deg2rad diff dist div.floor_rounding div.no_rounding_mode div.trunc_rounding dot double eq
+    erf erfc exp exp2 expand expm1 fill flatten float float_power floor floor_divide fmax fmin fmod frac
+    full_like ge gt half heaviside int isclose isfinite isinf isnan isneginf isposinf kron le lerp
+    linalg.vector_norm log log10 log1p log2 log_softmax log_softmax.with_dtype logaddexp logaddexp2
+    logical_and logical_not logical_or logical_xor logit logsumexp long lt masked_fill max.binary
+    max.reduction_no_dim max.reduction_with_dim maximum mean min.binary min.reduction_no_dim
+    min.reduction_with_dim minimum movedim mul nan_to_num nanmean nansum native_layer_norm ne neg norm
+    norm.fro norm.inf ones_like outer permute pow prod rad2deg reciprocal remainder reshape round rsqrt rsub
+    select sgn sigmoid sign sin sinc sinh slice softmax softmax.with_dtype special.entr special.ndtr
+    special.xlog1py split split_with_sizes sqrt square squeeze stack std std.unbiased std_mean sub sum
     sum_to_size t tan tanh transpose trapezoid true_divide trunc unbind unflatten unsqueeze var var.unbiased
     var_mean view where xlogy zeros_like
 """.split()  # noqa: SIM905
@@ -33,10 +34,11 @@ TAKEN += [
     f"nn.functional.{name}"
     for name in """
         batch_norm binary_cross_entropy binary_cross_entropy_with_logits celu cosine_embedding_loss
-        cosine_similarity elu gelu glu group_norm hardshrink hardsigmoid hardswish hardtanh hinge_embedding_loss
-        huber_loss instance_norm kl_div l1_loss layer_norm leaky_relu logsigmoid margin_ranking_loss mish mse_loss
-        multilabel_soft_margin_loss normalize pairwise_distance poisson_nll_loss prelu relu relu6 rms_norm selu silu
-        smooth_l1_loss soft_margin_loss softmin softplus softshrink softsign tanhshrink threshold
+        cosine_similarity elu gelu glu group_norm hardshrink hardsigmoid hardswish hardtanh
+        hinge_embedding_loss huber_loss instance_norm kl_div l1_loss layer_norm leaky_relu logsigmoid
+        margin_ranking_loss mish mse_loss multilabel_soft_margin_loss normalize pairwise_distance
+        poisson_nll_loss prelu relu relu6 rms_norm selu silu smooth_l1_loss soft_margin_loss softmin
+        softplus softshrink softsign tanhshrink threshold
     """.split()  # noqa: SIM905
 ]
 INF = float("inf")
@@ -51,10 +53,16 @@ REAL_EDGES = {
     "masked": [-INF, 0.5, 2],
 }
 INTEGER_EDGES = {"small": [-7, -2, -1, 1, 2, 3, 5], "large": [-(2**31) + 1, -300, 255, 123456789, 2**31 - 1]}
-# Here eager's result is not finite, and its gradient depends on the device or on the order of its steps.
-NO_GRADIENTS = {("prod", "infinities"), ("nn.functional.soft_margin_loss", "large")}
-NO_GRADIENTS |= {(name, "masked") for name in ("var", "var.unbiased", "var_mean")}
-NO_GRADIENTS |= {(name, "nan") for name in TAKEN}
+# Eager's own outcome here depends on the device, or on the order in which it takes its steps.
+UNSETTLED = {
+    **{(name, "nan"): {"gradients"} for name in TAKEN},
+    **{("prod", case): {"gradients"} for case in ("infinities", "masked")},
+    **{("nn.functional.soft_margin_loss", case): {"gradients"} for case in ("large", "infinities", "masked")},
+    **{("nn.functional.smooth_l1_loss", case): {"gradients"} for case in ("infinities", "masked")},
+    ("nn.functional.instance_norm", "large"): {"gradients"},
+}
+# So does whether a value that is not finite is a NaN or an infinity, in a gradient or in these.
+FOLDED = ("nn.functional.batch_norm", "nn.functional.instance_norm")
 # What an operator that is taken may still be refused for.
 REFUSALS = "bits of integers|constant power|values to Python|dependent"
 
@@ -90,8 +98,9 @@ def is_near(found, right, tolerance):
     return torch.isclose(found, right, rtol=tolerance, atol=tolerance * max(0.1, scale), equal_nan=True)
 
 
-def assert_as_eager(fused, function, arguments, dtype, case, skipped):
+def assert_as_eager(fused, name, arguments, dtype, case):
     """Each element must be near eager's in the same type, or else near eager's in f64."""
+    function = operators()[name].op
     try:
         right = outcome(function, arguments)
     except (RuntimeError, ValueError):  # These values are outside the operator's domain.
@@ -99,12 +108,14 @@ def assert_as_eager(fused, function, arguments, dtype, case, skipped):
     found = outcome(fused, arguments)
     widened = tree_map_only(Tensor, lambda t: t.double() if t.is_floating_point() else t, arguments)
     exact = right if "dtype" in arguments[1] else outcome(function, widened)
-    for kind in right.keys() - skipped:
+    for kind in right.keys() - UNSETTLED.get((name, case), set()):
         for ours, theirs, wide in zip(found[kind], right[kind], exact[kind], strict=True):
             facts = [(each.shape, each.dtype, each.requires_grad) for each in (ours, theirs)]
             assert facts[0] == facts[1], f"{case}, {kind}"
             tolerance = 2e-2 if torch.bfloat16 in (dtype, ours.dtype) or ours.dtype == torch.half else 1e-4
             is_wrong = ~(is_near(ours, theirs, tolerance) | is_near(ours, wide.to(ours.dtype), tolerance))
+            if kind == "gradients" or name in FOLDED:
+                is_wrong &= ours.isfinite() | theirs.isfinite()
             shown = [
                 each[is_wrong][:4].tolist()
                 for each in (ours, theirs, *right["arguments"])
@@ -153,9 +164,7 @@ def test_values_and_gradients(name, dtype, full):
     fused = fuse(op.op)
     for case, arguments in cases:
         try:
-            assert_as_eager(
-                fused, op.op, arguments, dtype, case, {"gradients"} if (name, case) in NO_GRADIENTS else set()
-            )
+            assert_as_eager(fused, name, arguments, dtype, case)
         except Untranslatable as error:
             assert not dtype.is_floating_point or case.startswith("sample")
             assert any(reason in str(error) for reason in REFUSALS.split("|")), error

@@ -55,7 +55,7 @@ FunctorFinder = Callable[[str], Callable[[Writer, int], int] | None]
 class Body(NamedTuple):
     program: Program
     parts: Mapping[str, tuple[str, ...]]  # of the operands that it cuts; each part of an output is a result
-    # For each output that is assigned `_sum_onto(terms, *axes)`, the axes that it keeps. Its result is the terms.
+    # An output that is assigned `_sum_onto(terms, *axes)` has those terms as its result, and these axes.
     sums: Mapping[str, tuple[int, ...]]
 
 

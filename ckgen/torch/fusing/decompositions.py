@@ -15,8 +15,9 @@ aten = torch.ops.aten
 # PyTorch's decompositions serve for these, for their gradients, and for what it tags as pointwise.
 _DECOMPOSED = """
     _softmax _log_softmax _safe_softmax _softmax_backward_data _log_softmax_backward_data
-    native_layer_norm _fused_rms_norm native_batch_norm _native_batch_norm_legit _native_batch_norm_legit_functional
-    _native_batch_norm_legit_no_training native_group_norm linalg_vector_norm std std_mean aminmax nansum
+    native_layer_norm _fused_rms_norm native_batch_norm _native_batch_norm_legit
+    _native_batch_norm_legit_functional _native_batch_norm_legit_no_training
+    native_group_norm linalg_vector_norm std std_mean aminmax nansum
     gelu hardswish hardsigmoid hardtanh leaky_relu elu celu mish softplus softshrink hardshrink threshold glu
     log_sigmoid_forward log_sigmoid _prelu_kernel sigmoid tanh silu logit
     mse_loss smooth_l1_loss huber_loss soft_margin_loss binary_cross_entropy binary_cross_entropy_with_logits

@@ -35,9 +35,9 @@ def _entry(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
 
 
 def compiled(module: GraphModule) -> Function:
-    from ckgen.torch.fusing.passes import Passes
+    from ckgen.torch.fusing.passes import fused_graph
 
-    return Passes(module).run
+    return fused_graph(module)
 
 
 class Guarded:
@@ -64,7 +64,8 @@ class Guarded:
             not found and are_transforms_active()
         ):  # Dynamo cannot trace a transform's tensor that has a history.
             with suppress(_Rehearsed):
-                self._traced(*tree_map_only(torch.Tensor, as_leaf, (args, kwargs)), is_rehearsal=True)
+                leaves, named = tree_map_only(torch.Tensor, as_leaf, (args, kwargs))
+                self._traced(leaves, named, is_rehearsal=True)
             found = self._by_known_graph(args, kwargs)
         found = found or self._traced(args, kwargs)
         return found[0] if found else self.function(*args, **kwargs)  # The user has turned Dynamo off.
@@ -96,7 +97,7 @@ class Guarded:
 
 
 class _Rehearsed(Exception):
-    """It ends a call that was only to be traced. Dynamo makes a function's changes after its graph has run."""
+    """It ends a call that was only to be traced, before Dynamo has made any of the function's changes."""
 
 
 def _after_a_rehearsal(run: Function) -> Function:

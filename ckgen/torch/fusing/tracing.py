@@ -13,6 +13,7 @@ from torch.fx.traceback import preserve_node_meta
 from ckgen.tensors.torch_private import functionalized, is_wrapped_by_transform, on_fake_tensors
 from ckgen.torch.functional import image_layout
 from ckgen.torch.fusing.decompositions import decompositions
+from ckgen.torch.fusing.nodes import has_tensors
 from ckgen.torch.fusing.refusals import Untranslatable
 from ckgen.torch.translator.rules import name_of
 
@@ -36,7 +37,7 @@ class _Following(Interpreter):
         self.extra_traceback = False
 
     def run_node(self, node: Node) -> Any:
-        if node.target == "item" and node.args[0] in _floats(self.graph):
+        if node.target == "item" and _float_in(node.args[0]) is not None:
             return self.env[node.args[0]]  # type: ignore[index]
         if node.target in ("item", "tolist"):
             raise Untranslatable.at(node, "it hands a tensor's values to Python")
@@ -49,27 +50,29 @@ class _Following(Interpreter):
         return result
 
     def call_method(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """A group norm keeps a layout that it would lose on a GPU, and a `view` of its result may count on that."""
+        """A `view` may count on a group norm's result being row-major, as PyTorch's is on a GPU."""
         is_reshape = target == "view" and not kwargs and not isinstance(args[-1], torch.dtype)
         return super().call_method("reshape" if is_reshape else target, args, kwargs)
 
 
-def _floats(graph: Graph) -> dict[Node, Any]:
-    """Dynamo passes a float that has changed in a tensor. This has the symbol for each such tensor."""
-    items = (node for node in graph.nodes if node.target == "item" and node.args[0].op == "placeholder")
-    return {
-        node.args[0]: node.meta["example_value"]
-        for node in items
-        if getattr(node.args[0].meta.get("grapharg"), "pass_arg_as_tensor", False)
-    }
+def _float_in(node: Any) -> Any:
+    """Dynamo passes a float that has changed in a tensor. This is its symbol, or else None."""
+    if not getattr(node.meta.get("grapharg"), "pass_arg_as_tensor", False):
+        return None
+    return next((user.meta["example_value"] for user in node.users if user.target == "item"), None)
+
+
+def floats_of(graph: Graph) -> list[int]:
+    """The places of those among a graph's arguments."""
+    return [
+        place for place, node in enumerate(graph.find_nodes(op="placeholder")) if _float_in(node) is not None
+    ]
 
 
 def examples_of(graph: Graph) -> list[Any]:
     """A fake tensor or a symbol for each argument of Dynamo's graph."""
-    floats = _floats(graph)
-    return [
-        floats.get(node, node.meta["example_value"]) for node in graph.find_nodes(op="placeholder", sort=True)
-    ]
+    nodes = graph.find_nodes(op="placeholder")
+    return [node.meta["example_value"] if _float_in(node) is None else _float_in(node) for node in nodes]
 
 
 def joint_of(module: GraphModule) -> Joint:
@@ -96,8 +99,11 @@ def _traced(module: GraphModule, examples: Sequence[Any]) -> Joint:
         torch.autograd.set_multithreading_enabled(False),
     ):
         traced = make_fx(functionalized(both.run), decompositions())(*map(_plain, examples))
-    for node in traced.graph.find_nodes(op="get_attr"):
-        node.meta["constant"] = getattr(traced, node.target)
+    for node in traced.graph.nodes:
+        if node.op == "get_attr":
+            node.meta["constant"] = getattr(traced, node.target)
+        if name_of(node) and node.is_impure():
+            raise Untranslatable.at(node, "it draws random numbers, or has another effect than its result")
     return both.joint(traced.graph)
 
 
@@ -176,7 +182,3 @@ class _BothWays:
         return Joint(
             graph, arguments, [*results, *(after[place] for place in written)], written, seeds, gradients
         )
-
-
-def has_tensors(node: Node) -> bool:
-    return not isinstance(node.meta.get("val"), torch.SymInt | torch.SymFloat | torch.SymBool | int | float)

@@ -102,7 +102,7 @@ VIEWS = (*RESHAPES, *BROADCASTS, *PERMUTATIONS, *SLICES)
 CASTS = ("_to_copy", "convert_element_type")
 
 OPTIONS = ("rounding_mode",)
-WHEN_ABSENT = {"correction": 1}
+WHEN_ABSENT = {"correction": 1, "alpha": 1}
 # These arguments show in the result's shape and dtype.
 SHAPING = {
     "self",

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from ckgen.errors import InputError
 from ckgen.language.formula.reductions import REDUCTIONS
@@ -64,6 +65,16 @@ class Region:
         self.parameters[str(number)] = number
         return self.terms.add("parameter", atom=str(number))
 
+    def count_for(self, dividend: int, divisor: Any, step: int) -> int:
+        """The step for a divisor. One that makes a mean of a row's value is the row's count."""
+        is_length = isinstance(divisor, int | float | torch.SymInt) and self.terms.steps[dividend].stage
+        is_count = (
+            is_length
+            and hint(size(self.row or ())) > 1
+            and statically_known_true(size(self.row or ()) == divisor)
+        )
+        return self.terms.count if is_count else step
+
     def axes_of(self, step: int) -> set[Axis]:
         """The leaves along which a step changes."""
         row = set(leaves(self.row or ()))
@@ -85,7 +96,7 @@ class Region:
         return self.row is not None and set(leaves(axes)) == set(leaves(self.row))
 
     def take_as_row(self, axes: Sequence[Axis], has_places: bool = False) -> bool:
-        """False if there is another row. Rows that have not met, as in `a.sum(-1) * b.sum(-1)`, become one."""
+        """False if there is another row. Two that have not met, as in `a.sum(1) * b.sum(1)`, become one."""
         if self.row is None or (self.is_row(axes) and not self.has_places):
             self.row = axes
         elif set(leaves(axes)).isdisjoint(leaves(self.row)) and hint(size(axes)) == hint(size(self.row)):

@@ -55,56 +55,64 @@ def seen_of(node: Node) -> Seen:
 
 
 def _pointwise(region: Region, seen: Seen) -> list[Value]:
-    name = seen.name
+    name, terms = seen.name, region.terms
     dtype = torch.bool if name in forms.LOGIC else seen.dtype
     if name in forms.TESTS:
         dtype = _common_dtype(seen.arguments["self"], seen.arguments["other"])
-    if name.startswith("bitwise") and seen.dtype != torch.bool:
-        raise InputError("ckgen has no operators on the bits of integers")
-    form = (
-        forms.POINTWISE[name]
-        if dtype.is_floating_point
-        else forms.OF_INTEGERS.get(name, forms.POINTWISE[name])
-    )
-    used = names_in(form)
-    if others := seen.arguments.keys() - used - forms.SHAPING:
-        raise InputError(f"ckgen does not take its argument {min(others)}")
-    operands = {
-        k: region.value_of(seen.nodes[k]) for k in sorted(used) if isinstance(seen.arguments.get(k), Tensor)
-    }
+    form = _form_of(seen, dtype)
+    operands = {key: _operand(region, seen, key, dtype) for key in sorted(names_in(form))}
     linear = _linear_operands(seen, operands)
     operands = {key: value if key in linear else region.total(value) for key, value in operands.items()}
     axes = broadcast((value.axes for value in operands.values()), seen.shape)
     summed = tuple(dict.fromkeys(leaf for value in operands.values() for leaf in leaves(value.summed)))
-    steps = {}
-    for key in sorted(used):
-        given = seen.arguments.get(key, 1)  # The primitives have no alpha.
-        if key in operands:
-            new = torch.bool if key in forms.CONDITIONS else dtype
-            steps[key] = (
-                operands[key].step
-                if key in linear
-                else converted(region.terms, operands[key].step, given.dtype, new)
-            )
-        else:
-            steps[key] = _number(region, name, key, given, dtype)
-        if key in linear:  # Its terms are repeated along the axes that only others are summed over.
-            own = leaves(operands[key].summed) if key in operands else []
-            repeats = region.real(1 / size(leaf for leaf in summed if leaf not in own))
-            steps[key] = region.terms.apply("*", steps[key], repeats)
-    is_sign = name in forms.TESTS and region.terms.number(0) in steps.values()
+    steps = {key: value.step for key, value in operands.items()}
+    for key in sorted(linear):  # Its terms are repeated along the axes that only the other is summed over.
+        repeats = size(leaf for leaf in summed if leaf not in leaves(operands[key].summed))
+        steps[key] = terms.apply("*", steps[key], region.real(1 / repeats))
+    is_sign = name in forms.TESTS and terms.number(0) in steps.values()
     if name in forms.JUMPS and not is_sign:
-        steps = {key: stored(region.terms, step, dtype) for key, step in steps.items()}
-    step = region.terms.form(form, **steps)
-    if region.terms.steps[step].kind == "**" and not dtype.is_floating_point:
+        steps = {key: stored(terms, step, dtype) for key, step in steps.items()}
+    if name == "div":
+        steps["other"] = region.count_for(steps["self"], seen.arguments["other"], steps["other"])
+    step = terms.form(form, **steps)
+    if terms.steps[step].kind == "**" and not dtype.is_floating_point:
         raise InputError("ckgen takes integers only to a constant power of at most 3")
     return [Value(_typed(region, step, name, seen.dtype), axes, summed)]
 
 
-def _common_dtype(*operands: Any) -> torch.dtype:
-    return torch.result_type(
-        *(each if isinstance(each, Tensor | int | float) else hint(each) for each in operands)
+def _form_of(seen: Seen, dtype: torch.dtype) -> str:
+    if seen.name.startswith("bitwise") and seen.dtype != torch.bool:
+        raise InputError("ckgen has no operators on the bits of integers")
+    is_special = not dtype.is_floating_point and seen.name in forms.OF_INTEGERS
+    form = (forms.OF_INTEGERS if is_special else forms.POINTWISE)[seen.name]
+    if others := seen.arguments.keys() - names_in(form) - forms.SHAPING:
+        raise InputError(f"ckgen does not take its argument {min(others)}")
+    return form
+
+
+def _operand(region: Region, seen: Seen, key: str, dtype: torch.dtype) -> Value:
+    """A tensor or a number, in the type that the operator computes in."""
+    given = seen.arguments.get(key)
+    if not isinstance(given, Tensor):
+        return Value(_number(region, seen.name, key, given, dtype), ())
+    return _as_type(
+        region,
+        region.value_of(seen.nodes[key]),
+        given.dtype,
+        torch.bool if key in forms.CONDITIONS else dtype,
     )
+
+
+def _as_type(region: Region, value: Value, old: torch.dtype, new: torch.dtype) -> Value:
+    if value.summed and new.is_floating_point and new.itemsize > 1:
+        return value  # Its terms need no rounding.
+    value = region.total(value)
+    return value._replace(step=converted(region.terms, value.step, old, new))
+
+
+def _common_dtype(*operands: Any) -> torch.dtype:
+    plain = (each if isinstance(each, Tensor | int | float) else hint(each) for each in operands)
+    return torch.result_type(*plain)
 
 
 def _linear_operands(seen: Seen, operands: dict[str, Value]) -> set[str]:
@@ -124,11 +132,9 @@ def _number(region: Region, name: str, key: str, number: Any, dtype: torch.dtype
     if not dtype.is_floating_point:
         step = terms.number(int(bool(number) if dtype == torch.bool else number))
         return step if name in forms.ARITHMETIC or dtype == torch.bool else wrapped(terms, step, dtype)
-    if name == "div" and key == "other" and region.row and statically_known_true(size(region.row) == number):
-        return terms.count
     step = region.real(number, is_literal=key in ("exponent", "correction"))
     is_kept = name in forms.ARITHMETIC or (isinstance(number, int | float) and number in (0, 1))
-    return step if is_kept or dtype == torch.float32 else converted(terms, step, torch.float64, dtype)
+    return step if is_kept else converted(terms, step, torch.float64, dtype)
 
 
 def _typed(region: Region, step: int, name: str, dtype: torch.dtype) -> int:
@@ -175,24 +181,21 @@ def _over_a_row(region: Region, seen: Seen) -> list[Value]:
 
 def _summed(region: Region, seen: Seen) -> list[Value]:
     """A sum of reals waits, unless it is over the row. An output can then be its sum onto any shape."""
-    value = region.value_of(seen.nodes["self"])
+    value = _as_type(region, region.value_of(seen.nodes["self"]), seen.arguments["self"].dtype, seen.dtype)
     taken, axes = _reduced_axes(seen, value)
     terms = region.terms
-    step = converted(terms, value.step, seen.arguments["self"].dtype, seen.dtype)
     if not seen.dtype.is_floating_point:
-        total = region.total(Value(step, axes, tuple(taken) if leaves(taken) else ()))
+        total = region.total(Value(value.step, axes, tuple(leaves(taken))))
         return [Value(_typed(region, total.step, "sum", seen.dtype), axes)]
-    varying = [leaf for leaf in leaves(taken) if leaf in region.axes_of(step)]
-    step = terms.apply("*", step, region.real(size(leaf for leaf in leaves(taken) if leaf not in varying)))
-    value = Value(step, axes, (*value.summed, *varying))
-    may_be_row = _is_spread(seen.node) if region.is_gradient else True
+    varying = [leaf for leaf in leaves(taken) if leaf in region.axes_of(value.step)]
+    repeats = region.real(size(leaf for leaf in leaves(taken) if leaf not in varying))
+    value = Value(terms.apply("*", value.step, repeats), axes, (*value.summed, *varying))
+    may_be_row = not region.is_gradient or _is_spread(seen.node)
     if value.summed and may_be_row and region.take_as_row(value.summed):
         value = region.total(value)
-    if seen.name == "mean":
-        value = value._replace(
-            step=terms.apply("/", value.step, _number(region, "div", "other", size(taken), seen.dtype))
-        )
-    return [value]
+    count = size(taken) if seen.name == "mean" else 1
+    divisor = region.count_for(value.step, count, region.real(count))
+    return [value._replace(step=terms.apply("/", value.step, divisor))]
 
 
 def _is_spread(node: Node) -> bool:
@@ -232,15 +235,8 @@ def _cast(region: Region, seen: Seen) -> list[Value]:
     # A decomposition's own casts stand for no rounding but that of its result, which a formula need not do.
     origin = getattr(seen.node.meta.get("original_aten"), "overloadpacket", None)
     is_inner = origin is not None and origin.__name__ not in forms.CASTS
-    if (
-        old.is_floating_point()
-        and seen.dtype.is_floating_point
-        and seen.dtype.itemsize > 1
-        and (is_inner or value.summed)
-    ):
-        return [value]
-    value = region.total(value)
-    return [value._replace(step=converted(region.terms, value.step, old.dtype, seen.dtype))]
+    is_of_reals = old.is_floating_point() and seen.dtype.is_floating_point and seen.dtype.itemsize > 1
+    return [value if is_inner and is_of_reals else _as_type(region, value, old.dtype, seen.dtype)]
 
 
 def _permuted(region: Region, seen: Seen) -> list[Value]:

@@ -59,7 +59,7 @@ class Terms(Writer):
         return step
 
     def early_sum(self, step: int, is_of_row: Callable[[int], bool]) -> int:
-        """The sum of a step. Earlier sums are taken out of it as factors, so that it needs no further pass."""
+        """The sum of a step. Earlier sums become factors outside it, so that it needs no further pass."""
         products = self.steps[step].stage and self._products(step, is_of_row)
         if not products or len(products) > _MOST_PRODUCTS:
             return self.form("sum(v)", v=step)
@@ -99,6 +99,11 @@ class Terms(Writer):
                 products[term] = self.apply("+", products.get(term, self.number(0)), factor)
         return products
 
+    def unrounded(self, index: int, dtype: str) -> int:
+        """An output is rounded as it is stored."""
+        step = self.steps[index]
+        return step.operands[0] if (step.kind, step.atom) == ("rounded", dtype) else index
+
     def finished(self, outputs: Sequence[int]) -> Program:
         """The steps that these outputs need, with no state that another one can stand for."""
         program = self.program(outputs)
@@ -131,13 +136,13 @@ def _matched(steps: Sequence[Any], pattern: Node, index: int) -> dict[str, int] 
     return names if matches(pattern, index) else None
 
 
-def printed(program: Program, names: Mapping[int, str]) -> list[str]:
+def printed(program: Program, names: Mapping[tuple[str, str], str]) -> list[str]:
     """An assignment to t0, t1 and so on for each step. `names` has the text of its inputs and parameters."""
     lines = []
     for index, step in enumerate(program.steps):
         operands = [f"t{operand}" for operand in step.operands]
         if not operands:
-            value = names.get(index) or step.atom or step.kind
+            value = names.get((step.kind, step.atom)) or step.atom or step.kind
         elif step.kind == "negate":
             value = f"-{operands[0]}"
         elif step.kind in ("and", "or") or not step.kind.isidentifier():

@@ -13,13 +13,15 @@ from torch.fx import Node
 from ckgen.errors import InputError
 from ckgen.operators.formulas import Formula, read_formula
 from ckgen.operators.functors import MAX_TENSORS
-from ckgen.problems.terms import MAX_RANK
 from ckgen.tensors.dtypes import dtype_name
 from ckgen.tensors.torch_private import tree_leaves
-from ckgen.torch.translator.axes import Axis, View, hint, leaves, lengths, size, views_between
-from ckgen.torch.translator.regions import Input, Number, Region, Value
+from ckgen.torch.translator.axes import Axis, View, hint, leaves, size
+from ckgen.torch.translator.layouts import Layout
+from ckgen.torch.translator.regions import Number, Region, Value
 from ckgen.torch.translator.rules import RULES, name_of, seen_of
 from ckgen.torch.translator.terms import printed
+
+_MOST_PARAMETERS = MAX_TENSORS // 2  # Further constants are written out, which leaves room for symbols.
 
 
 class Refusal(Exception):
@@ -60,7 +62,9 @@ def translate(nodes: Sequence[Node], outputs: Sequence[Node], is_gradient: bool 
         value = region.total(value) if region.is_row(value.summed) else value
         groups.setdefault((_space_of(region, value), node.meta["val"].device), {})[node] = value
     is_wide = any(t.dtype == torch.float64 for node in nodes for t in _computed_in(node))
-    return [_Layout(region, group).call("f64" if is_wide else "f32", nodes) for group in groups.values()]
+    return [
+        _call(region, group, "f64" if is_wide else "f32", nodes[len(nodes) // 2]) for group in groups.values()
+    ]
 
 
 @contextmanager
@@ -103,129 +107,44 @@ def _space_of(region: Region, value: Value) -> frozenset[Axis]:
     return frozenset(leaves(axis for axes in (value.axes, value.summed, row, *sources) for axis in axes))
 
 
-class _Layout:
-    """Lays out the axes of some outputs, and of all that they read, as the space of one formula."""
+def _call(region: Region, outputs: dict[Node, Value], compute_dtype: str, middle: Node) -> Call:
+    with _blaming(next(iter(outputs))):
+        layout = Layout(region, [*outputs.values()])
+    dtypes = [dtype_name(node.meta["val"].dtype) for node in outputs]
+    steps = (
+        region.terms.unrounded(value.step, dtype)
+        for value, dtype in zip(outputs.values(), dtypes, strict=True)
+    )
+    program = region.terms.finished([*steps])
+    names = {("input", str(number)): f"in{place}" for place, number in enumerate(layout.inputs)}
+    scalars: dict[str, Number] = {}
+    for atom in program.atoms("parameter"):
+        if len(scalars) < _MOST_PARAMETERS or not isinstance(region.parameters[atom], float):
+            names["parameter", atom] = name = f"p{len(scalars)}"
+            scalars[name] = region.parameters[atom]
+    lines = printed(program, names)
+    results = []
+    for place, (node, value) in enumerate(outputs.items()):
+        with _blaming(node):
+            text, views = layout.output(value, f"t{program.outputs[place]}")
+        lines.append(f"out{place} = {text}")
+        results.append((node, views))
+    with _blaming(middle):  # It is too large, and half of it may not be.
+        formula = _formula([*layout.kinds.values()], dtypes, "\n".join(lines), [*scalars])
+    return Call(
+        formula,
+        dims=tuple(sorted(map(layout.space.index, layout.row))),
+        compute_dtype=compute_dtype,
+        inputs=[(each.source, layout.input_views(place)) for place, each in layout.inputs.items()],
+        scalars=[*scalars.values()],
+        outputs=results,
+        has_sums=any(value.summed for value in outputs.values()),
+    )
 
-    def __init__(self, region: Region, outputs: dict[Node, Value]) -> None:
-        self.region = region
-        self.outputs = outputs
-        values = list(outputs.values())
-        read = sorted({place for value in values for place, _ in region.sources_of(value.step)})
-        self.inputs = {place: region.inputs[place] for place in read}
-        self.reduces = any(region.terms.steps[value.step].stage for value in values)
-        self.row = leaves(region.row or ()) if self.reduces else []
 
-        # The largest tensors give the order, so that they need no views. An output goes before an input.
-        shapes = [*(value.axes for value in values), *(each.axes for each in self.inputs.values())]
-        shapes.sort(key=lambda axes: -hint(size(axes)))
-        others = (*self.row, *(axis for value in values for axis in value.summed))
-        self.space = list(dict.fromkeys(leaves([*(axis for axes in shapes for axis in axes), *others])))
-        if [axis for axis in shapes[0] if leaves([axis])] == [a for a in shapes[0] if len(leaves([a])) == 1]:
-            whole = len(leaves(shapes[0])) == len(self.space)
-            self.space = [(leaves([axis]) or [axis])[0] for axis in shapes[0]] if whole else self.space
-        if region.has_places:
-            row = iter(self.row)
-            self.space = [next(row) if axis in self.row else axis for axis in self.space]
-        if self.reduces and not self.row:
-            self.row = [Axis(1)]
-            self.space += self.row
-        self.kept = [axis for axis in self.space if axis not in self.row]
-
-    def call(self, compute_dtype: str, nodes: Sequence[Node]) -> Call:
-        first = next(iter(self.outputs))
-        kinds = self._kinds()
-        if "all" not in kinds.values() or len(self.space) > MAX_RANK:
-            raise Refusal(first, f"it reads no tensor of full size, or has more than {MAX_RANK} axes")
-        results = [self._result(node, value) for node, value in self.outputs.items()]
-        program = self.region.terms.finished([step for step, *_ in results])
-        names: dict[int, str] = {}
-        scalars: dict[str, Number] = {}
-        for index, (kind, _, atom, *_) in enumerate(program.steps):
-            if kind == "input":
-                names[index] = f"in{list(self.inputs).index(int(atom))}"
-            number = self.region.parameters.get(atom) if kind == "parameter" else None
-            if number is not None and (len(scalars) < MAX_TENSORS // 2 or not isinstance(number, float)):
-                names[index] = f"p{len(scalars)}"
-                scalars[names[index]] = number
-        lines = printed(program, names)
-        for place, (index, (_, text, _)) in enumerate(zip(program.outputs, results, strict=True)):
-            lines.append(f"out{place} = {text.format(f't{index}')}")
-        inputs = {f"in{place}": kind for place, kind in enumerate(kinds.values())}
-        dtypes = {
-            f"out{place}": dtype_name(node.meta["val"].dtype) for place, node in enumerate(self.outputs)
-        }
-        # Its name follows from its text, so a build that was made for it serves it again.
-        name = f"traced_{sha256(repr((inputs, dtypes, lines)).encode()).hexdigest()[:12]}"
-        with _blaming(nodes[len(nodes) // 2]):  # It is too large, and half of it may not be.
-            formula = read_formula(name, inputs, dtypes, "\n".join(lines), dict.fromkeys(scalars, 1.0))[0]
-        return Call(
-            formula,
-            tuple(sorted(map(self.space.index, self.row))),
-            compute_dtype,
-            self._operands(kinds),
-            list(scalars.values()),
-            [(node, views) for node, (*_, views) in zip(self.outputs, results, strict=True)],
-            any(value.summed for value in self.outputs.values()),
-        )
-
-    def _kinds(self) -> dict[int, str]:
-        """What each input spans. The largest is of full size, so that one row gets the formula of many."""
-        axes = {place: set(leaves(each.axes)) for place, each in self.inputs.items()}
-        lead = max(axes, key=lambda place: hint(size(axes[place])), default=None)
-        row = set(leaves(self.row))
-        kinds = dict.fromkeys(axes, "all")
-        for place, own in axes.items() if row else ():
-            if own.isdisjoint(row):
-                kinds[place] = "kept"
-            elif own == row and place != lead and axes[lead] >= row:  # type: ignore[index]
-                kinds[place] = "weights"
-        return kinds
-
-    def _operands(self, kinds: dict[int, str]) -> list[tuple[Node | int, list[View]]]:
-        """The first input of full size is repeated along any axis that none of them has."""
-        full = [self.inputs[place] for place, kind in kinds.items() if kind == "all"]
-        spanned = leaves(axis for each in full for axis in each.axes)
-        operands = []
-        for place, each in self.inputs.items():
-            lacking = [axis for axis in self.space if axis not in spanned] if each is full[0] else []
-            operands.append((each.source, [*each.views, *self._views(each, kinds[place], lacking)]))
-        return operands
-
-    def _views(self, given: Input, kind: str, lacking: list[Axis]) -> list[View]:
-        own = leaves(given.axes)
-        axes = [axis if axis in own else Axis(1) for axis in self.space]
-        views = views_between(given.axes, axes)
-        if leaves(lacking) or len(lacking) + len(given.axes) > len(self.space):
-            shape = lengths(new if new in lacking else old for old, new in zip(axes, self.space, strict=True))
-            return [*views, ("expand", (shape,))] if leaves(lacking) else views
-        # A formula takes some operands at a lower rank too, which spares a view.
-        lower = {
-            "all": axes[len(axes) - len(given.axes) :] if not lacking else axes,
-            "weights": [axis for axis in self.space if axis in self.row],
-            "kept": [new for new, old in zip(axes, self.space, strict=True) if old not in self.row],
-        }[kind]
-        return [] if len(leaves(lower)) == len(own) and not views_between(given.axes, lower) else views
-
-    def _result(self, node: Node, value: Value) -> tuple[int, str, list[View]]:
-        """An output's step, the text around that, and the views of the formula's result."""
-        own = leaves(value.axes)
-        walked = {*own, *leaves(value.summed)}
-        is_of_elements = walked == set(leaves(self.space))
-        if not is_of_elements and walked != set(leaves(self.kept)):
-            raise Refusal(
-                node, "a formula gives a value for each element or for each row, and this has neither"
-            )
-        step = self.region.terms.steps[value.step]
-        is_stored = (step.kind, step.atom) == ("rounded", dtype_name(node.meta["val"].dtype))
-        index = step.operands[0] if is_stored and not value.summed else value.step
-        is_spread = is_of_elements and (
-            self.region.axes_of(index).isdisjoint(self.row) if self.reduces else False
-        )
-        text = "_each({})" if is_spread else "{}"
-        axes = self.space if is_of_elements else self.kept
-        if value.summed:
-            onto = [place for place, axis in enumerate(self.space, -len(self.space)) if axis in own]
-            text = f"_sum_onto({', '.join([text, *map(str, onto)])})"
-            first = len(self.space) + min(onto, default=0) if is_of_elements else 0
-            axes = [axis if axis in own else Axis(1) for axis in self.space[first:]]
-        return index, text, views_between(axes, value.axes)
+def _formula(kinds: list[str], dtypes: list[str], body: str, params: list[str]) -> Formula:
+    """Its name follows from its text, so a build that was made for it serves it again."""
+    name = f"traced_{sha256(repr((kinds, dtypes, body)).encode()).hexdigest()[:12]}"
+    inputs = {f"in{place}": kind for place, kind in enumerate(kinds)}
+    outputs = {f"out{place}": dtype for place, dtype in enumerate(dtypes)}
+    return read_formula(name, inputs, outputs, body, dict.fromkeys(params, 1.0))[0]
