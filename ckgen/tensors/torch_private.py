@@ -136,6 +136,7 @@ def run_under_dynamo(function: Function, backend: Function, *arguments: Any) -> 
         "skip_nnmodule_hook_guards": False,
         "allow_unspec_int_on_nn_module": True,
         "suppress_errors": False,
+        "error_on_nested_fx_trace": False,
     }
     with _dynamo.config.patch(settings):
         return _dynamo.optimize(backend, nopython=True)(function)(*arguments)

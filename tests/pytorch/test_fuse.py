@@ -98,6 +98,7 @@ FUNCTIONS = {
     "interleaved rotary": interleaved_rotary,
     "normed rotary": lambda x, w: rotary(F.rms_norm(x, (6,)), w),
     "straight through": straight_through,
+    "a constant beside it": lambda x, w: (x * w, torch.full_like(x, 3.0)),
     "own gradient": lambda x, w: Flipped.apply(x * w).sin(),
     "batch_norm": lambda x, w: F.batch_norm(x, None, None, w, w.sin(), training=True).relu(),
     "mean of rows": lambda x, w: (x * w).logsumexp(-1).mean(),
@@ -137,6 +138,7 @@ IN_PIECES = {
     "part of a norm": lambda x, w: F.layer_norm(x, (6,), w)[..., :2].exp(),
     "mixed axes": lambda x, w: (x * w).view(8, 9).softmax(-1),
     "two shapes": lambda x, w: (x * w, w * 2),
+    "an empty part": lambda x, w: torch.cat([x[..., :0].sin(), x * w], -1),
     "views alone": lambda x, w: (x.transpose(1, 2), w),
     "a tensor of tensors": lambda x, w: x[..., :2] * torch.tensor([w[0], w[1]]),
 }
@@ -327,6 +329,7 @@ def test_a_block_of_norms_trains_and_keeps_its_layout(layout):
         (lambda x, w: F.dropout(x), "dropout"),
         (lambda x, w: x.lgamma(), "lgamma"),
         (lambda x, w: x.round(decimals=1), "round.*decimals"),
+        (lambda x, w: x.detach().mul_(2)[0], ".*view of an argument that it writes"),
         (lambda x, w: x.long() & 3, "and_.*bits of integers"),
         (lambda x, w: x if x.sum() > 0 else -x, "the function"),
         (lambda x, w: x * x.sum().item(), "item|the function"),

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.fx import GraphModule
 
 from ckgen.tensors.overlap import overlap
-from ckgen.tensors.torch_private import are_transforms_active, is_legacy_batched, share_storage
+from ckgen.tensors.torch_private import are_transforms_active, is_legacy_batched, share_storage, tree_leaves
 from ckgen.tensors.torch_tensors import is_stand_in
 from ckgen.torch.calls import CallError
 from ckgen.torch.fusing.emitting import emitted
@@ -30,7 +30,8 @@ Function = Callable[..., Any]
 def fused_graph(module: GraphModule) -> Function:
     """A function that takes and gives what the graph does."""
     tensors = [each for each in examples_of(module.graph) if isinstance(each, Tensor)]
-    if not all(hint(tensor.numel()) for tensor in tensors):
+    every = tree_leaves([node.meta.get("example_value") for node in module.graph.nodes])
+    if any(isinstance(each, Tensor) and hint(each.numel()) == 0 for each in every):
         return module.forward  # There is nothing to compute.
     passes = Passes(module)
     has_autograd = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)

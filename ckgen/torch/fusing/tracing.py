@@ -13,7 +13,7 @@ from torch.fx.traceback import preserve_node_meta
 from ckgen.tensors.torch_private import functionalized, is_wrapped_by_transform, on_fake_tensors
 from ckgen.torch.functional import image_layout
 from ckgen.torch.fusing.decompositions import decompositions
-from ckgen.torch.fusing.nodes import has_tensors
+from ckgen.torch.fusing.nodes import base_of, has_tensors
 from ckgen.torch.fusing.refusals import Untranslatable
 from ckgen.torch.translator.rules import name_of
 
@@ -137,7 +137,10 @@ class _BothWays:
         # A copy may be written in place, which a leaf may not.
         arguments = [each.clone() if place in self.varying else each for place, each in enumerate(given)]
         before = [getattr(each, "grad_fn", None) for each in arguments]
+        had_autograd = torch.is_grad_enabled()
         results = _Following(self.module).run(*arguments)
+        if torch.is_grad_enabled() != had_autograd:
+            raise Untranslatable("ckgen cannot translate set_grad_enabled, which the function does not undo")
         places = {id(each): place for place, each in enumerate(arguments)}
         self.same = [places.get(id(result)) for result in results]
         fresh = [None if id(result) in places else result for result in results]
@@ -169,6 +172,9 @@ class _BothWays:
             for place, node in enumerate(after)
             if node is not arguments[place] and isinstance(node, Node) and has_tensors(node)
         ]
+        for result in results:
+            if isinstance(result, Node) and base_of(result) in (base_of(after[place]) for place in written):
+                raise Untranslatable.at(result, "it returns a view of an argument that it writes")
         count = len(results)
         seeds = {
             place if place < count else count + written.index(place - count): next(returned)

@@ -78,7 +78,8 @@ class Layout:
         is_of_elements = walked == set(leaves(self.space))
         if not is_of_elements and walked != set(leaves(self.kept)):
             raise InputError("a formula gives a value for each element or for each row, and this has neither")
-        is_spread = is_of_elements and self.reduces and self.region.axes_of(value.step).isdisjoint(self.row)
+        is_of_row = self.reduces and self.region.axes_of(value.step).isdisjoint(self.row)
+        is_spread = is_of_elements and (is_of_row or not self.region.sources_of(value.step))
         text = f"_each({name})" if is_spread else name
         if not value.summed:
             return text, views_between(self.space if is_of_elements else self.kept, value.axes)
