@@ -42,3 +42,9 @@ def test_imports_point_one_way():
 
 def test_no_files_form_a_circle():
     assert len(list(TopologicalSorter(GRAPH).static_order())) == len(FILES)
+
+
+def test_one_module_has_pytorchs_private_names():
+    private = re.compile(r"\b(torch|forward_ad)(\.\w+)*\._[a-zC](?!nsafe_view)|from torch\S* import _")
+    users = [name for name, file in FILES.items() if private.search(file.read_text())]
+    assert users == ["ckgen.tensors.torch_private"]

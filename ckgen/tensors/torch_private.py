@@ -1,11 +1,15 @@
 """Every private name of PyTorch that ckgen uses. A new release of PyTorch may need changes here alone.
 
 The names of its compiler are imported inside functions, since they take seconds to load.
+Only calls/handover.py has one more, the name of an attribute, since it must not import PyTorch.
 """
 
+import inspect
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import reduce
+from types import FunctionType, MethodType
 from typing import Any, TypeVar
 
 import torch
@@ -40,6 +44,7 @@ remove_legacy_batch = torch._remove_batch_dim
 KEYS_BELOW_AUTOGRAD = torch._C._after_autograd_keyset
 below_autograd = torch._C._AutoDispatchBelowAutograd
 has_kernel_for_key = torch._C._dispatch_has_kernel_for_dispatch_key
+has_global_hooks = torch.nn.modules.module._has_any_global_hook
 implicit_softmax_dim = torch.nn.functional._get_softmax_dim
 legacy_reduction = _reduction.legacy_get_string
 
@@ -48,6 +53,21 @@ tree_map_only = _pytree.tree_map_only
 set_eval_frame = (
     eval_frame.set_eval_frame
 )  # With False, Dynamo runs what it has compiled and compiles nothing.
+
+_DYNAMO_SETTINGS = {
+    "recompile_limit": 1 << 30,
+    "accumulated_recompile_limit": 1 << 30,
+    "allow_unspec_int_on_nn_module": True,
+    "suppress_errors": False,
+    "error_on_nested_fx_trace": False,
+    # Each of these would let a change go unseen. Not every release has them all.
+    "skip_nnmodule_hook_guards": False,
+    "skip_tensor_guards_with_matching_dict_tags": False,
+    "skip_no_tensor_aliasing_guards_on_parameters": False,
+    "skip_guards_on_constant_func_defaults": False,
+    "use_recursive_dict_tags_for_guards": False,
+    "assume_dunder_attributes_remain_unchanged": False,
+}
 
 
 def may_have_duals() -> bool:
@@ -130,16 +150,35 @@ def run_under_dynamo(function: Function, backend: Function, *arguments: Any) -> 
 
     # Dynamo keeps transformed tensors from every back end but its eager one, since most cannot take them.
     backend.compiler_fn = _dynamo.lookup_backend("eager")  # type: ignore[attr-defined]
-    settings = {
-        "recompile_limit": 1 << 30,
-        "accumulated_recompile_limit": 1 << 30,
-        "skip_nnmodule_hook_guards": False,
-        "allow_unspec_int_on_nn_module": True,
-        "suppress_errors": False,
-        "error_on_nested_fx_trace": False,
-    }
+    settings = {name: value for name, value in _DYNAMO_SETTINGS.items() if hasattr(_dynamo.config, name)}
     with _dynamo.config.patch(settings):
         return _dynamo.optimize(backend, nopython=True)(function)(*arguments)
+
+
+def guard_methods() -> None:
+    """In a back end of Dynamo, guards the code of each traced method, which Dynamo takes as fixed."""
+    from torch._dynamo.guards import GuardBuilder, install_guard
+    from torch._dynamo.source import AttrSource, TypeSource
+    from torch._dynamo.symbolic_convert import InstructionTranslator
+    from torch._dynamo.variables import UserDefinedObjectVariable
+    from torch._dynamo.variables.base import AttributeMutationExisting
+
+    output = InstructionTranslator.current_tx().output
+    traced = set(output.tracing_context.traced_code)
+    for owner in list(output.side_effects.id_to_variable.values()):
+        is_given = owner.source and isinstance(owner.mutation_type, AttributeMutationExisting)
+        if not is_given or not isinstance(owner, UserDefinedObjectVariable):
+            continue
+        for name in dir(owner.value):
+            is_property = isinstance(member := inspect.getattr_static(owner.value, name, None), property)
+            if not is_property and not isinstance(member, FunctionType | MethodType | staticmethod):
+                continue
+            found = member if is_property else getattr(owner.value, name)
+            path = ["fget"] if is_property else ["__func__"] * isinstance(found, MethodType)
+            if getattr(reduce(getattr, path, found), "__code__", None) in traced:
+                start = TypeSource(owner.source) if is_property else owner.source
+                source = reduce(AttrSource, [name, *path, "__code__"], start)
+                install_guard(source.make_guard(GuardBuilder.ID_MATCH))
 
 
 def dynamo_error() -> type[Exception]:

@@ -377,7 +377,11 @@ def test_it_follows_all_that_the_function_reads(monkeypatch):
     module.register_forward_hook(lambda module, given, y: -y)
     check(x.detach())
     check(x[:0])
-    assert len(log) == 12
+    module = nn.Tanh()
+    check(x)
+    with nn.modules.module.register_module_forward_hook(lambda module, given, y: y * 3):
+        check(x)
+    assert len(log) == 16
 
 
 def test_a_new_length_compiles_nothing_and_no_number_of_graphs_is_too_many(calls, monkeypatch):

@@ -6,6 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
+from torch.utils._pytree import tree_leaves
 
 import ckgen
 from tests.pytorch.cases import (
@@ -17,6 +18,7 @@ from tests.pytorch.cases import (
     inputs,
     with_gradients,
 )
+from tests.pytorch.test_fuse import FUNCTIONS, IN_PIECES, layer_norm_by_hand
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 every_call = pytest.mark.parametrize("name", CALLS)
@@ -100,3 +102,56 @@ def test_small_group_norms_are_left_to_the_compiler(images, launches):
     before = ckgen.launch_count()
     torch.compile(model, fullgraph=True, backend="aot_eager")(torch.randn(images, 256, 64, 64, device=DEVICE))
     assert ckgen.launch_count() == before + launches
+
+
+@pytest.mark.parametrize("name", FUNCTIONS | IN_PIECES)
+def test_a_fused_function(name):
+    function = (FUNCTIONS | IN_PIECES)[name]
+    tensors = [torch.randn(shape, device=DEVICE, requires_grad=True) for shape in ((2, 6, 6), (6,))]
+
+    def outcome(run):
+        results = [each for each in tree_leaves(run(*tensors)) if each is not None]
+        return results, torch.autograd.grad(
+            sum(y.cos().sum() for y in results), tensors, materialize_grads=True
+        )
+
+    assert_close(outcome(ckgen.torch.fuse(function)), outcome(function), rtol=1e-3, atol=1e-3)
+
+
+def test_a_fused_block_keeps_channels_last_and_its_statistics():
+    nn = torch.nn
+    ours, theirs = (
+        nn.Sequential(nn.BatchNorm2d(64), nn.SiLU(), nn.GroupNorm(8, 64)).to(DEVICE) for _ in range(2)
+    )
+    x = torch.randn(8, 64, 20, 20, device=DEVICE).contiguous(memory_format=torch.channels_last)
+    fused = ckgen.torch.fuse(ours)
+    assert_same_step(ours, theirs, x, fused)
+    assert fused(x).is_contiguous(memory_format=torch.channels_last)
+
+
+def test_a_fused_function_under_autocast_transforms_and_capture():
+    fused = ckgen.torch.fuse(layer_norm_by_hand)
+    x, w = (torch.randn(shape, device=DEVICE, requires_grad=True) for shape in ((512, 256), (256,)))
+
+    def step(function):
+        return [result.detach() for result in with_gradients(function(x, w), [x, w])]
+
+    def second(function):
+        (dx,) = torch.autograd.grad(function(x, w).sin().sum(), x, create_graph=True)
+        return torch.autograd.grad(dx.square().sum(), [x, w])
+
+    def per_sample(function):
+        return torch.vmap(torch.func.grad(lambda w, x: function(x, w).sin().sum()), (None, 0))(w, x[:4])
+
+    def under_autocast(function):
+        with torch.autocast(DEVICE):
+            return function(x.half(), w.half())
+
+    for way in step, second, per_sample, under_autocast:
+        assert_close(way(fused), way(layer_norm_by_hand), rtol=1e-2, atol=1e-2)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        results = step(fused)
+    x.detach().normal_()
+    graph.replay()
+    assert_close(results, step(layer_norm_by_hand), rtol=1e-3, atol=1e-3)

@@ -41,6 +41,7 @@ TAKEN += [
         softplus softshrink softsign tanhshrink threshold
     """.split()  # noqa: SIM905
 ]
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 INF = float("inf")
 REAL_EDGES = {
     "zeros": [0.0],
@@ -84,7 +85,7 @@ def outcome(function, arguments):
     tensors = [each for each in tree_leaves((args, kwargs)) if isinstance(each, Tensor)]
     results = [each for each in tree_leaves(function(*args, **kwargs)) if isinstance(each, Tensor)]
     varying = [each for each in results if each.requires_grad]
-    seeds = [(torch.arange(each.numel()) % 5 / 4 - 0.4).view(each.shape).to(each.dtype) for each in varying]
+    seeds = [(torch.arange(each.numel()) % 5 / 4 - 0.4).view(each.shape).to(each) for each in varying]
     leaves = [each for each in tensors if each.requires_grad]
     gradients = torch.autograd.grad(varying, leaves, seeds, materialize_grads=True) if varying else ()
     return {"results": results, "gradients": gradients, "arguments": tensors}
@@ -131,7 +132,7 @@ def at_edges(arguments, values, dtype):
         if tensor.dtype != dtype:
             return tensor
         places = torch.randint(len(values), tensor.shape, generator=generator)
-        return torch.tensor(values)[places].to(dtype).requires_grad_(tensor.requires_grad)
+        return torch.tensor(values)[places].to(tensor).requires_grad_(tensor.requires_grad)
 
     return tree_map_only(Tensor, drawn, arguments)
 
@@ -143,14 +144,16 @@ def at_edges(arguments, values, dtype):
 @pytest.mark.sampled(23)
 def test_values_and_gradients(name, dtype, full):
     op = operators()[name]
-    if not op.supports_dtype(dtype, "cpu"):
-        assert any(op.supports_dtype(other, "cpu") for other in (torch.float32, torch.bool))
+    if not op.supports_dtype(dtype, DEVICE):
+        assert any(op.supports_dtype(other, DEVICE) for other in (torch.float32, torch.bool))
         return
-    varies = op.supports_autograd and dtype in op.supported_backward_dtypes("cpu") and dtype.is_floating_point
+    varies = (
+        op.supports_autograd and dtype in op.supported_backward_dtypes(DEVICE) and dtype.is_floating_point
+    )
     torch.manual_seed(0)
     samples = [
         ((s.input, *s.args), s.kwargs)
-        for s in islice(op.sample_inputs("cpu", dtype, requires_grad=varies), 60)
+        for s in islice(op.sample_inputs(DEVICE, dtype, requires_grad=varies), 60)
     ]
     largest = max(samples, key=lambda sample: min(500, tree_leaves(sample)[0].numel()))
     step = -(-len(samples) // (5 if full and dtype == torch.float32 else 1))

@@ -233,7 +233,14 @@ class ChangingNorm(nn.Module):
     def forward(self, x):
         if self.training:
             self.shift.add_(0.25)
-        return self.activation(self.impl(x) + self.shift) * sum(g + OFFSET for g in self.config.gains)
+        return (
+            self.activation(self.impl(x) + self.shift)
+            * self.gain()
+            * sum(g + OFFSET for g in self.config.gains)
+        )
+
+    def gain(self):
+        return 1.0
 
 
 CHANGES = [
@@ -247,6 +254,7 @@ CHANGES = [
     lambda m, r: m.load_state_dict({name: torch.full((8,), r) for name in m.state_dict()}, assign=True),
     lambda m, r: m.weight.data.mul_(1 + r),
     lambda m, r: m.train(not m.training),
+    lambda m, r: setattr(type(m), "gain", lambda self: r),
 ]
 
 

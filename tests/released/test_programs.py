@@ -28,6 +28,8 @@ pytestmark = pytest.mark.usefixtures("forget_definitions")
 
 def assert_runs_from(folder, monkeypatch):
     monkeypatch.setattr(cache, "compiled", lambda instance: pytest.fail(f"{instance.name} was compiled"))
+    # As CHANGELOG.md says, a fused function has other formulas now, and must be recorded again.
+    monkeypatch.setattr(ckgen.torch, "fuse", lambda function: function)
     ckgen.use(ckgen.Registry.load(folder))
     try:
         for _ in range(2):

@@ -14,6 +14,8 @@ from ckgen.tensors.torch_private import (
     are_transforms_active,
     as_leaf,
     dynamo_error,
+    guard_methods,
+    has_global_hooks,
     may_have_duals,
     run_under_dynamo,
     set_eval_frame,
@@ -29,8 +31,12 @@ MOST_GRAPHS = 64  # of one function. Dynamo tries their guards one after another
 _numbers = count()
 
 
-def _entry(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+def _entry(
+    function: Function, args: tuple[Any, ...], kwargs: dict[str, Any], has_hooks: bool
+) -> tuple[Any, ...]:
     """It gives nothing where Dynamo has no graph for the call."""
+    if has_hooks:  # Dynamo guards what is tested, and would not see the first hook for all modules.
+        pass
     return (function(*args, **kwargs),) if torch.compiler.is_dynamo_compiling() else ()
 
 
@@ -73,7 +79,7 @@ class Guarded:
     def _by_known_graph(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         before = set_eval_frame(False)
         try:
-            return self._entry(self.function, args, kwargs)
+            return self._entry(self.function, args, kwargs, bool(has_global_hooks()))
         finally:
             set_eval_frame(before)
 
@@ -81,6 +87,7 @@ class Guarded:
         self, args: tuple[Any, ...], kwargs: dict[str, Any], is_rehearsal: bool = False
     ) -> tuple[Any, ...]:
         def backend(module: GraphModule, _: object) -> Function:
+            guard_methods()
             self.graphs += 1
             if self.graphs % MOST_GRAPHS == 0 and not is_rehearsal:
                 self._forget()
@@ -91,7 +98,9 @@ class Guarded:
             return _after_a_rehearsal(run) if is_rehearsal else run
 
         try:
-            return run_under_dynamo(self._entry, backend, self.function, args, kwargs)
+            return run_under_dynamo(
+                self._entry, backend, self.function, args, kwargs, bool(has_global_hooks())
+            )
         except dynamo_error() as error:
             raise Untraceable.of(error) from error
 

@@ -174,7 +174,7 @@ class _BothWays:
         ]
         for result in results:
             if isinstance(result, Node) and base_of(result) in (base_of(after[place]) for place in written):
-                raise Untranslatable.at(result, "it returns a view of an argument that it writes")
+                raise Untranslatable.at(base_of(result), "it returns a view of an argument that it writes")
         count = len(results)
         seeds = {
             place if place < count else count + written.index(place - count): next(returned)
