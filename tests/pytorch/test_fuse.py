@@ -140,7 +140,7 @@ IN_PIECES = {
     "two shapes": lambda x, w: (x * w, w * 2),
     "an empty part": lambda x, w: torch.cat([x[..., :0].sin(), x * w], -1),
     "views alone": lambda x, w: (x.transpose(1, 2), w),
-    "a tensor of tensors": lambda x, w: x[..., :2] * torch.tensor([w[0], w[1]]),
+    "a tensor of tensors": lambda x, w: x[..., :2] * torch.tensor([w[0], w[1]], device=w.device),
 }
 
 
@@ -191,6 +191,11 @@ def test_a_norm_takes_one_pass_each_way(name, calls):
     fuse(FUNCTIONS[name])(*inputs())
     stages = [read_again(call.formula).program.stages for call in calls]
     assert stages == [1, 1]
+
+
+def test_the_gradient_of_a_maximum_reads_its_saved_place(calls):
+    fuse(lambda x, w: x.max(-1).values)(*inputs())
+    assert [read_again(call.formula).program.stages for call in calls] == [1, 0]
 
 
 @pytest.mark.parametrize("function", [layer_norm_by_hand, layer_norm_by_moments])

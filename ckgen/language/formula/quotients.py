@@ -47,8 +47,16 @@ def with_quotients(program: Program, narrow_outputs: Collection[int], is_f64: bo
 
 def jumps_of(program: Program) -> list[int]:
     """The steps in which the least error can make a result jump."""
-    steps = enumerate(program.steps)
-    return program.needed(index for index, step in steps if step.kind in _JUMPS)
+    steps = program.steps
+    infinities = {index for index, step in enumerate(steps) if step.atom.lstrip("-") == "inf"}
+    jumps = (
+        index
+        for index, step in enumerate(steps)
+        if step.kind in _JUMPS and infinities.isdisjoint(step.operands)
+    )
+    # A sum of exponentials is not exact in any case, and any value will do for its peak.
+    inexact = [index for index, step in enumerate(steps) if step.kind in ("_total", "_peak")]
+    return program.needed(jumps, inexact)
 
 
 def _approximate(program: Program) -> set[int]:

@@ -72,8 +72,11 @@ def _scatter(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Any:
         or index.numel() * x.shape[dim] != x.numel()
     ):
         return NotImplemented
-    places = torch.arange(x.shape[dim], device=x.device).view(-1, *[1] * (x.dim() - 1 - dim % x.dim()))
-    return torch.where(places == index, source, x)
+    dtype = torch.int32 if x.shape[dim] < 2**31 else torch.int64  # Every element reads its place.
+    places = torch.arange(x.shape[dim], dtype=dtype, device=x.device).view(
+        -1, *[1] * (x.dim() - 1 - dim % x.dim())
+    )
+    return torch.where(places == index.to(dtype), source, x)
 
 
 _OWN: dict[Operator, Callable[..., Any]] = {

@@ -35,8 +35,8 @@ def saved_nodes(joint: Joint) -> list[Node]:
                 )  # Computed again, its last bit may differ, and nothing would equal its extreme.
             else:
                 of_rows[node] = _count(node)
-        elif node in forward and counts and has_tensors(node) and _count(node) <= max(counts):
-            of_rows[node] = max(counts)
+        elif (node in forward or node.target is getitem) and counts and has_tensors(node):
+            of_rows |= {node: max(counts)} if _count(node) <= max(counts) else {}
     known = tied | {
         node for node in of_rows if isinstance(node.meta["val"], Tensor) and base_of(node) is node
     }

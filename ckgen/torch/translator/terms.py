@@ -25,6 +25,7 @@ _REWRITES = {
     "max(v, 0) <= 0": "v <= 0",
     "count / max(count, 0)": "1",
     "v * count / count": "v",
+    "sum(-v)": "-sum(v)",
     # These two reductions take one pass, where their parts would take two.
     f"sum((v - {_MEAN}) * (v - {_MEAN}))": "_variance(v) * count",
     f"sum(v * v) / count - ({_MEAN}) * ({_MEAN})": "_variance(v)",
