@@ -16,13 +16,14 @@ from ckgen.timing.scores import Row, sorted_scores, summary
 
 ROOT = Path(__file__).parents[1]
 PAGES = (ROOT / "README.md", ROOT / "docs/performance.md")
-WORKLOADS, BUILD, SURVEY, SWEEP, CK = (
+WORKLOADS, BUILD, SURVEY, SWEEP, CK, FORMULAS, CALLS = (
     load(ROOT / f"docs/performance/h100{name}.json")
-    for name in ("", "-build", "-survey", "-sweep", "-ck-tiles")
+    for name in ("", "-build", "-survey", "-sweep", "-ck-tiles", "-formulas", "-calls")
 )
 MODELS = json.loads((ROOT / "docs/performance/h100-models.json").read_text())
 _FUSED_SETS = ("fused", "decode")
 _MODES = ("eager", "eager, as a graph", "compiled", "compiled, as a graph")
+_FORMULA_HEADLINES = {"forward": "random formulas", "both ways": "the same with their gradients"}
 _HEADLINES = {
     "fused": "fused operators, on thousands of tokens",
     "decode": "the same in a decode step, and routing",
@@ -44,7 +45,10 @@ def _headline() -> tables.Table:
     scores["their tenth percentile"] = {
         who: sorted_scores(SURVEY["rows"], who)[count // 10] for who in runners
     }
-    scores |= {title: _groups(WORKLOADS)[name]["score"] for name, title in _HEADLINES.items()}
+    for name, title in _FORMULA_HEADLINES.items():
+        scores[title] = _groups(FORMULAS)[name]["score"]
+    for name, title in _HEADLINES.items():
+        scores[title] = _groups(WORKLOADS)[name]["score"] | _groups(BUILD)[name]["score"]
     lines = [[title, *(f"{own[who]:.0%}" for who in runners)] for title, own in scores.items()]
     return ["workloads", "ckgen", "torch.compile", "PyTorch eager"], lines
 
@@ -87,12 +91,13 @@ def _tiles() -> tables.Table:
 TABLES = {
     "headline": _headline(),
     "survey": tables.survey_table(SURVEY),
+    "formulas": tables.survey_table(FORMULAS),
     "fused": _rows(fused=True),
     "models": _models(),
     "sets": tables.summary_table(WORKLOADS),
     "rows": _rows(fused=False),
     "lengths": _lengths(),
-    "calls": tables.call_table(WORKLOADS),
+    "calls": tables.call_table(CALLS),
     "tiles": _tiles(),
 }
 

@@ -10,7 +10,7 @@ from ckgen.timing.peers.forms import Form, Tensors
 from ckgen.timing.torch_fixture import TorchFixture
 from ckgen.torch.references import reference_of
 
-_NOISE = 1e-4  # of the largest result's typical size
+_CANCELLED = 1e-10  # of the largest result's norm
 
 
 class TrainingFixture(TorchFixture):
@@ -38,6 +38,7 @@ class TrainingFixture(TorchFixture):
     def expected(self) -> dict[str, Bound]:
         reference = self.as_timed(Form(partial(reference_of, self.problem, dtype=torch.float64)))
         right = reference.run({name: tensor.double() for name, tensor in self.sets[0].items()})
-        # A gradient may cancel to nothing, as that of a row's offset before a norm does.
-        noise = _NOISE * max(float(value.square().mean().sqrt()) for value in right.values())
-        return {name: Bound(value, noise) for name, value in right.items()}
+        # A gradient that cancels, as that of a row's offset before a norm does, has no digits to compare.
+        sizes = {name: float(value.nan_to_num(0, 0, 0).norm()) for name, value in right.items()}
+        least = _CANCELLED * max(sizes.values())
+        return {name: Bound(value, 0) for name, value in right.items() if sizes[name] >= least}

@@ -186,3 +186,14 @@ def test_the_quick_forms_keep_the_tolerance_of_f32_on_every_16_bit_value(body):
         x = np.arange(2**16, dtype=np.uint16).view(numpy_dtype(dtype))[:, None]
         case = Case(ckgen.problem("quick", x), {"x": x})
         assert case.run(shipped_registry(CPU).plan(case.problem)) is None
+
+
+@pytest.mark.parametrize(("dtype", "kind"), [("i64", np.int64), ("f64", np.float64)])
+def test_floored_quotients_and_remainders_are_pythons(dtype, kind):
+    divide = ckgen.formula(
+        "divide", {"a": "all", "b": "all"}, {"q": dtype, "r": dtype}, "q = a // b; r = a % b"
+    )
+    a = np.array([7, -7, 0, 49, 2**53 - 1, *[2**62 + 1, -(2**63)] * (dtype == "i64")], kind)[:, None]
+    b = np.array([2, -2, 49, -1, 0], kind)
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(divide(a, b), (a // b, a % b))

@@ -389,6 +389,17 @@ def test_it_follows_all_that_the_function_reads(monkeypatch):
     assert len(log) == 16
 
 
+@pytest.mark.parametrize("name", [__name__, "no_such_module"])
+def test_a_script_that_is_not_the_module_of_its_name(name):
+    scope = {"__name__": name, "SHIFTS": [5.0], "x": torch.ones(3)}
+    exec("def function(): return x * SHIFTS[0]", scope)
+    fused = fuse(scope["function"])
+    for scope["SHIFTS"] in [5.0], [7.0]:
+        before = ckgen.launch_count()
+        assert_close(fused(), scope["function"]())
+        assert ckgen.launch_count() == before + 1
+
+
 def test_a_new_length_compiles_nothing_and_no_number_of_graphs_is_too_many(calls, monkeypatch):
     monkeypatch.setattr("ckgen.torch.fusing.guarding.MOST_GRAPHS", 12)
     fused = fuse(lambda x, w, name: layer_norm_by_hand(x, w) / x.shape[1] * len(name))

@@ -104,6 +104,8 @@ def assert_as_eager(fused, name, arguments, dtype, case):
     function = operators()[name].op
     try:
         right = outcome(function, arguments)
+        if DEVICE != "cpu" and not dtype.is_floating_point:  # Only the CPU refuses a division by zero.
+            outcome(function, tree_map_only(Tensor, Tensor.cpu, arguments))
     except (RuntimeError, ValueError):  # These values are outside the operator's domain.
         return
     found = outcome(fused, arguments)

@@ -1,9 +1,13 @@
 """`fuse` itself. Dynamo captures a function as one graph, and its guards say when that graph is stale."""
 
+import builtins
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import wraps
+from inspect import unwrap
 from itertools import count
+from threading import RLock
 from types import FunctionType
 from typing import Any
 
@@ -29,15 +33,36 @@ Function = Callable[..., Any]
 Compiler = Callable[[GraphModule], Function]
 MOST_GRAPHS = 64  # of one function. Dynamo tries their guards one after another.
 _numbers = count()
+_tracing = RLock()  # PyTorch keeps some of a trace's state for the whole process.
 
 
 def _entry(
-    function: Function, args: tuple[Any, ...], kwargs: dict[str, Any], has_hooks: bool
+    function: Function,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    has_hooks: bool,
+    is_traced: Callable[[], bool] = torch.compiler.is_dynamo_compiling,
+    _bait: type = torch.nn.Module,  # Dynamo skips a frame in which it sees nothing of PyTorch's.
 ) -> tuple[Any, ...]:
-    """It gives nothing where Dynamo has no graph for the call."""
+    """It gives nothing where Dynamo has no graph for the call. It reads no globals."""
     if has_hooks:  # Dynamo guards what is tested, and would not see the first hook for all modules.
         pass
-    return (function(*args, **kwargs),) if torch.compiler.is_dynamo_compiling() else ()
+    return (function(*args, **kwargs),) if is_traced() else ()
+
+
+def _globals_for(function: Any) -> dict[str, Any]:
+    """Dynamo finds a function's globals by its module's name, unless they are those of the traced frame.
+
+    That name leads elsewhere in a script that `multiprocessing`, `runpy` or a profiler runs.
+    """
+    inner = unwrap(getattr(function, "forward", None) or getattr(function, "func", function))
+    own = getattr(inner, "__globals__", {})
+    module = sys.modules.get(own.get("__name__", ""))
+    return (
+        own
+        if "__name__" in own and getattr(module, "__dict__", None) is not own
+        else {"__builtins__": builtins}
+    )
 
 
 def compiled(module: GraphModule) -> Function:
@@ -58,23 +83,26 @@ class Guarded:
 
     def _forget(self) -> None:
         """Dynamo keeps graphs with the code that it traced, and their functions among that code's globals."""
-        self._entry = FunctionType(_entry.__code__.replace(co_name=self._name), dict(globals()))
+        code = _entry.__code__.replace(co_name=self._name)
+        self._entry = FunctionType(code, _globals_for(self.function), argdefs=_entry.__defaults__)
 
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if is_recorded():
             return self.function(*args, **kwargs)
         if may_have_duals():
             raise CallError(NO_FORWARD_MODE)
-        found = self._by_known_graph(args, kwargs)
-        if (
-            not found and are_transforms_active()
-        ):  # Dynamo cannot trace a transform's tensor that has a history.
-            with suppress(_Rehearsed):
+        found = self._by_known_graph(args, kwargs) or self._by_new_graph(args, kwargs)
+        return found[0] if found else self.function(*args, **kwargs)  # The user has turned Dynamo off.
+
+    def _by_new_graph(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        with _tracing:
+            found = self._by_known_graph(args, kwargs)  # Another thread may just have made it.
+            if found or not are_transforms_active():
+                return found or self._traced(args, kwargs)
+            with suppress(_Rehearsed):  # Dynamo cannot trace a transform's tensor that has a history.
                 leaves, named = tree_map_only(torch.Tensor, as_leaf, (args, kwargs))
                 self._traced(leaves, named, is_rehearsal=True)
-            found = self._by_known_graph(args, kwargs)
-        found = found or self._traced(args, kwargs)
-        return found[0] if found else self.function(*args, **kwargs)  # The user has turned Dynamo off.
+            return self._by_known_graph(args, kwargs) or self._traced(args, kwargs)
 
     def _by_known_graph(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         before = set_eval_frame(False)
@@ -138,6 +166,8 @@ def fuse(function: Function) -> Function:
 
     @wraps(function, updated=())
     def fused(*args: Any, **kwargs: Any) -> Any:
-        return function(*args, **kwargs) if torch.compiler.is_compiling() else guarded.run(args, kwargs)
+        return (
+            function(*args, **kwargs) if torch.compiler.is_dynamo_compiling() else guarded.run(args, kwargs)
+        )
 
     return fused
