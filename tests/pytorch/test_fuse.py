@@ -11,7 +11,13 @@ from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import checkpoint
 
 import ckgen
+from ckgen.calls.registries import using
+from ckgen.catalog.workloads import read_workloads
+from ckgen.checks.matrix import verify
+from ckgen.extend import build
 from ckgen.operators.formulas import read_again
+from ckgen.selection.coverage import instances_for
+from ckgen.selection.source import Source
 from ckgen.torch import fuse
 from ckgen.torch.fusing import emitting
 
@@ -445,3 +451,21 @@ def test_under_transforms_modes_and_the_compiler():
     assert_close(torch.compile(fused, fullgraph=True, backend="aot_eager")(x, w), right)
     with torch.compiler.set_stance("force_eager"):
         assert_close(fuse(layer_norm_by_hand)(x, w), right)
+
+
+def test_it_is_recorded_built_and_verified_like_any_formula(tmp_path, monkeypatch, forget_definitions, full):
+    def step():
+        tensors = inputs(torch.float32)
+        return with_gradients(fuse(FUNCTIONS["normed rotary"])(*tensors), tensors)
+
+    with monkeypatch.context() as recording:
+        recording.setenv("CKGEN_RECORD", str(tmp_path / "met.yaml"))
+        ckgen.use(None)
+        right = step()
+    registry = ckgen.Registry.from_yaml(target="cpu-wave64")
+    build(instances_for(registry, read_workloads(tmp_path / "met.yaml")), "cpu-wave64", tmp_path / "build")
+    source = Source(build=tmp_path / "build")
+    checked = source.open().instances()[: None if full else 1]
+    assert [each.reason for each in verify(source, checked, jobs=1) if each.reason] == []
+    with using(ckgen.Registry.load(tmp_path / "build")):
+        assert_close(step(), right)

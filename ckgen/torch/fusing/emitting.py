@@ -12,6 +12,7 @@ from torch.fx.node import map_aggregate
 from torch.fx.proxy import GraphAppendingTracer
 
 from ckgen.calls.sites import site_of
+from ckgen.operators.table import name_formula
 from ckgen.operators.users import definition_of
 from ckgen.tensors.torch_private import as_function, on_plain_tensors
 from ckgen.torch.fusing.nodes import has_tensors
@@ -102,6 +103,7 @@ class _Emitter:
         return self._viewed(tensor.to(device) if is_on_host else tensor, views)
 
     def launch(self, call: Call, targets: Mapping[Node, Node]) -> None:
+        name_formula(call.formula)  # A recording finds it by its name.
         operator = definition_of(call.formula).operator()
         settings = {"dims": call.dims or -1, "compute_dtype": call.compute_dtype}
         site = site_of(operator, settings, tuple(operand.name for operand in operator.inputs))
