@@ -8,7 +8,6 @@ import inspect
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import reduce
 from types import FunctionType, MethodType
 from typing import Any, TypeVar
 
@@ -158,7 +157,7 @@ def run_under_dynamo(function: Function, backend: Function, *arguments: Any) -> 
 def guard_methods() -> None:
     """In a back end of Dynamo, guards the code of each traced method, which Dynamo takes as fixed."""
     from torch._dynamo.guards import GuardBuilder, install_guard
-    from torch._dynamo.source import AttrSource, TypeSource
+    from torch._dynamo.source import AttrSource
     from torch._dynamo.symbolic_convert import InstructionTranslator
     from torch._dynamo.variables import UserDefinedObjectVariable
     from torch._dynamo.variables.base import AttributeMutationExisting
@@ -167,18 +166,29 @@ def guard_methods() -> None:
     traced = set(output.tracing_context.traced_code)
     for owner in list(output.side_effects.id_to_variable.values()):
         is_given = owner.source and isinstance(owner.mutation_type, AttributeMutationExisting)
-        if not is_given or not isinstance(owner, UserDefinedObjectVariable):
-            continue
-        for name in dir(owner.value):
-            is_property = isinstance(member := inspect.getattr_static(owner.value, name, None), property)
-            if not is_property and not isinstance(member, FunctionType | MethodType | staticmethod):
-                continue
-            found = member if is_property else getattr(owner.value, name)
-            path = ["fget"] if is_property else ["__func__"] * isinstance(found, MethodType)
-            if getattr(reduce(getattr, path, found), "__code__", None) in traced:
-                start = TypeSource(owner.source) if is_property else owner.source
-                source = reduce(AttrSource, [name, *path, "__code__"], start)
-                install_guard(source.make_guard(GuardBuilder.ID_MATCH))
+        if is_given and isinstance(owner, UserDefinedObjectVariable):
+            for function, source in _functions_of(owner.value, owner.source):
+                if getattr(function, "__code__", None) in traced:
+                    install_guard(AttrSource(source, "__code__").make_guard(GuardBuilder.ID_MATCH))
+
+
+def _functions_of(owner: Any, source: Any) -> Iterator[tuple[Any, Any]]:
+    """An object's properties and methods, and the methods in its lists and dicts, with Dynamo's paths."""
+    from torch._dynamo.source import AttrSource, DictGetItemSource, GetItemSource, TypeSource
+
+    for name in dir(owner):
+        member, path = inspect.getattr_static(owner, name, None), AttrSource(source, name)
+        if isinstance(member, property):
+            yield member.fget, AttrSource(AttrSource(TypeSource(source), name), "fget")
+        elif isinstance(member, FunctionType | MethodType | staticmethod):
+            found = getattr(owner, name)
+            yield found, AttrSource(path, "__func__") if isinstance(found, MethodType) else path
+        elif type(member) in (list, tuple, dict):
+            is_dict = type(member) is dict
+            item_at = DictGetItemSource if is_dict else GetItemSource
+            for key, item in member.items() if is_dict else enumerate(member):
+                if isinstance(item, MethodType) and isinstance(key, int | str):
+                    yield item, AttrSource(item_at(path, key), "__func__")
 
 
 def dynamo_error() -> type[Exception]:

@@ -272,6 +272,22 @@ def test_a_result_with_no_gradient_gives_none():
     assert_close(w.grad, w.exp())
 
 
+@pytest.mark.parametrize(
+    "function", [lambda x, w: (x.detach(), w.detach()[1:]), lambda x, w: (y := x * w, y.detach(), x.detach())]
+)
+def test_a_detached_result_has_no_gradient(function):
+    found, right = fuse(function)(*inputs()), function(*inputs())
+    assert_close(found, right)
+    assert [each.requires_grad for each in found] == [each.requires_grad for each in right]
+
+
+@torch.no_grad()
+def test_a_function_that_turns_gradients_on_is_refused():
+    with pytest.raises(ckgen.CkgenError, match="turns gradients on"):
+        fuse(torch.enable_grad()(lambda x, w: x * w))(*inputs())
+    assert not torch.is_grad_enabled()
+
+
 def test_results_may_be_written_and_so_may_what_no_gradient_reads():
     def step(function):
         x, w = inputs()

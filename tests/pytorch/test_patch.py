@@ -223,6 +223,7 @@ class ChangingNorm(nn.Module):
         self.config = SimpleNamespace(eps=1e-3, gains=[1.5])
         self.activation = nn.Tanh()
         self.impl = self.by_mean
+        self.more = {"first": self.by_mean}
 
     def by_mean(self, x):
         return x * (x.abs().pow(self.power).mean(-1, True) + self.config.eps).rsqrt() * self.weight
@@ -234,7 +235,7 @@ class ChangingNorm(nn.Module):
         if self.training:
             self.shift.add_(0.25)
         return (
-            self.activation(self.impl(x) + self.shift)
+            self.activation(self.impl(self.more["first"](x)) + self.shift)
             * self.gain()
             * sum(g + OFFSET for g in self.config.gains)
         )
@@ -253,6 +254,7 @@ CHANGES = [
     lambda m, r: m.activation.register_forward_hook(lambda module, given, y: y * r),
     lambda m, r: m.load_state_dict({name: torch.full((8,), r) for name in m.state_dict()}, assign=True),
     lambda m, r: m.weight.data.mul_(1 + r),
+    lambda m, r: m.more.update(first=m.by_peak),
     lambda m, r: m.train(not m.training),
     lambda m, r: setattr(type(m), "gain", lambda self: r),
 ]

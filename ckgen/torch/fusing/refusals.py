@@ -28,19 +28,17 @@ class Untraceable(Untranslatable):
 
     @classmethod
     def of(cls, error: Exception) -> "Untraceable":
-        frames = (
-            (frame.filename, frame.lineno, frame.line) for frame in getattr(error, "real_stack", None) or ()
-        )
-        cause = " ".join(
-            line.strip() for line in str(error).split("\n  Hint")[0].split("\n\n")[0].splitlines()
-        )
+        stack = getattr(error, "real_stack", None) or ()
+        frames = [(frame.filename, frame.lineno, frame.line) for frame in stack]
+        explanation = re.split(r"\n  Hint|\n\n", str(error))[0]
+        cause = " ".join(explanation.split())
         return cls(f"ckgen cannot translate the function{_place(frames)}: {cause:.600}")
 
 
 def _place(frames: Iterable[tuple[str, object, str]]) -> str:
     """The innermost of the user's lines."""
     own = [frame for frame in frames if not frame[0].startswith(_LIBRARIES)]
-    return "".join(
-        f" at {file}, line {line}" + f" (`{text.strip()}`)" * bool(text.strip())
-        for file, line, text in own[-1:]
-    )
+    if not own:
+        return ""
+    file, line, text = own[-1]
+    return f" at {file}, line {line}" + (f" (`{text.strip()}`)" if text.strip() else "")

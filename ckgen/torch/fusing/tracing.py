@@ -13,7 +13,7 @@ from torch.fx.traceback import preserve_node_meta
 from ckgen.tensors.torch_private import functionalized, is_wrapped_by_transform, on_fake_tensors
 from ckgen.torch.functional import image_layout
 from ckgen.torch.fusing.decompositions import decompositions
-from ckgen.torch.fusing.nodes import base_of, has_tensors
+from ckgen.torch.fusing.nodes import ancestors, base_of, has_tensors
 from ckgen.torch.fusing.refusals import Untranslatable
 from ckgen.torch.translator.rules import name_of
 
@@ -35,6 +35,7 @@ class _Following(Interpreter):
     def __init__(self, module: GraphModule) -> None:
         super().__init__(module)
         self.extra_traceback = False
+        self.has_autograd = torch.is_grad_enabled()
 
     def run_node(self, node: Node) -> Any:
         if node.target == "item" and _float_in(node.args[0]) is not None:
@@ -45,6 +46,9 @@ class _Following(Interpreter):
             result = super().run_node(node)
         except RuntimeError as error:
             raise Untranslatable.at(node, str(error).partition("\n")[0]) from error
+        is_last = node.op == "output"
+        if torch.is_grad_enabled() != self.has_autograd and (is_last or not self.has_autograd):
+            raise Untranslatable.at(node, "the function turns gradients on, or leaves them off")
         if node.target is torch.nn.functional.group_norm and node.args:
             return result.contiguous(memory_format=image_layout(self.env[node.args[0]]))  # type: ignore[index]
         return result
@@ -137,10 +141,7 @@ class _BothWays:
         # A copy may be written in place, which a leaf may not.
         arguments = [each.clone() if place in self.varying else each for place, each in enumerate(given)]
         before = [getattr(each, "grad_fn", None) for each in arguments]
-        had_autograd = torch.is_grad_enabled()
         results = _Following(self.module).run(*arguments)
-        if torch.is_grad_enabled() != had_autograd:
-            raise Untranslatable("ckgen cannot translate set_grad_enabled, which the function does not undo")
         places = {id(each): place for place, each in enumerate(arguments)}
         self.same = [places.get(id(result)) for result in results]
         fresh = [None if id(result) in places else result for result in results]
@@ -157,34 +158,31 @@ class _BothWays:
 
     def joint(self, graph: Graph) -> Joint:
         arguments = [node for node in graph.nodes if node.op == "placeholder"]
-        copies = [node for node in graph.nodes if name_of(node) == "clone"][: len(self.varying)]
-        for node in [*copies, *(node for node in graph.nodes if name_of(node) in ("detach", "alias"))]:
-            node.replace_all_uses_with(node.args[0])
-            graph.erase_node(node)
+        self._drop_identities(graph)
         returned = iter(graph.output_node().args[0])  # type: ignore[arg-type]
-        results = [
-            own if place is None else arguments[place]
-            for place, own in zip(self.same, returned, strict=False)
-        ]
-        after = [next(returned) for _ in arguments]
-        written = [
-            place
-            for place, node in enumerate(after)
-            if node is not arguments[place] and isinstance(node, Node) and has_tensors(node)
-        ]
-        for result in results:
-            if isinstance(result, Node) and base_of(result) in (base_of(after[place]) for place in written):
-                raise Untranslatable.at(base_of(result), "it returns a view of an argument that it writes")
-        count = len(results)
-        seeds = {
-            place if place < count else count + written.index(place - count): next(returned)
-            for place in self.seeded
-        }
+        pairs = zip(self.same, returned, strict=False)
+        results = [own if place is None else arguments[place] for place, own in pairs]
+        after = zip(arguments, returned, strict=False)
+        updates = {place: new for place, (old, new) in enumerate(after) if _is_tensor(new) and new is not old}
+        for base in {*map(base_of, filter(_is_tensor, results))} & {*map(base_of, updates.values())}:
+            raise Untranslatable.at(base, "it returns a view of an argument that it writes")
+        places = [*range(len(results)), *(len(results) + place for place in updates)]
+        seeds = {places.index(place): next(returned) for place in self.seeded}
         for seed in seeds.values():
             seed.args = ()
-        gradients = {
-            place: node for place, node in zip(self.varying, returned, strict=False) if node is not None
-        }
-        return Joint(
-            graph, arguments, [*results, *(after[place] for place in written)], written, seeds, gradients
-        )
+        gradients = {place: node for place, node in zip(self.varying, returned, strict=False) if node}
+        return Joint(graph, arguments, [*results, *updates.values()], [*updates], seeds, gradients)
+
+    def _drop_identities(self, graph: Graph) -> None:
+        """They have done their work for autograd, but for those that make a result a tensor of its own."""
+        results = [*filter(_is_tensor, graph.output_node().args[0][: len(self.same)])]  # type: ignore[index]
+        views = ancestors(results, {*map(base_of, results)})
+        copies = [node for node in graph.nodes if name_of(node) == "clone"][: len(self.varying)]
+        aliases = [node for node in graph.nodes if name_of(node) in ("detach", "alias") and node not in views]
+        for node in [*copies, *aliases]:
+            node.replace_all_uses_with(node.args[0])
+            graph.erase_node(node)
+
+
+def _is_tensor(value: Any) -> bool:
+    return isinstance(value, Node) and has_tensors(value)
