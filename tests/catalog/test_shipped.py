@@ -84,6 +84,7 @@ def test_the_workloads(target):
 
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("variant", VARIANTS, ids=lambda variant: "-".join(filter(None, variant)))
+@pytest.mark.sampled(3)
 def test_aligned_rows_and_images(variant, target, full):
     rng = random.Random(f"{variant}{target}")
     rows = [random_row(rng, rng.choice(VARIANTS[variant])) for _ in range(300 if full else 25)]

@@ -238,7 +238,7 @@ def test_ctrl_c_leaves_one_sentence(run):
         assert (process.stderr.read(), process.wait()) == ("ckgen: interrupted\n", 130)
 
 
-def test_a_whole_name_need_not_be_listed(run):
+def test_a_whole_name_need_not_be_listed(run, full):
     name = "softmax_row_f32_b192_u3"
     Path("w.yaml").write_text("workloads: [{op: softmax, dtype: f32, shape: [4, 64]}]")
     row = ("softmax", "--shape", "4,64", "--dtype", "f32")
@@ -250,7 +250,7 @@ def test_a_whole_name_need_not_be_listed(run):
         ("explain", *row),
         ("profile", *row),
         ("export", "w.yaml", "--out", "c"),
-    ):
+    )[:: 1 if full else 3]:
         done = run(*words, *CPU, "--instance", name, "--json")
         assert done.status == 0 and [entry["name"] for entry in done.entries] == [name]
     assert run("list", "--instances", "small.yaml", "--instance", name).status == 2

@@ -24,13 +24,15 @@ def refit(line):
     return stop.value.code
 
 
-def test_the_shipped_factors_choose_well_and_can_be_fitted_again():
+def test_the_shipped_factors_choose_well_and_can_be_fitted_again(full):
     timings = Timings.read(TIMINGS)
     registry = shipped_registry(timings.target)
-    fitted, held_out = (fitting.contests(registry, part) for part in fitting.split(timings.problems))
+    others, held = fitting.split(timings.problems)
+    held_out = fitting.contests(registry, held)
     assert len(held_out) >= 250
     assert fitting.regret(held_out, heuristic.read_factors(heuristic.FACTORS)) <= MOST_REGRET
-    assert fitting.regret(held_out, fitting.fit(fitted)) <= MOST_REGRET
+    if full:
+        assert fitting.regret(held_out, fitting.fit(fitting.contests(registry, others))) <= MOST_REGRET
     assert fitting.regret(held_out, {"row": {}}) > MOST_REGRET
 
 
