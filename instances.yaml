@@ -184,6 +184,20 @@ tiles:
       params: {VectorsPerThread: 2, Contiguous: 0, WeightsPerVector: VectorSize, MaxSplits: 16}
       where: weights and bytes == 4
 
+  resident:  # Images and strips that no cluster holds.
+    - kernel: row
+      vendor: nvidia
+      params: {Resident: 1, VectorsPerThread: 2, SharedKB: 256, RunByRun: 1, SumsWeights: 1, MinBlocks: 3 if is_part else 4}
+      where: writes_elements
+    - kernel: column
+      vendor: nvidia
+      params: {Resident: 1, BlockSize: 512, StripBytes: 256, SharedKB: 256, SumsWeights: 1, NonTemporalStores: 1, MinBlocks: 1}
+      columns: [VectorSize, Folds, ParkedTiles]
+      rows:
+        - [half_vector, 0, 0 if stages > 1 else 2 if is_part or weight_sums else 3]
+        - [full_vector, 1, 2]
+      where: reduces and writes_elements
+
   weighted_columns:  # The weights change down a strided axis.
     kernel: column
     params: {VectorSize: half_vector, MinBlocks: 3, WeightsPerVector: 1, LineWeights: 1}

@@ -34,7 +34,16 @@ LARGE = 600_000  # a path that needs more is taken once, whatever the switches
 # Each picks other code in a kernel, by being 0, 1 or more.
 SWITCHES = (
     *("EdgeElements", "RunByRun", "Contiguous", "SumsWeights", "Prefetches", "Relays", "Folds", "WholeRows"),
-    *("Rounds", "DepthAxes", "WeightsPerVector", "SameWeights", "LineWeights", "Gathers", "Dense"),
+    *(
+        "Rounds",
+        "DepthAxes",
+        "WeightsPerVector",
+        "SameWeights",
+        "LineWeights",
+        "Gathers",
+        "Dense",
+        "Resident",
+    ),
 )
 
 

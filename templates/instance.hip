@@ -23,7 +23,7 @@ struct tensor_{{ operand.field }} {
     static constexpr int Values = {{ distinct.get(operand.field, params.get("WeightsPerVector", 0) * (operand.spans == "weights")) }};
     static constexpr bool Contiguous = {{ 1 if operand.field in distinct and operand.access and operand.access.stride == 1 else 0 }};  // along the fastest axis
     static constexpr bool Full = {{ (operand.spans == "all") | lower }}, Output = {{ operand.output | lower }};
-    static constexpr bool NonTemporal = Full && {{ params.get("NonTemporal", 0) }};
+    static constexpr bool NonTemporal = Full && {{ params.get("NonTemporalStores" if operand.output else "NonTemporalLoads", params.get("NonTemporal", 0)) }};
     // Whether its vectors lie at any address, and whether the aligned vectors around them may be read.
     static constexpr bool Unaligned = Values && {{ params.get("EdgeElements", 0) }};
     static constexpr bool Margins = {{ params.get("SharedKB", 0) }} > 0 && !{{ params.get("RunByRun", 0) }};
@@ -46,7 +46,8 @@ struct Arguments {
 };
 
 // Some libraries' matrix products read their scales before they wait for the launch that wrote them.
-constexpr bool ReleasesEarly = {{ (not writes_scales) | lower }};
+// A resident launch may share the driver's barrier with its successor.
+constexpr bool ReleasesEarly = {{ (not writes_scales and not params.get("Resident")) | lower }};
 
 // Where launches overlap, this waits for the memory of the launch before. Elsewhere that has ended already.
 DEVICE void await_predecessor() {

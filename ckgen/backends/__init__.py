@@ -59,11 +59,14 @@ def resolve(name: str) -> tuple[Backend, Target]:
 
 
 def as_found(name: str) -> Target:
-    """A target's properties, with the smaller clusters of a device here that is only part of the chip."""
+    """A target's properties, with the lower limits of a device here that is only part of the chip."""
     backend, target = resolve(name)
+    found = {}
     if target.cluster_size > 1 and hasattr(backend, "largest_cluster"):
-        return replace(target, cluster_size=backend.largest_cluster(target))
-    return target
+        found["cluster_size"] = backend.largest_cluster(target)
+    if target.resident_units and hasattr(backend, "resident_units"):
+        found["resident_units"] = backend.resident_units(target)
+    return replace(target, **found)
 
 
 def for_dlpack(device_type: int) -> Backend:

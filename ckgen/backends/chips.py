@@ -81,7 +81,8 @@ def nvidia(name: str) -> Target | None:
     capability = int(match[1])
     unlisted = _NVIDIA[86] if capability >= 80 else (40, 1024, 48, 64, 1)
     units, threads, per_block, per_unit, cluster = _NVIDIA.get(capability, unlisted)
-    return Target(name, "prelude/nvidia.hip", 32, units, threads, per_block * KB, per_unit * KB, cluster)
+    target = Target(name, "prelude/nvidia.hip", 32, units, threads, per_block * KB, per_unit * KB, cluster)
+    return replace(target, resident_units=units * (capability >= 80))  # Older chips cannot copy ahead.
 
 
 def plain(name: str) -> str:

@@ -12,18 +12,18 @@ import subprocess
 import tempfile
 import threading
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from time import perf_counter
 
-from ckgen.backends.protocol import Device, Launch, Target
+from ckgen.backends.protocol import Device, Launch, Refused, Target
 from ckgen.errors import CkgenError
 from ckgen.system.files import checksum
 
+_CHIP = Target("", "prelude/cpu.hip", 32, 8, 2048, 227 << 10, 228 << 10, cluster_size=16, resident_units=4)
 _TARGETS = {  # Wave 64 takes AMD's forms of arithmetic, and wave 32 NVIDIA's.
-    name: Target(
-        name, "prelude/cpu.hip", wave, 8, 2048, 227 << 10, 228 << 10, 16, scarce_arithmetic=wave == 64
-    )
+    name: replace(_CHIP, name=name, wave_size=wave, scarce_arithmetic=wave == 64)
     for name, wave in (("cpu-wave32", 32), ("cpu-wave64", 64))
 }
 _OPTIONS = (
@@ -32,6 +32,7 @@ _OPTIONS = (
     *("-fno-asynchronous-unwind-tables", "-fno-stack-protector", "-fno-threadsafe-statics"),
     *("-shared", "-nostdlib", "-s", "-Wl,-z,defs", "-x", "c++", "-", "-lm", "-lc", "-lgcc"),
 )
+_REFUSED = 2  # the status of a resident launch with too many blocks
 _ALIGNMENT = 256  # of allocations, as on a GPU
 
 
@@ -119,10 +120,10 @@ class CpuBackend:
             raise CkgenError(
                 f"cannot load {launch.symbol}: {error}; TMPDIR must have room, and let programs run"
             ) from None
-        shape = (ctypes.c_uint32 * 7)()
+        shape = (ctypes.c_uint32 * 8)()
 
         def resize(grid: tuple[int, int, int], block: int, shared_bytes: int) -> None:
-            sizes = (*grid, block, shared_bytes, launch.cluster, len(launch.arguments))
+            sizes = (*grid, block, shared_bytes, launch.cluster, len(launch.arguments), launch.resident)
             if min(sizes) < 0 or max(sizes) >= 2**32:
                 raise CkgenError(
                     f"{launch.symbol}: the grid, block and other sizes {sizes} must fit in 32 bits"
@@ -132,7 +133,10 @@ class CpuBackend:
         def run(stream: int) -> None:
             arguments = bytes(launch.arguments)
             with _turn:
-                if entry(shape, arguments, ctypes.byref(_host)):
+                status = entry(shape, arguments, ctypes.byref(_host))
+                if status == _REFUSED:
+                    raise Refused(f"{launch.symbol} has too many blocks to be resident")
+                if status:
                     raise CkgenError(f"{launch.symbol}: {_host.fault.decode()}")
 
         resize(launch.grid, launch.block, launch.shared_bytes)

@@ -4,7 +4,7 @@ import ctypes
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cache
+from functools import cache, lru_cache
 from importlib import import_module
 from itertools import pairwise
 from pathlib import Path
@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import Any, SupportsInt
 
 from ckgen.backends import chips, cuda_releases
-from ckgen.backends.protocol import Device, Launch, Target
+from ckgen.backends.protocol import Device, Launch, Refused, Target
 from ckgen.errors import CkgenError
 
 _OPTIONS = (
@@ -25,11 +25,13 @@ _MISSING = f"NVIDIA targets need cuda-bindings and NVRTC; {_EXTRA}"
 _PORTABLE_CLUSTER = 8
 _EMPTY_KERNEL = b".version 7.8\n.target sm_90\n.address_size 64\n.visible .entry nothing() { ret; }\n\0"
 _WRONG_CONTEXT = (201, 400)  # CUDA_ERROR_INVALID_CONTEXT, CUDA_ERROR_INVALID_HANDLE
+_REFUSALS = (720, 801)  # CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE, CUDA_ERROR_NOT_SUPPORTED
 
 
 class _Attribute(ctypes.Structure):
     """CUlaunchAttribute, as it holds integers."""
 
+    COOPERATIVE = 2  # CU_LAUNCH_ATTRIBUTE_COOPERATIVE
     CLUSTER = 4  # CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
     OVERLAP = 6  # CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
     _fields_ = [("id", ctypes.c_uint64), ("value", ctypes.c_uint * 16)]
@@ -91,11 +93,16 @@ class CudaBackend:
         """Planning never starts CUDA, since a process that has started it cannot fork."""
         return _largest_cluster(target) if _is_started() else target.cluster_size
 
+    def resident_units(self, target: Target) -> int:
+        device = _device_for(target) if _is_started() else None
+        return target.resident_units if device is None else _count_units(device)
+
     def load(self, launch: Launch, device: int) -> Callable[[int], None]:
         function = ctypes.c_void_p(_function(launch.code, launch.symbol, device, launch.cluster))
         config = _LaunchConfig(launch.grid, (launch.block, 1, 1), launch.shared_bytes)
         attributes = [_Attribute(_Attribute.CLUSTER, (launch.cluster, 1, 1))] * (launch.cluster > 1)
         attributes += [_Attribute(_Attribute.OVERLAP, (1,))] * may_overlap(launch.code)
+        attributes += [_Attribute(_Attribute.COOPERATIVE, (1,))] * launch.resident
         config.attributes = (_Attribute * len(attributes))(*attributes)
         config.attribute_count = len(attributes)
         # ctypes' pointers keep alive what they point at. Ready-made ones cost least in a call.
@@ -117,13 +124,21 @@ class CudaBackend:
                     with _on(device):
                         status = launch_kernel(config_pointer, function, parameters, None)
                 if status:
-                    raise CkgenError(f"launching {launch.symbol} failed: {_driver().CUresult(status).name}")
+                    error = Refused if launch.resident and status in _REFUSALS else CkgenError
+                    raise error(f"launching {launch.symbol} failed: {_driver().CUresult(status).name}")
 
         def resize(grid: tuple[int, int, int], block: int, shared_bytes: int) -> None:
             _put_sizes(config, 0, *grid, block, 1, 1, shared_bytes)
 
-        enqueue.resize = resize  # type: ignore[attr-defined]
-        return enqueue
+        def enqueue_if_resident(stream: int) -> None:
+            """It asks first, since the driver's own refusal would end the capture of a graph."""
+            if config.grid[0] > _most_resident(function.value, config.block[0], config.shared_bytes, device):
+                raise Refused(f"{launch.symbol} has too many blocks to be resident")
+            enqueue(stream)
+
+        loaded = enqueue_if_resident if launch.resident else enqueue
+        loaded.resize = resize  # type: ignore[attr-defined]
+        return loaded
 
     def allocate(self, size: int, device: int) -> int:
         with _on(device) as driver:
@@ -267,17 +282,36 @@ def _is_started() -> bool:
 
 
 @cache
-def _largest_cluster(target: Target) -> int:
-    """For the current device, or else the first that runs the target. A whole chip is not asked."""
+def _device_for(target: Target) -> int | None:
+    """The current device, or else the first that runs the target."""
     able = [device.index for device in CudaBackend().devices() if chips.runs_on(target.name, device.target)]
     if not able:
-        return target.cluster_size
+        return None
     driver = _driver()
     has_context = int(_call(driver.cuCtxGetCurrent))  # Sanitizers report every call that fails.
     current = int(_call(driver.cuCtxGetDevice)) if has_context else able[0]
-    device = current if current in able else able[0]
+    return current if current in able else able[0]
+
+
+@cache
+def _count_units(device: int) -> int:
+    driver = _driver()
     units = driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT
-    if _call(driver.cuDeviceGetAttribute, units, _call(driver.cuDeviceGet, device)) >= target.compute_units:
+    return _call(driver.cuDeviceGetAttribute, units, _call(driver.cuDeviceGet, device))
+
+
+@lru_cache(maxsize=1024)
+def _most_resident(function: int, block: int, shared_bytes: int, device: int) -> int:
+    with _on(device) as driver:
+        ask = driver.cuOccupancyMaxActiveBlocksPerMultiprocessor
+        return _call(ask, driver.CUfunction(function), block, shared_bytes) * _count_units(device)
+
+
+@cache
+def _largest_cluster(target: Target) -> int:
+    """A whole chip is not asked."""
+    device = _device_for(target)
+    if device is None or _count_units(device) >= target.compute_units:
         return target.cluster_size
     try:
         return min(_ask_for_cluster(target, device), target.cluster_size)

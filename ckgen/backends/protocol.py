@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
+from ckgen.errors import CkgenError
+
 
 @dataclass(frozen=True)
 class Target:
@@ -23,6 +25,7 @@ class Target:
     registers_per_unit: int = 65_536
     bytes_per_us: int = 23_000  # that a compute unit gets when all of them stream
     instructions_per_us: int = 225_000  # that a compute unit issues, counted for each thread
+    resident_units: int = 0  # those that a launch may fill with blocks which wait for each other
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,11 @@ class Launch:
     shared_bytes: int
     arguments: bytearray
     cluster: int = 1  # consecutive blocks along x that form a cluster
+    resident: bool = False  # Its blocks wait for each other, so all must be on the device at once.
+
+
+class Refused(CkgenError):
+    """The blocks of a resident launch would not all fit the device. Nothing has been enqueued."""
 
 
 class Backend(Protocol):
@@ -51,8 +59,8 @@ class Backend(Protocol):
 
     It may also have `finish(stream, device)`, which waits for one stream and returns True, or returns False
     at once if the stream is being captured in a graph. Without it, `synchronize` is used. With
-    `is_capturing(stream, device)`, dropped memory is freed later and in bulk. With `largest_cluster(target)`,
-    plans keep to the clusters that the device in use allows.
+    `is_capturing(stream, device)`, dropped memory is freed later and in bulk. With `largest_cluster(target)`
+    and `resident_units(target)`, plans keep to what the device in use allows.
     """
 
     dlpack_device: int  # the DLDeviceType of its memory
@@ -75,7 +83,7 @@ class Backend(Protocol):
 
         That function enqueues the launch with whatever `launch.arguments` holds when it is called.
         It may have an attribute `resize(grid, block, shared_bytes)`, which changes those for its later calls;
-        without one, each new count of rows is loaded anew.
+        without one, each new count of rows is loaded anew. That of a resident launch may raise Refused.
         """
 
     def allocate(self, size: int, device: int) -> int: ...

@@ -6,7 +6,8 @@ from ckgen.problems.problem import Problem
 
 _ONE_BLOCK = "parts == 1"
 _CLUSTER = "cluster > 1"
-_WORKSPACE = "parts > cluster"
+_WORKSPACE = "parts > cluster and not Resident"
+_TEAM = "Resident and parts > 1"
 _ODD_RUNS = "runs > 1 and run_vectors > 0 and run_length % VectorSize"
 _ODD_RELAY = "Relays and lines > 1 and kept.size * reduced.size % granule"
 _TURNS = "kept.size > 2 * bands * teams and vectors > 1"
@@ -18,7 +19,10 @@ PATHS = {
         "one block": _ONE_BLOCK,
         "a cluster": _CLUSTER,
         "the workspace": _WORKSPACE,
-        "many parts": "parts > 128",
+        "many parts": "parts > 128 and not Resident",
+        "a resident team": _TEAM,
+        "several turns of a team": f"{_TEAM} and turns > 1",
+        "sums in a team": f"copies > 1 and runs > 1 and {_TEAM}",
         "runs shorter than a vector": "runs > 1 and run_vectors == 0",
         "odd runs in one block": f"{_ODD_RUNS} and {_ONE_BLOCK}",
         "odd runs in a cluster": f"{_ODD_RUNS} and {_CLUSTER}",
@@ -38,6 +42,12 @@ PATHS = {
         "several lines": "depth.size > 1",
         "a cluster": _CLUSTER,
         "the workspace": _WORKSPACE,
+        "a resident team": _TEAM,
+        "several turns of a team": f"{_TEAM} and turns > 1",
+        "letters that one block merges": "merges_first",
+        "a team's parked tiles": "Resident and rounds > buffers",
+        "a team's second read": "Resident and rounds > buffers + ParkedTiles",
+        "sums in a team": f"copies > 1 and {_TEAM}",
         "several strips": "strips > 1 and lines > 1",
         "interleaved rows": "interleave > 1 and lines > 1",
         "several rounds": "rounds > 1",

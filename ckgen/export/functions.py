@@ -43,7 +43,7 @@ class CTask:
     pointers: list[str]  # The last is the workspace.
     scalars: list[str]
     arguments: Mapping[str, list[str]]
-    steps: Mapping[int, list[str]]  # when, blocks, threads, shared, cluster
+    steps: Mapping[int, list[str]]  # when, blocks, threads, shared, cluster, phases
     workspace: str
 
 
@@ -213,7 +213,8 @@ def _task(instance: Instance, problem: Problem, sources: Sources, whole: Problem
     steps = {}
     for index, step in enumerate(recipe.steps):
         if (when := printer.word(step.when)) != "0":
-            steps[index] = [when, *map(printer.word, (step.blocks, step.threads, step.shared, step.cluster))]
+            shape = (step.blocks, step.threads, step.shared, step.cluster, step.phases)
+            steps[index] = [when, *map(printer.word, shape)]
 
     def address(source: str | Number | None) -> str:
         if isinstance(source, str):

@@ -126,6 +126,8 @@ class Walk:
     merges: float = 0  # of two states
     trips: float = 1  # to memory, each of which waits for the last
     reads_twice: bool = False
+    turns: int = 1  # A resident block does all this so many times.
+    meetings: int = 0  # in each stage, through the workspace
     room_for_terms: int = 0
     holds_weights: bool = False  # It reads them once for many vectors.
     is_overkill: bool = False  # the tile is made for a harder layout than this

@@ -38,6 +38,9 @@ class Step:
     shared: str = "0"  # bytes of dynamic shared memory
     cluster: str = "1"  # a power of two that divides `blocks`
     when: str = "1"
+    # Above 0, all its blocks must be resident at once. If the driver refuses, so many ordinary launches
+    # are made, and the `step` of each is the complement of its phase.
+    phases: str = "0"
 
 
 @dataclass(frozen=True, eq=False)

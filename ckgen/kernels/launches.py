@@ -30,6 +30,7 @@ class Geometry:
     cluster: int
     arguments: bytes  # with room at the start for `Task.head`
     open_words: tuple[tuple[int, Symbol], ...] = ()  # those that `arguments` lacks, by their offset
+    phases: int = 0
 
 
 class Sources(NamedTuple):
@@ -142,6 +143,7 @@ def launches_of(instance: Instance, problem: Problem) -> tuple[tuple[Geometry, .
             cluster=_whole(scope.evaluate(step.cluster)),
             arguments=bytes(head.size) + struct.pack("q", index) + known,
             open_words=open_words,
+            phases=int(scope.evaluate(step.phases)),
         )
         launches.append(geometry)
     return tuple(launches), scope.evaluate(recipe.workspace)

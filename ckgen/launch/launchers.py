@@ -3,10 +3,12 @@
 import struct
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
 from operator import itemgetter
 
 from ckgen.backends import resolve
-from ckgen.backends.protocol import Launch
+from ckgen.backends.protocol import Launch, Refused
 from ckgen.kernels.instances import Instance
 from ckgen.kernels.launches import Geometry, Task
 from ckgen.language.integers.partial import Numbers, Program
@@ -27,6 +29,8 @@ class BoundLaunch:
         self.backend = resolve(str(task.instance.target))[0]
         self.arguments = bytearray(geometry.arguments)
         self.pack_head = task.head.pack_into
+        self.step_offset = task.head.size
+        self.phases = geometry.phases
         self.pick_head = itemgetter(*head)
         self.open_words = [(offset, program.slot(word)) for offset, word in geometry.open_words]
         self.grid = program.getter(geometry.grid)
@@ -34,6 +38,29 @@ class BoundLaunch:
         self.enqueue: Enqueue  # set when it is first loaded
         self.resize: Callable[[tuple[int, ...], int, int], None] | None = None  # if the back end offers it
         self.cluster = 0  # the one that `enqueue` was loaded for
+
+
+def _resident(launch: BoundLaunch, together: Enqueue, apart: Enqueue) -> Enqueue:
+    """One launch whose blocks wait for each other. If that is refused, it makes one for each phase."""
+    put_step = partial(_put_word, launch.arguments, launch.step_offset)
+    resizers = [getattr(each, "resize", None) for each in (together, apart)]
+
+    def enqueue(stream: int) -> None:
+        try:
+            put_step(0)
+            together(stream)
+        except Refused:
+            for phase in range(launch.phases):
+                put_step(~phase)
+                apart(stream)
+
+    def resize(grid: tuple[int, ...], block: int, shared_bytes: int) -> None:
+        for own in filter(None, resizers):
+            own(grid, block, shared_bytes)
+
+    if all(resizers):
+        enqueue.resize = resize  # type: ignore[attr-defined]
+    return enqueue
 
 
 class Launcher(Guarded):
@@ -81,5 +108,8 @@ class Launcher(Guarded):
             self._codes[launch.instance], launch.symbol, grid, block, shared_bytes, launch.arguments, cluster
         )
         launch.enqueue = launch.backend.load(described, self._device)
+        if launch.phases:
+            together = launch.backend.load(replace(described, resident=True), self._device)
+            launch.enqueue = _resident(launch, together, launch.enqueue)
         launch.resize = getattr(launch.enqueue, "resize", None)
         launch.cluster = cluster

@@ -11,9 +11,9 @@ VERSION = 2
 # What the first kernels did, in terms of the parameters and values that they gained later.
 _ZEROS = {
     "band": "EdgeElements Prefetches chunk copies slab_rows vectors window",
-    "column": "Folds Relays VectorsPerThread WholeRows copies last_line whole_lines",
+    "column": "Folds Relays Resident VectorsPerThread WholeRows copies last_line merges_first whole_lines",
     "packed": "Gathers whole_slabs",
-    "row": "RunByRun copies edge_chunk run_length run_vectors",
+    "row": "Resident RunByRun copies edge_chunk run_length run_vectors",
 }
 _ONES = {
     "band": "parts summed",

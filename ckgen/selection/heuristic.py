@@ -19,6 +19,7 @@ from ckgen.errors import InputError
 from ckgen.kernels.costs import Walk
 from ckgen.kernels.instances import Instance
 from ckgen.kernels.suitability import spilt_registers, walk_of, work_of
+from ckgen.kernels.walks.resident import RESERVED_SHARED
 from ckgen.language.formula.reductions import Array
 from ckgen.language.integers.rules import evaluate
 from ckgen.problems.openings import representative
@@ -31,7 +32,6 @@ LAST_RESORT = 4  # for each drawback, so that a tile without it, which a plain b
 OVERLAP = 2  # memory, instructions and waiting overlap: together they take this norm of their times
 _MOST_SPEED = 1.15  # over a copy's, which a kernel that only reads can reach
 _FIRST_CACHE = 64 << 10  # Larger weights come from the last cache each time that they are read.
-_RESERVED_SHARED = 1024  # bytes that a block takes beyond what it asks for, where there are clusters
 _UNITS_IN_CLUSTER_REACH = 16
 
 Factors = Mapping[str, Mapping[str, float]]  # by kernel and term
@@ -51,6 +51,11 @@ def combined(memory: Array, instructions: Array, waiting: Array, launches: Array
     return (memory**OVERLAP + instructions**OVERLAP + waiting**OVERLAP) ** (1 / OVERLAP) + launches
 
 
+def family_of(instance: Instance) -> str:
+    """The name of its factors. A kernel's resident tiles have their own, since their blocks move in step."""
+    return f"resident {instance.kernel}" if instance.params.get("Resident") else instance.kernel
+
+
 def drawbacks(instance: Instance, problem: Problem, walk: Walk) -> int:
     """Being made for a harder layout is one. Leaving the weight sums to a second reduction is another."""
     return walk.is_overkill + _needs_second(instance, problem)
@@ -65,7 +70,7 @@ def terms(instance: Instance, problem: Problem, walk: Walk) -> Terms:
     work = work_of(problem)
     scope = instance.scope(problem)
     launch = instance.recipe.steps[0]
-    blocks = max(1, evaluate(launch.blocks, scope))
+    blocks = max(1, evaluate(launch.blocks, scope)) * walk.turns
     threads = evaluate(launch.threads, scope)
     cluster = evaluate(launch.cluster, scope)
     resident = _resident_blocks(instance, threads, evaluate(launch.shared, scope), cluster, walk.registers)
@@ -128,6 +133,7 @@ def terms(instance: Instance, problem: Problem, walk: Walk) -> Terms:
             "one thread's arithmetic": walk.accesses * walk.width * work.steps / 400,
             "one thread's merges": walk.merges * work.state_size / 100,
             "a cluster": (cluster > 1) / 2,
+            "meetings": 2 * walk.meetings * walk.turns * problem.operator.stages,
             "a second reduction": _needs_second(instance, problem) * (2 * reading + 4),
         },
     )
@@ -138,7 +144,7 @@ def _resident_blocks(instance: Instance, threads: int, shared: int, cluster: int
     target = instance.constants
     by_registers = max(target["MinBlocks"] * target["BlockSize"], target["registers_per_unit"] // registers)
     by_threads = min(target["threads_per_unit"], by_registers) // threads
-    by_shared = target["shared_per_unit"] // (shared + _RESERVED_SHARED)
+    by_shared = target["shared_per_unit"] // (shared + RESERVED_SHARED)
     places = max(1, min(by_threads, by_shared)) * _UNITS_IN_CLUSTER_REACH
     return max(cluster, places // cluster * cluster) / _UNITS_IN_CLUSTER_REACH
 
@@ -148,7 +154,7 @@ def times(instance: Instance, problem: Problem, factors: Factors | None = None) 
     walk = walk_of(instance, problem)
     if walk is None:
         return None
-    own = (factors or factors_in_use()).get(instance.kernel, {})
+    own = (factors or factors_in_use()).get(family_of(instance), {})
     scale = LAST_RESORT ** drawbacks(instance, problem, walk)
     groups = terms(instance, problem, walk)
     return Terms(

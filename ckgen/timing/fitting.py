@@ -71,7 +71,8 @@ def _line(instance: Instance, problem: Problem) -> dict[tuple[str, int, str], fl
     walk = heuristic.walk_of(instance, problem)
     assert walk
     groups = enumerate(heuristic.terms(instance, problem, walk))
-    return {(instance.kernel, index, name): time for index, group in groups for name, time in group.items()}
+    family = heuristic.family_of(instance)
+    return {(family, index, name): time for index, group in groups for name, time in group.items()}
 
 
 class _Table:

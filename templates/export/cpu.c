@@ -40,7 +40,8 @@ static Status enqueue(void* function, const Shape* shape, void* arguments, void*
     (void)stream;
     memcpy(&entry, &function, sizeof entry);
     pthread_mutex_lock(&turn);
-    const Status status = entry(shape, arguments, &host) ? fail(DRIVER_ERROR, "%s", host.fault) : OK;
+    const int result = entry(shape, arguments, &host);
+    const Status status = result == 2 ? REFUSED : result ? fail(DRIVER_ERROR, "%s", host.fault) : OK;
     pthread_mutex_unlock(&turn);
     return status;
 }

@@ -12,10 +12,14 @@ typedef struct {
 } LaunchConfig; /* CUlaunchConfig */
 
 enum {
+    CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE = 720,
+    CUDA_ERROR_NOT_SUPPORTED = 801,
+    CU_LAUNCH_ATTRIBUTE_COOPERATIVE = 2,
     CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION = 4,
     CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES = 1,
     CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8,
     CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED = 14,
+    CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT = 16,
     CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN = 97
 };
 
@@ -35,6 +39,7 @@ int cuModuleLoadData(void** module, const void* image);
 int cuModuleGetFunction(void** function, void* module, const char* name);
 int cuFuncGetAttribute(int* value, int attribute, void* function);
 int cuFuncSetAttribute(void* function, int attribute, int value);
+int cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, void* function, int threads, size_t shared_bytes);
 int cuLaunchKernelEx(const LaunchConfig* config, void* function, void** parameters, void** extra);
 #ifdef __cplusplus
 }
@@ -77,12 +82,25 @@ static Status find_function(void* module, const char* symbol, void** function) {
 
 static void exchange_capture_mode(int* mode) { cuThreadExchangeStreamCaptureMode(mode); }
 
+/* This is asked first, since the driver's own refusal would end the capture of a graph. */
+static Status check_resident(void* function, const Shape* shape) {
+    int device = 0, units = 0, on_each = 0;
+    DRIVER(cuCtxGetDevice, &device);
+    DRIVER(cuDeviceGetAttribute, &units, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device);
+    DRIVER(cuOccupancyMaxActiveBlocksPerMultiprocessor, &on_each, function, (int)shape->block, shape->shared_bytes);
+    return shape->grid[0] > (uint32_t)(units * on_each) ? REFUSED : OK;
+}
+
 static Status enqueue(void* function, const Shape* shape, void* arguments, void* stream) {
+    if (shape->resident) TRY(check_resident(function, shape));
     LaunchAttribute cluster = {CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, {shape->cluster, 1, 1}};
+    LaunchAttribute cooperative = {CU_LAUNCH_ATTRIBUTE_COOPERATIVE, {1}};
     const LaunchConfig config = {
         {shape->grid[0], shape->grid[1], shape->grid[2]}, {shape->block, 1, 1}, shape->shared_bytes,
-        stream, &cluster, shape->cluster > 1,
+        stream, shape->resident ? &cooperative : &cluster, shape->resident || shape->cluster > 1,
     };
-    DRIVER(cuLaunchKernelEx, &config, function, &arguments, NULL);
-    return OK;
+    const int error = cuLaunchKernelEx(&config, function, &arguments, NULL);
+    const int is_refusal = error == CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE || error == CUDA_ERROR_NOT_SUPPORTED;
+    if (shape->resident && is_refusal) return REFUSED;
+    return error ? fail(DRIVER_ERROR, "cuLaunchKernelEx failed with error %d", error) : OK;
 }

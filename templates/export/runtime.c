@@ -77,18 +77,27 @@ HELPER Status refuse(Int rows, const char* why) {
     return fail({{ PREFIX }}_UNSUPPORTED_SIZE, "cannot run %lld rows: %s", (long long)rows, why);
 }
 
-HELPER Status launch(Job* job, int kernel, Int* arguments, size_t bytes, Int blocks, Int threads, Int shared, Int cluster) {
+/* With `phases`, the blocks wait for each other. If the driver refuses that, each phase is a launch of its own. */
+HELPER Status launch(Job* job, int kernel, Int* arguments, size_t bytes, Int* step,
+                     Int blocks, Int threads, Int shared, Int cluster, Int phases) {
     const Int width = {{ grid[0] }}, height = {{ grid[1] }};
     if (blocks > width * height) {
         return fail({{ PREFIX }}_UNSUPPORTED_SIZE, "%lld blocks are more than a launch may have", (long long)blocks);
     }
     if (!job->tensors || blocks == 0) return OK;
     if (!job->loaded) TRY(current_kernels(&job->loaded));
-    const Shape shape = {
+    Shape shape = {
         {(uint32_t)lesser(blocks, width), (uint32_t)cdiv(blocks, width), 1},
-        (uint32_t)threads, (uint32_t)shared, (uint32_t)cluster, (uint32_t)bytes,
+        (uint32_t)threads, (uint32_t)shared, (uint32_t)cluster, (uint32_t)bytes, phases > 0,
     };
-    return enqueue(job->loaded->functions[kernel], &shape, arguments, job->stream);
+    const Status status = enqueue(job->loaded->functions[kernel], &shape, arguments, job->stream);
+    if (status != REFUSED) return status;
+    shape.resident = 0;
+    for (Int phase = 0; phase < phases; ++phase) {
+        *step = ~phase;
+        TRY(enqueue(job->loaded->functions[kernel], &shape, arguments, job->stream));
+    }
+    return OK;
 }
 
 static Status measure(Work* work, Int rows, size_t* bytes) {

@@ -14,6 +14,7 @@
 typedef {{ prefix }}_status Status;
 #define OK {{ PREFIX }}_OK
 #define DRIVER_ERROR {{ PREFIX }}_DRIVER_ERROR
+#define REFUSED {{ PREFIX }}_UNSUPPORTED_SIZE /* from `enqueue`, if a resident launch does not fit the device */
 
 #define TRY(call) \
     do { \
@@ -38,7 +39,7 @@ __attribute__((format(printf, 2, 3))) static Status fail(Status status, const ch
 }
 
 typedef struct {
-    uint32_t grid[3], block, shared_bytes, cluster, argument_bytes;
+    uint32_t grid[3], block, shared_bytes, cluster, argument_bytes, resident;
 } Shape;
 
 typedef struct {

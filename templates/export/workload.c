@@ -25,9 +25,10 @@
         /* {{ argument }} */ {{ words | join(", ") | wordwrap(90, false, break_on_hyphens=false) | indent(12) }},
 {% endfor %}
     };
-{% for step, (when, blocks, threads, shared, cluster) in task.steps.items() %}
-    arguments[{{ task.pointers | length + scalar_words | length }}] = {{ step }};
-    {{ "if (%s) " % when if when != "1" }}TRY(launch(job, {{ instances.index(task.instance) }}, arguments, sizeof arguments, {{ blocks }}, {{ threads }}, {{ shared }}, {{ cluster }}));
+{% set step_word = task.pointers | length + scalar_words | length %}
+{% for step, words in task.steps.items() %}
+    arguments[{{ step_word }}] = {{ step }};
+    {{ "if (%s) " % words[0] if words[0] != "1" }}TRY(launch(job, {{ instances.index(task.instance) }}, arguments, sizeof arguments, arguments + {{ step_word }}, {{ words[1:] | join(", ") }}));
 {% endfor %}
 }
 {%- endmacro %}

@@ -187,7 +187,7 @@ struct AlongOf {
     template <class O>
     DEVICE void hold(const typename O::Type* tensor, Held<typename O::Type, N>& slot) const {
         const auto* first = tensor + place.offset[O::Id];
-        if (Known == Aligned || is_aligned<N>(first)) slot.fetch(first);
+        if (Known == Aligned || is_aligned<N>(first)) slot.template fetch<O::NonTemporal>(first);
         else slot.set(load_unaligned<N>(first));
     }
 };

@@ -23,6 +23,16 @@ struct Best {
 
     static DEVICE bool beats(const State& a, const State& b) { return a.key > b.key || (a.key == b.key && a.index < b.index); }
     static DEVICE State merge(const State& a, const State& b) { return beats(a, b) ? a : b; }
+
+    static DEVICE State of_team(const State& own, int lanes) {
+#ifdef HAS_WAVE_MAXIMUM
+        if (sizeof(Key) == 4 && lanes == WaveSize) {
+            const Key key = wave_maximum(own.key);
+            return {key, ~wave_maximum(~(own.key == key ? own.index : State().index))};
+        }
+#endif
+        return merge_lanes<Best>(own, lanes);
+    }
 };
 
 struct Total {
@@ -91,7 +101,7 @@ struct Candidates {
             const Best::State candidate = {key_of(read(i), i, result), int(i)};
             if (Best::beats(last, candidate)) best = Best::merge(best, candidate);
         }
-        last = merge_lanes<Best>(best, lanes);
+        last = Best::of_team(best, lanes);
         for_slots([&](int slot, int i) { if (i == last.index) keys[slot] = NoKey; });
         return last.index;
     }

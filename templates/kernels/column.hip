@@ -2,10 +2,11 @@
 // The tensor is seen as `depth` lines, each of which holds `interleave` neighbouring elements of every row.
 // A block takes a strip of whole rows, and holds a tile of its lines at a time, in shared memory or in registers.
 // A thread keeps one vector's place in the line, so each of its lanes stays in one row. A deep strip is cut into
-// `parts`, whose states meet through a cluster or else in the workspace.
+// `parts`, whose states meet through a cluster or else in the workspace. A block of a resident team has several
+// buffers, which it fills ahead of its work, and parks its first tiles in registers.
 // Lines that no vector divides are relayed; or, if their states go to the workspace anyway, folded: several lines
 // count as one that vectors divide, in which each row appears `fold` times.
-// A formula of several stages needs its strips held whole, by a block or a cluster.
+// A formula of several stages needs its strips held whole, by a block, a cluster or a resident team.
 
 {# The head of a loop over a thread's lines. Registers cannot be indexed, so a loop over them is unrolled whole. #}
 {% macro for_lines(end, unroll=1) %}
@@ -16,6 +17,8 @@
 
 {% include "kernels/relay.hip" %}
 
+{% include "kernels/resident.hip" %}
+
 {% if params.get("SumsWeights") %}
 {% include "kernels/weight_sums.hip" %}
 {% endif %}
@@ -24,6 +27,9 @@ enum Step { Reduce, MergeParts, Resume, AddSegments, AddCopies };
 constexpr int V = VectorSize;
 constexpr int U = VectorsPerThread;  // above 0, the tile is in registers
 constexpr int LastStage = ReductionStages - 1;
+constexpr int Ahead = {{ constant("ahead") }};  // tiles on their way at once
+constexpr int TileVectors = {{ constant("tile_vectors") }};  // of a resident thread
+constexpr bool HasRounds = Rounds > 1 || Resident;
 constexpr int Lead = {{ constant("lead") }};
 constexpr bool KeepsWeights = {{ params.get("SameWeights", 1) }};
 constexpr bool TablesWeights = {{ params.get("LineWeights", 0) }};
@@ -39,6 +45,7 @@ union alignas(StateBytes % 16 ? alignof(State) : 16) Slot {
 };
 
 DEVICE int fold(const Arguments& a) { return Folds ? a.fold : 1; }
+DEVICE int buffers(const Arguments& a) { return Resident ? a.buffers : 1; }
 
 // Which row lies at a place in a folded line, and in which of its lines.
 struct Unfolded {
@@ -53,6 +60,7 @@ struct Unfolded {
 
 // Which vector of which lines a thread works on.
 struct Seat {
+    Index block;
     bool clustered;
     bool finishes;  // otherwise the block's states go to the workspace
     int parts, part;
@@ -65,14 +73,16 @@ struct Seat {
     int first_lane;  // in the strip
     Place base;
     mutable Piece<V> held[U + 1];  // its vectors of the tile that was fetched last
+    mutable Piece<V> parked[ParkedTiles + 1][TileVectors];
 };
 
-DEVICE Seat place_thread(const Arguments& a) {
+DEVICE Seat place_thread(const Arguments& a, Index block) {
     Seat seat;
+    seat.block = block;
     seat.clustered = HasClusters && ClusterSize > 1 && !WholeRows && !Folds && a.cluster > 1;
     seat.parts = WholeRows ? 1 : a.parts;
-    seat.finishes = seat.clustered || seat.parts * fold(a) == 1;
-    const Portion portion = portion_of_block(a, seat.clustered, a.step == Resume);
+    seat.finishes = Resident || seat.clustered || seat.parts * fold(a) == 1;
+    const Portion portion = portion_of_block(a, block, Resident || seat.clustered, !Resident && a.step == Resume);
     seat.part = portion.part;
     seat.strip = strip_at(a, portion.rows);
     seat.first_line = seat.part * Index(a.chunk);
@@ -91,6 +101,8 @@ DEVICE Seat place_thread(const Arguments& a) {
 struct Tile {
     const Arguments& a;
     const Seat& seat;
+    int round;
+    int offset;  // of its buffer
     Index top;
     int lines;
     int count;
@@ -100,7 +112,9 @@ struct Tile {
     int position;  // of that in the relay
 
     DEVICE Tile(const Arguments& a, const Seat& seat, int round)
-        : a(a), seat(seat), staging(shared_memory() + a.scratch, a.slots) {
+        : a(a), seat(seat), round(round),
+          offset(Resident ? (round - divide_small(round, a.buffers_reciprocal) * buffers(a)) * int(a.buffer_bytes) : 0),
+          staging(shared_memory() + a.scratch + offset, a.slots) {
         const int skipped = round * int(a.tile_lines);
         lines = greater(lesser(int(a.tile_lines), seat.lines - skipped), 0);
         top = seat.first_line + skipped;
@@ -110,12 +124,12 @@ struct Tile {
         const int length = seat.strip.rows * int(a.interleave);
         const Runs runs = a.whole_lines ? Runs{start, lines * length, lines > 0, 0, 0}
                                         : Runs{start, length, lines, stride, int(a.pitch)};
-        relay = {shared_memory() + a.scratch, int(a.room), a.rows * a.length, runs};
+        relay = {shared_memory() + a.scratch + offset, int(a.room), a.rows * a.length, runs};
         first = locate<1>(a.depth, (top + seat.layer) * fold(a), seat.base);
         position = relay.origin() + seat.layer * int(a.pitch) + seat.first_lane;
     }
 
-    DEVICE Weights* table() const { return (Weights*)(shared_memory() + a.table); }
+    DEVICE Weights* table() const { return (Weights*)(shared_memory() + a.table + offset); }
     DEVICE int line(int i) const { return seat.layer + i * int(a.layers); }
     DEVICE Index index(int i) const { return (top + line(i)) * (Folds ? a.fold : a.interleave); }
     DEVICE int slot(int i) const { return i * int(a.layers * a.width) + threadIdx.x; }
@@ -136,7 +150,24 @@ struct Tile {
         else return Further<Along<V>, Place>{direct(0), step_straight(a.depth, i * a.layers * fold(a), Place())};
     }
 
-    DEVICE void fetch() const {
+    // The first tiles wait in registers for the second read.
+    DEVICE bool is_parked() const { return Applies && LastStage == 0 && round < ParkedTiles && a.step == 0; }
+
+    // Calls move(a vector's registers, its slot). With one test for each tile, NVRTC would index the registers in memory.
+    template <class Move>
+    DEVICE void for_parked(Move move) const {
+        #pragma unroll
+        for (int i = 0; i < ParkedTiles * TileVectors; ++i) {
+            const int own = i % TileVectors;
+            if (round == i / TileVectors && own < count) move(seat.parked[i / TileVectors][own], slot(own));
+        }
+    }
+
+    DEVICE void park() const {
+        if (is_parked()) for_parked([&](Piece<V>& piece, int slot) { staging.take(piece, slot, a); });
+    }
+
+    DEVICE void fetch(bool again = false) const {
         if constexpr (Relays) relay.fetch(a);
 {% if params.VectorsPerThread %}
         {{ for_lines("count") | indent }} {
@@ -144,18 +175,23 @@ struct Tile {
             if constexpr (HoldsWeights) read_early(seat.held[i], a, direct(i));
         }
 {% else %}
-        #pragma unroll 4
-        for (int i = 0; !Relays && i < count; ++i) staging.hold(slot(i), a, direct(i));
+        if (again && is_parked()) {
+            for_parked([&](const Piece<V>& piece, int slot) { staging.put(slot, piece); });
+        } else {
+            #pragma unroll 4
+            for (int i = 0; !Relays && i < count; ++i) staging.hold(slot(i), a, direct(i));
+        }
 {% endif %}
         #pragma unroll 1
         for (int i = threadIdx.x; TablesWeights && i < lines; i += BlockSize) {
             table()[i].read(a, {a.line, locate<DepthAxes>(a.depth, top + i)});
         }
+        if constexpr (Ahead > 1) stage_commit();
     }
 
     DEVICE void arrive() const {
         await_streamed<U>(seat.held);
-        stage_wait();
+        stage_wait<Ahead - 1>();
         if constexpr (SharesTile) __syncthreads();
     }
 
@@ -224,7 +260,7 @@ DEVICE void reduce_tile(const Tile& tile, const Lanes& lanes, bool, State* state
 {% else %}
 // Adds a tile to each lane's state. Later tiles keep the first's anchor, unless every element must be an anchor.
 DEVICE void reduce_tile(const Tile& tile, const Lanes& lanes, bool first, State* states) {
-    constexpr bool Afresh = Op::AnchorsAll && Rounds > 1;
+    constexpr bool Afresh = Op::AnchorsAll && HasRounds;
     State fresh[V];
     State* own = Afresh ? fresh : states;
     Piece<V> piece = lanes.weights;
@@ -247,9 +283,10 @@ DEVICE void reduce_tile(const Tile& tile, const Lanes& lanes, bool first, State*
 // Shared memory starts with the mailboxes and each layer's slots. Each stage then has a slot for each row from each
 // block of the cluster, and where there are several stages each row has one for what they keep.
 // A thread's state for one row has the slot column + row in its layer: that sum is never the same twice.
+// A layer has an odd number of slots, which spreads a row's states over the banks.
 DEVICE u64* mailbox(int stage) { return (u64*)shared_memory() + stage; }
 DEVICE Slot* first_slot() { return (Slot*)(shared_memory() + {{ constant("mailbox_bytes") }}); }
-DEVICE Slot* layer_slots(const Arguments& a, int layer) { return first_slot() + layer * int(a.width + a.strip_rows); }
+DEVICE Slot* layer_slots(const Arguments& a, int layer) { return first_slot() + layer * (int(a.width + a.strip_rows) | 1); }
 
 DEVICE Slot* peer_slots(const Arguments& a, int stage, int row) {
     return layer_slots(a, a.layers) + (stage * int(a.strip_rows) + row) * int(a.parts);
@@ -266,12 +303,14 @@ DEVICE Row& result_of(const Arguments& a, int row) { return layer_slots(a, 0)[sl
 DEVICE Slot* partials(const Arguments& a, i64 row_index) { return (Slot*)a.workspace + row_index * a.parts * fold(a); }
 
 // Where there are several stages, `kept` has the earlier ones' values and gets this one's.
-DEVICE Row finish_row(const Arguments& a, Index row_index, const State& state, bool writes, int stage = 0, Kept* kept = nullptr) {
+// get_state() may wait, so it is called once the row's own loads are on their way.
+template <class GetState>
+DEVICE Row finish_row(const Arguments& a, Index row_index, GetState get_state, bool writes, int stage = 0, Kept* kept = nullptr) {
     const Place place = locate(a.line, row_index * Index(a.interleave));
     Element row = read_row(a, a.line, place, a.length);
     if (stage > 0) (Kept&)row = *kept;
     start_stage(row, stage);
-    const Row result = finish(state, row);
+    const Row result = finish(get_state(), row);
     if (LastStage > 0 && kept) *kept = row;
     if (writes) write_rows<1>(a, a.line, place, &row, stage);
     return result;
@@ -305,14 +344,26 @@ DEVICE void gather_rows(const Arguments& a, int rows, Count count, StateOf state
     }
 }
 
+// Finishes one of the strip's rows.
+template <class GetState>
+DEVICE void conclude(const Arguments& a, const Seat& seat, int stage, int row, GetState get_state) {
+    const Unfolded at(a, seat.strip.first_row + row);
+    const bool writes = seat.part == 0 && at.line == 0 && runs_phase(a, 2 * stage + 2);
+    result_of(a, row) = finish_row(loaded_here(a), at.row, get_state, writes, stage, &kept_of(a, row));
+}
+
 // Merges each row's states: the block's, and then the cluster's. It finishes the row, or leaves it in the workspace.
 template <int Stage>
 DEVICE void meet(const Arguments& a, const Seat& seat) {
-    const auto conclude = [&](int row, const State& state, int member) {
+    const auto pass_on = [&](int row, const State& state, int member) {
         const Unfolded at(a, seat.strip.first_row + row);
         if (member > 0) return;
-        if (seat.finishes) result_of(a, row) = finish_row(loaded_here(a), at.row, state, seat.part == 0, Stage, &kept_of(a, row));
+{% if params.Resident %}
+        letters_of(a, Stage, at.row)[seat.part * fold(a) + at.line].post(state);
+{% else %}
+        if (seat.finishes) conclude(a, seat, Stage, row, [&] { return state; });
         else partials(a, at.row)[seat.part * fold(a) + at.line].state = state;
+{% endif %}
     };
     __syncthreads();
     if (Stage == 0 && seat.clustered) cluster_wait();  // every peer has started
@@ -324,7 +375,7 @@ DEVICE void meet(const Arguments& a, const Seat& seat) {
             return layer_slots(a, i - across * int(a.layers))[slot_of(a, row, 0) + across].state;
         },
         [&](int row, const State& state, int member) {
-            if (!seat.clustered) return conclude(row, state, member);
+            if (!seat.clustered) return pass_on(row, state, member);
             #pragma unroll 1
             for (int peer = member; peer < seat.parts; peer += int(a.team)) {
                 send_state(mailbox(Stage), peer_slots(a, Stage, row) + seat.part, peer, state);
@@ -334,8 +385,46 @@ DEVICE void meet(const Arguments& a, const Seat& seat) {
     mailbox_wait(mailbox(Stage), seat.strip.rows * seat.parts * sizeof(State));
     gather_rows<Stage>(
         a, seat.strip.rows, [&](int) { return seat.parts; },
-        [&](int row, int i) { return peer_slots(a, Stage, row)[i].state; }, conclude);
+        [&](int row, int i) { return peer_slots(a, Stage, row)[i].state; }, pass_on);
 }
+{% if params.Resident %}
+
+// Where a row has many letters, one block merges them for all. A folded row is in every strip, so all blocks are one team.
+template <int Stage>
+DEVICE void merge_own_rows(const Arguments& a, const Seat& seat) {
+    const int team = a.finish_team, at_once = BlockSize / team;
+    const int rows = Folds ? a.rows : seat.strip.rows;
+    #pragma unroll 1
+    for (int from = (Folds ? seat.block : seat.part) * at_once; from < rows; from += int(a.members) * at_once) {
+        const int row = from + threadIdx.x / team, member = threadIdx.x & (team - 1);
+        Letter* letters = letters_of(a, Stage, (Folds ? 0 : seat.strip.first_row) + row);
+        State* by_wave = (State*)&kept_of(a, LastStage > 0 ? a.strip_rows : 0);
+        const State state = merge_letters<StageMerge<Stage>>(letters, row < rows ? a.senders : 0, member, team, by_wave);
+        if (row < rows && member == 0) letters[a.senders].post(state);
+        __syncthreads();
+    }
+}
+
+// Finishes the strip's rows from their letters, unless the launch ends before that.
+template <int Stage>
+DEVICE bool meet_residents(const Arguments& a, const Seat& seat) {
+    const auto letters = [&](int row) { return letters_of(a, Stage, Unfolded(a, seat.strip.first_row + row).row); };
+    const auto merged = [&](int row) -> State& { return layer_slots(a, 0)[slot_of(a, row, 0)].state; };
+    if (a.merges_first && runs_phase(a, 2 * Stage + 1)) merge_own_rows<Stage>(a, seat);
+    if (ends_with_phase(a, 2 * Stage) || ends_with_phase(a, 2 * Stage + 1)) return false;
+    if (!a.merges_first) {
+        gather_rows<Stage>(
+            a, seat.strip.rows, [&](int) { return int(a.senders); }, [&](int row, int i) { return letters(row)[i].collect(); },
+            [&](int row, const State& state, int member) { if (member == 0) merged(row) = state; });
+    }
+    __syncthreads();
+    #pragma unroll 1
+    for (int row = threadIdx.x; row < seat.strip.rows; row += BlockSize) {
+        conclude(a, seat, Stage, row, [&] { return a.merges_first ? letters(row)[a.senders].collect() : merged(row); });
+    }
+    return true;
+}
+{% endif %}
 
 // Where each lane has a whole row, there is nothing to merge.
 DEVICE void finish_lanes(const Arguments& a, const Seat& seat, Lanes& lanes, const State* states, Row* results, int stage) {
@@ -357,7 +446,7 @@ DEVICE void merge_parts(const Arguments& a) {
     await_predecessor();
     State state = merge_partials<Op, 4>(partials(a, row_index), live ? a.parts * fold(a) : 0, member, team);
     state = merge_threads<Op>(state, team, threadIdx.x - member, (State*)shared_memory());
-    if (live && member == 0) partials(a, row_index)->result = finish_row(a, row_index, state, true);
+    if (live && member == 0) partials(a, row_index)->result = finish_row(a, row_index, [&] { return state; }, true);
 }
 
 template <class Result>
@@ -404,19 +493,17 @@ DEVICE void save_sums(const Arguments& a, const Seat& seat, const Real (*sums)[V
 }
 {% endif %}
 
-// Takes the strip's rows through this stage and the later ones.
-template <int Stage = 0>
-DEVICE void reduce_strip(const Arguments& a, const Seat& seat, Lanes& lanes, int last_round, Row* results) {
-    State states[V];
-    #pragma unroll
-    for (Element& row : lanes.rows) start_stage(row, Stage);
+// Gives each lane the state of its own lines. The first tiles are on their way.
+template <int Stage>
+DEVICE void reduce_lines(const Arguments& a, const Seat& seat, const Lanes& lanes, int last_round, State* states) {
     #pragma unroll 1
     for (int round = 0; round <= last_round; ++round) {
         const Tile tile(a, seat, round);
-        if (round > 0) tile.leave(), tile.fetch();
+        if (round > 0 && Stage == 0) tile.leave(), Tile(a, seat, round + Ahead - 1).fetch();
         if (Stage == 0) tile.arrive();
         if constexpr (Streams) apply_tile(a, tile, lanes, states);
         else reduce_tile(tile, lanes, round == 0, states);
+        tile.park();
     }
     keep_in_range<V>(states, lanes.rows, [&](auto visit) {
         #pragma unroll 1
@@ -426,18 +513,91 @@ DEVICE void reduce_strip(const Arguments& a, const Seat& seat, Lanes& lanes, int
             for (int i = 0; i < tile.count; ++i) visit(read_reduced<V>(a, tile.direct(i)), tile.index(i));
         }
     });
-    if constexpr (WholeRows) {
-        finish_lanes(a, seat, lanes, states, results, Stage);
-    } else {
-        publish(a, seat, lanes, states);
-        meet<Stage>(a, seat);
-        if constexpr (LastStage > 0) {
-            __syncthreads();
-            #pragma unroll
-            for (int lane = 0; lane < V; ++lane) (Kept&)lanes.rows[lane] = kept_of(a, lanes.row_of[lane]);
+}
+
+// Takes the strip's rows through this stage and the later ones. It says whether the launch goes on.
+template <int Stage = 0>
+DEVICE bool reduce_strip(const Arguments& a, const Seat& seat, Lanes& lanes, int last_round, Row* results) {
+    #pragma unroll
+    for (Element& row : lanes.rows) start_stage(row, Stage);
+    if (runs_phase(a, 2 * Stage)) {
+        State states[V];
+        reduce_lines<Stage>(a, seat, lanes, last_round, states);
+        if constexpr (WholeRows) {
+            finish_lanes(a, seat, lanes, states, results, Stage);
+        } else {
+            publish(a, seat, lanes, states);
+            if (Stage == 0) await_clearing(a, seat.block);
+            meet<Stage>(a, seat);
         }
     }
-    if constexpr (Stage < LastStage) reduce_strip<Stage + 1>(a, seat, lanes, last_round, results);
+{% if params.Resident %}
+    if (!meet_residents<Stage>(a, seat)) return false;
+{% endif %}
+    if constexpr (!WholeRows && LastStage > 0) {
+        __syncthreads();
+        #pragma unroll
+        for (int lane = 0; lane < V; ++lane) (Kept&)lanes.rows[lane] = kept_of(a, lanes.row_of[lane]);
+    }
+    if constexpr (Stage < LastStage) return reduce_strip<Stage + 1>(a, seat, lanes, last_round, results);
+    return true;
+}
+
+DEVICE void run_block(const Arguments& a, Index block) {
+    const Seat seat = place_thread(a, block);
+    if (seat.clustered) mailbox_open(mailbox(0), ReductionStages);
+    const bool resumed = Applies && !WholeRows && !Resident && a.step == Resume;
+    const int last_round = HasRounds ? a.rounds - 1 : 0;
+    if constexpr (Resident) {
+        // A later phase starts with the tiles that the first would have left in the buffers, and one that only merges with none.
+        const int from = runs_phase(a, 0) ? 0 : greater(last_round + 1 - buffers(a), 0);
+        const int tiles = runs_phase(a, 0) ? Ahead : ~a.step % 2 ? 0 : buffers(a);
+        #pragma unroll 1
+        for (int round = from; round < from + tiles; ++round) Tile(a, seat, round).fetch();
+        if (!runs_phase(a, 0)) stage_wait();
+    } else {
+        const Tile first_tile(a, seat, resumed ? last_round : 0);
+        // The step before writes no input, so a second read need not wait for it either.
+        if (!resumed) await_predecessor();
+        if constexpr (U > 0) hoist_addresses(a);
+        first_tile.fetch();
+        if (resumed) await_predecessor();
+    }
+    Lanes lanes(a, seat);
+
+    Row results[V];
+    if (resumed) {
+        #pragma unroll 1
+        for (int row = threadIdx.x; row < seat.strip.rows; row += BlockSize) {
+            result_of(a, row) = partials(a, Unfolded(a, seat.strip.first_row + row).row)->result;
+        }
+        await_streamed<U>(seat.held);
+        stage_wait();
+    } else if (!reduce_strip(a, seat, lanes, last_round, results)) {
+        return;
+    }
+    if (!Applies || !(resumed || seat.finishes)) return;
+
+    if constexpr (!WholeRows && LastStage == 0) {
+        __syncthreads();
+        #pragma unroll
+        for (int lane = 0; lane < V; ++lane) results[lane] = result_of(a, lanes.row_of[lane]);
+    }
+    Real sums[Summed + 1][V] = {};
+    #pragma unroll 1
+    for (int round = last_round; round >= 0; --round) {  // the last tiles are still there
+        const Tile tile(a, seat, round);
+        if (round < last_round) {
+            tile.leave();
+            if (!Resident || round + 1 >= buffers(a)) Tile(a, seat, round + 1 - buffers(a)).fetch(true);
+            else stage_commit();
+            if (round <= last_round - buffers(a)) tile.arrive();
+        }
+        apply_tile(a, tile, lanes, results, sums);
+    }
+{% if params.get("SumsWeights") %}
+    if (a.copies > 0) save_sums(a, seat, sums);
+{% endif %}
 }
 
 // Index arithmetic needs no memory, so it is done while the launch before still runs.
@@ -449,46 +609,6 @@ DEVICE void run(const Arguments& a) {
         return add_copies(a, a.step == AddCopies, [&](Index along) { return locate(a.line, along); });
     }
 {% endif %}
-    if (!WholeRows && a.step == MergeParts) return merge_parts(a);
-    if (Index(block_index()) >= a.blocks) return;
-    const Seat seat = place_thread(a);
-    if (seat.clustered) mailbox_open(mailbox(0), ReductionStages);
-    const bool resumed = Applies && !WholeRows && a.step == Resume;
-    const int last_round = Rounds > 1 ? a.rounds - 1 : 0;
-    const Tile first_tile(a, seat, resumed ? last_round : 0);
-    // The step before writes no input, so a second read need not wait for it either.
-    if (!resumed) await_predecessor();
-    if constexpr (U > 0) hoist_addresses(a);
-    first_tile.fetch();
-    if (resumed) await_predecessor();
-    Lanes lanes(a, seat);
-
-    Row results[V];
-    if (resumed) {
-        #pragma unroll 1
-        for (int row = threadIdx.x; row < seat.strip.rows; row += BlockSize) {
-            result_of(a, row) = partials(a, Unfolded(a, seat.strip.first_row + row).row)->result;
-        }
-        await_streamed<U>(seat.held);
-        stage_wait();
-    } else {
-        reduce_strip(a, seat, lanes, last_round, results);
-    }
-    if (!Applies || !(resumed || seat.finishes)) return;
-
-    if constexpr (!WholeRows && LastStage == 0) {
-        __syncthreads();
-        #pragma unroll
-        for (int lane = 0; lane < V; ++lane) results[lane] = result_of(a, lanes.row_of[lane]);
-    }
-    Real sums[Summed + 1][V] = {};
-    #pragma unroll 1
-    for (int round = last_round; round >= 0; --round) {  // the last tile is still there
-        const Tile tile(a, seat, round);
-        if (round < last_round) tile.leave(), tile.fetch(), tile.arrive();
-        apply_tile(a, tile, lanes, results, sums);
-    }
-{% if params.get("SumsWeights") %}
-    if (a.copies > 0) save_sums(a, seat, sums);
-{% endif %}
+    if (!WholeRows && !Resident && a.step == MergeParts) return merge_parts(a);
+    for_blocks(a, [&](Index block) { run_block(a, block); });
 }

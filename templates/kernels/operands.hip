@@ -199,6 +199,12 @@ struct Staging {
 {% endfor %}
     }
 
+    DEVICE void put(int slot, const Piece<N>& piece) const {
+{% for o in streamed %}
+        own_{{ o.field }}[slot].set(piece.{{ o.field }});
+{% endfor %}
+    }
+
     DEVICE void take(Piece<N>& piece, int slot, const Arguments& a) const {
 {% for o in streamed %}
         piece.{{ o.field }} = own_{{ o.field }}[slot].get();
@@ -426,7 +432,7 @@ DEVICE Strip strip_at(const Arguments& a, Index index) {
     return {slab * a.slab_rows + within, int(lesser(a.strip_rows, a.slab_rows - within))};
 }
 
-// Which part of which rows a block takes. The blocks of a cluster are neighbours; otherwise the same parts of all rows
+// Which part of which rows a block takes. Blocks that hold a row together are neighbours; otherwise the same parts of all rows
 // are, since they share their weights or cache lines. The arguments give the `neighbours` of either kind.
 // A second read runs backwards, to start on what the cache still holds.
 struct Portion {
@@ -435,9 +441,9 @@ struct Portion {
 };
 
 template <class Arguments>
-DEVICE Portion portion_of_block(const Arguments& a, bool clustered, bool backwards) {
-    const Index block = backwards ? a.blocks - 1 - Index(block_index()) : Index(block_index());
+DEVICE Portion portion_of_block(const Arguments& a, Index block, bool together, bool backwards) {
+    if (backwards) block = a.blocks - 1 - block;
     const Index outer = divide(block, a.neighbours, a.neighbours_reciprocal);
     const Index inner = block - outer * a.neighbours;
-    return {clustered ? outer : inner, int(clustered ? inner : outer)};
+    return {together ? outer : inner, int(together ? inner : outer)};
 }

@@ -344,9 +344,10 @@ struct alignas(access_bytes<T, N>) Held {
         else *this = bit_cast<Held>(packet);
     }
     // Complete after stage_wait().
+    template <bool NonTemporal = false>
     DEVICE void fetch(const T* aligned) {
         constexpr int Bytes = access_bytes<T, N>;
         #pragma unroll
-        for (int i = 0; i < sizeof(Held); i += Bytes) stage<Bytes>((char*)this + i, (const char*)aligned + i);
+        for (int i = 0; i < sizeof(Held); i += Bytes) stage<Bytes, NonTemporal>((char*)this + i, (const char*)aligned + i);
     }
 };

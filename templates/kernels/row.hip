@@ -1,13 +1,15 @@
 // row: a team of threads reads a row once, keeps it in registers or shared memory, and writes it once.
 // The launch sizes the team to the row: several short rows share a block, and a long row is cut into `parts`,
 // whose states meet through a cluster's shared memory. With more parts than a cluster has blocks they meet in the
-// workspace, and a later step reads them again. With SumsWeights, each run of a row is one weight's, and the team
+// workspace, and a later step reads them again, unless they are a resident team. With SumsWeights, each run of a row is one weight's, and the team
 // adds up that weight's sums on the way.
 
 {% set held_elements = 0 if params.SharedKB else params.VectorsPerThread * params.VectorSize %}
 {% include "kernels/operands.hip" %}
 
 {% include "kernels/share.hip" %}
+
+{% include "kernels/resident.hip" %}
 
 {% if params.get("SumsWeights") %}
 {% include "kernels/weight_sums.hip" %}
@@ -36,13 +38,13 @@ struct Team {
     bool live;  // a team past the last row has no elements, but still merges
 };
 
-DEVICE Team place_team(const Arguments& a) {
+DEVICE Team place_team(const Arguments& a, Index block) {
     Team team;
-    team.resumed = Applies && MaxSplits > 1 && a.step == Resume;
+    team.resumed = Applies && MaxSplits > 1 && !Resident && a.step == Resume;
     team.clustered = HasClusters && ClusterSize > 1 && a.cluster > 1;
     team.parts = MaxSplits > 1 ? a.parts : 1;
-    Portion portion = {Index(block_index()), 0};  // NVRTC 13.0 leaves an omitted member undefined in a conditional
-    if (MaxSplits > 1) portion = portion_of_block(a, team.clustered || !Reduces, team.resumed);
+    Portion portion = {block, 0};  // NVRTC 13.0 leaves an omitted member undefined in a conditional
+    if (MaxSplits > 1) portion = portion_of_block(a, block, team.clustered || Resident || !Reduces, team.resumed);
     team.part = portion.part;
     team.lanes = a.lanes;
     team.index = divide_small(threadIdx.x, a.lanes_reciprocal);
@@ -148,18 +150,51 @@ DEVICE State meet_in_cluster(const Team& team, Scratch& scratch, const State& st
     return merge_shared<StageMerge<Stage>>(by_block, team.parts);
 }
 
-// Takes a row, which must fit a cluster, through all the stages before the last.
+{% if params.Resident %}
+// Gives every thread of a resident team the state of its row, unless the launch ends before that.
+template <int Stage>
+DEVICE bool meet(const Arguments& a, const Team& team, Scratch& scratch, Elements& elements, const Element& row, State& state) {
+    Letter* letters = letters_of(a, Stage, team.row);
+    if (runs_phase(a, Stage)) {
+        state = merge_threads<StageMerge<Stage>>(elements.reduce(row), team.lanes, 0, scratch.by_wave[Stage]);
+        if (Stage == 0) await_clearing(a, team.row * team.parts + team.part);
+        if (team.lane == 0) letters[team.part].post(state);
+    }
+    if (ends_with_phase(a, Stage)) return false;
+    __syncthreads();
+    state = merge_letters<StageMerge<Stage>>(letters, team.parts, team.lane, team.lanes, scratch.by_wave[Stage]);
+    return true;
+}
+{% else %}
+// Gives every thread of a row its state, unless this block must leave its own in the workspace.
+template <int Stage>
+DEVICE bool meet(const Arguments& a, const Team& team, Scratch& scratch, Elements& elements, const Element& row, State& state) {
+    const bool resumed = LastStage == 0 && team.resumed;
+    State* partials = (State*)a.workspace + i64(team.row) * team.parts;
+    const int saved = a.merges_first ? 1 : team.parts;
+    state = resumed ? merge_partials<Op>(partials, saved, team.lane, team.lanes) : elements.reduce(row);
+    state = merge_threads<StageMerge<Stage>>(state, team.lanes, team.index * team.lanes, scratch.by_wave[Stage]);
+    if (team.clustered) {
+        state = meet_in_cluster<Stage>(team, scratch, state);
+    } else if (LastStage == 0 && team.parts > 1 && !resumed) {
+        if (team.lane == 0) partials[team.part] = state;
+        return false;
+    }
+    return true;
+}
+{% endif %}
+
+// Takes a row through this stage and the later ones, and gives the state of the last. It says whether the block goes on.
 template <int Stage = 0>
-DEVICE void reduce_early_stages(const Team& team, Scratch& scratch, Elements& elements, Element& row) {
+DEVICE bool reduce_row(const Arguments& a, const Team& team, Scratch& scratch, Elements& elements, Element& row, State& state) {
+    if (!meet<Stage>(a, team, scratch, elements, row, state)) return false;
     if constexpr (Stage < LastStage) {
-        State state = elements.reduce(row);
-        state = merge_threads<StageMerge<Stage>>(state, team.lanes, team.index * team.lanes, scratch.by_wave[Stage]);
-        if (team.clustered) state = meet_in_cluster<Stage>(team, scratch, state);
         finish(state, row);
         start_stage(row, Stage + 1);
         elements.compute_terms(row);
-        reduce_early_stages<Stage + 1>(team, scratch, elements, row);
+        return reduce_row<Stage + 1>(a, team, scratch, elements, row, state);
     }
+    return true;
 }
 
 // A block merges the states that a row's parts left in the workspace, and leaves the merge in place of the first.
@@ -271,6 +306,41 @@ DEVICE void apply_row(const Arguments&, Elements& elements, const Element& row, 
 }
 {% endif %}
 
+DEVICE void run_block(const Arguments& a, Index block) {
+    const Team team = place_team(a, block);
+    Scratch& scratch = *(Scratch*)shared_memory();
+    if (team.clustered) mailbox_open(scratch.mailbox, ReductionStages);
+
+    Share share(a, locate(a.kept, team.live ? team.row : 0), team.part);
+    if (!team.live) share.clear();
+    Elements elements = {a, team, share, {shared_memory() + {{ constant("scratch") }}, int(a.chunk)}};
+    // The step before writes no input, so a second read need not wait for it either.
+    if (!Resident && !team.resumed) await_predecessor();
+    share.base = in_tables(a, a.kept, share.base, a.length);
+    hoist_addresses(a);
+    elements.load();
+    if (team.resumed) await_predecessor();
+    Element row = read_row(a, a.kept, share.base, a.length);
+    hoist_values(row);
+    if constexpr (SharedKB) stage_wait();
+    else await_streamed<U>(elements.held.vectors);
+    elements.compute_terms(row);
+    State state;
+    if constexpr (Reduces) {
+        if (!reduce_row(a, team, scratch, elements, row, state)) return;
+    }
+
+    const Row result = finish(state, row);
+    if (team.live && team.lane == 0 && team.part == 0) {
+{% if operands | selectattr("updated") | list %}
+        row = read_row(a, a.kept, share.base, a.length);  // so that no register holds what is only updated
+        finish(state, row);
+{% endif %}
+        write_rows<1>(a, a.kept, share.base, &row);
+    }
+    if constexpr (Applies) apply_row(a, elements, row, result);
+}
+
 // Index arithmetic needs no memory, so it is done while the launch before still runs.
 DEVICE constexpr bool awaits_itself(const Arguments&) { return true; }
 
@@ -283,50 +353,6 @@ DEVICE void run(const Arguments& a) {
         });
     }
 {% endif %}
-    if (MaxSplits > 1 && a.step == MergeParts) return merge_parts(a);
-    if (Index(block_index()) >= a.blocks) return;
-    const Team team = place_team(a);
-    Scratch& scratch = *(Scratch*)shared_memory();
-    if (team.clustered) mailbox_open(scratch.mailbox, ReductionStages);
-
-    Share share(a, locate(a.kept, team.live ? team.row : 0), team.part);
-    if (!team.live) share.clear();
-    Elements elements = {a, team, share, {shared_memory() + {{ constant("scratch") }}, int(a.chunk)}};
-    // The step before writes no input, so a second read need not wait for it either.
-    if (!team.resumed) await_predecessor();
-    share.base = in_tables(a, a.kept, share.base, a.length);
-    hoist_addresses(a);
-    elements.load();
-    if (team.resumed) await_predecessor();
-    Element row = read_row(a, a.kept, share.base, a.length);
-    hoist_values(row);
-    if constexpr (SharedKB) stage_wait();
-    else await_streamed<U>(elements.held.vectors);
-    elements.compute_terms(row);
-    reduce_early_stages(team, scratch, elements, row);
-
-{% if reduces %}
-    State* partials = (State*)a.workspace + i64(team.row) * team.parts;
-    const int saved = a.merges_first ? 1 : team.parts;
-    State state = team.resumed ? merge_partials<Op>(partials, saved, team.lane, team.lanes) : elements.reduce(row);
-    state = merge_threads<StageMerge<LastStage>>(state, team.lanes, team.index * team.lanes, scratch.by_wave[LastStage]);
-    if (team.clustered) {
-        state = meet_in_cluster<LastStage>(team, scratch, state);
-    } else if (team.parts > 1 && !team.resumed) {
-        if (team.lane == 0) partials[team.part] = state;
-        return;
-    }
-{% else %}
-    const State state;
-{% endif %}
-
-    const Row result = finish(state, row);
-    if (team.live && team.lane == 0 && team.part == 0) {
-{% if operands | selectattr("updated") | list %}
-        row = read_row(a, a.kept, share.base, a.length);  // so that no register holds what is only updated
-        finish(state, row);
-{% endif %}
-        write_rows<1>(a, a.kept, share.base, &row);
-    }
-    if constexpr (Applies) apply_row(a, elements, row, result);
+    if (MaxSplits > 1 && !Resident && a.step == MergeParts) return merge_parts(a);
+    for_blocks(a, [&](Index block) { run_block(a, block); });
 }

@@ -189,15 +189,19 @@ DEVICE void store_words(void* global, const u32* words) {
     }
 }
 
-template <int Bytes>
+template <int Bytes, bool NonTemporal = false>
 DEVICE void stage(void* shared, const void* global) {
     if constexpr (Bytes < 4) {
         typedef Narrow<Bytes> __attribute__((may_alias)) Value;
         *(Value*)shared = *(const GlobalNarrow<Bytes>*)global;
     } else {
         using Access = WordAccess<Bytes / 4>;
-        *(typename Access::Value*)shared = *(const typename Access::Global*)global;
+        if constexpr (NonTemporal) *(typename Access::Value*)shared = __builtin_nontemporal_load((const typename Access::Global*)global);
+        else *(typename Access::Value*)shared = *(const typename Access::Global*)global;
     }
 }
 
+DEVICE void stage_commit() {}
+
+template <int Pending = 0>
 DEVICE void stage_wait() {}

@@ -8,7 +8,7 @@
 
 {% include "prelude/parts/fibers.hip" %}
 
-// The entry returns 0, or 1 with the reason in host->fault. `host` may be null.
+// The entry returns 0, or 1 with the reason in host->fault, or 2 if it refuses a resident launch. `host` may be null.
 #define KERNEL(symbol, body, MaxThreads, MinBlocks) \
     static void symbol##_thread(const void* arguments) { \
         body(*(const Arguments*)arguments); \
@@ -77,6 +77,30 @@ T* cluster_peer(T* shared, int rank) { return (T*)(peer_shared_memory(rank) + sh
 {% include "prelude/parts/no_clusters.hip" %}
 {% endif %}
 
+inline void await_posts() { fibers::pause(fibers::Polling); }
+
+inline u32 grid_arrive() {
+    if (!fibers::run.shape.resident) fibers::fault("only a resident launch has a barrier");
+    ++fibers::run.posts;
+    return fibers::run.arrivals++ / gridDim.x;
+}
+
+inline void grid_wait(u32 ticket) {
+    while (fibers::run.arrivals / gridDim.x == ticket) await_posts();
+}
+
+inline void post_pair(u32* marked, u32 first, u32 second) {
+    ++fibers::run.posts;
+    const u32 words[] = {first, 1, second, 1};
+    __builtin_memcpy(marked, words, sizeof words);
+}
+
+inline bool take_pair(const u32* marked, u32& first, u32& second) {
+    first = marked[0];
+    second = marked[2];
+    return marked[1] & marked[3];
+}
+
 __attribute__((flatten)) inline float half_to_float(u16 bits) {
     const u32 sign = u32(bits & 0x8000) << 16;
     const u32 magnitude = bits & 0x7fff;
@@ -141,7 +165,7 @@ void store_words(void* global, const u32* words) {
 }
 
 // The destination holds poison until stage_wait, so a missing wait shows.
-template <int Bytes>
+template <int Bytes, bool NonTemporal = false>
 void stage(void* shared, const void* global) {
     check_alignment(shared, Bytes);
     check_alignment(global, Bytes);
@@ -153,14 +177,23 @@ void stage(void* shared, const void* global) {
         __builtin_memcpy(shared, global, Bytes);
     } else {
         __builtin_memset(shared, fibers::Poison, Bytes);
-        self->copies[self->copy_count++] = {shared, global, Bytes};
+        self->copies[self->copy_count++] = {shared, global, Bytes, 0};
     }
 }
 
-inline void stage_wait() {
+inline void stage_commit() {
     fibers::Fiber* self = fibers::run.fiber;
-    while (self->copy_count) {
-        const fibers::Copy& copy = self->copies[--self->copy_count];
-        __builtin_memcpy(copy.shared, copy.global, copy.bytes);
+    for (u32 i = 0; i < self->copy_count; ++i) ++self->copies[i].commits;
+}
+
+template <int Pending = 0>
+void stage_wait() {
+    fibers::Fiber* self = fibers::run.fiber;
+    const u32 count = self->copy_count;
+    self->copy_count = 0;
+    for (u32 i = 0; i < count; ++i) {
+        const fibers::Copy copy = self->copies[i];
+        if (Pending > 0 && copy.commits <= Pending) self->copies[self->copy_count++] = copy;
+        else __builtin_memcpy(copy.shared, copy.global, copy.bytes);
     }
 }

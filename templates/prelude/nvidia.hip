@@ -38,6 +38,11 @@ DEVICE char* shared_memory() { return dynamic_shared; }
 template <int Step>
 DEVICE u32 exchange(u32 value) { return __shfl_xor_sync(0xffffffff, value, Step); }
 
+#if __CUDA_ARCH__ >= 800
+#define HAS_WAVE_MAXIMUM
+DEVICE i32 wave_maximum(i32 value) { return __reduce_max_sync(0xffffffff, value); }
+#endif
+
 // True for the whole wave if any lane's condition is. The whole wave calls it.
 DEVICE bool may_hold_in_wave(bool condition) { return __any_sync(0xffffffff, condition); }
 
@@ -106,6 +111,44 @@ DEVICE void mailbox_wait(u64* box, int bytes, u32 use = 0) {
 {% else %}
 {% include "prelude/parts/no_clusters.hip" %}
 {% endif %}
+
+// The driver gives each cooperative launch a word for its barrier, whose address follows from two special registers.
+// The blocks' arrivals add up to the word's top bit, and leave the others as they were.
+DEVICE u32* grid_barrier() {
+    u32 high, low;
+    asm("mov.u32 %0, %%envreg1; mov.u32 %1, %%envreg2;" : "=r"(high), "=r"(low));
+    return (u32*)(u64(high) << 32 | low) + 1;
+}
+
+// One thread of each block arrives, and later waits with the ticket that it got.
+DEVICE u32 grid_arrive() {
+    const u32 share = blockIdx.x == 0 ? 0x80000000 - (gridDim.x - 1) : 1;
+    u32 ticket;
+    asm volatile("atom.release.gpu.add.u32 %0, [%1], %2;" : "=r"(ticket) : "l"(grid_barrier()), "r"(share) : "memory");
+    return ticket;
+}
+
+DEVICE void grid_wait(u32 ticket) {
+    for (u32 now = ticket; i32(now ^ ticket) >= 0;) {
+        asm volatile("ld.acquire.gpu.u32 %0, [%1];" : "=r"(now) : "l"(grid_barrier()) : "memory");
+    }
+}
+
+// Eight aligned bytes arrive as one, so each word travels beside its own mark.
+DEVICE void post_pair(u32* marked, u32 first, u32 second) {
+    const u64 mark = u64(1) << 32;
+    asm volatile("st.relaxed.gpu.global.v2.u64 [%0], { %1, %2 };" :: "l"(marked), "l"(mark | first), "l"(mark | second) : "memory");
+}
+
+DEVICE bool take_pair(const u32* marked, u32& first, u32& second) {
+    u64 low, high;
+    asm volatile("ld.relaxed.gpu.global.v2.u64 { %0, %1 }, [%2];" : "=l"(low), "=l"(high) : "l"(marked) : "memory");
+    first = low;
+    second = high;
+    return (low & high) >> 32;
+}
+
+DEVICE void await_posts() { asm volatile("nanosleep.u32 50;"); }
 
 DEVICE float half_to_float(u16 bits) {
     float value;
@@ -248,7 +291,8 @@ struct alignas(Bytes) Staged {
 };
 
 // Only a 16-byte copy can bypass L1 (.cg), and there is none under 4 bytes.
-template <int Bytes>
+// It takes no hint for the cache, since NVRTC 13.0 can make an illegal instruction of a copy that has one.
+template <int Bytes, bool NonTemporal = false>
 DEVICE void stage(void* shared, const void* global) {
     const u32 offset = __cvta_generic_to_shared(shared);
     if constexpr (__CUDA_ARCH__ < 800 || Bytes < 4) {
@@ -261,8 +305,18 @@ DEVICE void stage(void* shared, const void* global) {
     }
 }
 
+// Closes a group of staged copies.
+DEVICE void stage_commit() {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+}
+
+// Waits for all copies but those of the last Pending groups.
+template <int Pending = 0>
 DEVICE void stage_wait() {
 #if __CUDA_ARCH__ >= 800
-    asm volatile("cp.async.wait_all;" ::: "memory");
+    if constexpr (Pending == 0) asm volatile("cp.async.wait_all;" ::: "memory");
+    else asm volatile("cp.async.wait_group %0;" :: "n"(Pending) : "memory");
 #endif
 }

@@ -51,7 +51,8 @@ class Driver:
 
 
 def forget_devices():
-    for cached in (cuda._largest_cluster, cuda._context, cuda._module, cuda._function, backends.found_gpu):
+    of_devices = (cuda._device_for, cuda._count_units, cuda._largest_cluster, backends.found_gpu)
+    for cached in (*of_devices, cuda._context, cuda._module, cuda._function):
         cached.cache_clear()
     ckgen.use(None)
 

@@ -120,4 +120,4 @@ def test_the_path_of_a_file_changes_nothing(kind, tmp_path):
 
 @pytest.mark.parametrize("target", TARGETS)
 def test_the_list_is_short_enough_to_build_in_minutes(target):
-    assert len(shipped_registry(target).instances()) < 740
+    assert len(shipped_registry(target).instances()) < 770

@@ -69,6 +69,8 @@ class Driver:
         self.thread, self.faults, self.launches = threading.local(), [], []
         self.modules, self.functions, self.failing = [], [], None
         self.sizes = {}  # of each kernel's arguments
+        self.units = 132
+        self.cooperative = []  # the symbols of such launches
         self.hook = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p, *[ctypes.c_long] * 4)(self.dispatch)
         ctypes.c_void_p.in_dll(library, "hook").value = ctypes.cast(self.hook, ctypes.c_void_p).value
 
@@ -92,6 +94,10 @@ class Driver:
             self.thread.context = a
         elif name == "cuCtxGetId":
             put(b, a, ctypes.c_uint64)
+        elif name == "cuOccupancyMaxActiveBlocksPerMultiprocessor":
+            put(a, 4)
+        elif name == "cuDeviceGetAttribute" and b & low == DEVICE.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT:
+            put(a, self.units)
         elif name == "cuDeviceGetAttribute":
             assert b & low == DEVICE.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
             put(a, ALL_SHARED)
@@ -114,10 +120,13 @@ class Driver:
         cluster = 1
         if config.numAttrs:  # the bindings follow only a pointer that they have set; it is after the stream
             attribute = cuda.CUlaunchAttribute(_ptr=word_at(config.hStream.getPtr() + 8))
-            assert attribute.id == cuda.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
-            cluster = (
-                attribute.value.clusterDim.x * attribute.value.clusterDim.y * attribute.value.clusterDim.z
-            )
+            if attribute.id == cuda.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_COOPERATIVE:
+                assert attribute.value.cooperative == 1
+                self.cooperative.append(function["module"][1])
+            else:
+                assert attribute.id == cuda.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+                sides = attribute.value.clusterDim
+                cluster = sides.x * sides.y * sides.z
         assert function["module"][0] == context
         assert config.sharedMemBytes <= function[FUNCTION.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES]
         assert cluster <= 8 or function[FUNCTION.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED]
@@ -195,6 +204,27 @@ def test_launches_are_pythons_at_every_count(tmp_path):
     assert 0 < refused < len(listed) * len(COUNTS) // 4
     assert any(grid[1] > 1 for _, grid, *_ in seen), "no grid was folded"
     assert any(cluster > 1 for *_, cluster, _, _ in seen), "no launch had a cluster"
+
+
+def test_a_resident_launch_is_cooperative_or_else_made_in_phases(tmp_path):
+    instance = ckgen.instance("softmax", "column", "f16", Resident=1)
+    registry = ckgen.Registry.from_instances([instance], "sm_90")
+    row = {"op": "softmax", "dtype": "f16", "shape": [100_000, 64], "dims": 0}
+    exported, driver = on_stand_in([row], registry, tmp_path)
+    (function,) = exported.functions
+    (task,) = registry.plan(problem_of(row)).tasks
+    driver.sizes[instance.symbol] = task.head.size + 8
+    pointers = [(index + 1) << 30 for index in range(len(function.tensors))]
+
+    def steps():
+        driver.launches.clear()
+        scalars = function.scalars.values()
+        assert exported.call(function, 100_000, pointers, scalars, 4096, task.workspace_bytes, 0) == OK
+        return [int.from_bytes(launch[-1][-8:], "little", signed=True) for launch in driver.launches]
+
+    assert steps() == [0] and driver.cooperative == [instance.symbol]
+    driver.units = 16
+    assert steps() == [~0, ~1, ~2] and len(driver.cooperative) == 1
 
 
 @pytest.fixture

@@ -19,6 +19,7 @@ RUNS = ROW | {"RunByRun": 1, "SumsWeights": 1}
 COLUMN = {"SharedKB": 2, "ClusterSize": 4, "StripBytes": 32}
 RELAY = COLUMN | {"Relays": 1, "VectorSize": 1}
 HELD = COLUMN | {"VectorsPerThread": 3, "Rounds": 3}
+TEAM = {"Resident": 1, "ClusterSize": 1, "MinBlocks": 2}
 LINES = {"WeightsPerVector": 1, "LineWeights": 1}
 TILES = {
     "row": [
@@ -28,6 +29,7 @@ TILES = {
         ("groupnorm_backward", RUNS | {"EdgeElements": 2}),
         ("groupnorm_backward", RUNS | {"EdgeElements": 2, "SharedKB": 2}),
         ("batchnorm_train", ROW | {"RunByRun": 1, "EdgeElements": 1}),
+        ("groupnorm_backward", RUNS | TEAM | {"SharedKB": 2}),
     ],
     "band": [
         ("layernorm_backward", {"VectorsPerThread": 4, "ClusterSize": 4}),
@@ -44,6 +46,8 @@ TILES = {
         ("layernorm", HELD | LINES | {"WholeRows": 1, "VectorSize": 2, "VectorsPerThread": 24}),
         ("softmax", HELD | {"Folds": 1}),
         ("softmax", HELD | {"DepthAxes": 2}),
+        ("groupnorm_backward", COLUMN | TEAM | {"SumsWeights": 1, "ParkedTiles": 1}),
+        ("softmax", COLUMN | TEAM | {"Folds": 1, "ParkedTiles": 2}),
     ],
     "packed": [
         ("layernorm", {"ElementsPerThread": 3, "SharedKB": 2, "LineWeights": 1}),

@@ -15,6 +15,8 @@ LINE_WEIGHTS = Parameter("LineWeights", "lw", "0", least=0, most=1)
 ACCESS = (
     Parameter("IndexBits", "i", "64", least=32, most=64),
     Parameter("NonTemporal", "stream", "0", least=0, most=1),
+    Parameter("NonTemporalLoads", "ntl", "NonTemporal", least=0, most=1),
+    Parameter("NonTemporalStores", "nts", "NonTemporal", least=0, most=1),
     Parameter("MinBlocks", "mb", "0", least=0, most=32),
 )
 INDEX_BITS = Rule("IndexBits % 32 == 0", "IndexBits ({IndexBits}) must be 32 or 64")

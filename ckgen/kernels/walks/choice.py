@@ -40,13 +40,18 @@ def choice(signature: Signature) -> Kernel:
 
 
 @cost_model("choice")
-def _walk(work: Work, *, ElementsPerThread: int, picks: int, lanes: int) -> Walk:
+def _walk(
+    work: Work, *, ElementsPerThread: int, picks: int, lanes: int, wave_size: int, scarce_arithmetic: int
+) -> Walk:
     own = -(-work.terms["reduced.size"] // lanes)
+    steps = (
+        1 if lanes == wave_size and not scarce_arithmetic else log2(lanes)
+    )  # NVIDIA merges a wave at once.
     return Walk(
         accesses=ElementsPerThread or own * (1 + picks),
         width=1,
         registers=32 + 2 * ElementsPerThread,
-        merges=log2(lanes) * (1 + picks / 2),
+        merges=log2(lanes) + steps * picks / 2,
         trips=2 if ElementsPerThread else 2 + picks,
         instructions={"rounds": 5 * picks * (ElementsPerThread or own)},
     )

@@ -24,6 +24,7 @@ from ckgen.kernels.walks.access import (
     weights_per_vector,
 )
 from ckgen.kernels.walks.relay import padded, relay_rules, relay_values, room_for
+from ckgen.kernels.walks.resident import CAN_RESIDE, NO_CLUSTER, RESIDENT, RESIDENT_ARGUMENTS, resident_values
 from ckgen.kernels.walks.weight_sums import SUM_ARGUMENTS, SUM_STEPS, SUMS_WEIGHTS, largest, sum_values
 from ckgen.language.integers.rules import Rule
 
@@ -32,6 +33,7 @@ _ARGUMENTS = (
     " parts cluster chunk rounds tile_lines width width_reciprocal layers layers_reciprocal"
     " interleave interleave_reciprocal team team_reciprocal finish_team"
     " scratch slots whole_lines pitch layer_pitch room table lines fold last_line rows_reciprocal"
+    f" {RESIDENT_ARGUMENTS} buffers buffers_reciprocal buffer_bytes merges_first members"
 )
 _CONSTRAINTS = (
     Rule("BlockSize >= 64", "BlockSize ({BlockSize}) must be at least 64"),
@@ -40,6 +42,12 @@ _CONSTRAINTS = (
     Rule("not Relays or DepthAxes <= 2", "Relays takes at most 2 DepthAxes"),
     Rule("not (Folds and WholeRows)", "Folds excludes WholeRows"),
     Rule("not (Relays and VectorsPerThread)", "Relays excludes VectorsPerThread"),
+    Rule(
+        "not (Resident and (WholeRows or VectorsPerThread))",
+        "Resident excludes WholeRows and VectorsPerThread",
+    ),
+    Rule("Resident and not Relays or not ParkedTiles", "ParkedTiles needs Resident, and excludes Relays"),
+    NO_CLUSTER,
     INDEX_BITS,
 )
 
@@ -71,7 +79,9 @@ def column(signature: Signature) -> Kernel:
             Parameter("SharedKB", "s", "32", most=256),
             Parameter("VectorsPerThread", "u", "0", least=0, most=32),
             Parameter("Rounds", "r", "1", most=256),
-            Parameter("ClusterSize", "cl", "16", most=16),
+            RESIDENT,
+            Parameter("ParkedTiles", "p", "0", least=0, most=16),
+            Parameter("ClusterSize", "cl", "where(Resident, 1, 16)", most=16),
             Parameter("DepthAxes", "d", "1", most=8),
             *parameters,
             *([SUMS_WEIGHTS] if signature.summed else []),
@@ -80,7 +90,12 @@ def column(signature: Signature) -> Kernel:
         (*_CONSTRAINTS, *constraints),
         Recipe(
             steps=(
-                Step("blocks", shared="shared", cluster="cluster"),
+                Step(
+                    "grid",
+                    shared="shared",
+                    cluster="cluster",
+                    phases=f"Resident * {2 * signature.operator.stages + 1}",
+                ),
                 merge,
                 Step("blocks", shared="shared", when=f"{int(signature.operator.applies)} and saves_states"),
                 *(SUM_STEPS if signature.summed else ()),
@@ -99,7 +114,8 @@ def column(signature: Signature) -> Kernel:
                 *_FITS,
                 *([_HELD_WHOLE] if signature.operator.stages > 1 else []),
             ),
-            values=_strip(signature) | _PARTS | _memory(signature, summing),
+            limits=(CAN_RESIDE,),
+            values=_strip(signature) | _PARTS | _resident(signature) | _memory(signature, summing),
             workspace="workspace_bytes",
         ),
         widths={o.field: "VectorSize" for o in signature.operands if o.spans != "kept" or o.output},
@@ -194,11 +210,16 @@ _FITS = (
         "not WholeRows or depth.size <= most_lines",
         "holds a row of at most {most_lines} elements; it has {depth.size}",
     ),
+    Rule(
+        "not (Resident and Folds) or blocks <= places",
+        "has {places} resident blocks; its strips need {blocks}",
+    ),
     SHARED_FITS,
 )
 _HELD_WHOLE = Rule(
-    "not saves_states",
-    "holds {most_lines * largest_cluster} lines through dependent reductions; there are {lines}",
+    "rounds <= buffers if Resident else not saves_states",
+    "holds {most_lines * where(Resident, buffers * parts, largest_cluster)} lines"
+    " through dependent reductions; there are {lines}",
 )
 
 
@@ -236,6 +257,7 @@ def _strip(signature: Signature) -> dict[str, str]:
         # A relayed strip stays within a slab of contiguous rows, and is as wide as the slab's others.
         "slab_rows": f"where(Relays, {lead}.line.run // interleave, kept.size * fold)",
         "units": "cdiv(run_units, cdiv(run_units, wanted_units)) if Relays"
+        " else min(even_units, most_units) if Resident"
         " else min(wanted_units, cdiv(rows * fold, unit_rows))",
         "width": "units * unit_width",
         "strip_rows": "units * unit_rows",
@@ -256,7 +278,7 @@ def _strip(signature: Signature) -> dict[str, str]:
 
 # How a strip's lines are cut into parts for blocks, and those into tiles.
 _PARTS = {
-    "most_lines": "layers * VectorsPerThread if VectorsPerThread"
+    "most_lines": "layers * VectorsPerThread if VectorsPerThread else layers * tile_vectors if Resident"
     " else max(layers, tile_room // (pitch * element_bytes + table_bytes))",
     "needed": "cdiv(lines, most_lines)",
     "largest_cluster": "where(WholeRows or Folds, 1, min(ClusterSize, cluster_size))",
@@ -267,20 +289,49 @@ _PARTS = {
     # Few strips are spread over more blocks than they need, to fill the device.
     "spare": "2 * compute_units // nominal_strips",
     "spread": "pow2_down(min(min(largest_cluster, spare), lines // layers // 2))",
-    "parts": "max(pow2_up(least_parts), spread) if least_parts <= largest_cluster else least_parts",
+    "parts": "resident_parts if Resident"
+    " else max(pow2_up(least_parts), spread) if least_parts <= largest_cluster else least_parts",
     "cluster": "where(parts <= largest_cluster, parts, 1)",
-    "saves_states": "parts * fold > cluster",
+    "saves_states": "not Resident and parts * fold > cluster",
     "blocks": "strips * parts",
-    "neighbours": "where(cluster > 1, parts, strips)",
+    "neighbours": "where(cluster > 1 or Resident, parts, strips)",
     "neighbours_reciprocal": "cdiv(2 ** 32, neighbours)",
     "chunk": "cdiv(lines, parts)",
-    "rounds": "where(Rounds > 1, cdiv(chunk, most_lines), 1)",
-    "tile_lines": "cdiv(chunk, rounds)",
+    "rounds": "where(Rounds > 1 or Resident, cdiv(chunk, most_lines), 1)",
+    "tile_lines": "where(Resident, most_lines, cdiv(chunk, rounds))",
     "row_states": "layers * cdiv(interleave, VectorSize)",
     "team": "pow2_down(min(min(wave_size, BlockSize // strip_rows), 2 * max(row_states, cluster) - 1))",
     "team_reciprocal": "2 ** 32 // team",
-    "finish_team": "min(BlockSize, pow2_up(cdiv(parts * fold, 4)))",
+    "finish_team": "min(max(1, BlockSize // pow2_up(own_rows)), pow2_up(senders)) if Resident"
+    " else min(BlockSize, pow2_up(cdiv(parts * fold, 4)))",
 }
+
+
+def _resident(signature: Signature) -> dict[str, str]:
+    """How a resident team holds a strip. Reading a fifth of it again costs less than one more meeting."""
+    is_whole = signature.operator.stages > 1
+    return {
+        **resident_values(signature, "nominal_strips", "where(Folds, 1, cdiv(lines, block_lines))", "needed"),
+        "tile_vectors": "where(Resident, max(1, 96 // vector_bytes), 1)",
+        "block_lines": "most_lines * most_buffers"
+        if is_whole
+        else "most_lines * (most_buffers + ParkedTiles) * 5 // 4",
+        # A run's strips are equally wide. Folded ones are all held at once, so they must fill the places.
+        # A run that ends inside a sector is one strip, since every cut would split a sector of most lines.
+        "is_ragged": "run_units % sector_units and run_units <= most_units and not Folds",
+        "wanted_strips": "where(is_ragged, 1, max(1, run_units // max(wanted_units, 1)))",
+        "even_strips": "max(1, places // cdiv(places, wanted_strips)) if Folds else wanted_strips",
+        "even_units": "min(cdiv(cdiv(run_units, even_strips), sector_units) * sector_units, run_units)"
+        " if wanted_units < run_units else min(wanted_units, cdiv(rows * fold, unit_rows))",
+        "ahead": "where(Resident, 2, 1)",
+        "most_buffers": "max(ahead, min(SharedKB * 1024, shared_limit - scratch) // buffer_bytes)",
+        "buffers": "where(Resident, min(most_buffers, max(ahead, rounds)), 1)",
+        "buffers_reciprocal": "cdiv(2 ** 32, buffers)",
+        "senders": "parts * fold",
+        "merges_first": "Resident and senders > 2 * team",
+        "members": "where(Folds, blocks, parts)",
+        "own_rows": "cdiv(where(Folds, kept.size, strip_rows), members)",
+    }
 
 
 def _memory(signature: Signature, summing: str) -> dict[str, str]:
@@ -295,19 +346,21 @@ def _memory(signature: Signature, summing: str) -> dict[str, str]:
         "most_scratch": f"(BlockSize + 32) * (VectorSize + 1) * {state}",
         "allowed_room": "min(SharedKB * 1024, shared_per_block - most_scratch - 256)",
         "tile_room": "max(BlockSize * vector_bytes, allowed_room)",
-        "layer_states": "where(WholeRows, 0, layers * (width + strip_rows))",
-        "peer_states": f"(cluster > 1) * cluster * {stages} * strip_rows",
+        "layer_states": "where(WholeRows, 0, layers * ((width + strip_rows) // 2 * 2 + 1))",
+        "peer_states": f"32 if Resident else (cluster > 1) * cluster * {stages} * strip_rows",
         "kept_states": f"({stages} > 1 and not WholeRows) * strip_rows",
         "mailbox_bytes": str(-(-stages // 2) * 16),
         "scratch": f"mailbox_bytes + cdiv((layer_states + peer_states + kept_states) * {state}, 16) * 16",
         "slots": "where(VectorsPerThread, 0, tile_lines * width)",
         "room": room_for("tile_lines * pitch"),
-        "buffers": "where(Relays, room * relayed_bytes, cdiv(slots * vector_bytes, 16) * 16 + 64)",
-        "table": "scratch + buffers",
+        "tile_bytes": "where(Relays, room * relayed_bytes, cdiv(slots * vector_bytes, 16) * 16 + 64)",
+        "table": "scratch + tile_bytes",
+        "buffer_bytes": "tile_bytes + cdiv(tile_lines * table_bytes, 16) * 16",
         "sums_pitch": "BlockSize + 4",  # which spreads a vector's lanes over the banks
         "sums_room": f"{summing} * summed * VectorSize * sums_pitch * real_bytes",
-        "shared": "scratch + max(buffers + tile_lines * table_bytes, sums_room)",
-        "states_bytes": f"where(saves_states, kept.size * parts * fold * {state}, 0)",
+        "shared": "scratch + max(buffers * buffer_bytes, sums_room)",
+        "states_bytes": "letters_bytes if Resident"
+        f" else where(saves_states, kept.size * parts * fold * {state}, 0)",
         "period_reciprocal": "cdiv(2 ** 32, period)",
         **sum_values(signature, period, "line.size // period * parts", unless=f"not {summing}"),
     }
@@ -334,6 +387,11 @@ def _walk(
     SumsWeights: int = 0,
     rounds: int,
     fold: int,
+    Resident: int = 0,
+    ParkedTiles: int = 0,
+    buffers: int = 1,
+    turns: int = 1,
+    merges_first: int = 0,
 ) -> Walk:
     terms = work.terms
     strip_bytes = min(strip_rows * terms["interleave"] * work.size, work.run_bytes("line") * fold)
@@ -351,6 +409,7 @@ def _walk(
     each_lane = work.state_size + work.weights + work.row_inputs + 2 * work.inputs + 2 * SumsWeights - 2
     held = VectorsPerThread * work.inputs * max(1, VectorSize * work.size // 4)
     holds_weights = bool(SameWeights or LineWeights)
+    read_again = Resident * work.rereads * max(0, 1 - (buffers + ParkedTiles) / rounds)
     return Walk(
         accesses=lines,
         width=VectorSize,
@@ -358,12 +417,15 @@ def _walk(
         merges=0 if WholeRows else VectorSize + log2(layers * cluster),
         trips=rounds
         + (work.early_bytes > 0 and bool(work.accesses) and not (holds_weights or VectorsPerThread)),
-        reads_twice=parts * fold > cluster or rounds > 1,
+        reads_twice=not Resident and (parts * fold > cluster or rounds > 1),
+        turns=turns if Resident else 1,
+        meetings=Resident * (1 + merges_first),
         holds_weights=holds_weights,
         is_overkill=is_overkill,
         traffic={
             "short pieces": sectors_cut / 4,
             "ragged pieces": sectors_cut * is_ragged / 4,
+            "what is not held": read_again * work.read_bytes / sum(work.full.values()),
             "saved states": (parts * fold > cluster) * work.state_size / (chunk * terms["interleave"]),
         },
         instructions={

@@ -24,6 +24,7 @@ from ckgen.kernels.walks.access import (
     weight_rules,
     weights_per_vector,
 )
+from ckgen.kernels.walks.resident import CAN_RESIDE, NO_CLUSTER, RESIDENT, RESIDENT_ARGUMENTS, resident_values
 from ckgen.kernels.walks.share import EDGE_ELEMENTS, EDGES_NEED_VECTORS, SHARE_ARGUMENTS, share_values
 from ckgen.kernels.walks.weight_sums import SUM_ARGUMENTS, SUM_STEPS, SUMS_WEIGHTS, largest, sum_values
 from ckgen.language.integers.rules import Rule
@@ -40,6 +41,8 @@ _CONSTRAINTS = (
         "with SharedKB, BlockSize ({BlockSize}) x EdgeElements ({EdgeElements}) must reach 128",
     ),
     Rule("not (RunByRun and Contiguous)", "RunByRun needs Contiguous to be 0"),
+    Rule("not Resident or MaxSplits > 1", "Resident needs MaxSplits above 1"),
+    NO_CLUSTER,
     INDEX_BITS,
 )
 _WEIGHT_CONSTRAINTS = (
@@ -70,9 +73,12 @@ def row(signature: Signature) -> Kernel:
         constraints += _PLAIN_VECTORS
     if operator.needs_plain_vectors and operator.has_parts:
         constraints.append(Rule("not SharedKB", "SharedKB cannot stage these parts of rows"))
+    if not operator.reduces:
+        constraints.append(Rule("not Resident", "Resident is for operators that reduce"))
     resumes = int(operator.applies and operator.reduces)
     arguments = (
         f"{SHARE_ARGUMENTS} rows_per_block cluster blocks neighbours neighbours_reciprocal merges_first"
+        f" {RESIDENT_ARGUMENTS}"
     )
     if signature.summed:
         arguments += (
@@ -90,21 +96,22 @@ def row(signature: Signature) -> Kernel:
             *([weight] if signature.declared_weights else []),
             *([SUMS_WEIGHTS] if signature.summed else []),
             Parameter("SharedKB", "s", "0", least=0, most=256),
-            Parameter("MaxSplits", "g", "1", infer="ClusterSize", most=2**17),
-            Parameter("ClusterSize", "cl", "pow2_down(min(MaxSplits, 16))", most=16),
+            RESIDENT,
+            Parameter("MaxSplits", "g", "where(Resident, 2 ** 17, 1)", infer="ClusterSize", most=2**17),
+            Parameter("ClusterSize", "cl", "where(Resident, 1, pow2_down(min(MaxSplits, 16)))", most=16),
             *ACCESS,
         ),
         (*_CONSTRAINTS, *constraints),
         Recipe(
             steps=(
-                Step("blocks", "threads", "shared", "cluster"),
+                Step("grid", "threads", "shared", "cluster", phases=f"Resident * {operator.stages + 1}"),
                 Step("kept.size", "threads", "shared", when="merges_first"),
-                Step("blocks", "threads", "shared", when=f"{resumes} and parts > cluster"),
+                Step("blocks", "threads", "shared", when=f"{resumes} and saves_states"),
                 *(SUM_STEPS if signature.summed else ()),
             ),
             arguments={"kept": "kept.axes", "reduced": "reduced.axes", **passed(arguments)},
             rules=_rules(signature, distinct),
-            limits=_limits(operator.group),
+            limits=(CAN_RESIDE, *_limits(operator.group)),
             values=_values(signature, summing) | ({} if operator.reduces else _APART),
             workspace="workspace_bytes",
         ),
@@ -158,6 +165,9 @@ def _rules(signature: Signature, distinct: Mapping[str, str]) -> tuple[Rule, ...
             " {edge_capacity * MaxSplits} of them edges; it has {length} and {edges}",
         ),
     ]
+    rules.append(
+        Rule("not Resident or needed <= places", "has {places} resident blocks; a row needs {needed}")
+    )
     for operand in (operand for operand in signature.operands if operand.addressing.may_be_short):
         length = f"{operand.field}.length"
         rules.append(
@@ -170,7 +180,7 @@ def _rules(signature: Signature, distinct: Mapping[str, str]) -> tuple[Rule, ...
         longest = "{capacity * largest_cluster * VectorSize}"
         rules.append(
             Rule(
-                "parts == cluster",
+                "not saves_states",
                 f"holds {longest} elements through dependent reductions; a row has {{length}}",
             )
         )
@@ -195,32 +205,36 @@ def _values(signature: Signature, summing: str) -> dict[str, str]:
         staged += " // group_lanes * group_lanes"
     return {
         **share_values(signature, staged="SharedKB"),
+        **resident_values(signature, "rows", "needed", "max(needed, min(MaxSplits, vectors // BlockSize))"),
         "by_run": "RunByRun",
         "flat": "Contiguous",
         "vector_bytes": f"VectorSize * {signature.held_bytes}",
         "item_bytes": f"{summing} * summed * real_bytes",
         "scratch": f"{16 * stages} + {48 * stages} * {state}",
         "edge_capacity": "BlockSize * EdgeElements",
-        "room": "min(SharedKB * 1024, shared_per_block - scratch - 64 - edge_capacity * item_bytes)",
+        "room": "min(SharedKB * 1024, shared_limit - scratch - 64 - edge_capacity * item_bytes)",
         "capacity": f"where(SharedKB, {staged}, BlockSize * VectorsPerThread)",
         "needed": "max(max(1, cdiv(vectors, capacity)), cdiv(edges, max(1, edge_capacity)))",
         "largest_cluster": "min(min(ClusterSize, cluster_size), MaxSplits)",
         # Few rows are spread over more blocks than they need, to fill the device.
         "spread": "pow2_down(min(min(largest_cluster, 2 * compute_units // rows), vectors // BlockSize))",
-        "parts": "where(pow2_up(needed) <= largest_cluster, max(pow2_up(needed), spread), needed)",
+        "parts": "resident_parts if Resident"
+        " else where(pow2_up(needed) <= largest_cluster, max(pow2_up(needed), spread), needed)",
+        "senders": "parts",
+        "saves_states": "not Resident and parts > cluster",
         "cluster": "where(parts <= largest_cluster, parts, 1)",
         # A step of its own merges the parts' states, where they are too many for each block to merge them.
-        "merges_first": f"parts > cluster and (not {applies} or parts > 128)",
+        "merges_first": f"saves_states and (not {applies} or parts > 128)",
         # A block that only reads is soon done, and smaller ones could not be started fast enough.
         "full_block": f"min(BlockSize, {'4 * wave_size' if applies else 'max(4 * wave_size, 256)'})",
-        "rows_per_block": "where(parts > 1 or SharedKB, 1, max(1, full_block // lanes))",
+        "rows_per_block": "where(parts > 1 or SharedKB or Resident, 1, max(1, full_block // lanes))",
         "blocks": "cdiv(kept.size, rows_per_block) * parts",
-        "neighbours": "where(cluster > 1, parts, blocks // parts)",
+        "neighbours": "where(cluster > 1 or Resident, parts, blocks // parts)",
         "neighbours_reciprocal": "where(MaxSplits > 1, cdiv(2 ** 32, neighbours), 0)",
         "threads": "lanes * rows_per_block",
         "item_sums": "scratch + where(SharedKB, cdiv(chunk * vector_bytes, 16) * 16 + 64, 0)",
         "shared": "item_sums + rows_per_block * (chunk + edge_chunk) * item_bytes",
-        "states_bytes": f"where(parts > cluster, blocks * {state}, 0)",
+        "states_bytes": f"letters_bytes if Resident else where(saves_states, blocks * {state}, 0)",
         "row_period": largest(signature, "kept.period"),
         "row_period_reciprocal": "cdiv(2 ** 32, row_period)",
         "run_lanes": "pow2_down(min(wave_size, lanes // cdiv(runs, parts)))",
@@ -249,6 +263,8 @@ def _walk(
     runs: int,
     SumsWeights: int = 0,
     WeightsPerVector: int = 0,
+    Resident: int = 0,
+    turns: int = 1,
 ) -> Walk:
     has_whole_runs = work.terms["reduced.lengths"][0] * work.size % WIDEST_ACCESS == 0
     is_aligned = has_whole_runs and work.vector_bytes("reduced") == WIDEST_ACCESS
@@ -274,7 +290,9 @@ def _walk(
         width=VectorSize,
         registers=registers,
         merges=log2(lanes * parts) * work.reduces,
-        reads_twice=work.reduces and parts > cluster,
+        reads_twice=work.reduces and parts > cluster and not Resident,
+        turns=turns if Resident else 1,
+        meetings=Resident,
         room_for_terms=room,
         is_overkill=is_overkill,
         traffic={

@@ -1,9 +1,10 @@
 // Runs a grid on one host thread, a cluster at a time, with a fiber for each GPU thread.
 // A wave runs until all of it is at a barrier before the next starts, and a block as far as the
 // cluster's barriers allow, so a missing barrier gives a wrong result in one of the two orders.
+// A resident launch runs as one cluster, and is refused if it has more blocks than that may.
 
 struct LaunchShape {
-    u32 grid[3], block, shared_bytes, cluster, argument_bytes;
+    u32 grid[3], block, shared_bytes, cluster, argument_bytes, resident;
 };
 
 // What a caller keeps between launches, zeroed at first. It can serve many code objects in turn.
@@ -67,12 +68,13 @@ constexpr u32 GuardBytes = 1024;
 constexpr u32 StackBytes = 65536 + 320;  // no power of two, so that stacks use different cache sets
 constexpr int Poison = 0xff;  // NaN in every float type
 
-enum State { Ready, InExchange, InBarrier, InClusterWait, Exited };
+enum State { Ready, InExchange, InBarrier, InClusterWait, Polling, Exited };
 
 struct Copy {
     void* shared;
     const void* global;
-    u64 bytes;
+    u32 bytes;
+    u32 commits;  // since it was started
 };
 
 struct Fiber {
@@ -101,6 +103,8 @@ struct Memory {
 struct Run {
     bool idle = true;
     bool reverse, failed;
+    u32 arrivals;  // at the grid's barrier
+    u32 posts;     // of anything that a thread may poll for, since the pollers last woke
     LaunchShape shape;
     LaunchHost own_host, *host;
     void (*body)(const void*);
@@ -159,15 +163,20 @@ static u32 read_lane(u32 value, u32 source) {
     return self->received;
 }
 
-// Runs a wave until every lane has exited or stands at a barrier.
+// Runs a wave until every lane has exited or stands at a barrier, or one polls.
 static void run_wave(Fiber* lanes, u32 count) {
     Fiber* const end = lanes + count;
     const long step = run.reverse ? 1 : -1;
     while (!run.failed) {
+        bool has_woken = false;  // Lanes that were polling must first catch up with the others.
+        for (Fiber* lane = lanes; run.shape.resident && lane != end; ++lane) {
+            if (lane->state == Polling) return;
+            has_woken |= lane->state == Ready;
+        }
         Fiber* first = &run.scheduler;
         Fiber* const stop = run.reverse ? end : lanes - 1;
         for (Fiber* lane = run.reverse ? lanes : end - 1; lane != stop; lane += step) {
-            if (lane->state == InExchange) {
+            if (lane->state == InExchange && !has_woken) {
                 const Fiber* source = lanes + lane->place;
                 if (source >= end || source->state != InExchange || lanes + source->place != lane) {
                     return fault("thread %u reads lane %u, which takes no part in that exchange,", lane->thread, lane->place);
@@ -198,7 +207,10 @@ static void run_block(Block* block) {
         }
         const Fiber* waiting = nullptr;
         for (Fiber* fiber = block->threads; fiber != end; ++fiber) {
-            if (fiber->state == InClusterWait || run.failed) {
+            if (fiber->state == Polling && !run.shape.resident) {
+                return fault("thread %u waits for another block, but the launch is not resident,", fiber->thread);
+            }
+            if (fiber->state == InClusterWait || fiber->state == Polling || run.failed) {
                 return;
             }
             if (fiber->state == InBarrier) {
@@ -218,7 +230,7 @@ static void run_block(Block* block) {
     }
 }
 
-// Wakes the threads whose cluster barrier is complete, and says whether there were any.
+// Wakes the threads whose cluster barrier is complete or that may have a post, and says whether there were any.
 static bool release_cluster() {
     u32 complete = ~0u;
     bool released = false;
@@ -228,13 +240,14 @@ static bool release_cluster() {
             for (Fiber* fiber = first; fiber != first + run.shape.block; ++fiber) {
                 if (pass == 0 && fiber->state != Exited && fiber->arrivals < complete) {
                     complete = fiber->arrivals;
-                } else if (pass == 1 && fiber->state == InClusterWait && fiber->waits <= complete) {
+                } else if (pass == 1 && (fiber->state == Polling ? run.posts : fiber->state == InClusterWait && fiber->waits <= complete)) {
                     fiber->state = Ready;
                     released = true;
                 }
             }
         }
     }
+    run.posts = 0;
     return released;
 }
 
@@ -272,7 +285,8 @@ static void run_cluster(u32 first_x) {
             return;
         }
         if (!release_cluster()) {
-            return fault("deadlock: threads wait for the cluster while others wait at a block barrier");
+            return fault(run.shape.resident ? "deadlock: threads wait for what no block posts"
+                                            : "deadlock: threads wait for the cluster while others wait at a block barrier");
         }
     }
 }
@@ -341,6 +355,9 @@ static void run_grid() {
 
 __attribute__((noinline)) static int launch(const LaunchShape* shape, const void* arguments, LaunchHost* host,
                                             void (*body)(const void*), u32 max_threads, u32 argument_bytes) {
+    if (shape->resident && shape->grid[0] > MaxCluster) {
+        return 2;
+    }
     while (!__atomic_exchange_n(&run.idle, false, __ATOMIC_ACQUIRE)) {
         sched_yield();
     }
@@ -348,6 +365,8 @@ __attribute__((noinline)) static int launch(const LaunchShape* shape, const void
     run.reverse = order && !__builtin_strcmp(order, "reverse");
     run.failed = false;
     run.shape = *shape;
+    run.shape.cluster = shape->resident ? shape->grid[0] : shape->cluster;
+    run.arrivals = run.posts = 0;
     run.host = host ? host : &run.own_host;
     run.body = body;
     run.arguments = arguments;
