@@ -77,7 +77,7 @@ class Timings:
 
 
 def calibration_rows(count: int) -> list[Row]:
-    """The shipped workloads, `count` random problems, more rows and fused operators, and random formulas.
+    """The shipped workloads, `count` random problems, more rows and fused operators, formulas and routing.
 
     bf16 stands for f16, which halves the compiling.
     """
@@ -89,6 +89,7 @@ def calibration_rows(count: int) -> list[Row]:
     resized = [_resized(fused[seed % len(fused)], Random(seed)) for seed in range(count // 7)]
     short_rows = filter(_is_short_and_odd, survey_rows(6 * count, FIRST_SEED - 2))
     rows = [*listed, *drawn[:count], *more_rows, *resized, *short_rows, *formula_calibration(count // 10)]
+    rows += map(_routing, map(Random, range(count // 20)))
     return [row | {"dtype": "bf16"} if row["dtype"] == "f16" else row for row in rows]
 
 
@@ -97,6 +98,17 @@ def formula_calibration(count: int) -> Iterator[Row]:
     for seed, size in enumerate(_SIZES[:-1], FIRST_SEED):
         for row in formula_rows(-(-count // len(_SIZES[:-1])), seed, size)[::2]:
             yield from ({"set": "formulas", **row_of(each)} for each in training_problems(problem_of(row)))
+
+
+def _routing(random: Random) -> Row:
+    shape = [round(2 ** random.uniform(3, 16)), random.choice([8, 16, 32, 64, 128, 160, 256, 384])]
+    return {
+        "set": "routing",
+        "op": "topk_softmax",
+        "dtype": "f32",
+        "shape": shape,
+        "k": random.choice([2, 4, 8]),
+    }
 
 
 def _is_short_and_odd(row: Row) -> bool:

@@ -44,14 +44,13 @@ def _walk(
     work: Work, *, ElementsPerThread: int, picks: int, lanes: int, wave_size: int, scarce_arithmetic: int
 ) -> Walk:
     own = -(-work.terms["reduced.size"] // lanes)
-    steps = (
-        1 if lanes == wave_size and not scarce_arithmetic else log2(lanes)
-    )  # NVIDIA merges a wave at once.
+    is_one_step = lanes == wave_size and not scarce_arithmetic  # NVIDIA finds a whole wave's best at once.
+    exchanges = 0 if is_one_step else picks * log2(lanes)
     return Walk(
         accesses=ElementsPerThread or own * (1 + picks),
         width=1,
         registers=32 + 2 * ElementsPerThread,
-        merges=log2(lanes) + steps * picks / 2,
+        merges=log2(lanes) + exchanges / 2,
         trips=2 if ElementsPerThread else 2 + picks,
-        instructions={"rounds": 5 * picks * (ElementsPerThread or own)},
+        instructions={"rounds": 5 * picks * (ElementsPerThread or own), "exchanges": 20 * exchanges},
     )
