@@ -47,13 +47,15 @@ def promised(instance):
     """The paths that a tile must reach, going by its parameters and its operator."""
     counts = ("ClusterSize", "Rounds")
     has = {name for name, value in instance.params.items() if value not in (0, name in counts)}
-    has |= {"long"} if instance.params.get("MaxSplits", 1) > 128 else set()
+    has |= {"apart"} if "Resident" not in has else set()
+    has |= {"long"} if "apart" in has and instance.params.get("MaxSplits", 1) > 128 else set()
     has |= {"deep"} if not has & {"WholeRows", "Folds"} else set()
     has |= {"dense"} if "Gathers" not in has else set()
     has |= {"groups"} if instance.op == "groupnorm_backward" else {"rows"}
     needs = {
         "row": {
             "many parts": "long",
+            "a resident team": "Resident",
             "odd runs in one block": "RunByRun EdgeElements groups",
             "odd runs in a cluster": "RunByRun EdgeElements ClusterSize groups",
             "odd runs through the workspace": "RunByRun EdgeElements long groups",
@@ -69,7 +71,8 @@ def promised(instance):
             "relayed slabs": "Relays rows",
             "a short last fold": "Folds",
             "sums in a cluster": "SumsWeights ClusterSize groups",
-            "sums through the workspace": "SumsWeights groups",
+            "sums through the workspace": "SumsWeights apart groups",
+            "a resident team": "Resident",
             "step 3": "SumsWeights groups",
         },
         "packed": {"strips of slabs": "dense rows", "gathers": "Gathers rows"},

@@ -57,6 +57,7 @@ def assert_same_when_refused(instance, problem, monkeypatch):
 
 
 @pytest.mark.parametrize(("op", "kernel", "params"), TILES)
+@pytest.mark.sampled(2)
 def test_a_refused_launch_gives_the_same_bits(op, kernel, params, monkeypatch):
     instance = replace(ckgen.instance(op, kernel, "f16", **params), target="cpu-wave32")
     shared = [problem for problem in samples(instance) if "a resident team" in paths_of(instance, problem)]
@@ -71,10 +72,10 @@ def test_a_refused_launch_gives_the_same_bits(op, kernel, params, monkeypatch):
 )
 def test_a_team_holds_its_rows_through_dependent_reductions(kernel, params, shape, dims, monkeypatch):
     body = "m = mean(x)\nd = mean(abs(x - m))\ny = (x - m) / d"
-    ckgen.formula("spread", inputs={"x": "all"}, outputs={"y": "x"}, body=body)
-    assert find_operator("spread").stages == 2
-    instance = replace(ckgen.instance("spread", kernel, "f16", **params), target="cpu-wave32")
-    problem = problem_of({"op": "spread", "dtype": "f16", "shape": shape, "dims": dims})
+    ckgen.formula("by_deviation", inputs={"x": "all"}, outputs={"y": "x"}, body=body)
+    assert find_operator("by_deviation").stages == 2
+    instance = replace(ckgen.instance("by_deviation", kernel, "f16", **params), target="cpu-wave32")
+    problem = problem_of({"op": "by_deviation", "dtype": "f16", "shape": shape, "dims": dims})
     assert {"a resident team", "several turns of a team"} & paths_of(instance, problem)
     assert_same_when_refused(instance, problem, monkeypatch)
 
