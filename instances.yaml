@@ -12,6 +12,7 @@ define:
   is_lean: reduces and writes_elements and one_input and not weights and state_bytes < 16
   eight_vectors: 8 * bytes // held_bytes  # shared among the inputs
   filling: (8 if state_bytes <= 16 else 6) * bytes // held_bytes  # 128 KB in a block's registers, or less beside a large state
+  is_streamed: NonTemporalLoads or writes_elements
   deep_kb: 40 if one_input or weights else 32
 
 defaults: {IndexBits: 32}  # Only the first two sets take over 2^31 elements.
@@ -118,6 +119,9 @@ tiles:
         - [1, 3, 0, 0, 1, 7]
         - [2, 3, 1, 1, 1, 6]
         - [1, 6, 0, 0, 1, 5]
+        - [1, 3, 0, 1, 1, 7]
+        - [1, 6, 0, 1, 1, 5]
+        - [2, 3, 0, 1, 1, 6]
       where: weight_sums
 
   short_rows:
@@ -148,6 +152,9 @@ tiles:
         - [full_vector, 4 if accesses else eight_vectors, 1, 0, 2 if accesses else 3, many]
         - [full_vector, 2, 2, 72, 3, many]
         - [2, 6, 1, 0, 0, 1]
+    - kernel: row  # for small images
+      params: {RunByRun: 1, SumsWeights: 1, VectorSize: half_vector, VectorsPerThread: 6, EdgeElements: 2, MinBlocks: 3}
+      where: weight_sums and not is_part
     - kernel: row
       params: {Contiguous: 0, WeightsPerVector: 2, EdgeElements: [0, 2]}
       where: weights and not weight_sums
@@ -189,6 +196,10 @@ tiles:
       vendor: nvidia
       params: {Resident: 1, VectorsPerThread: 2, SharedKB: 256, RunByRun: 1, SumsWeights: 1, MinBlocks: 3 if is_part else 4}
       where: writes_elements
+    - kernel: row
+      vendor: nvidia
+      params: {Resident: 1, VectorsPerThread: 2, SharedKB: 256, RunByRun: 1, SumsWeights: 1, EdgeElements: 1, MinBlocks: 3}
+      where: writes_elements and not is_part
     - kernel: column
       vendor: nvidia
       params: {Resident: 1, BlockSize: 512, StripBytes: 256, SharedKB: 256, SumsWeights: 1, NonTemporalStores: 1, MinBlocks: 1}
@@ -300,6 +311,30 @@ tiles:
     - kernel: box
       vendor: nvidia
       params: {BlockSize: 128, MPerBlock: 128 // bytes, NPerBlock: [64, 128]}
+
+  # Twins of tiles above, for large inputs that are read once. Each ties with its twin until `tune` or `refit` has timed it.
+  non_temporal:
+    - kernel: row
+      vendor: amd
+      params: {NonTemporalLoads: [1, 0], NonTemporalStores: 1}
+      columns: [BlockSize, VectorsPerThread, MaxSplits]
+      rows:
+        - [1024, 2, 1]
+        - [1024, 4, 1]
+        - [256, 4, many]
+      where: has_registers and is_streamed
+    - kernel: row
+      vendor: amd
+      params: {BlockSize: 1024, VectorsPerThread: filling, NonTemporalLoads: [1, 0], NonTemporalStores: 1}
+      where: reduces and is_streamed
+    - kernel: map
+      vendor: amd
+      params: {WeightsPerVector: ScalarPerVector, NonTemporalLoads: [1, 0], NonTemporalStores: 1}
+      where: is_streamed
+    - kernel: map
+      vendor: amd
+      params: {WeightsPerVector: 2, Dense: 1, NonTemporalLoads: [1, 0], NonTemporalStores: 1}
+      where: is_streamed
 
   choices:
     kernel: choice

@@ -83,6 +83,11 @@ class Work:
         return len(self.full) > self.inputs
 
     @property
+    def moved_bytes(self) -> int:
+        """Of all full-size operands."""
+        return self.terms["rows"] * self.terms["reduced.size"] * sum(self.full.values())
+
+    @property
     def formula_registers(self) -> int:
         """A rough count of those that a formula's own values take."""
         return min(self.formula_steps(len(self.passes.terms)), 48) // 4

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from ckgen.errors import InputError
@@ -12,6 +13,7 @@ from ckgen.problems.problem import Problem
 from ckgen.problems.terms import MAX_RANK
 
 _SURE_TO_SPILL = 1.15  # a thread's estimated registers over those that it may have
+_CACHED_BYTES = 8 << 20  # The next launch may find the tensors of a smaller problem in the cache.
 _HUGE_PRIME = 2**61 - 1
 _AWKWARD = {"run": 1, "repeat": 1, "stride": 3, "rank": MAX_RANK, "batch_invariant": True}
 
@@ -43,7 +45,17 @@ def walk_of(instance: Instance, problem: Problem) -> Walk | None:
         return None
     scope = instance.scope(problem)
     given = {name: scope[name] for name in (*model.needs, *model.may_read) if name in known}
-    return model.walk(work_of(problem), **given)
+    work = work_of(problem)
+    walk = model.walk(work, **given)
+    if is_non_temporal(instance) and (walk.reads_twice or work.moved_bytes < _CACHED_BYTES):
+        return replace(walk, is_overkill=True)
+    return walk
+
+
+def is_non_temporal(instance: Instance) -> bool:
+    """Whether it streams past the caches. A resident tile's hints only spare its own inputs."""
+    has_hints = instance.params.get("NonTemporalLoads") or instance.params.get("NonTemporalStores")
+    return bool(has_hints) and not instance.params.get("Resident")
 
 
 def work_of(problem: Problem) -> Work:

@@ -18,7 +18,7 @@ from ckgen.backends import as_found
 from ckgen.errors import InputError
 from ckgen.kernels.costs import Walk
 from ckgen.kernels.instances import Instance
-from ckgen.kernels.suitability import spilt_registers, walk_of, work_of
+from ckgen.kernels.suitability import is_non_temporal, spilt_registers, walk_of, work_of
 from ckgen.kernels.walks.resident import RESERVED_SHARED
 from ckgen.language.formula.reductions import Array
 from ckgen.language.integers.rules import evaluate
@@ -52,8 +52,10 @@ def combined(memory: Array, instructions: Array, waiting: Array, launches: Array
 
 
 def family_of(instance: Instance) -> str:
-    """The name of its factors. A kernel's resident tiles have their own, since their blocks move in step."""
-    return f"resident {instance.kernel}" if instance.params.get("Resident") else instance.kernel
+    """The name of its factors. Resident and non-temporal tiles use memory otherwise, and have their own."""
+    if instance.params.get("Resident"):
+        return f"resident {instance.kernel}"
+    return f"non-temporal {instance.kernel}" if is_non_temporal(instance) else instance.kernel
 
 
 def drawbacks(instance: Instance, problem: Problem, walk: Walk) -> int:
@@ -154,7 +156,8 @@ def times(instance: Instance, problem: Problem, factors: Factors | None = None) 
     walk = walk_of(instance, problem)
     if walk is None:
         return None
-    own = (factors or factors_in_use()).get(family_of(instance), {})
+    factors = factors or factors_in_use()
+    own = factors.get(family_of(instance), factors.get(instance.kernel, {}))
     scale = LAST_RESORT ** drawbacks(instance, problem, walk)
     groups = terms(instance, problem, walk)
     return Terms(

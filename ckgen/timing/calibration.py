@@ -32,6 +32,7 @@ _MOST_SETS = 32
 _MOST_TILES = 6  # for a formula, each of whose instances must be compiled for one timing
 _NEAR = 1.3  # A way is timed if its estimate is within this of the best.
 _SHORT = 1024  # elements
+_SMALL = 24  # pixels along a side
 _WIDTH_STEP = 256  # It keeps whole groups in both halves of a gated row.
 
 
@@ -90,6 +91,7 @@ def calibration_rows(count: int) -> list[Row]:
     short_rows = filter(_is_short_and_odd, survey_rows(6 * count, FIRST_SEED - 2))
     rows = [*listed, *drawn[:count], *more_rows, *resized, *short_rows, *formula_calibration(count // 10)]
     rows += map(_routing, map(Random, range(count // 20)))
+    rows += filter(_is_small_odd_image, survey_rows(6 * count, FIRST_SEED - 3))
     return [row | {"dtype": "bf16"} if row["dtype"] == "f16" else row for row in rows]
 
 
@@ -115,6 +117,12 @@ def _is_short_and_odd(row: Row) -> bool:
     """Such rows are rare in a survey, and their tiles differ most in speed."""
     pitch = row["strides"][0] if "strides" in row else row["shape"][-1]
     return row["set"] in ("rows", "view", "rows_backward") and pitch < _SHORT and pitch % 8 > 0
+
+
+def _is_small_odd_image(row: Row) -> bool:
+    """These are rare too, and channels-first ones have runs that few tiles suit."""
+    side = row["shape"][-1]
+    return row.get("layout") == "nchw" and row["op"] != "batchnorm_infer" and side < _SMALL and side % 2 > 0
 
 
 def _resized(row: Row, random: Random) -> Row:

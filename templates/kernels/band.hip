@@ -84,12 +84,13 @@ DEVICE Share share_of_row(const Arguments& a, const Team& team, Share share, Ind
 // What is on its way for the next turn, while this one is worked on.
 struct Ahead {
     Staging<V> vectors;
-    Holding held;  // only its edges
+    Holding held;  // its edges, and vectors that are too narrow to be staged
     Element row;
 
     DEVICE void fetch(const Arguments& a, const Team& team, const Share& share) {
-        held.for_vectors(share, team.lane, team.lanes, [&](auto&, const auto& spot, int u, int) {
-            vectors.hold(u * blockDim.x + threadIdx.x, a, spot.cursor);
+        held.for_vectors(share, team.lane, team.lanes, [&](auto& piece, const auto& spot, int u, int) {
+            if constexpr (V == 1) read_streamed(piece, a, spot.cursor);
+            else vectors.hold(u * blockDim.x + threadIdx.x, a, spot.cursor);
         });
         held.for_edges(share, team.lane, team.lanes, [&](auto& piece, const auto& spot, int, int) {
             read_streamed(piece, a, spot.cursor);
@@ -100,7 +101,8 @@ struct Ahead {
     DEVICE Element take(const Arguments& a, const Team& team, const Share& share, Holding& into) const {
         stage_wait();
         into.for_vectors(share, team.lane, team.lanes, [&](auto& piece, const auto&, int u, int) {
-            vectors.take(piece, u * blockDim.x + threadIdx.x, a);
+            if constexpr (V == 1) copy_streamed(piece, held.vectors[u]);
+            else vectors.take(piece, u * blockDim.x + threadIdx.x, a);
         });
         #pragma unroll
         for (int e = 0; e < EdgeElements; ++e) copy_streamed(into.edges[e], held.edges[e]);

@@ -1,39 +1,63 @@
-// choice: a team within a wave reduces a row, and then picks its best elements, one a round. Each thread holds
-// its elements' keys in registers. With an ElementsPerThread of 0, it reads them again in every round.
+// choice: a team within a wave reduces a row, and then picks its best elements, one a round. Each thread sorts its
+// elements in registers and lists them in shared memory, so a round compares only the heads of the lists.
+// With an ElementsPerThread of 0, a thread reads its elements again in every round.
 
 {% include "kernels/operands.hip" %}
 
 constexpr int Slots = ElementsPerThread > 0 ? ElementsPerThread : 1;
 
-// Keys are compared as integers, in the order of the reals. Below -infinity come a NaN, and then no element at all.
+// Keys are compared as integers, in the order of the reals. A NaN comes below -infinity.
 using Key = Sizes<Real>::Bits;
-constexpr Key LargestKey = ~u64(0) >> (65 - 8 * sizeof(Key)), NoKey = -LargestKey - 1;
+constexpr Key LargestKey = ~u64(0) >> (65 - 8 * sizeof(Key)), LeastKey = -LargestKey - 1;
 
 DEVICE Key ordered(Real value) {
     const Key bits = bits_of(value);
-    return value != value ? NoKey + 1 : bits < 0 ? NoKey - bits : bits;
+    return value != value ? LeastKey : bits < 0 ? LeastKey - bits : bits;
 }
 
-// The candidates of a team merge as an operator's states do. Of equal keys, the lower index wins.
-struct Best {
-    struct State {
-        Key key = NoKey + 1;
-        int index = 0x7fffffff;
-    };
+template <class T>
+struct Greatest {
+    using State = T;
+    static DEVICE T merge(T a, T b) { return greater(a, b); }
 
-    static DEVICE bool beats(const State& a, const State& b) { return a.key > b.key || (a.key == b.key && a.index < b.index); }
-    static DEVICE State merge(const State& a, const State& b) { return beats(a, b) ? a : b; }
-
-    static DEVICE State of_team(const State& own, int lanes) {
+    static DEVICE T of_team(T own, int lanes) {
 #ifdef HAS_WAVE_MAXIMUM
-        if (sizeof(Key) == 4 && lanes == WaveSize) {
-            const Key key = wave_maximum(own.key);
-            return {key, ~wave_maximum(~(own.key == key ? own.index : State().index))};
-        }
+        if (sizeof(T) == 4 && lanes == WaveSize) return wave_maximum(own);
 #endif
-        return merge_lanes<Best>(own, lanes);
+        return merge_lanes<Greatest>(own, lanes);
     }
 };
+
+// Of equal keys, the lower index wins. A candidate that stands for no element loses to all others.
+struct alignas(2 * sizeof(Key)) Candidate {
+    Key key = LeastKey;
+    int index = 0x7fffffff;
+
+    // With || and &&, NVRTC would branch.
+    DEVICE bool beats(const Candidate& other) const { return (key > other.key) | ((key == other.key) & (index < other.index)); }
+
+    DEVICE Candidate best_of_team(int lanes) const {
+        const Key best = Greatest<Key>::of_team(key, lanes);
+        return {best, ~Greatest<int>::of_team(~(key == best ? index : Candidate().index), lanes)};
+    }
+};
+
+// Batcher's odd-even merge sort, best first. Once unrolled, it is a fixed network of exchanges.
+template <int Run = 1, int Gap = Run>
+DEVICE void sort(Candidate* list) {
+    if constexpr (Run < Slots) {
+        #pragma unroll
+        for (int i = Gap % Run; i + Gap < Slots; ++i) {
+            if ((i - Gap % Run) / Gap % 2 || i / (2 * Run) != (i + Gap) / (2 * Run)) continue;
+            const Candidate first = list[i], second = list[i + Gap];
+            const bool swaps = second.beats(first);
+            list[i] = {swaps ? second.key : first.key, swaps ? second.index : first.index};
+            list[i + Gap] = {swaps ? first.key : second.key, swaps ? first.index : second.index};
+        }
+        if constexpr (Gap > 1) sort<Run, Gap / 2>(list);
+        else sort<2 * Run>(list);
+    }
+}
 
 struct Total {
     struct State { Real sum; };
@@ -52,8 +76,8 @@ struct Candidates {
     const Element& row;
     int lane, lanes, length;
     Piece<1> pieces[Slots];
-    Key keys[Slots];  // NoKey where there is no element, or it has been chosen
-    Best::State last;
+    Candidate* head;  // of the thread's list, whose entries lie BlockSize apart
+    Candidate last;   // the team's last choice
 
     DEVICE Piece<1> read(int index) const {
         const Along<1> cursor = {a.reduced, step_straight(a.reduced, index, base)};
@@ -90,19 +114,25 @@ struct Candidates {
 
     DEVICE void start(const Row& result) {
         last = {LargestKey, -1};
-        for_slots([&](int slot, int i) { keys[slot] = i < length ? key_of(pieces[slot], i, result) : NoKey; });
+        if constexpr (ElementsPerThread > 0) {
+            Candidate list[Slots + 1];
+            for_slots([&](int slot, int i) { if (i < length) list[slot] = {key_of(pieces[slot], i, result), i}; });
+            sort(list);
+            head = (Candidate*)shared_memory() + threadIdx.x;
+            #pragma unroll
+            for (int slot = 0; slot <= Slots; ++slot) head[slot * BlockSize] = list[slot];
+        }
     }
 
     // The index of the best that is left. The whole wave calls it.
     DEVICE int next(const Row& result) {
-        Best::State best;
-        for_slots([&](int slot, int i) { if (keys[slot] >= best.key) best = {keys[slot], i}; });
+        Candidate best = ElementsPerThread ? *head : Candidate();
         for (u32 i = lane; !ElementsPerThread && i < length; i += lanes) {
-            const Best::State candidate = {key_of(read(i), i, result), int(i)};
-            if (Best::beats(last, candidate)) best = Best::merge(best, candidate);
+            const Candidate candidate = {key_of(read(i), i, result), int(i)};
+            if (last.beats(candidate) && candidate.beats(best)) best = candidate;
         }
-        last = Best::of_team(best, lanes);
-        for_slots([&](int slot, int i) { if (i == last.index) keys[slot] = NoKey; });
+        last = best.best_of_team(lanes);
+        if (ElementsPerThread && last.index == best.index) head += BlockSize;
         return last.index;
     }
 };

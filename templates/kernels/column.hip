@@ -131,7 +131,7 @@ struct Tile {
 
     DEVICE Weights* table() const { return (Weights*)(shared_memory() + a.table + offset); }
     DEVICE int line(int i) const { return seat.layer + i * int(a.layers); }
-    DEVICE Index index(int i) const { return (top + line(i)) * (Folds ? a.fold : a.interleave); }
+    DEVICE Index index(int i) const { return (top + line(i)) * fold(a) * a.interleave; }
     DEVICE int slot(int i) const { return i * int(a.layers * a.width) + threadIdx.x; }
 
     DEVICE Along<V> direct(int i) const {
@@ -225,10 +225,10 @@ struct Lanes {
         for (int lane = 0; lane < V; ++lane) {
             const int element = seat.first_lane + lane;
             row_of[lane] = divide_small(element, a.interleave_reciprocal);
-            const Unfolded at(a, seat.strip.first_row + element);
-            const Place place = Folds ? locate<1>(a.line, at.row) : step_along(a.line, lane, seat.base);
+            const Unfolded at(a, seat.strip.first_row + row_of[lane]);
+            const Place place = Folds ? locate<2>(a.line, at.row * Index(a.interleave)) : step_along(a.line, lane, seat.base);
             rows[lane] = read_row(a, a.line, place, a.length);
-            rows[lane].index = Folds ? at.line : element - row_of[lane] * a.interleave;
+            rows[lane].index = element + (at.line - row_of[lane]) * a.interleave;
         }
     }
 };

@@ -35,6 +35,7 @@ TILES = {
         ("layernorm_backward", {"VectorsPerThread": 4, "ClusterSize": 4}),
         ("layernorm_backward", {"EdgeElements": 2, "ClusterSize": 4, "Prefetches": 1}),
         ("rmsnorm_backward", {"VectorSize": 1, "VectorsPerThread": 4}),
+        ("rmsnorm_backward", {"VectorSize": 1, "VectorsPerThread": 3, "Prefetches": 1}),
     ],
     "column": [
         ("groupnorm_backward", COLUMN | {"SumsWeights": 1, "Rounds": 3}),
@@ -117,3 +118,29 @@ def test_a_band_on_a_large_chip_sums_its_copies_in_segments(monkeypatch):
     problem = problem_of({"op": "layernorm_backward", "dtype": "f16", "shape": [701, 264]})
     assert "step 1" in paths_of(instance, problem)
     assert_right_in_both_orders(instance, problem, monkeypatch)
+
+
+def test_folded_runs_keep_their_indices(monkeypatch):
+    row = {
+        "op": "reduce",
+        "name": "max",
+        "dtype": "f16",
+        "shape": [44, 3, 7],
+        "dims": [0, 2],
+        "indices": True,
+    }
+    problem = problem_of(row)
+    supported = ckgen.Registry.from_yaml(target="cpu-wave32").supported(problem)
+    instance = next(each for each in supported if each.params.get("Folds"))
+    assert "folds of longer runs" in paths_of(instance, problem)
+    assert_right_in_both_orders(instance, problem, monkeypatch)
+
+
+@pytest.mark.parametrize("elements", [1, 5, 11, 32])
+def test_a_thread_sorts_any_number_of_choices(elements, monkeypatch):
+    """Every element is chosen, so the whole order counts."""
+    problem = problem_of(
+        {"op": "topk_softmax", "dtype": "bf16", "shape": [9, 31 * elements], "k": 31 * elements}
+    )
+    tile = ckgen.instance("topk_softmax", "choice", "bf16", functor="softmax", ElementsPerThread=elements)
+    assert_right_in_both_orders(replace(tile, target="cpu-wave32"), problem, monkeypatch)

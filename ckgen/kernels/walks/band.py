@@ -133,7 +133,8 @@ def _values(signature: Signature) -> dict[str, str]:
         "scratch": f"16 + 96 * {signature.state_bytes}",
         "window": "min(chunk * VectorSize + edge_chunk, 64 * BlockSize // real_bytes // teams)",
         "staged": f"threads * VectorsPerThread * VectorSize * {signature.held_bytes} + 64",
-        "shared": "scratch + max(Prefetches * staged, (copies > 0) * teams * window * real_bytes)",
+        "stages_rows": "Prefetches and VectorSize > 1",
+        "shared": "scratch + max(stages_rows * staged, (copies > 0) * teams * window * real_bytes)",
         "states_bytes": "0",
         **sum_values(signature, "slabs * length", "bands"),
     }

@@ -4,7 +4,7 @@ from math import log2
 
 from ckgen.kernels.costs import Walk, Work, cost_model
 from ckgen.kernels.kernel import Kernel, Parameter, Recipe, Signature, Step, register_kernel
-from ckgen.kernels.walks.access import ACCESS, INDEX_BITS, INDEX_FITS, WHOLE_WAVES, passed
+from ckgen.kernels.walks.access import ACCESS, INDEX_BITS, INDEX_FITS, SHARED_FITS, WHOLE_WAVES, passed
 from ckgen.language.integers.rules import Rule
 
 
@@ -22,6 +22,7 @@ def choice(signature: Signature) -> Kernel:
         "rows_per_block": "BlockSize // lanes",
         "blocks": "cdiv(kept.size, rows_per_block)",
     }
+    shared = f"where(ElementsPerThread, (ElementsPerThread + 1) * BlockSize * {2 * signature.real_bytes}, 0)"
     return Kernel(
         "kernels/choice.hip",
         (
@@ -31,10 +32,10 @@ def choice(signature: Signature) -> Kernel:
         ),
         (WHOLE_WAVES, INDEX_BITS),
         Recipe(
-            steps=(Step("blocks"),),
+            steps=(Step("blocks", shared="shared"),),
             arguments={"kept": "kept.axes", "reduced": "reduced.axes", **passed(" ".join(values))},
-            rules=(INDEX_FITS, holds),
-            values=values,
+            rules=(INDEX_FITS, holds, SHARED_FITS),
+            values=values | {"shared": shared},
         ),
     )
 
@@ -49,8 +50,12 @@ def _walk(
     return Walk(
         accesses=ElementsPerThread or own * (1 + picks),
         width=1,
-        registers=32 + 2 * ElementsPerThread,
+        registers=32 + 3 * ElementsPerThread,
         merges=log2(lanes) + exchanges / 2,
         trips=2 if ElementsPerThread else 2 + picks,
-        instructions={"rounds": 5 * picks * (ElementsPerThread or own), "exchanges": 20 * exchanges},
+        instructions={
+            "rounds": 10 * picks * (1 if ElementsPerThread else own),
+            "exchanges": 4 * exchanges,
+            "sorting": 2 * ElementsPerThread * log2(max(1, ElementsPerThread)) ** 2,
+        },
     )

@@ -299,12 +299,14 @@ def _walk(
             "short pieces": SECTOR_BYTES / min(work.run_bytes("reduced"), lanes * WIDEST_ACCESS),
             # The smaller the teams, the more rows one access to their edges touches.
             "scattered edges": edges / lanes / 2,
+            "letters": Resident * parts / max(1, chunk),  # Each block of a team reads one from every other.
         },
         instructions={
             "staging": 20 * vectors * bool(SharedKB) * len(work.full),
             "edges": 10 * (EdgeElements + vectors * bool(EdgeElements)) * (len(work.full) + work.weights),
             "empty places": 10 * (-vectors % VectorsPerThread) * len(work.full),
             "wide indices": 100 * (IndexBits > 32),
+            "wide divisions": 20 * (vectors + edges) * (IndexBits > 32 and RunByRun and EdgeElements > 0),
             "weight sums": 60 * SumsWeights * -(-runs * run_lanes // lanes),
         },
     )
