@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-_PACKAGE = Path(__file__).parent
-_SHIPPED = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parent  # wheel, checkout
+PACKAGE = Path(__file__).parent
+_SHIPPED = PACKAGE / "shipped" if (PACKAGE / "shipped").is_dir() else PACKAGE.parent  # wheel, checkout
 
 TEMPLATES = _SHIPPED / "templates"
 INSTANCES = _SHIPPED / "instances.yaml"

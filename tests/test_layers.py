@@ -44,7 +44,7 @@ def test_no_files_form_a_circle():
     assert len(list(TopologicalSorter(GRAPH).static_order())) == len(FILES)
 
 
-def test_one_module_has_pytorchs_private_names():
+def test_two_modules_have_pytorchs_private_names():
     private = re.compile(r"\b(torch|forward_ad)(\.\w+)*\._[a-zC](?!nsafe_view)|from torch\S* import _")
     users = [name for name, file in FILES.items() if private.search(file.read_text())]
-    assert users == ["ckgen.tensors.torch_private"]
+    assert sorted(users) == ["ckgen.tensors.torch_private", "ckgen.torch.backend.inductor"]

@@ -44,6 +44,10 @@ def registry_for(target: str) -> Registry:
     return _in_use.get(chips.plain(target)) or shipped_registry(target)
 
 
+def is_any_in_use() -> bool:
+    return bool(_in_use)
+
+
 def is_offered(op: str, word: str) -> bool:
     """Whether every registry in use can have instances of an operator whose variant's word starts so."""
     pools = (registry.pool for registry in list(_in_use.values()))

@@ -9,6 +9,7 @@ from ckgen.calls.handover import to_pytorch
 from ckgen.calls.registries import is_offered, on_use, registry_for
 from ckgen.errors import InputError
 from ckgen.launch.devices import target_of
+from ckgen.launch.prepared import Call
 from ckgen.operators.definition import DTYPE_OPTIONS
 from ckgen.operators.gradients import can_save
 from ckgen.operators.operator import REQUIRED, Operator
@@ -47,6 +48,9 @@ class Site:
     def forget(self) -> None:
         """Starts with a new cache, since another thread may be in the middle of using the old one."""
         self._calls = OpenCallCache()
+        self.compiled_calls: dict[
+            Hashable, Any
+        ] = {}  # Compiled graphs keep theirs here, under keys of their own.
         self.lacks_rule = False  # whether the build in use has the derived gradient, and not the rule's
         vars(self).pop("for_training", None)
 
@@ -107,6 +111,14 @@ class Site:
             return with_loans(
                 lambda lent, **options: self.run(lent, scalars, **options), tensors, outs, stream
             )
+        return self._plan(tensors, outs).run(passed, pointers, scalars, stream)
+
+    def prepare(self, tensors: tuple[Tensor, ...], outs: tuple[Tensor, ...]) -> Call:
+        """The call for plain tensors, which is not run."""
+        return self._calls.search(tensors + outs)[0] or self._plan(tensors, outs)
+
+    def _plan(self, tensors: tuple[Tensor, ...], outs: tuple[Tensor, ...]) -> Call:
+        passed = tensors + outs
         problem = self.problem(dict(zip(self.given, tensors, strict=False)), outs)
         registry = registry_for(target_of(describe(self.inputs[0].name, tensors[0]).place))
         plan = registry.plan(problem)
@@ -115,7 +127,7 @@ class Site:
         axis = counting_axis(plan.problem)
         if axis is not None and problem.space.shape[axis] > FEW_ROWS:
             self._calls.open(key, passed, call, OpenRows(registry, Opening(plan.problem, axis)))
-        return call.run(passed, pointers, scalars, stream)
+        return call
 
 
 _sites: dict[Hashable, Site] = {}

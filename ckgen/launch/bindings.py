@@ -126,7 +126,7 @@ class Binding:
             others = [o for position, o in enumerate(filled) if position < index or not o.written]
             for other in others if written.written else ():
                 is_read_later = last_use.get(other.name, 0) > last_use.get(written.name, 0)
-                yield written, other, _same_view(self.problem, written, other) and not is_read_later
+                yield written, other, is_same_view(self.problem, written, other) and not is_read_later
 
     def _hazard(self, written: Operand, other: Operand, same_view: bool) -> Hazard:
         written_low, written_high = self.problem.tensors[written.name].span
@@ -142,7 +142,7 @@ class Binding:
         )
 
 
-def _same_view(problem: Problem, a: Operand, b: Operand) -> bool:
+def is_same_view(problem: Problem, a: Operand, b: Operand) -> bool:
     """Whether each element of `a` may replace that of `b`, which the same thread has read just before."""
     sizes = {BYTES[problem.tensors[operand.name].dtype] for operand in (a, b)}
     return (

@@ -1,5 +1,7 @@
 """The hot path: launching a plan on tensors of a kind that it has already checked."""
 
+from copy import copy
+
 from ckgen.errors import InputError
 from ckgen.language.integers.partial import Numbers
 from ckgen.launch.bindings import Binding, Hazard
@@ -40,6 +42,12 @@ class Call:
         self.allocate_workspace = binding.workspaces((-(-size // 4),), (1,)) if size else None
         if binding.launcher.numbers is None:
             binding.launcher.fetch_code()
+
+    def trusting(self) -> "Call":
+        """The same call for a compiler, which itself keeps its tensors apart and counts what is written."""
+        binding = copy(self.binding)
+        binding.hazards, binding.written = [], []
+        return Call(binding, self.numbers)
 
     def run(
         self,

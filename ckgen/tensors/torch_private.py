@@ -1,11 +1,13 @@
-"""Every private name of PyTorch that ckgen uses. A new release of PyTorch may need changes here alone.
+"""The private names of PyTorch that ckgen uses, but for Inductor's, which are in torch/backend/inductor.py.
 
+A new release of PyTorch may need changes in these two files alone.
 The names of its compiler are imported inside functions, since they take seconds to load.
 Only calls/handover.py has one more, the name of an attribute, since it must not import PyTorch.
 """
 
 import inspect
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from types import FunctionType, MethodType
@@ -195,3 +197,15 @@ def dynamo_error() -> type[Exception]:
     from torch._dynamo.exc import TorchDynamoException
 
     return TorchDynamoException
+
+
+def inductor_counters() -> Counter[str]:
+    """Inductor's caches store what a graph's compilation added to these, and add it again when they serve it."""
+    from torch._dynamo.utils import counters
+
+    return counters["inductor"]
+
+
+def is_being_compiled() -> bool:
+    """Unlike `is_compiling`, it holds in the compiler's own calls of an operator on fake tensors."""
+    return torch._guards.TracingContext.try_get() is not None

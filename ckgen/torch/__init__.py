@@ -1,5 +1,6 @@
-"""ckgen under PyTorch: torch.nn.functional's forms, `fuse` and `patch`. See docs/pytorch.md."""
+"""ckgen under PyTorch: torch.nn.functional's forms, `fuse`, `patch` and the back end's report. See docs/pytorch.md."""
 
+from ckgen.torch.backend.report import Region, regions
 from ckgen.torch.functional import (
     batch_norm,
     cross_entropy,
@@ -15,6 +16,7 @@ from ckgen.torch.patching import PatchReport, patch, unpatch
 
 __all__ = [
     "PatchReport",
+    "Region",
     "batch_norm",
     "cross_entropy",
     "fuse",
@@ -23,6 +25,7 @@ __all__ = [
     "layer_norm",
     "log_softmax",
     "patch",
+    "regions",
     "rms_norm",
     "softmax",
     "unpatch",

@@ -16,6 +16,7 @@ from ckgen.tensors.torch_private import (
     any_requires_grad,
     are_transforms_active,
     below_autograd,
+    is_being_compiled,
     is_view,
 )
 from ckgen.tensors.torch_tensors import is_recorded, is_stand_in
@@ -51,6 +52,10 @@ def _functional(tensors: list[Tensor], text: str, scalars: Scalars) -> list[Tens
 
 
 def _fake(tensors: list[Tensor], text: str, scalars: Scalars) -> list[Tensor]:
+    if is_being_compiled():
+        from ckgen.torch.backend.explicit_calls import teach_inductor
+
+        teach_inductor()
     site, named = _with_copies(tensors, text)
     return [*allocated(site, named), *(named[operand.name] for operand in site.updated)]
 

@@ -11,9 +11,7 @@ from torch.fx import Graph, GraphModule, Node, Proxy
 from torch.fx.node import map_aggregate
 from torch.fx.proxy import GraphAppendingTracer
 
-from ckgen.calls.sites import site_of
 from ckgen.operators.table import name_formula
-from ckgen.operators.users import definition_of
 from ckgen.tensors.torch_private import as_function, on_plain_tensors
 from ckgen.torch.fusing.nodes import has_tensors
 from ckgen.torch.fusing.scheduling import regions_of
@@ -104,19 +102,17 @@ class _Emitter:
 
     def launch(self, call: Call, targets: Mapping[Node, Node]) -> None:
         name_formula(call.formula)  # A recording finds it by its name.
-        operator = definition_of(call.formula).operator()
-        settings = {"dims": call.dims or -1, "compute_dtype": call.compute_dtype}
-        site = site_of(operator, settings, tuple(operand.name for operand in operator.inputs))
+        site = call.site
 
         def formula(tensors: tuple[Tensor, ...], scalars: tuple[float, ...], out: Any) -> Any:
             return site.run(tensors, scalars, out, None)
 
-        device = call.outputs[0][0].meta["val"].device
+        device = call.outputs[0].node.meta["val"].device
         tensors = tuple(self._operand(source, views, device) for source, views in call.inputs)
         scalars = tuple(self.value(number) * 1.0 for number in call.scalars)
-        out = tuple(self.value(targets.get(node)) for node, _ in call.outputs) if targets else None
+        out = tuple(self.value(targets.get(each.node)) for each in call.outputs) if targets else None
         results = self._call(formula, tensors, scalars, out)
-        for place, (node, views) in enumerate(call.outputs):
+        for place, (node, views, *_) in enumerate(call.outputs):
             result = self._viewed(results[place] if len(call.outputs) > 1 else results, views)
             if not self.is_gradient and node not in targets:
                 result = result.detach() if views else result  # Nobody may write to a Function's view.
@@ -125,16 +121,17 @@ class _Emitter:
 
 
 def _targets_of(call: Call, calls: Sequence[Call], targets: Mapping[Node, Node]) -> dict[Node, Node]:
-    """A kernel may overwrite an input of full size that only the element which replaces it reads."""
+    """An output is written over its input if that is of full size, needs no view, and no other call reads it."""
     reads = Counter(source for each in calls for source, _ in each.inputs)
     inputs = zip(call.inputs, call.formula.inputs, strict=True)
-    free = [
+    free = {
         source for (source, views), (_, kind) in inputs if kind == "all" and not views and reads[source] == 1
-    ]
+    }
+    plain = (each for each in call.outputs if not each.views)
     return {
-        node: targets[node]
-        for node, views in call.outputs
-        if targets.get(node) in free and not views and not call.has_sums
+        each.node: targets[each.node]
+        for each in plain
+        if targets.get(each.node) in free & {*each.may_replace}
     }
 
 

@@ -1,6 +1,6 @@
 """Questions about the nodes of a graph of ATen operators."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Iterable
 from operator import getitem
 from typing import Any
 
@@ -16,23 +16,30 @@ def has_tensors(node: Node) -> bool:
     return not isinstance(node.meta.get("val"), torch.SymInt | torch.SymFloat | torch.SymBool | int | float)
 
 
-def ancestors(nodes: Iterable[Any], known: Collection[Node] = ()) -> set[Node]:
-    """These nodes and all that they need, up to the `known` ones. A number needs nothing but its symbols."""
+def ancestors(nodes: Iterable[Any], is_known: Callable[[Node], bool] = lambda node: False) -> set[Node]:
+    """These nodes and all that they need, up to the known ones. A number needs nothing but its symbols."""
     found: set[Node] = set()
     waiting = list(nodes)
     while waiting:
         node = waiting.pop()
         if isinstance(node, Node) and node not in found:
             found.add(node)
-            waiting += node.all_input_nodes if node not in known and has_tensors(node) else ()
+            waiting += node.all_input_nodes if not is_known(node) and has_tensors(node) else ()
     return found
 
 
-def base_of(node: Node) -> Node:
+def whole(node: Any) -> Node:
+    """The node that this one is an item of, or else itself."""
+    return node.args[0] if node.target is getitem else node
+
+
+def is_view(node: Node) -> bool:
+    return name_of(whole(node)) in forms.VIEWS
+
+
+def base_of(node: Any) -> Node:
     """The node that this one is a view of, or else itself."""
-    parent = node.args[0] if node.args and isinstance(node.args[0], Node) else node
-    is_view = name_of(parent if node.target is getitem else node) in forms.VIEWS
-    return base_of(parent) if is_view else node
+    return base_of(node.args[0]) if is_view(node) else node
 
 
 def reduced_dims(node: Node) -> frozenset[int]:

@@ -13,7 +13,6 @@ from ckgen.torch.translator import forms
 from ckgen.torch.translator.axes import hint
 from ckgen.torch.translator.rules import name_of
 
-_REDUCTIONS = (*forms.SUMS, *forms.OVER_A_ROW)
 _EXACT = (*forms.VIEWS, *forms.COPIES, *forms.CASTS, "abs", "neg", "relu")
 
 
@@ -22,12 +21,12 @@ def saved_nodes(joint: Joint) -> list[Node]:
     backward = ancestors(joint.gradients.values()) - forward
     compared = [{*map(_exact_source, node.all_input_nodes)} for node in backward if name_of(node) == "eq"]
     # A gradient may take a reduction of its own over one of these, as that of `var` takes the mean.
-    rows = {_row_of(node) for node in forward if name_of(node) in _REDUCTIONS}
+    rows = {_row_of(node) for node in forward if name_of(node) in forms.REDUCTIONS}
     of_rows: dict[Node, int] = {}  # each with how many rows there are
     tied = set()
     for node in joint.graph.nodes:
         counts = [of_rows[operand] for operand in node.all_input_nodes if operand in of_rows]
-        if name_of(node) in _REDUCTIONS and _row_of(node) in rows:
+        if name_of(node) in forms.REDUCTIONS and _row_of(node) in rows:
             source = _exact_source(node.args[0])
             if {node, source} in compared and source.op == "call_function":
                 tied.add(
@@ -40,7 +39,7 @@ def saved_nodes(joint: Joint) -> list[Node]:
     known = tied | {
         node for node in of_rows if isinstance(node.meta["val"], Tensor) and base_of(node) is node
     }
-    read = ancestors(joint.gradients.values(), known)
+    read = ancestors(joint.gradients.values(), known.__contains__)
     return [node for node in joint.graph.nodes if node in known and node in read]
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch.fx import Node
 
-from ckgen.torch.fusing.nodes import ancestors, base_of, has_tensors
+from ckgen.torch.fusing.nodes import ancestors, base_of, has_tensors, is_view, whole
 from ckgen.torch.fusing.refusals import Untranslatable
 from ckgen.torch.translator import forms
 from ckgen.torch.translator.rules import name_of
@@ -24,7 +24,7 @@ def regions_of(
     known = {*inputs, *(node for node in nodes if node.op != "call_function" or not has_tensors(node))}
     later: set[Node] = set()  # These wait for the next region.
     while True:
-        needed = ancestors(outputs, known) - known
+        needed = ancestors(outputs, known.__contains__) - known
         pending = [node for node in nodes if node in needed]
         for node in pending:
             if later.intersection(node.all_input_nodes):
@@ -32,11 +32,11 @@ def regions_of(
         read = [*outputs, *(operand for node in later for operand in node.all_input_nodes)]
         wanted = {_written_for(node, is_gradient) for node in read if node in needed}
         results = [node for node in pending if node in wanted and node not in later]
-        region = ancestors(results, known)
+        region = ancestors(results, known.__contains__)
         try:
             yield translate([node for node in pending if node in region], results, is_gradient)
         except Refusal as refusal:
-            node = _whole(refusal.node)
+            node = whole(refusal.node)
             by_pytorch = _for_pytorch(node, pending, is_gradient)
             known.update(by_pytorch)
             later.update(() if by_pytorch else [node])
@@ -45,10 +45,6 @@ def regions_of(
             return
         known.update(results)
         later.clear()
-
-
-def _whole(node: Any) -> Node:
-    return node.args[0] if node.target is getitem else node
 
 
 def _written_for(node: Node, is_gradient: bool) -> Node:
@@ -60,7 +56,7 @@ def _written_for(node: Node, is_gradient: bool) -> Node:
 
 def _for_pytorch(node: Node, pending: Sequence[Node], is_gradient: bool) -> Collection[Node]:
     """What PyTorch must run before a refused node can go on. With nothing, that node waits for the others."""
-    items = [user for user in pending if user.target is getitem and _whole(user) is node]
+    items = [user for user in pending if user.target is getitem and whole(user) is node]
     is_refused_alone = node is pending[0]
     try:
         translate([node, *items], items or [node], is_gradient)
@@ -68,7 +64,7 @@ def _for_pytorch(node: Node, pending: Sequence[Node], is_gradient: bool) -> Coll
         if not is_gradient and name_of(node) not in _MOVES:
             raise Untranslatable.at(node, refusal.reason) from None
         is_refused_alone = True
-    earlier = ancestors(node.all_input_nodes, {*node.graph.nodes} - {*pending}).intersection(pending)
-    if any(name_of(_whole(each)) not in forms.VIEWS for each in earlier):
+    earlier = ancestors(node.all_input_nodes, lambda each: each not in pending).intersection(pending)
+    if not all(map(is_view, earlier)):
         return ()
     return earlier or ([node, *items] if is_refused_alone else ())

@@ -176,7 +176,7 @@ class _BothWays:
     def _drop_identities(self, graph: Graph) -> None:
         """They have done their work for autograd, but for those that make a result a tensor of its own."""
         results = [*filter(_is_tensor, graph.output_node().args[0][: len(self.same)])]  # type: ignore[index]
-        views = ancestors(results, {*map(base_of, results)})
+        views = ancestors(results, {*map(base_of, results)}.__contains__)
         copies = [node for node in graph.nodes if name_of(node) == "clone"][: len(self.varying)]
         aliases = [node for node in graph.nodes if name_of(node) in ("detach", "alias") and node not in views]
         for node in [*copies, *aliases]:

@@ -91,7 +91,9 @@ OVER_A_ROW = {
     "var": [_VARIANCE],
     "var_mean": [_VARIANCE, "sum(self) / count"],
     "logsumexp": [_LOGSUMEXP],
+    "prepare_softmax_online": ["_max(self)", "sum(exp(self - _max(self)))"],
 }
+REDUCTIONS = (*SUMS, *OVER_A_ROW)
 
 RESHAPES = ("view", "_unsafe_view", "reshape", "unsqueeze", "squeeze", "alias", "detach")
 COPIES = ("clone", "lift_fresh_copy")

@@ -1,6 +1,9 @@
 """Lays out the axes of some outputs, and of all that they read, as the space of one formula."""
 
+from collections import Counter
 from collections.abc import Sequence
+
+from torch.fx import Node
 
 from ckgen.errors import InputError
 from ckgen.problems.terms import MAX_RANK
@@ -71,8 +74,8 @@ class Layout:
         is_spared = len(leaves(lower)) == len(own) and not views_between(given.axes, lower)
         return [*given.views] if is_spared else views
 
-    def output(self, value: Value, name: str) -> tuple[str, list[View]]:
-        """An output's text, in which its step has this name, and the views that make it of the result."""
+    def output(self, value: Value, name: str) -> tuple[str, list[Axis]]:
+        """An output's text, in which its step has this name, and the axes of the formula's result."""
         own = leaves(value.axes)
         walked = {*own, *leaves(value.summed)}
         is_of_elements = walked == set(leaves(self.space))
@@ -82,8 +85,25 @@ class Layout:
         is_spread = is_of_elements and (is_of_row or not self.region.sources_of(value.step))
         text = f"_each({name})" if is_spread else name
         if not value.summed:
-            return text, views_between(self.space if is_of_elements else self.kept, value.axes)
+            return text, self.space if is_of_elements else self.kept
         onto = [place for place, axis in enumerate(self.space, -len(self.space)) if axis in own]
         first = len(self.space) + min(onto, default=0) if is_of_elements else 0
         axes = [axis if axis in own else Axis(1) for axis in self.space[first:]]
-        return f"_sum_onto({', '.join([text, *map(str, onto)])})", views_between(axes, value.axes)
+        return f"_sum_onto({', '.join([text, *map(str, onto)])})", axes
+
+    def replaceable(self, value: Value, outputs: Sequence[Value]) -> list[Node | int]:
+        """The sources that an output may overwrite. Each of their values is read before its own is written."""
+        if any(each.summed for each in outputs):  # A later launch may read the inputs again.
+            return []
+        others = [each for each in outputs if each is not value]
+        read_by_others = {place for each in others for place, _ in self.region.sources_of(each.step)}
+        is_of_elements = set(leaves(value.axes)) == set(leaves(self.space))
+        reads = Counter(each.source for each in self.inputs.values())
+        return [
+            each.source
+            for place, each in self.inputs.items()
+            if reads[each.source] == 1
+            and not each.views
+            and leaves(each.axes) == leaves(value.axes)
+            and (self.kinds[place] == "all" if is_of_elements else place not in read_by_others)
+        ]

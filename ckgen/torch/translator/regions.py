@@ -30,8 +30,9 @@ class Input(NamedTuple):
 
 
 class Region:
-    def __init__(self, is_gradient: bool) -> None:
+    def __init__(self, nodes: Sequence[Node], is_gradient: bool) -> None:
         """In a gradient, most sums are onto a broadcast input and are no row."""
+        self.nodes = set(nodes)
         self.is_gradient = is_gradient
         self.terms = Terms()
         self.values: dict[Node, Any] = {}  # a Value, or a list of them

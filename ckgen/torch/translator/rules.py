@@ -1,6 +1,6 @@
 """For each kind of operator, the arithmetic and the axes of its results, from those of its operands."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import reduce
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -159,13 +159,14 @@ def _reduced_axes(seen: Seen, value: Value) -> tuple[list[Axis], tuple[Axis, ...
 
 
 def _over_a_row(region: Region, seen: Seen) -> list[Value]:
-    value = region.total(region.value_of(seen.nodes["self"]))
+    key = next(iter(seen.nodes))
+    value = region.total(region.value_of(seen.nodes[key]))
     row, axes = _reduced_axes(seen, value)
     texts = forms.OVER_A_ROW[seen.name][: len(seen.results)]
     has_places = "arg" in texts[-1]
     if not region.take_as_row(row, has_places):
         raise InputError("it reduces other axes than the row's")
-    old = seen.arguments["self"].dtype
+    old = seen.arguments[key].dtype
     new = seen.dtype if seen.name in ("prod", "logsumexp") else old
     names = {"self": converted(region.terms, value.step, old, new)}
     if has_places:
@@ -190,7 +191,7 @@ def _summed(region: Region, seen: Seen) -> list[Value]:
     varying = [leaf for leaf in leaves(taken) if leaf in region.axes_of(value.step)]
     repeats = region.real(size(leaf for leaf in leaves(taken) if leaf not in varying))
     value = Value(terms.apply("*", value.step, repeats), axes, (*value.summed, *varying))
-    may_be_row = not region.is_gradient or _is_spread(seen.node)
+    may_be_row = not region.is_gradient or _is_spread(seen.node, region.nodes)
     if value.summed and may_be_row and region.take_as_row(value.summed):
         value = region.total(value)
     count = size(taken) if seen.name == "mean" else 1
@@ -198,14 +199,14 @@ def _summed(region: Region, seen: Seen) -> list[Value]:
     return [value._replace(step=terms.apply("/", value.step, divisor))]
 
 
-def _is_spread(node: Node) -> bool:
-    """Whether a node's value reaches a larger tensor before it reaches a sum."""
-    count = hint(node.meta["val"].numel())
+def _is_spread(node: Node, nodes: Collection[Node]) -> bool:
+    """Whether a node's value reaches a larger tensor among these nodes before it reaches a sum."""
     reached = [node]
     for each in reached:
-        reached += [user for user in each.users if name_of(user) not in forms.SUMS and user not in reached]
-    tensors = tree_leaves([each.meta.get("val") for each in reached if each.op != "output"])
-    return any(isinstance(tensor, Tensor) and hint(tensor.numel()) > count for tensor in tensors)
+        users = (user for user in each.users if user in nodes and user not in reached)
+        reached += [user for user in users if name_of(user) not in forms.SUMS]
+    counts = [hint(tensor.numel()) for tensor in tree_leaves([each.meta["val"] for each in reached])]
+    return max(counts) > counts[0]
 
 
 def _reshaped(region: Region, seen: Seen) -> list[Value]:
@@ -213,6 +214,15 @@ def _reshaped(region: Region, seen: Seen) -> list[Value]:
         raise InputError("it reads a tensor's bits as another type")
     value = region.value_of(seen.nodes["self"])
     return [_in_shape(value, seen.shape)]
+
+
+def _restrided(region: Region, seen: Seen) -> list[Value]:
+    """PyTorch's own decompositions write some reshapes in this way."""
+    old, new = seen.arguments["self"], seen.results[0]
+    is_alike = old.numel() == new.numel() and old.storage_offset() == new.storage_offset()
+    if not (is_alike and old.is_contiguous() and new.is_contiguous()):
+        raise InputError("it reads memory by strides")
+    return _reshaped(region, seen)
 
 
 def _in_shape(value: Value, shape: Sequence[Any]) -> Value:
@@ -297,5 +307,6 @@ RULES: dict[str, Callable[[Region, Seen], list[Value]]] = {
     **dict.fromkeys(forms.CASTS, _cast),
     **dict.fromkeys(forms.PERMUTATIONS, _permuted),
     **dict.fromkeys(forms.SLICES, _sliced),
+    "as_strided": _restrided,
     "cat": _joined,
 }

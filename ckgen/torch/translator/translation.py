@@ -10,17 +10,20 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
+from ckgen.calls.sites import Site, site_of
 from ckgen.errors import InputError
 from ckgen.operators.formulas import Formula, read_formula
 from ckgen.operators.functors import MAX_TENSORS
+from ckgen.operators.users import definition_of
 from ckgen.tensors.dtypes import dtype_name
 from ckgen.tensors.torch_private import tree_leaves
-from ckgen.torch.translator.axes import Axis, View, hint, leaves, size
+from ckgen.torch.translator.axes import Axis, View, hint, leaves, size, views_between
 from ckgen.torch.translator.layouts import Layout
 from ckgen.torch.translator.regions import Number, Region, Value
 from ckgen.torch.translator.rules import RULES, name_of, seen_of
 from ckgen.torch.translator.terms import printed
 
+UNKNOWN = "it is no pointwise step, cast, view or reduction that a formula has"
 _MOST_PARAMETERS = MAX_TENSORS // 2  # Further constants are written out, which leaves room for symbols.
 
 
@@ -33,19 +36,31 @@ class Refusal(Exception):
         self.reason = reason
 
 
+class Output(NamedTuple):
+    node: Node
+    views: list[View]  # They make the node of the formula's result.
+    as_result: list[View]  # They make the formula's result of the node.
+    may_replace: list[Node | int]  # the sources of those inputs that it can be written over
+
+
 class Call(NamedTuple):
     formula: Formula
     dims: tuple[int, ...]
     compute_dtype: str
     inputs: list[tuple[Node | int, list[View]]]  # each source, as of an Input, and its views as an operand
     scalars: list[Number]
-    outputs: list[tuple[Node, list[View]]]  # each node, and the views that make it of the formula's result
-    has_sums: bool  # whether a later launch may read the inputs again, to sum onto a broadcast shape
+    outputs: list[Output]
+
+    @property
+    def site(self) -> Site:
+        operator = definition_of(self.formula).operator()
+        settings = {"dims": self.dims or -1, "compute_dtype": self.compute_dtype}
+        return site_of(operator, settings, tuple(operand.name for operand in operator.inputs))
 
 
 def translate(nodes: Sequence[Node], outputs: Sequence[Node], is_gradient: bool = False) -> list[Call]:
     """Gives one call for all the outputs that have the same axes. Raises a Refusal if there is none."""
-    region = Region(is_gradient)
+    region = Region(nodes, is_gradient)
     for node in nodes:
         with _blaming(node):
             _add(region, node)
@@ -81,7 +96,7 @@ def _add(region: Region, node: Node) -> None:
         return
     seen = seen_of(node) if name_of(node) else None
     if not seen or seen.name not in RULES or not seen.results:
-        raise InputError("it is no pointwise step, cast, view or reduction that a formula has")
+        raise InputError(UNKNOWN)
     for result in seen.results:
         dtype_name(result.dtype)
         if result.layout != torch.strided or not hint(result.numel()):
@@ -126,9 +141,10 @@ def _call(region: Region, outputs: dict[Node, Value], compute_dtype: str, middle
     results = []
     for place, (node, value) in enumerate(outputs.items()):
         with _blaming(node):
-            text, views = layout.output(value, f"t{program.outputs[place]}")
+            text, axes = layout.output(value, f"t{program.outputs[place]}")
         lines.append(f"out{place} = {text}")
-        results.append((node, views))
+        views = views_between(axes, value.axes), views_between(value.axes, axes)
+        results.append(Output(node, *views, layout.replaceable(value, [*outputs.values()])))
     with _blaming(middle):  # It is too large, and half of it may not be.
         formula = _formula([*layout.kinds.values()], dtypes, "\n".join(lines), [*scalars])
     return Call(
@@ -138,7 +154,6 @@ def _call(region: Region, outputs: dict[Node, Value], compute_dtype: str, middle
         inputs=[(each.source, layout.input_views(place)) for place, each in layout.inputs.items()],
         scalars=[*scalars.values()],
         outputs=results,
-        has_sums=any(value.summed for value in outputs.values()),
     )
 
 

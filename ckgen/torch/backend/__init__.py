@@ -1,0 +1,1 @@
+"""`torch.compile(backend="ckgen")`, which is Inductor with one more pass."""

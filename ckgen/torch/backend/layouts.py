@@ -1,0 +1,95 @@
+"""How each stored tensor will lie in memory, which Inductor decides only after the pass.
+
+A tensor has the strides of its fake one, or else it is turned: it is channels-last, for the sake of convolutions.
+A wrong guess costs a copy, and never a wrong result.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import Graph, Node
+
+from ckgen.torch.backend import inductor
+from ckgen.torch.backend.nodes import is_library_call, readers_of
+from ckgen.torch.fusing.nodes import is_view
+from ckgen.torch.translator.axes import hint
+
+CONVOLUTION = torch.ops.aten.convolution.default
+CONVOLUTION_BACKWARD = torch.ops.aten.convolution_backward.default
+_CHANNELS_LAST = (0, 2, 3, 1)
+
+
+class Layouts:
+    def __init__(self, graph: Graph) -> None:
+        self._turns_convolutions = inductor.turns_convolutions(graph)
+        self.visible = inductor.visible_outputs(graph)
+        self.turned: set[Node] = set()
+        for node in graph.nodes:
+            if _is_image(node) and not _is_channels_last(node) and self._turns(node):
+                self.turned.add(node)
+
+    def _turns(self, node: Node) -> bool:
+        if node.target is CONVOLUTION:
+            return self._turns_convolutions
+        if is_library_call(node) or is_view(node) or node in self.visible:
+            return False
+        if any(self.wants_channels_last(user, node) for user in node.users):
+            return True
+        if any(is_library_call(reader) and reader.op != "output" for reader in readers_of(node)):
+            return False
+        shape = _hints(node.meta["val"].shape)
+        alike = (
+            each
+            for each in node.all_input_nodes
+            if _is_image(each) and _hints(each.meta["val"].shape) == shape
+        )
+        return any(each in self.turned or _is_channels_last(each) for each in alike)
+
+    def wants_channels_last(self, user: Any, node: Node) -> bool:
+        if user.target is CONVOLUTION:
+            return self._turns_convolutions or _is_channels_last(user)
+        is_gradient = user.target is CONVOLUTION_BACKWARD and user.args[0] is node
+        return is_gradient and all(map(_is_channels_last, user.args[1:3]))
+
+    def dense_strides(self, node: Node) -> list[Any]:
+        """Those with which a kernel writes the node. They may be symbols."""
+        tensor = node.meta["val"]
+        order = _CHANNELS_LAST if node in self.turned else _order_of(tensor)
+        strides, step = [0] * len(order), 1
+        for axis in reversed(order):
+            strides[axis], step = step, step * tensor.shape[axis]
+        return strides
+
+    def example(self, node: Node, is_written: bool = False) -> Tensor:
+        """A tensor with no memory that lies as the node will, in the call that is being compiled."""
+        tensor = node.meta["val"]
+        strides = self.dense_strides(node) if is_written or node in self.turned else tensor.stride()
+        return torch.empty_strided(_hints(tensor.shape), _hints(strides), dtype=tensor.dtype, device="meta")
+
+
+def _hints(lengths: Sequence[Any]) -> list[int]:
+    return [*map(hint, lengths)]
+
+
+def _is_image(node: Node) -> bool:
+    tensor = node.meta.get("val")
+    return (
+        isinstance(tensor, Tensor)
+        and tensor.dim() == 4
+        and None not in _hints((*tensor.shape, *tensor.stride()))
+    )
+
+
+def _order_of(tensor: Tensor) -> list[int]:
+    """Its axes, from the outermost."""
+    return sorted(range(tensor.dim()), key=lambda axis: -hint(tensor.stride(axis)))
+
+
+def _is_channels_last(node: Node) -> bool:
+    if not _is_image(node):
+        return False
+    tensor = node.meta["val"]
+    long = [axis for axis in _order_of(tensor) if hint(tensor.shape[axis]) > 1]
+    return long == sorted(long, key=_CHANNELS_LAST.index)

@@ -1,0 +1,98 @@
+"""Puts a node for each call of a formula in the place of the regions that were taken."""
+
+from collections.abc import Sequence
+from operator import getitem
+from typing import Any
+
+from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import has_free_symbols
+
+from ckgen.torch.backend import inductor
+from ckgen.torch.backend.in_place import destination
+from ckgen.torch.backend.inductor import Buffer
+from ckgen.torch.backend.layouts import CONVOLUTION, CONVOLUTION_BACKWARD, Layouts
+from ckgen.torch.backend.offers import Offer, in_this_call, recipe_of
+from ckgen.torch.fusing.nodes import whole
+from ckgen.torch.sites import text_of
+from ckgen.torch.translator.translation import Call
+
+
+def replace(graph: Graph, offers: Sequence[Offer], layouts: Layouts) -> None:
+    """Inductor sorts the graph after this, which moves a node behind any operand that comes later."""
+    launches = [_Launch(graph, call, layouts) for offer in offers for call in offer.calls]
+    for launch in launches:
+        launch.take_over()
+    replaced = {node for offer in offers for node in offer.nodes}
+    for node in reversed(graph.nodes):
+        if not node.users and whole(node) in replaced:
+            graph.erase_node(node)
+
+
+class _Launch:
+    """A node whose results are a call's outputs. An output is there several times, if its users need that."""
+
+    def __init__(self, graph: Graph, call: Call, layouts: Layouts) -> None:
+        self.call = call
+        self.layouts = layouts
+        self.items: list[list[Node]] = [[] for _ in call.outputs]  # the nodes that stand for each output
+        self.sources = [source for source, _ in call.inputs if isinstance(source, Node)]
+
+        def ckgen_region(*buffers: Buffer) -> list[Buffer]:
+            return self._lowered(buffers)
+
+        with graph.inserting_before(min(user for each in call.outputs for user in each.node.users)):
+            self.node = graph.call_function(inductor.as_lowering(ckgen_region), tuple(self.sources))
+        self.node.meta["val"] = []
+
+    def take_over(self) -> None:
+        """Inductor copies a tensor to its fake one's strides for some users, so those get a node of their own."""
+        for place, output in enumerate(self.call.outputs):
+            node, fake = output.node, output.node.meta["val"]
+            for user in [*node.users] if node in self.layouts.turned else ():
+                is_saved = user.op == "output" and not has_free_symbols(fake)
+                if (
+                    is_saved
+                    or self.layouts.wants_channels_last(user, node)
+                    and user.target is CONVOLUTION_BACKWARD
+                ):
+                    turned = fake.new_empty_strided(fake.shape, self.layouts.dense_strides(node))
+                    user.replace_input_with(node, self._item(place, turned))
+                elif user.target is CONVOLUTION:
+                    user.replace_input_with(node, self._item(place, fake))
+            node.replace_all_uses_with(self._item(place, fake))
+
+    def _item(self, place: int, fake: Any) -> Node:
+        fakes = self.node.meta["val"]
+        with self.node.graph.inserting_after(self.node):
+            item = self.node.graph.call_function(getitem, (self.node, len(fakes)))
+        item.meta.update(self.call.outputs[place].node.meta, val=fake)
+        fakes.append(fake)
+        self.items[place].append(item)
+        return item
+
+    def _lowered(self, buffers: Sequence[Buffer]) -> list[Buffer]:
+        call, given = self.call, dict(zip(self.sources, buffers, strict=True))
+        device = call.outputs[0].node.meta["val"].device
+        inputs = [
+            self._laid_out(source, given[source])
+            if isinstance(source, Node)
+            else inductor.counting(source, device)
+            for source, _ in call.inputs
+        ]
+        outputs, results = [], {}
+        for output, items in zip(call.outputs, self.items, strict=True):
+            if target := destination(self.node, items, output.may_replace):
+                outputs.append(inductor.buffer_of(target))
+            else:
+                outputs.append(
+                    inductor.allocated(output.node.meta["val"], self.layouts.dense_strides(output.node))
+                )
+            results |= {item.args[1]: outputs[-1] for item in items}
+            inductor.keep_layouts(items)
+        inductor.Launch(text_of(call.site), recipe_of(call), [*inputs, *outputs], outputs)
+        return [results[place] for place in range(len(results))]
+
+    def _laid_out(self, source: Node, buffer: Buffer) -> Buffer:
+        if source.op != "call_function":
+            return buffer
+        return inductor.in_order(buffer, in_this_call(self.layouts.dense_strides(source)))
