@@ -18,7 +18,7 @@ from ckgen.torch.ways import KNOWN
 def _choose(module: nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """A wrapper's closure may still call this after `unpatch`."""
     own = type(module).forward
-    if is_left_to_the_compiler(own) or "_ckgen_swap" not in module.__dict__:
+    if is_left_to_the_compiler() or "_ckgen_swap" not in module.__dict__:
         return own(module, *args, **kwargs)
     return module._ckgen_swap.run(module, args, kwargs)
 

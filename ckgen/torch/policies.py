@@ -28,11 +28,9 @@ def _is_exporting() -> bool:
     return torch.compiler.is_exporting()
 
 
-def is_left_to_the_compiler(own: Function) -> bool:
+def is_left_to_the_compiler() -> bool:
     """It reads nothing of the module, since a compiled call checks again all that was read."""
-    if not torch.compiler.is_compiling() or _is_exporting():
-        return False
-    return own is not nn.GroupNorm.forward and own is not nn.BatchNorm2d.forward
+    return torch.compiler.is_compiling() and not _is_exporting()
 
 
 @dataclass(eq=False)
@@ -50,11 +48,9 @@ class Policy:
             warnings.warn(f"a module that ckgen patched runs its own forward: {reason}", stacklevel=2)
 
     @constant_to_dynamo
-    def declines_export(self) -> bool:
+    def decline_export(self) -> None:
         """A tracer runs this too, so that it can warn."""
-        if _is_exporting():
-            self.decline("it is being exported, and the program should not need ckgen")
-        return _is_exporting()
+        self.decline("it is being exported, and the program should not need ckgen")
 
     def attempt(
         self, ours: Function, theirs: Function, args: Sequence[Any], kwargs: Mapping[str, Any]
@@ -92,8 +88,8 @@ class Swap:
     def run(self, module: nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         own = type(module).forward
         if torch.compiler.is_compiling():
-            return self._compiled(module, own, args, kwargs)
-        if is_jit_tracing():
+            self.policy.decline_export()
+        elif is_jit_tracing():
             self.policy.decline("it is being traced, and the program should not need ckgen")
         elif args and self._is_too_small(module, args[0]):
             pass
@@ -116,25 +112,6 @@ class Swap:
             return True
         return x.numel() < LEAST_ELEMENTS_WITH_AUTOGRAD and _needs_gradient(module, x)
 
-    def _compiled(
-        self, module: nn.Module, own: Function, args: Sequence[Any], kwargs: Mapping[str, Any]
-    ) -> Any:
-        is_exported = self.policy.declines_export()
-        if not is_exported and args and self._beats_the_compiler(module, own, args[0]):
-            return KNOWN[own](module, *args)
-        return own(module, *args, **kwargs)
-
-    def _beats_the_compiler(self, module: nn.Module, own: Function, x: Tensor) -> bool:
-        """It runs the other norms as fast, and fuses them with their neighbours."""
-        if own is nn.GroupNorm.forward and _is_plain(x):
-            return not self._is_too_small(module, x)
-        breaks_the_graph = own is nn.BatchNorm2d.forward and module.training and module.momentum is None
-        return breaks_the_graph and _is_plain(x)
-
 
 def _needs_gradient(module: nn.Module, x: Tensor) -> bool:
     return torch.is_grad_enabled() and any(each.requires_grad for each in (x, *module.parameters()))
-
-
-def _is_plain(x: torch.Tensor) -> bool:
-    return type(x) is Tensor and (x.is_cuda or x.is_cpu) and x.layout == torch.strided

@@ -1,4 +1,4 @@
-"""`patch` on tiny random models of transformers and timm."""
+"""`patch` and the back end of torch.compile, on tiny random models of transformers and timm."""
 
 import copy
 import sys
@@ -76,14 +76,14 @@ def built(name):
     torch.manual_seed(0)
     if name in TIMM:
         options = {"img_size": 32} if name == "test_vit" else {}
-        images = torch.randn(2, 3, 32, 32)
+        images = torch.randn(4, 3, 32, 32)
         return timm().create_model(name, **options), lambda model: model(images)
     kind = transformers.CONFIG_MAPPING[name]
     usual = kind()
     sizes = SIZES | CHANGES.get(name, {})
     config = kind(**{key: size for key, size in sizes.items() if hasattr(usual, key) and size is not None})
     model = (transformers.T5EncoderModel if name == "t5" else transformers.AutoModel.from_config)(config)
-    given = torch.randn(2, 3, 32, 32) if name in IMAGES else torch.randint(1, 32, (2, 5))
+    given = torch.randn(4, 3, 32, 32) if name in IMAGES else torch.randint(1, 32, (2, 5))
     return model, lambda model: model(given).last_hidden_state
 
 
@@ -114,3 +114,47 @@ def test_every_norm_is_swapped_and_nothing_changes(name, full):
     for found, right in zip(step(model), step(original), strict=True):
         assert_close(found, right, rtol=1e-4, atol=1e-4 * max(1, right.abs().max().item()))
     assert ckgen.launch_count() >= before + 2 * len(norms)
+
+
+def without_dropout(model):
+    for module in model.modules():
+        module.training = isinstance(module, nn.BatchNorm2d)
+    return model
+
+
+def assert_near(found, right):
+    """Tensors that should be zero, as a bias's gradient before a norm is, hold only the others' rounding."""
+    floor = 1e-5 * max(each.abs().max().item() for each in right)
+    for own, expected in zip(found, right, strict=True):
+        assert_close(own, expected, rtol=1e-3, atol=floor + 1e-3 * expected.abs().max().item())
+
+
+SAMPLE = ("test_resnet", "llama")
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=() if name in SAMPLE else pytest.mark.full_only) for name in NAMES]
+)
+def test_training_under_the_back_end(name):
+    original, run = built(name)
+    for norm in norms_of(without_dropout(original)).values():
+        for weight in norm.parameters():
+            nn.init.uniform_(weight, 0.5, 1.5)
+    model = copy.deepcopy(original)
+    torch.compiler.reset()
+    compiled = torch.compile(model, backend="ckgen", options={"ckgen_takes": "all"})
+
+    def step(function, owner):
+        y = run(function)
+        return [y], torch.autograd.grad(y.sin().sum(), [*owner.parameters()], materialize_grads=True)
+
+    for _ in range(3):
+        before = ckgen.launch_count()
+        (y, gradients), (right_y, right_gradients) = step(compiled, model), step(original, original)
+        assert ckgen.launch_count() >= before + 2 * len(norms_of(original))
+        assert_near(y, right_y)
+        assert_near(gradients, right_gradients)
+        assert_close(dict(model.named_buffers()), dict(original.named_buffers()), rtol=1e-4, atol=1e-5)
+        for each in (model, original):
+            for weight, gradient in zip(each.parameters(), right_gradients, strict=True):
+                weight.detach().sub_(gradient.clamp(-1, 1), alpha=0.01)

@@ -54,14 +54,6 @@ def test_opcheck(name):
     check_operators(name, *inputs(device=DEVICE))
 
 
-def test_compile_with_dynamic_shapes():
-    torch.compiler.reset()
-    model, original = models()
-    run = torch.compile(model, fullgraph=True, dynamic=True)
-    for shape in ((3, 8, 5, 8), (4, 8, 7, 8)):
-        assert_same_step(model, original, torch.randn(shape, device=DEVICE), run)
-
-
 def test_a_graph_captured_on_another_stream_sees_new_input():
     model, original = models()
     x = torch.randn(3, 8, 5, 8, device=DEVICE, requires_grad=True)
@@ -90,17 +82,6 @@ def test_small_tensors_are_left_to_pytorch(rows, trains, launches):
     ckgen.torch.patch(model)
     before = ckgen.launch_count()
     model(torch.randn(rows, 4096, device=DEVICE))
-    assert ckgen.launch_count() == before + launches
-
-
-@pytest.mark.parametrize(("images", "launches"), [(2, 0), (4, 1)])
-@torch.no_grad()
-def test_small_group_norms_are_left_to_the_compiler(images, launches):
-    torch.compiler.reset()
-    model = torch.nn.GroupNorm(32, 256, device=DEVICE)
-    ckgen.torch.patch(model)
-    before = ckgen.launch_count()
-    torch.compile(model, fullgraph=True, backend="aot_eager")(torch.randn(images, 256, 64, 64, device=DEVICE))
     assert ckgen.launch_count() == before + launches
 
 

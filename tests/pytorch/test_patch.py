@@ -180,32 +180,14 @@ def test_an_encoder_keeps_its_fast_path():
     ]
 
 
-@pytest.mark.parametrize("training", [True, False])
-def test_one_graph_serves_every_shape(training):
-    torch.compiler.reset()
-    original = every_module().train(training)
-    model = patched(original)
-    run = torch.compile(model, fullgraph=True, dynamic=True, backend="aot_eager")
-    assert_same_step(model, original, torch.randn(3, 8, 5, 8), run)
-    with torch.compiler.set_stance("fail_on_recompile"):
-        assert_same_step(model, original, torch.randn(4, 8, 7, 8), run)
-
-
-def test_inductor_finds_the_strides_that_it_was_promised():
-    torch.compiler.reset()
-    original = every_module()[1:2]
-    model = patched(original)
-    x = torch.randn(3, 8, 5, 8).contiguous(memory_format=torch.channels_last)
-    assert_same_step(model, original, x, torch.compile(model, fullgraph=True))
-
-
 @torch.no_grad()
-def test_the_compiler_gets_all_but_group_norms():
+def test_the_compiler_gets_everything_in_one_graph():
     torch.compiler.reset()
-    model = patched(nn.Sequential(*every_module(), LlamaRMSNorm(8), Doubled(8)).eval())
+    original = nn.Sequential(*every_module(), LlamaRMSNorm(8), Doubled(8)).eval()
+    run, x = torch.compile(patched(original), fullgraph=True, backend="eager"), torch.randn(3, 8, 5, 8)
     before = ckgen.launch_count()
-    torch.compile(model, fullgraph=True, backend="eager")(torch.randn(3, 8, 5, 8))
-    assert ckgen.launch_count() == before + 1
+    assert_close(run(x), original(x))
+    assert ckgen.launch_count() == before
 
 
 OFFSET = 0.0

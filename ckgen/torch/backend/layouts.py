@@ -10,14 +10,18 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import has_free_symbols
 
 from ckgen.torch.backend import inductor
-from ckgen.torch.backend.nodes import is_library_call, readers_of
-from ckgen.torch.fusing.nodes import is_view
+from ckgen.torch.backend.nodes import (
+    CONVOLUTION,
+    CONVOLUTION_BACKWARD,
+    is_library_call,
+    readers_of,
+    written_for,
+)
 from ckgen.torch.translator.axes import hint
 
-CONVOLUTION = torch.ops.aten.convolution.default
-CONVOLUTION_BACKWARD = torch.ops.aten.convolution_backward.default
 _CHANNELS_LAST = (0, 2, 3, 1)
 
 
@@ -33,9 +37,9 @@ class Layouts:
     def _turns(self, node: Node) -> bool:
         if node.target is CONVOLUTION:
             return self._turns_convolutions
-        if is_library_call(node) or is_view(node) or node in self.visible:
+        if is_library_call(node) or written_for(node) is not node or node in self.visible:
             return False
-        if any(self.wants_channels_last(user, node) for user in node.users):
+        if any(self._wants_channels_last(user, node) for user in node.users):
             return True
         if any(is_library_call(reader) and reader.op != "output" for reader in readers_of(node)):
             return False
@@ -47,11 +51,15 @@ class Layouts:
         )
         return any(each in self.turned or _is_channels_last(each) for each in alike)
 
-    def wants_channels_last(self, user: Any, node: Node) -> bool:
+    def _wants_channels_last(self, user: Node, node: Node) -> bool:
         if user.target is CONVOLUTION:
             return self._turns_convolutions or _is_channels_last(user)
-        is_gradient = user.target is CONVOLUTION_BACKWARD and user.args[0] is node
-        return is_gradient and all(map(_is_channels_last, user.args[1:3]))
+        return _is_gradient_of_channels_last(user, node)
+
+    def takes_any_strides(self, user: Node, node: Node) -> bool:
+        """Whether a user may be told that a node is turned. Nothing after it may then depend on the change."""
+        is_saved = user.op == "output" and not has_free_symbols(node.meta["val"])
+        return is_saved or _is_gradient_of_channels_last(user, node)
 
     def dense_strides(self, node: Node) -> list[Any]:
         """Those with which a kernel writes the node. They may be symbols."""
@@ -93,3 +101,9 @@ def _is_channels_last(node: Node) -> bool:
     tensor = node.meta["val"]
     long = [axis for axis in _order_of(tensor) if hint(tensor.shape[axis]) > 1]
     return long == sorted(long, key=_CHANNELS_LAST.index)
+
+
+def _is_gradient_of_channels_last(user: Any, node: Node) -> bool:
+    """Whether the node is what a convolution's gradient starts from, whose other operands are channels-last."""
+    is_seed = user.target is CONVOLUTION_BACKWARD and user.args[0] is node
+    return is_seed and all(map(_is_channels_last, user.args[1:3]))

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 from operator import getitem
+from typing import Any
 
+import torch
 from torch import Tensor
 from torch.fx import Node
 
@@ -12,6 +14,9 @@ from ckgen.torch.fusing.nodes import has_tensors, is_view, whole
 from ckgen.torch.translator import forms
 from ckgen.torch.translator.axes import hint
 from ckgen.torch.translator.rules import RULES, name_of
+
+CONVOLUTION = torch.ops.aten.convolution.default
+CONVOLUTION_BACKWARD = torch.ops.aten.convolution_backward.default
 
 
 def tensors_of(node: Node) -> list[Tensor]:
@@ -38,6 +43,17 @@ def is_library_call(node: Node) -> bool:
     if node.op != "call_function" or inductor.writes_in_place(node):
         return True
     return name_of(node) not in RULES and inductor.is_library_call(node)
+
+
+def written_for(node: Any) -> Node:
+    """The node to store for this one, which is mostly its base. A convolution's image can be laid out for it."""
+    if name_of(node) in forms.RESHAPES and any(
+        user.target in (CONVOLUTION, CONVOLUTION_BACKWARD) for user in node.users
+    ):
+        parent = node.args[0]
+        if name_of(parent) in RULES and not is_view(parent) and len(parent.users) == 1:
+            return node
+    return written_for(node.args[0]) if is_view(node) else node
 
 
 def readers_of(node: Node) -> Iterator[Node]:

@@ -12,8 +12,8 @@ from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from ckgen.torch.backend import inductor
-from ckgen.torch.backend.nodes import bytes_of, count_of, is_library_call, is_reduced, tensors_of
-from ckgen.torch.fusing.nodes import ancestors, base_of, has_tensors, whole
+from ckgen.torch.backend.nodes import bytes_of, count_of, is_library_call, is_reduced, tensors_of, written_for
+from ckgen.torch.fusing.nodes import ancestors, has_tensors, whole
 from ckgen.torch.translator.rules import RULES, name_of
 from ckgen.torch.translator.translation import UNKNOWN, Call, Refusal, translate
 
@@ -51,7 +51,7 @@ class Partition:
     def _needed(self) -> set[Node]:
         """Library calls read their operands from memory. Inductor can compute the other walls' in their kernels."""
         operands = [(wall, each) for wall in self.walls for each in filter(has_tensors, wall.all_input_nodes)]
-        needed = {base_of(each) for wall, each in operands if is_library_call(wall)}
+        needed = {written_for(each) for wall, each in operands if is_library_call(wall)}
         return needed | self._to_store((each for _, each in operands), needed)
 
     def _levels(self) -> list[list[Node]]:
@@ -68,7 +68,7 @@ class Partition:
     def _to_store(self, operands: Iterable[Node], outputs: Collection[Node]) -> set[Node]:
         """What later nodes need for these. A value is computed again, unless that would read twice its bytes."""
         found: set[Node] = set()
-        for node in map(base_of, operands):
+        for node in map(written_for, operands):
             reached = ancestors(
                 [node], lambda each: each in self.stored or each in outputs or is_reduced(each)
             )

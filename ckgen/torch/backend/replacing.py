@@ -5,12 +5,11 @@ from operator import getitem
 from typing import Any
 
 from torch.fx import Graph, Node
-from torch.fx.experimental.symbolic_shapes import has_free_symbols
 
 from ckgen.torch.backend import inductor
 from ckgen.torch.backend.in_place import destination
 from ckgen.torch.backend.inductor import Buffer
-from ckgen.torch.backend.layouts import CONVOLUTION, CONVOLUTION_BACKWARD, Layouts
+from ckgen.torch.backend.layouts import Layouts
 from ckgen.torch.backend.offers import Offer, in_this_call, recipe_of
 from ckgen.torch.fusing.nodes import whole
 from ckgen.torch.sites import text_of
@@ -29,7 +28,7 @@ def replace(graph: Graph, offers: Sequence[Offer], layouts: Layouts) -> None:
 
 
 class _Launch:
-    """A node whose results are a call's outputs. An output is there several times, if its users need that."""
+    """A node whose results are a call's outputs. An output is among them once for each of its users."""
 
     def __init__(self, graph: Graph, call: Call, layouts: Layouts) -> None:
         self.call = call
@@ -45,21 +44,14 @@ class _Launch:
         self.node.meta["val"] = []
 
     def take_over(self) -> None:
-        """Inductor copies a tensor to its fake one's strides for some users, so those get a node of their own."""
+        """Each user gets a node of its own, since Inductor copies a node to its fake strides for some users."""
         for place, output in enumerate(self.call.outputs):
             node, fake = output.node, output.node.meta["val"]
-            for user in [*node.users] if node in self.layouts.turned else ():
-                is_saved = user.op == "output" and not has_free_symbols(fake)
-                if (
-                    is_saved
-                    or self.layouts.wants_channels_last(user, node)
-                    and user.target is CONVOLUTION_BACKWARD
-                ):
-                    turned = fake.new_empty_strided(fake.shape, self.layouts.dense_strides(node))
-                    user.replace_input_with(node, self._item(place, turned))
-                elif user.target is CONVOLUTION:
-                    user.replace_input_with(node, self._item(place, fake))
-            node.replace_all_uses_with(self._item(place, fake))
+            for user in [*node.users]:
+                own = fake
+                if node in self.layouts.turned and self.layouts.takes_any_strides(user, node):
+                    own = fake.new_empty_strided(fake.shape, self.layouts.dense_strides(node))
+                user.replace_input_with(node, self._item(place, own))
 
     def _item(self, place: int, fake: Any) -> Node:
         fakes = self.node.meta["val"]

@@ -11,7 +11,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.fx.proxy import GraphAppendingTracer
 
 from ckgen.tensors.torch_private import FakeTensor
-from ckgen.torch.backend.layouts import CONVOLUTION
+from ckgen.torch.backend.nodes import CONVOLUTION
 from ckgen.torch.translator.axes import hint
 
 _MOST_REPEATS = 8  # Up to here, PyTorch's own arithmetic in f32 finds the same source for each pixel.
