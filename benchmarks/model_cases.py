@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from transformers.models.qwen3 import modeling_qwen3
 
 import ckgen
+from benchmarks.diffusion import Decoder, UNet, UNetBlock
 from examples.decoder_layer import Layer
 
 Step = Callable[[], tuple[Tensor, ...]]
@@ -23,27 +24,13 @@ class Case(NamedTuple):
     forms: tuple[Any, Any]  # a module or a function: PyTorch's, and ckgen's
     step: Callable[[Any], tuple[Tensor, ...]]  # runs either form, compiled or not
     can_be_captured: bool = True
+    is_only_compiled: bool = False  # Its forms are the same model, so only the back end tells them apart.
 
 
 def patched(model: nn.Module) -> tuple[nn.Module, nn.Module]:
     other = copy.deepcopy(model)
     ckgen.torch.patch(other)
     return model, other
-
-
-class UNetBlock(nn.Module):
-    """The residual block of Stable Diffusion's U-Net. It is timed channels-last."""
-
-    def __init__(self, channels: int) -> None:
-        super().__init__()
-        self.first, self.second = (
-            nn.Sequential(nn.GroupNorm(32, channels), nn.SiLU(), nn.Conv2d(channels, channels, 3, padding=1))
-            for _ in range(2)
-        )
-        self.time = nn.Sequential(nn.SiLU(), nn.Linear(4 * channels, channels))
-
-    def forward(self, x: Tensor, embedding: Tensor) -> Tensor:
-        return x + self.second(self.first(x) + self.time(embedding)[:, :, None, None])
 
 
 class DiTBlock(nn.Module):
@@ -91,6 +78,67 @@ def train(tokens: Tensor, model: Any) -> tuple[Tensor, ...]:
     return loss.detach(), torch.autograd.grad(loss, [*model.parameters()])[0]
 
 
+def train_on_images(inputs: tuple[Tensor, ...], model: Any) -> tuple[Tensor, ...]:
+    """Gives the result and the last weight's gradient. Rounding alone can upset earlier gradients."""
+    with torch.autocast(inputs[0].device.type, torch.bfloat16):
+        y = model(*inputs)
+    return y.detach(), torch.autograd.grad(y.float().square().mean(), [*model.parameters()])[-1]
+
+
+def compiled_case(title: str, model: nn.Module, step: Callable[[Any], tuple[Tensor, ...]]) -> Case:
+    return Case(title, (model, copy.deepcopy(model)), step, can_be_captured=False, is_only_compiled=True)
+
+
+def _images(*shape: int) -> Tensor:
+    return torch.randn(shape).contiguous(memory_format=torch.channels_last)
+
+
+# Each has its name in timm, and what makes it shallower.
+VISION = {
+    "ResNet-50": ("resnet50", {}),
+    "MobileNetV2": ("mobilenetv2_100", {}),
+    "RegNetY-800MF": ("regnety_008", {}),
+    "ConvNeXt-T": ("convnext_tiny", {"depths": (1, 1, 3, 1)}),
+    "Swin-T": ("swin_tiny_patch4_window7_224", {"depths": (2, 2, 2, 1)}),
+    "ViT-B": ("vit_base_patch16_224", {"depth": 3}),
+}
+
+
+def vision_model(title: str, count: int, tiny: bool) -> Iterator[Case]:
+    import timm
+
+    name, sizes = ("test_resnet", {}) if tiny else VISION[title]
+    model = timm.create_model(name, **sizes).to(memory_format=torch.channels_last)
+    x = _images(2, 3, 32, 32) if tiny else _images(count, 3, 224, 224)
+    yield compiled_case(f"{title}, a training step on {len(x)} images", model, partial(train_on_images, (x,)))
+
+
+def decoder(tiny: bool) -> Iterator[Case]:
+    model = Decoder([32] * 4 if tiny else [512, 512, 256, 128]).to(
+        torch.bfloat16, memory_format=torch.channels_last
+    )
+    x = (_images(1, 4, 2, 2) if tiny else _images(4, 4, 64, 64)).bfloat16()
+    yield compiled_case(f"A VAE's decoder, {_shape(x)}", model, partial(forward, (x,)))
+
+
+def unet(count: int, tiny: bool) -> Iterator[Case]:
+    model = UNet([32, 64] if tiny else [128, 256, 512]).to(memory_format=torch.channels_last)
+    x = _images(2, 4, 4, 4) if tiny else _images(count, 4, 64, 64)
+    step = partial(train_on_images, (x, torch.randn(len(x), model.condition)))
+    yield compiled_case(f"A diffusion UNet, a training step on {_shape(x)}", model, step)
+
+
+def qwen3(tiny: bool) -> Iterator[Case]:
+    width, heads = (32, 2) if tiny else (2048, 16)
+    sizes = {"hidden_size": width, "intermediate_size": 3 * width, "vocab_size": 4 * width}
+    config = transformers.Qwen3Config(
+        num_hidden_layers=1 if tiny else 3, num_attention_heads=heads, num_key_value_heads=heads // 2, **sizes
+    )
+    tokens = torch.randint(config.vocab_size, (1, 8) if tiny else (8, 2048))
+    model = transformers.Qwen3ForCausalLM(config).bfloat16()
+    yield compiled_case(f"Qwen3, a training step on {_shape(tokens)}", model, partial(train, tokens))
+
+
 def language_models(tiny: bool) -> Iterator[Case]:
     """Four layers of Llama 3.2 1B and of Gemma 2 2B, and all of GPT-2."""
     small = {"hidden_size": 32, "num_attention_heads": 2, "num_hidden_layers": 1, "vocab_size": 64}
@@ -119,7 +167,9 @@ def image_models(tiny: bool) -> Iterator[Case]:
     yield Case(f"DiT block, {_shape(x)}", patched(block), partial(forward, (x, x[:, 0])))
     for shape in [(2, 64, 4, 4)] if tiny else [(2, 320, 128, 128), (8, 320, 64, 64), (16, 320, 64, 64)]:
         x = torch.randn(shape).to(dtype, memory_format=torch.channels_last)
-        forms = patched(UNetBlock(x.shape[1]).to(dtype, memory_format=torch.channels_last))
+        forms = patched(
+            UNetBlock(x.shape[1], x.shape[1], 4 * x.shape[1]).to(dtype, memory_format=torch.channels_last)
+        )
         inputs = x, torch.randn(len(x), 4 * x.shape[1], dtype=dtype)
         yield Case(f"UNet block, {_shape(x)}", forms, partial(forward, inputs))
     yield Case(f"UNet block, both ways, {_shape(x)}", forms, partial(both_ways, inputs))
@@ -200,4 +250,17 @@ def _shape(tensor: Tensor) -> str:
     return " x ".join(map(str, tensor.shape))
 
 
-GROUPS = {"language": language_models, "images": image_models, "loss": losses, "layer": decoder_layers}
+GROUPS: dict[str, Callable[[bool], Iterator[Case]]] = {
+    "language": language_models,
+    "images": image_models,
+    "loss": losses,
+    "layer": decoder_layers,
+    **{
+        f"{title.lower()}:{count}": partial(vision_model, title, count)
+        for count in (128, 8)
+        for title in VISION
+    },
+    "decoder": decoder,
+    **{f"unet:{count}": partial(unet, count) for count in (32, 8)},
+    "qwen3": qwen3,
+}

@@ -200,7 +200,7 @@ def dynamo_error() -> type[Exception]:
 
 
 def inductor_counters() -> Counter[str]:
-    """Inductor's caches store what a graph's compilation added to these, and add it again when they serve it."""
+    """Inductor's caches store what a compilation added to these, and add it again on a hit."""
     from torch._dynamo.utils import counters
 
     return counters["inductor"]

@@ -1,4 +1,4 @@
-"""ckgen under PyTorch: torch.nn.functional's forms, `fuse`, `patch` and the back end's report. See docs/pytorch.md."""
+"""torch.nn.functional's forms, `fuse`, `patch` and the back end's report. See docs/pytorch.md."""
 
 from ckgen.torch.backend.report import Region, regions
 from ckgen.torch.functional import (

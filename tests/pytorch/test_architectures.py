@@ -158,3 +158,34 @@ def test_training_under_the_back_end(name):
         for each in (model, original):
             for weight, gradient in zip(each.parameters(), right_gradients, strict=True):
                 weight.detach().sub_(gradient.clamp(-1, 1), alpha=0.01)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_resnet_learns_as_fast_under_both_back_ends():
+    """Each class is a pattern under noise. Rounding soon parts two runs, so mean losses are compared."""
+
+    def losses(backend):
+        torch.manual_seed(0)
+        model = (
+            timm().create_model("resnet10t", num_classes=100).to("cuda", memory_format=torch.channels_last)
+        )
+        run, optimizer = torch.compile(model, backend=backend), torch.optim.SGD(model.parameters(), 0.05, 0.9)
+        patterns = nn.functional.interpolate(torch.randn(100, 3, 8, 8, device="cuda"), 128)
+        found = []
+        for _ in range(300):
+            classes = torch.randint(100, (128,), device="cuda")
+            x = patterns[classes] + 4 * torch.randn_like(patterns[classes])
+            with torch.autocast("cuda", torch.bfloat16):
+                loss = nn.functional.cross_entropy(
+                    run(x.contiguous(memory_format=torch.channels_last)), classes
+                )
+            optimizer.zero_grad(), loss.backward(), optimizer.step()
+            found.append(loss.detach())
+        return torch.stack(found).view(-1, 25).mean(1)
+
+    torch.compiler.reset()
+    before = ckgen.launch_count()
+    ours, theirs = losses("ckgen"), losses("inductor")
+    print(ours, theirs, sep="\n")
+    assert ckgen.launch_count() > before + 300 and ours[-1] < ours[0] / 4
+    assert_close(ours, theirs, rtol=0.15, atol=0.05)

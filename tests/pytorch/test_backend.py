@@ -293,7 +293,8 @@ x = torch.randn(4, 8)
 run = torch.compile(lambda x: x.softmax(0), backend="ckgen", options={"ckgen_takes": "all"})
 torch.testing.assert_close(run(x), x.softmax(0))
 import ckgen.torch
-print(torch._dynamo.utils.counters["inductor"]["fxgraph_cache_hit"], [each.taken for each in ckgen.torch.regions()])
+hits = torch._dynamo.utils.counters["inductor"]["fxgraph_cache_hit"]
+print(hits, [each.taken for each in ckgen.torch.regions()])
 """
 
 

@@ -24,7 +24,8 @@ def test_pretrained_models_keep_their_predictions(name, norms, prediction, capsy
 
 
 def test_the_benchmark_prints_its_report(capsys, full):
-    models.main(["--tiny", *([] if full else ["loss", "layer"])])
+    groups = ["layer", *(["language", "images", "loss", "decoder", "unet:8", "qwen3"] if full else [])]
+    models.main(["--tiny", "--jobs", "2", *groups])
     rows = json.loads(capsys.readouterr().out)["rows"]
-    assert len(rows) == (13 if full else 2)
+    assert len(rows) == (16 if full else 1)
     assert all(row["ckgen_ms"] > 0 and row["launches"] > 0 for row in rows)

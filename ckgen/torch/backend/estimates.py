@@ -36,7 +36,7 @@ def least_time(offer: Offer) -> float:
 
 
 def cost_of_storing(offer: Offer, written: Collection[Node]) -> float:
-    """Inductor would compute some inputs inside its own kernels. For ckgen it must write them, to be read again."""
+    """Inductor would compute some inputs inside its kernels. For ckgen it must store them."""
     fused = [node for node in offer.inputs if node not in written and not _is_stored(node)]
     return sum(_copy_time(2 * bytes_of(node), offer) + _LAUNCH_US for node in fused)
 
@@ -51,7 +51,7 @@ def _is_stored(node: Node) -> bool:
 
 
 def _time_of(problem: Problem, offer: Offer) -> float:
-    """Unless one kernel can take a whole row, each stage is a pass over it, and so is the work that follows."""
+    """Unless one kernel can take a whole row, each stage is a pass over it, and so is what follows."""
     work, length, lengths = work_of(problem), problem.terms["reduced.size"], problem.space.lengths
     is_contiguous = problem.terms[f"{work.lead}.reduced.run"] == length
     stages = 0 if is_contiguous and length <= _LONGEST_CACHED_ROW else problem.operator.stages * work.reduces

@@ -144,7 +144,7 @@ def buffer_of(node: Any) -> Buffer:
 
 
 def keep_layouts(nodes: Sequence[Node]) -> None:
-    """Inductor would make any of these with four axes channels-last, even where the channels come last already."""
+    """Inductor would move axis 1 of these innermost, even where it does not hold the channels."""
     V.graph.nodes_prefer_channels_last -= OrderedSet(nodes)
 
 
@@ -175,7 +175,7 @@ class _Printed(str):
 
 
 class Launch(ir.ExternKernel):
-    """A call of a Kernel. `recipe` is what its function gives, with symbols for the lengths that may change."""
+    """A call of a Kernel. `recipe` is what its Recipe gives, in terms of the graph's symbols."""
 
     def __init__(self, text: str, recipe: Any, buffers: Sequence[Buffer], written: Sequence[Buffer]) -> None:
         stored = [self.realize_input(buffer) for buffer in buffers]
@@ -190,7 +190,7 @@ class Launch(ir.ExternKernel):
         self.text = text
         self.recipe = repr(map_aggregate(recipe, printed))
         for each in stored:
-            numbers += ir.as_storage_and_layout(each, freeze=True)[1].stride + list(each.get_size())
+            numbers += (*ir.as_storage_and_layout(each, freeze=True)[1].stride, *each.get_size())
         symbolic = (_simplified(number) for number in numbers if isinstance(number, sympy.Basic))
         self.symbols = sorted({symbol for each in symbolic for symbol in each.free_symbols}, key=str)
         self.mutation_outputs = [ir.MutationOutput(nothing, buffer, self) for buffer in written]

@@ -19,7 +19,7 @@ from ckgen.tensors.torch_private import on_plain_tensors
 from ckgen.torch.sites import read_site
 from ckgen.torch.translator.axes import View
 
-# It takes the values of a graph's symbols. It gives the views that make an operand of each buffer, and the scalars.
+# From the values of a graph's symbols, it gives the views that make each buffer an operand, and the scalars.
 Recipe = Callable[..., tuple[Sequence[Sequence[View]], Sequence[float]]]
 
 _address_of = Tensor.data_ptr
@@ -38,7 +38,7 @@ class Kernel:
         self.recipe = recipe
 
     def run(self, symbols: tuple[int, ...], *buffers: Tensor) -> None:
-        """Takes the inputs and then the outputs. The symbols fix their layouts, so only addresses are read."""
+        """Takes the inputs, then the outputs. The symbols fix their layouts, so it reads only addresses."""
         pointers = [*map(_address_of, buffers)]
         key: tuple[object, ...] = self, symbols
         if reduce(or_, pointers) % WIDEST_ACCESS:
@@ -72,7 +72,7 @@ def viewed(tensor: Tensor, views: Sequence[View]) -> Tensor:
 
 
 def start_compiling(instances: Collection[Instance]) -> None:
-    """They compile on all cores while Inductor goes on. One that fails is left for its first run to report."""
+    """They compile on all cores while Inductor goes on. A failure shows when the kernel first runs."""
     thread = ThreadPoolExecutor(1)
     _compiling.append(thread.submit(compile_ahead, instances))
     thread.shutdown(wait=False)

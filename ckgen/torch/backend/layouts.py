@@ -1,6 +1,6 @@
 """How each stored tensor will lie in memory, which Inductor decides only after the pass.
 
-A tensor has the strides of its fake one, or else it is turned: it is channels-last, for the sake of convolutions.
+A tensor has the strides of its fake one, or else it is turned channels-last for the sake of convolutions.
 A wrong guess costs a copy, and never a wrong result.
 """
 
@@ -57,7 +57,7 @@ class Layouts:
         return _is_gradient_of_channels_last(user, node)
 
     def takes_any_strides(self, user: Node, node: Node) -> bool:
-        """Whether a user may be told that a node is turned. Nothing after it may then depend on the change."""
+        """Whether a user may be told that a node is turned, which must change no later fake tensor."""
         is_saved = user.op == "output" and not has_free_symbols(node.meta["val"])
         return is_saved or _is_gradient_of_channels_last(user, node)
 
@@ -104,6 +104,6 @@ def _is_channels_last(node: Node) -> bool:
 
 
 def _is_gradient_of_channels_last(user: Any, node: Node) -> bool:
-    """Whether the node is what a convolution's gradient starts from, whose other operands are channels-last."""
+    """Whether the node is the seed of a convolution's gradient whose other operands are channels-last."""
     is_seed = user.target is CONVOLUTION_BACKWARD and user.args[0] is node
     return is_seed and all(map(_is_channels_last, user.args[1:3]))

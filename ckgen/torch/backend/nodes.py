@@ -46,7 +46,7 @@ def is_library_call(node: Node) -> bool:
 
 
 def written_for(node: Any) -> Node:
-    """The node to store for this one, which is mostly its base. A convolution's image can be laid out for it."""
+    """What to store for a node: its base, or an image that can be laid out for a convolution."""
     if name_of(node) in forms.RESHAPES and any(
         user.target in (CONVOLUTION, CONVOLUTION_BACKWARD) for user in node.users
     ):

@@ -66,7 +66,7 @@ class Offer:
         try:
             for example, own in zip(examples, views, strict=True):
                 viewed(_with_gaps(example.shape), own)
-        except RuntimeError:
+        except (RuntimeError, ValueError):
             raise InputError("it takes a slice across several axes of a tensor") from None
         specs = [LIBRARIES[Tensor].spec(each) for each in map(viewed, examples, views)]
         site = call.site

@@ -1,7 +1,7 @@
 """Finds the regions of one of Inductor's graphs, and translates each.
 
-A node's level counts the walls on its longest path from the inputs. A wall is a library call, or a node that no
-formula has. A region gives what must be stored at one level, and computes it from what has been stored before.
+A wall is a library call, or a node that no formula has. A node's level counts the walls on its longest path
+from the inputs. A region gives what must be stored at one level, from what has been stored before.
 """
 
 from collections import defaultdict
@@ -49,7 +49,7 @@ class Partition:
                 yield from self._region(first, needed, waiting)
 
     def _needed(self) -> set[Node]:
-        """Library calls read their operands from memory. Inductor can compute the other walls' in their kernels."""
+        """Library calls read their operands from memory. Other walls can compute theirs on the way."""
         operands = [(wall, each) for wall in self.walls for each in filter(has_tensors, wall.all_input_nodes)]
         needed = {written_for(each) for wall, each in operands if is_library_call(wall)}
         return needed | self._to_store((each for _, each in operands), needed)
@@ -66,7 +66,7 @@ class Partition:
         return [levels[level] for level in sorted(levels)]
 
     def _to_store(self, operands: Iterable[Node], outputs: Collection[Node]) -> set[Node]:
-        """What later nodes need for these. A value is computed again, unless that would read twice its bytes."""
+        """What to store for these. A value is computed again, unless that would read twice its bytes."""
         found: set[Node] = set()
         for node in map(written_for, operands):
             reached = ancestors(

@@ -44,7 +44,7 @@ class _Launch:
         self.node.meta["val"] = []
 
     def take_over(self) -> None:
-        """Each user gets a node of its own, since Inductor copies a node to its fake strides for some users."""
+        """Each user gets a node of its own, since some make Inductor copy it to its fake strides."""
         for place, output in enumerate(self.call.outputs):
             node, fake = output.node, output.node.meta["val"]
             for user in [*node.users]:

@@ -27,7 +27,7 @@ def note(nodes: Iterable[Node], taken: bool, reason: str) -> None:
 
 
 def regions() -> list[Region]:
-    """The regions of all graphs that this process has compiled with `backend="ckgen"`, or had from a cache."""
+    """The regions of all graphs that this process has compiled with `backend="ckgen"`, cached or not."""
     keys = (key for key in inductor_counters().elements() if key.startswith(_PREFIX))
     noted = (json.loads(key.removeprefix(_PREFIX)) for key in keys)
     return [Region(tuple(nodes), taken, reason) for nodes, taken, reason in noted]

@@ -18,7 +18,7 @@ _MOST_REPEATS = 8  # Up to here, PyTorch's own arithmetic in f32 finds the same 
 
 
 def repeat_for_upsampling(node: Node) -> None:
-    """In Dynamo's graph, nearest upsampling by whole factors becomes views and a copy. Its gradient is then a sum."""
+    """In Dynamo's graph, nearest upsampling by whole factors becomes views, whose gradient is a sum."""
     if node.target is not F.interpolate:
         return
     given = inspect.signature(F.interpolate).bind(*node.args, **node.kwargs).arguments
@@ -54,7 +54,7 @@ def _whole_factors(old: Tensor, new: Tensor, scales: Any) -> list[int] | None:
 
 
 def add_bias_apart(node: Node) -> None:
-    """On a GPU, Inductor adds a convolution's bias in a kernel of its own, though its graph does not show that."""
+    """On a GPU, Inductor adds a convolution's bias in a kernel of its own, which its graph does not show."""
     if node.target is not CONVOLUTION or not isinstance(bias := node.args[2], Node):
         return
     result, graph = node.meta["val"], node.graph

@@ -121,7 +121,7 @@ class _Emitter:
 
 
 def _targets_of(call: Call, calls: Sequence[Call], targets: Mapping[Node, Node]) -> dict[Node, Node]:
-    """An output is written over its input if that is of full size, needs no view, and no other call reads it."""
+    """An output may replace an input of full size that needs no view, and that no other call reads."""
     reads = Counter(source for each in calls for source, _ in each.inputs)
     inputs = zip(call.inputs, call.formula.inputs, strict=True)
     free = {

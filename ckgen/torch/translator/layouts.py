@@ -92,7 +92,7 @@ class Layout:
         return f"_sum_onto({', '.join([text, *map(str, onto)])})", axes
 
     def replaceable(self, value: Value, outputs: Sequence[Value]) -> list[Node | int]:
-        """The sources that an output may overwrite. Each of their values is read before its own is written."""
+        """The sources that an output may overwrite, since each value is read before it is replaced."""
         if any(each.summed for each in outputs):  # A later launch may read the inputs again.
             return []
         others = [each for each in outputs if each is not value]
