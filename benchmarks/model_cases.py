@@ -109,7 +109,7 @@ def vision_model(title: str, count: int, tiny: bool) -> Iterator[Case]:
 
     name, sizes = ("test_resnet", {}) if tiny else VISION[title]
     model = timm.create_model(name, **sizes).to(memory_format=torch.channels_last)
-    x = _images(2, 3, 32, 32) if tiny else _images(count, 3, 224, 224)
+    x = _images(8, 3, 64, 64) if tiny else _images(count, 3, 224, 224)
     yield compiled_case(f"{title}, a training step on {len(x)} images", model, partial(train_on_images, (x,)))
 
 

@@ -358,3 +358,12 @@ def test_modes(mode):
         assert taken() and ckgen.launch_count() == before  # The last step was a replay.
     else:
         assert any("took" in region.reason for region in ckgen.torch.regions())
+
+
+def test_a_value_is_needed_on_both_sides_of_a_wall():
+    def function(x, target, weight):
+        return F.cross_entropy(x, target, weight, ignore_index=1)
+
+    x, target, weight = draw(6, 4, requires_grad=True), torch.arange(6, device=DEVICE) % 4, draw(4).abs()
+    losses = [run(x, target, weight) for run in (compiled(function), function)]
+    assert_close(*((loss, torch.autograd.grad(loss, x)) for loss in losses))

@@ -60,11 +60,8 @@ def _time_of(problem: Problem, offer: Offer) -> float:
     passes = max(1, stages + (writes_elements or bool(sums)))
     splits = stages * (length > _LONGEST_UNSPLIT) + (max(sums, default=0) > _LONGEST_UNSPLIT)
     reread = sum(problem.tensors[name].distinct_bytes for name in _reduced_inputs(problem))
-    reread *= passes - 1 + _SUMS_REREAD * (writes_elements and bool(sums))
-    return (
-        _copy_time(_bytes_of(problem) + reread, offer) / _rate(problem, stages)
-        + (passes + splits) * _LAUNCH_US
-    )
+    moved = _bytes_of(problem) + reread * (passes - 1 + _SUMS_REREAD * (writes_elements and bool(sums)))
+    return _copy_time(moved, offer) / _rate(problem, stages) + (passes + splits) * _LAUNCH_US
 
 
 def _rate(problem: Problem, stages: int) -> float:

@@ -96,14 +96,17 @@ def _order_of(tensor: Tensor) -> list[int]:
 
 
 def _is_channels_last(node: Node) -> bool:
-    if not _is_image(node):
-        return False
-    tensor = node.meta["val"]
-    long = [axis for axis in _order_of(tensor) if hint(tensor.shape[axis]) > 1]
+    return _is_image(node) and _has_channels_last(node.meta["val"])
+
+
+def _has_channels_last(image: Tensor) -> bool:
+    long = [axis for axis in _order_of(image) if hint(image.shape[axis]) > 1]
     return long == sorted(long, key=_CHANNELS_LAST.index)
 
 
 def _is_gradient_of_channels_last(user: Any, node: Node) -> bool:
-    """Whether the node is the seed of a convolution's gradient whose other operands are channels-last."""
-    is_seed = user.target is CONVOLUTION_BACKWARD and user.args[0] is node
-    return is_seed and all(map(_is_channels_last, user.args[1:3]))
+    """Whether the node is the seed of a convolution's gradient that is channels-last whatever its seed is."""
+    if user.target is not CONVOLUTION_BACKWARD or user.args[0] is not node:
+        return False
+    x, weight = (each.meta["val"] for each in user.args[1:3])
+    return _has_channels_last(x) or (_has_channels_last(weight) and max(_hints(weight.shape[2:])) > 1)

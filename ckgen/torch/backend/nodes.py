@@ -59,4 +59,5 @@ def written_for(node: Any) -> Node:
 def readers_of(node: Node) -> Iterator[Node]:
     """Its users, with those of its views in the place of each view."""
     for user in filter(has_tensors, node.users):
-        yield from readers_of(user) if is_view(user) or user.target is getitem else [user]
+        is_alias = is_view(user) or user.target is getitem or getattr(user.target, "is_view", False)
+        yield from readers_of(user) if is_alias else [user]

@@ -32,7 +32,7 @@ class Partition:
         self.nodes = [*filter(has_tensors, graph.nodes)]
         self.walls = {node: reason for node in self.nodes if (reason := _obstacle(whole(node)))}
         self.stored = set(self.walls)  # and the outputs of the regions so far
-        self.placed: set[Node] = set()  # in any of those regions
+        self.placed: set[Node] = set()  # the walls so far, and the nodes of those regions
         self.refused: set[Node] = set()
 
     def regions(self) -> Iterator[Found]:
@@ -42,6 +42,7 @@ class Partition:
                 yield Found([node], [], reason)
         needed = self._needed()
         for level in self._levels():
+            self.placed.update(node for node in level if node in self.walls)
             waiting = [[node for node in level if node in needed or is_reduced(node)]]
             while waiting:
                 first, *others = self._connected(waiting.pop()) or [[]]

@@ -44,7 +44,7 @@ def _ours(offer: Offer) -> float:
 def _theirs(offer: Offer) -> float:
     graph = Graph()
     copies: dict[Node, Any] = {}
-    inputs = []
+    inputs: list[Tensor] = []
 
     def copy_of(node: Node) -> Any:
         if not has_tensors(node):

@@ -27,6 +27,16 @@ def replace(graph: Graph, offers: Sequence[Offer], layouts: Layouts) -> None:
             graph.erase_node(node)
 
 
+def _ancestors(node: Node) -> set[Node]:
+    """It follows numbers too, since one may have been read from a tensor."""
+    found, waiting = {node}, [node]
+    while waiting:
+        new = set(waiting.pop().all_input_nodes) - found
+        found |= new
+        waiting += new
+    return found
+
+
 class _Launch:
     """A node whose results are a call's outputs. An output is among them once for each of its users."""
 
@@ -44,10 +54,14 @@ class _Launch:
         self.node.meta["val"] = []
 
     def take_over(self) -> None:
-        """Each user gets a node of its own, since some make Inductor copy it to its fake strides."""
+        """Each user gets a node of its own, since some make Inductor copy it to its fake strides.
+
+        A user that the call itself waits for keeps the node that it has.
+        """
+        earlier = _ancestors(self.node)
         for place, output in enumerate(self.call.outputs):
             node, fake = output.node, output.node.meta["val"]
-            for user in [*node.users]:
+            for user in [user for user in node.users if user not in earlier]:
                 own = fake
                 if node in self.layouts.turned and self.layouts.takes_any_strides(user, node):
                     own = fake.new_empty_strided(fake.shape, self.layouts.dense_strides(node))
@@ -71,7 +85,8 @@ class _Launch:
             else inductor.counting(source, device)
             for source, _ in call.inputs
         ]
-        outputs, results = [], {}
+        outputs: list[Buffer] = []
+        results: dict[Any, Buffer] = {}
         for output, items in zip(call.outputs, self.items, strict=True):
             if target := destination(self.node, items, output.may_replace):
                 outputs.append(inductor.buffer_of(target))
