@@ -30,7 +30,7 @@ FACTORS = Path(__file__).with_name("factors.json")
 VERSION = 1
 LAST_RESORT = 4  # for each drawback, so that a tile without it, which a plain build holds, wins if it can run
 OVERLAP = 2  # memory, instructions and waiting overlap: together they take this norm of their times
-_MOST_SPEED = 1.15  # over a copy's, which a kernel that only reads can reach
+_LAUNCH_US = 1.0  # the least that a launch adds
 _FIRST_CACHE = 64 << 10  # Larger weights come from the last cache each time that they are read.
 _UNITS_IN_CLUSTER_REACH = 16
 
@@ -172,15 +172,26 @@ def cost(instance: Instance, problem: Problem, factors: Factors | None = None) -
 
 
 def duration(instance: Instance, problem: Problem) -> float:
-    """As `cost`, with no penalty for drawbacks."""
+    """As `cost`, with no penalty for drawbacks.
+
+    The factors are fitted to rank the tiles of one part. They can make a part seem faster than a copy.
+    """
     walk = walk_of(instance, problem)
-    return cost(instance, problem) / LAST_RESORT ** drawbacks(instance, problem, walk) if walk else inf
+    if walk is None:
+        return inf
+    copy = copy_time(least_bytes(Way((problem,), problem)), str(instance.target))
+    return max(cost(instance, problem) / LAST_RESORT ** drawbacks(instance, problem, walk), copy + _LAUNCH_US)
 
 
 def least_time(way: Way, target: str) -> float:
     """No estimate of a way is lower."""
+    return copy_time(least_bytes(way), target) + _LAUNCH_US * len(way.parts)
+
+
+def copy_time(count: float, target: str) -> float:
+    """The microseconds in which a copy moves so many bytes."""
     chip = as_found(target)
-    return least_bytes(way) / (chip.compute_units * chip.bytes_per_us * _MOST_SPEED)
+    return count / (chip.compute_units * chip.bytes_per_us)
 
 
 def justify(winner: Instance, runner_up: Instance | None, problem: Problem) -> str:

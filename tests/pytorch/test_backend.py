@@ -248,7 +248,7 @@ def test_the_estimates_for_an_h100(monkeypatch):
         table = torch._inductor.decomposition.select_decomp_table()
         module = make_fx(function, table, tracing_mode="fake")(x)
         with inductor.V.set_fake_mode(next(iter(module.graph.nodes)).meta["val"].fake_mode):
-            entry.Pass("faster", ("cpu",), None)(module.graph)
+            entry.take_regions("faster", ["cpu"], module.graph)
         return ckgen.torch.regions()[-1].taken
 
     assert is_taken(norm, 128, 64, 56, 56)
@@ -267,10 +267,10 @@ def test_a_timed_choice_keeps_the_faster(is_faster, monkeypatch):
     measure = inductor.microseconds
     monkeypatch.setattr(inductor, "microseconds", microseconds)
     monkeypatch.setattr(races, "_results", {})
-    x, seed = draw(4, 8), torch.get_rng_state()
-    with torch._inductor.config.patch(fx_graph_cache=False):
-        assert_close(compiled(norm, {"ckgen_takes": "timed"})(x), norm(x))
-    (region,) = ckgen.torch.regions()
+    model, x, seed = Block().second, images(), torch.get_rng_state()
+    with torch._inductor.config.patch(fx_graph_cache=False), torch.no_grad():
+        assert_close(compiled(model, {"ckgen_takes": "timed"})(x), model(x), rtol=1e-4, atol=1e-4)
+    (region,) = (region for region in ckgen.torch.regions() if has(region, "var_mean"))
     assert region.taken == is_faster and "took" in region.reason and torch.equal(seed, torch.get_rng_state())
 
 

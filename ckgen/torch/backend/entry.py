@@ -1,9 +1,11 @@
-"""The back end that PyTorch finds by the name "ckgen", and the pass that it gives to Inductor."""
+"""The back end that PyTorch finds by the name "ckgen", and the passes that it gives to Inductor."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from typing import Any
 
-from torch.fx import Graph, GraphModule
+from torch import Tensor
+from torch.fx import Graph, GraphModule, Node
 
 from ckgen.calls.registries import is_any_in_use
 from ckgen.errors import InputError
@@ -13,11 +15,10 @@ from ckgen.torch.backend import inductor
 from ckgen.torch.backend.choices import TAKES, Chooser, objection_to_graph
 from ckgen.torch.backend.kernels import start_compiling
 from ckgen.torch.backend.layouts import Layouts
-from ckgen.torch.backend.nodes import tensors_of
 from ckgen.torch.backend.partition import Partition
 from ckgen.torch.backend.replacing import replace
 from ckgen.torch.backend.report import note
-from ckgen.torch.backend.rewrites import add_bias_apart, repeat_for_upsampling
+from ckgen.torch.backend.rewrites import add_bias_apart, mask_from_the_norm, repeat_for_upsampling
 
 
 def compile_graph(
@@ -33,44 +34,55 @@ def compile_graph(
         raise InputError(f"ckgen_takes must be one of {', '.join(TAKES)}; it is {takes!r:.80}")
     compiler = inductor.configured(mode, options)
     usual = "timed" if inductor.setting("max_autotune", compiler.config) else "faster"
-    earlier = inductor.setting(inductor.PASS_OPTION, compiler.config)
-    own = Pass(takes or usual, ("cuda", "cpu") if takes in ("timed", "all") else ("cuda",), earlier)
-    compiler.config[inductor.PASS_OPTION] = own
-    for node in [*module.graph.nodes]:
-        if getattr(getattr(node.meta.get("example_value"), "device", None), "type", None) in own.devices:
-            repeat_for_upsampling(node)
+    takes, devices = takes or usual, ("cuda", "cpu") if takes in ("timed", "all") else ("cuda",)
+    _rewrite(repeat_for_upsampling, devices, module.graph)
     module.recompile()
+    passes = {
+        inductor.JOINT_PASS: partial(_rewrite, mask_from_the_norm, devices),
+        inductor.LAST_PASS: partial(take_regions, takes, devices),
+    }
+    for option, work in passes.items():
+        compiler.config[option] = _Pass(work, (takes, devices), inductor.setting(option, compiler.config))
     return compiler(module, inputs)
 
 
 compile_graph.reset = inductor.reset_cuda_graphs  # type: ignore[attr-defined]
 
 
-class Pass(inductor.GraphPass):
-    def __init__(self, takes: str, devices: tuple[str, ...], earlier: Any) -> None:
+def take_regions(takes: str, devices: Collection[str], graph: Graph) -> None:
+    if reason := objection_to_graph(graph):
+        return note((node for node in graph.nodes if node.op == "call_function"), False, reason)
+    _rewrite(add_bias_apart, devices, graph)
+    chooser = Chooser(takes, devices, inductor.is_inference(graph))
+    layouts = Layouts(graph)
+    for found in Partition(graph, chooser.objection).regions():
+        note(found.nodes, *(chooser.consider(found, layouts) if found.calls else (False, found.reason)))
+    start_compiling(chooser.instances)
+    replace(graph, chooser.offers, layouts)
+
+
+def _rewrite(rule: Callable[[Node], None], devices: Collection[str], graph: Graph) -> None:
+    for node in [*graph.nodes]:
+        result = node.meta.get("val", node.meta.get("example_value"))
+        if isinstance(result, Tensor) and result.device.type in devices:
+            rule(node)
+
+
+class _Pass(inductor.GraphPass):
+    def __init__(self, work: Callable[[Graph], None], settings: object, earlier: Any) -> None:
         """`earlier` is the user's own pass, or a list of them, or None."""
-        self.takes = takes
-        self.devices = devices
+        self.work = work
+        self.settings = settings
         self.earlier = [*filter(None, tree_leaves(earlier))]
 
     def uuid(self) -> object:
-        """Inductor's caches key on it, and pass by where it is None. A user's registry has no such name."""
+        """Inductor's caches key on it, and stand aside if it is None. A user's registry has no name."""
         names = [each.uuid() if isinstance(each, inductor.GraphPass) else None for each in self.earlier]
         if is_any_in_use() or None in names:
             return None
-        return inductor.digest_of_ckgen(), repr(factors_in_use()), self.takes, self.devices, *names
+        return inductor.digest_of_ckgen(), repr(factors_in_use()), self.settings, *names
 
     def __call__(self, graph: Graph) -> None:
         for each in self.earlier:
             inductor.run_pass(each, graph)
-        if reason := objection_to_graph(graph):
-            return note((node for node in graph.nodes if node.op == "call_function"), False, reason)
-        for node in [*graph.nodes]:
-            if any(tensor.device.type in self.devices for tensor in tensors_of(node)):
-                add_bias_apart(node)
-        chooser = Chooser(self.takes, self.devices, inductor.is_inference(graph))
-        layouts = Layouts(graph)
-        for found in Partition(graph, chooser.objection).regions():
-            note(found.nodes, *(chooser.consider(found, layouts) if found.calls else (False, found.reason)))
-        start_compiling(chooser.instances)
-        replace(graph, chooser.offers, layouts)
+        self.work(graph)

@@ -30,7 +30,7 @@ from ckgen.torch.backend.kernels import Kernel
 
 Buffer = Any  # a tensor of Inductor's, as a lowering is given it
 GraphPass = CustomGraphPass
-PASS_OPTION = "post_grad_custom_post_pass"
+JOINT_PASS, LAST_PASS = "joint_custom_post_pass", "post_grad_custom_post_pass"  # Inductor's options
 _SYMBOLS = (torch.SymInt, torch.SymFloat)
 
 
@@ -229,7 +229,9 @@ def outside_the_compilation() -> Iterator[None]:
 
 def compiled_alone(module: GraphModule, inputs: Sequence[Tensor]) -> Function:
     """Plain Inductor's code for a graph, with the options that are now set."""
-    return compile_fx(module, inputs, config_patches={PASS_OPTION: None, "triton.cudagraphs": False})
+    return compile_fx(
+        module, inputs, config_patches={JOINT_PASS: None, LAST_PASS: None, "triton.cudagraphs": False}
+    )
 
 
 def microseconds(work: Callable[[], object], device: torch.device) -> float:

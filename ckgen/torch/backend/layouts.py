@@ -61,6 +61,12 @@ class Layouts:
         is_saved = user.op == "output" and not has_free_symbols(node.meta["val"])
         return is_saved or _is_gradient_of_channels_last(user, node)
 
+    def is_saved_awry(self, node: Node) -> bool:
+        """Whether Inductor would transpose it to save it, since it takes any axis 1 for the channels."""
+        is_saved = node not in self.visible and any(user.op == "output" for user in node.users)
+        is_other = _is_image(node) and not _is_channels_last(node) and node not in self.turned
+        return self._turns_convolutions and is_saved and is_other
+
     def dense_strides(self, node: Node) -> list[Any]:
         """Those with which a kernel writes the node. They may be symbols."""
         tensor = node.meta["val"]

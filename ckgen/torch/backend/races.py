@@ -43,17 +43,13 @@ def _ours(offer: Offer) -> float:
 
 def _theirs(offer: Offer) -> float:
     graph = Graph()
-    copies: dict[Node, Any] = {}
-    inputs: list[Tensor] = []
+    operands = {each for node in offer.nodes for each in node.all_input_nodes if has_tensors(each)}
+    given = sorted(operands.difference(offer.nodes))
+    copies: dict[Node, Any] = {node: graph.placeholder(node.name) for node in given}
+    inputs = [_filled(offer.layouts.example(node), offer.device) for node in given]
 
     def copy_of(node: Node) -> Any:
-        if not has_tensors(node):
-            return in_this_call(node.meta["val"])
-        if node not in copies:
-            with graph.inserting_after():
-                copies[node] = graph.placeholder(node.name)
-            inputs.insert(0, _filled(offer.layouts.example(node), offer.device))
-        return copies[node]
+        return copies[node] if has_tensors(node) else in_this_call(node.meta["val"])
 
     for node in offer.nodes:
         copies[node] = graph.call_function(node.target, *torch.fx.map_arg((node.args, node.kwargs), copy_of))

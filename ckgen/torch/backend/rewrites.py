@@ -1,4 +1,4 @@
-"""Spells two of PyTorch's operators in others, so that regions can take their work."""
+"""Spells some of PyTorch's work in other ways, so that regions can take it or read less."""
 
 import inspect
 from typing import Any
@@ -11,8 +11,10 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.fx.proxy import GraphAppendingTracer
 
 from ckgen.tensors.torch_private import FakeTensor
-from ckgen.torch.backend.nodes import CONVOLUTION
+from ckgen.torch.backend.nodes import CONVOLUTION, count_of, is_reduced
+from ckgen.torch.fusing.nodes import ancestors
 from ckgen.torch.translator.axes import hint
+from ckgen.torch.translator.rules import RULES, name_of
 
 _MOST_REPEATS = 8  # Up to here, PyTorch's own arithmetic in f32 finds the same source for each pixel.
 
@@ -67,3 +69,22 @@ def add_bias_apart(node: Node) -> None:
         node.meta["val"] = result.new_empty_strided(result.shape, result.stride())
     node.replace_all_uses_with(total, lambda user: user is not total)
     node.update_arg(2, None)
+
+
+def mask_from_the_norm(node: Node) -> None:
+    """In the joint graph, the gradient of a ReLU after a norm tests the ReLU's operand, and not its result.
+
+    The norm's gradient reads its input anyway. The operand can be computed from that, which spares a read.
+    """
+    if node.target is not torch.ops.aten.le.Scalar or node.args[1] != 0:
+        return
+    relu: Any = node.args[0]
+    while name_of(relu) in ("alias", "detach"):
+        relu = relu.args[0]
+    if name_of(relu) == "relu":
+        needed = ancestors([relu], lambda each: is_reduced(each) or name_of(each) not in RULES)
+        large = [
+            each for each in needed if name_of(each) not in RULES and 2 * count_of(each) > count_of(relu)
+        ]
+        if len(large) == 1 and any(map(is_reduced, needed)):
+            node.update_arg(0, relu.args[0])
