@@ -22,7 +22,6 @@ WORKLOADS, BUILD, SURVEY, SWEEP, CK, FORMULAS, CALLS = (
 )
 MODELS = json.loads((ROOT / "docs/performance/h100-models.json").read_text())
 _FUSED_SETS = ("fused", "decode")
-_MODES = ("eager", "eager, as a graph", "compiled", "compiled, as a graph")
 _FORMULA_HEADLINES = {"forward": "random formulas", "both ways": "the same with their gradients"}
 _HEADLINES = {
     "fused": "fused operators, on thousands of tokens",
@@ -65,8 +64,10 @@ def _models() -> tables.Table:
     for row in MODELS["rows"]:
         speed_up = row["pytorch_ms"] / row["ckgen_ms"]
         cells[row["case"]][row["mode"]] = f"{speed_up:.2f} ({row['pytorch_ms']:.2f} ms)"
-    lines = [[case, *(own.get(mode, "-") for mode in _MODES)] for case, own in cells.items()]
-    return ["case", *_MODES], lines
+    modes = dict.fromkeys(
+        sorted((row["mode"] for row in MODELS["rows"]), key=lambda mode: "eager" not in mode)
+    )
+    return ["case", *modes], [[case, *(own.get(mode, "-") for mode in modes)] for case, own in cells.items()]
 
 
 def _lengths() -> tables.Table:

@@ -27,6 +27,7 @@ class Work:
     inputs: int  # how many of them are read
     weights: int
     early_bytes: int  # A reduction needs this much of the weights for each element.
+    late_bytes: int  # The results need this much more of those that have an access.
     state_size: int
     steps: int  # a rough count of the operator's steps for each element
     passes: Passes  # A formula's. Any other operator's cost nothing.
@@ -61,6 +62,7 @@ class Work:
             early_bytes=sum(
                 1 if o.access and o.access.stride == 0 else sizes[o.field] for o in present if o.early
             ),
+            late_bytes=sum(sizes[o.field] for o in present if o.access and o.access.stride and not o.early),
             state_size=max(state_size, operator.state_size + 2 * has_index),
             steps=len(full) + operator.applies + 2 * (has_index + bool(operator.epilogue)),
             passes=passes_of(program, operator.streams) if program else Passes(0, {}),

@@ -32,6 +32,7 @@ LAST_RESORT = 4  # for each drawback, so that a tile without it, which a plain b
 OVERLAP = 2  # memory, instructions and waiting overlap: together they take this norm of their times
 _LAUNCH_US = 1.0  # the least that a launch adds
 _FIRST_CACHE = 64 << 10  # Larger weights come from the last cache each time that they are read.
+_MOST_SPILT = 32  # More registers than these in memory take about as long as the tensors do.
 _UNITS_IN_CLUSTER_REACH = 16
 
 Factors = Mapping[str, Mapping[str, float]]  # by kernel and term
@@ -90,6 +91,7 @@ def terms(instance: Instance, problem: Problem, walk: Walk) -> Terms:
     uncached = sum(work.broadcast_bytes[field] > _FIRST_CACHE for field in work.accesses) * (
         not walk.holds_weights
     )
+    spilt = spilt_registers(instance, walk)
     return Terms(
         memory={
             "traffic": copy,
@@ -97,6 +99,7 @@ def terms(instance: Instance, problem: Problem, walk: Walk) -> Terms:
             "broadcast operands": copy * sum(work.broadcast_bytes.values()) / (elements * moved),
             "weights from the last cache": reading / max(1, work.inputs) * uncached * passes / 4,
             "the workspace": 2 * copy * evaluate(instance.recipe.workspace, scope) / (elements * moved),
+            "heavy spills": copy * (spilt > _MOST_SPILT),
             "idle compute units": copy * (on_each_unit * scope["compute_units"] / blocks - 1) / 4,
             "few resident blocks": copy / resident / 10,
             "the last wave": copy / waves / 10,
@@ -111,7 +114,7 @@ def terms(instance: Instance, problem: Problem, walk: Walk) -> Terms:
             * (len(work.full) + work.weights - len(work.accesses))
             * passes,
             "merges": instruction * 8 * walk.merges * work.state_size,
-            "spills": instruction * 2 * walk.accesses * spilt_registers(instance, walk),
+            "spills": instruction * 2 * walk.accesses * spilt,
             "a formula's start": instruction * 10 * (work.row_inputs + len(work.accesses)),
             "a formula's arithmetic": instruction * formula,
             "a formula's weights": instruction

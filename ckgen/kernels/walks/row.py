@@ -283,6 +283,8 @@ def _walk(
     room = 0 if SharedKB else 32 // elements
     held = VectorsPerThread * (work.inputs * max(1, VectorSize * work.size // 4) + RunByRun)
     held += elements * (work.early_bytes + 2 * work.passes.kept(room)) // 4
+    if VectorsPerThread <= 2 and not SharedKB:  # The other weights are then loaded before the reduction too.
+        held += elements * work.late_bytes // 4
     for_edges = 3 * EdgeElements * (work.inputs + work.weights)
     registers = 20 + held + for_edges + 4 * work.weights + work.state_size + work.formula_registers
     return Walk(

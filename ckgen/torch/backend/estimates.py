@@ -85,7 +85,9 @@ def _reduced_tensors(problem: Problem) -> set[str]:
     """What the reductions and sums read. An output that waits for none is read in place of its inputs."""
     program = problem.operator.program
     assert program
-    results = {steps[0]: operand for operand, steps in results_of(problem.operator).items() if not operand.is_summed}
+    results = {
+        steps[0]: operand for operand, steps in results_of(problem.operator).items() if not operand.is_summed
+    }
     stored = {index: operand.name for index, operand in results.items() if not program.steps[index].stage}
     stored |= {index: step.atom for index, step in enumerate(program.steps) if step.kind == "input"}
     reached = {index for index, step in enumerate(program.steps) if step.kind in REDUCTIONS}
