@@ -36,7 +36,7 @@ struct Arguments {
 {% endfor %}
     char* workspace;
 {% for scalar in scalars %}
-    Real {{ members[scalar] }};
+    {{ "f64" if operator.integer_scalars else "Real" }} {{ members[scalar] }};
 {% endfor %}
     i64 step;
 {% for argument, expression in arguments.items() %}

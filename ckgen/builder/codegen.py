@@ -86,7 +86,8 @@ def _formulas(signature: Signature, target: Target) -> dict[str, Any]:
         context["epilogue"] = inline(epilogue.program, variables)
         if operator.backward or epilogue.derivative:
             context["epilogue_slope"] = inline(epilogue.slope, variables)
-    return context | {"scalars": list(names.values()), "scalar_names": names}
+    integers = [names[name] for name in operator.integer_scalars]
+    return context | {"scalars": list(names.values()), "scalar_names": names, "integer_scalars": integers}
 
 
 def _integer_fields(signature: Signature) -> list[str]:

@@ -82,6 +82,8 @@ def formula_code(signature: Signature, scalars: Mapping[str, str]) -> FormulaCod
 
 def _atom(operand: Operand) -> str:
     """What a program's steps call an operand."""
+    if isinstance(operand.addressing, addressing.RowNumber):
+        return "_rows"
     return str(operand.addressing.axis) if isinstance(operand.addressing, addressing.Counter) else operand.key
 
 
@@ -299,7 +301,10 @@ class _Printer:
                 return _real(least_scale(self._dtype(step.atom), self.signature.dtypes["compute"]))
             case kind if kind in LOWERED:
                 return LOWERED[kind].format(*operands)
-            case "input" | "parameter" | "index_along":
+            case "random":
+                seed, row, place = step.operands
+                return f"uniform(v{seed}, {int(step.atom)}, v{row} * e.length + v{place})"
+            case "input" | "parameter" | "index_along" | "_row_number":
                 return f"e.{self.fields[step.atom]}"
             case "index" | "count":
                 return f"e.{step.kind}"

@@ -6,7 +6,7 @@ from typing import Any
 from ckgen.calls.gradients import backward
 from ckgen.calls.handover import opaque, traced_as
 from ckgen.calls.routes import route
-from ckgen.operators.formulas import Formula, from_text
+from ckgen.operators.formulas import Default, Formula, from_text
 from ckgen.operators.table import define_formula
 from ckgen.tensors.aliases import Results, StreamLike, Tensor
 
@@ -44,7 +44,7 @@ def formula(
     inputs: Mapping[str, str],
     outputs: Mapping[str, Any],
     body: str,
-    params: Mapping[str, float] | None = None,
+    params: Mapping[str, Default] | None = None,
 ) -> FormulaFunction:
     """Defines an operator from a few assignments, and gives it as a function. See docs/formulas.md.
 

@@ -130,6 +130,11 @@ def _scalar_getter(
     getter = picker(
         [names.index(name) if name in passed else len(values) + known.index(name) for name in known]
     )
+    if site.operator.integer_scalars:
+        defaults = site.operator.scalars
+        return lambda values: tuple(
+            check_scalars(defaults, dict(zip(known, getter(values), strict=True))).values()
+        )
     if all(type(values[names.index(name)]) is float for name in passed):
         return getter
     return lambda values: tuple(map(number, known, getter(values)))

@@ -7,7 +7,7 @@ from typing import Any
 from ckgen.catalog.reader import coercions as read
 from ckgen.catalog.reader.document import Document
 from ckgen.catalog.reader.nodes import Yaml
-from ckgen.operators.formulas import Formula
+from ckgen.operators.formulas import Default, Formula
 from ckgen.operators.functors import Functor, functor
 from ckgen.operators.table import define_formula
 from ckgen.problems.problem import Problem
@@ -62,9 +62,15 @@ def _read_formula(document: Document, name: str, body: Yaml) -> Definition:
     )
 
 
-def _params(table: Mapping[str, Yaml]) -> dict[str, float]:
+def _params(table: Mapping[str, Yaml]) -> dict[str, Default]:
     given = read.variables(table.get("params") or {}, "params")
-    return {str(key): read.number(number, key) for key, number in given.items()}
+    return {str(key): _default(value, key) for key, value in given.items()}
+
+
+def _default(value: Yaml, what: str) -> Default:
+    if isinstance(value, Mapping):
+        return dict(read.coerced(value, what, {"i64": read.integer}, ["i64"]))
+    return read.number(value, what)
 
 
 def _without_empty(**fields: Any) -> Definition:
@@ -80,7 +86,7 @@ def users_in(problem: Problem) -> list[Functor | Formula]:
 def definitions_of(used: Sequence[Functor | Formula]) -> Definitions:
     definitions = {}
     for each in used:
-        params = dict(each.params)
+        params = dict(each.params) if isinstance(each, Functor) else each.declared_params
         if isinstance(each, Functor):
             texts = {"inputs": list(each.inputs), "expr": list(each.exprs)}
             definitions["functors", each.name] = _without_empty(

@@ -134,6 +134,7 @@ def schema() -> Schema:
         "epilogue": _some({"anyOf": [_ref("functor"), {"type": "null"}]}),
     }
     params = "Run-time numbers and their defaults.", {"type": "object", "additionalProperties": _NUMBER}
+    integer = _object(("i64",), ["i64"], i64=("The default of an integer.", {"type": "integer"}))
     formula = _object(
         FORMULA_KEYS,
         ["inputs", "outputs", "body"],
@@ -143,7 +144,7 @@ def schema() -> Schema:
             {"type": "object", "additionalProperties": _NAME},
         ),
         body=("Assignments, one on each line.", {"type": "string", "maxLength": MAX_BODY}),
-        params=params,
+        params=(params[0], {"type": "object", "additionalProperties": {"anyOf": [_NUMBER, integer]}}),
     )
     functor = _object(
         FUNCTOR_KEYS,

@@ -129,10 +129,12 @@ def _pointwise(operator: Operator) -> list[Layout]:
 
 def _unusual_scalars(operator: Operator) -> dict[str, float]:
     """Values that differ from their defaults and from each other, and so show in a result. Even eps does."""
-    return {
+    integers = {name: operator.scalars[name] + 1 for name in operator.integer_scalars}
+    reals = {
         name: (1.5 + index / 8) * (64 if default == inf else default if 0.01 <= abs(default) < inf else 0.25)
         for index, (name, default) in enumerate(operator.scalars.items())
     }
+    return reals | integers
 
 
 def complete(instance: Instance, row: Row, optional: bool = True, misaligned: Sequence[str] = ()) -> Row:

@@ -166,7 +166,7 @@ def function_of(
         name_of(workload, opening),
         list(_tensors(problem)),
         {_parameter(prefix + name): value for name, value in problem.scalars.items()},
-        "double" if problem.dtypes["compute"] == "f64" else "float",
+        "double" if main.scalar_dtype == "f64" else "float",
         count.high if count else None,
         special,
         tasks,

@@ -69,6 +69,10 @@ class Instance:
     def symbol(self) -> str:
         return f"ckgen_{self.name}"
 
+    @property
+    def scalar_dtype(self) -> str:
+        return "f64" if self.recipe.has_wide_scalars else self.dtypes["compute"]
+
     @cached_property
     def constants(self) -> dict[str, Any]:
         target = as_found(self.target or "cpu-wave64")
@@ -197,7 +201,13 @@ def kernel_for(
         }
     # The long arrays of axes go last, so that what every thread reads first shares few cache lines.
     arguments = dict(sorted(given.items(), key=lambda item: item[1].endswith(".axes")))
-    recipe = replace(described.recipe, arguments=arguments, pointers=names, scalars=tuple(operator.scalars))
+    recipe = replace(
+        described.recipe,
+        arguments=arguments,
+        pointers=names,
+        scalars=tuple(operator.scalars),
+        has_wide_scalars=bool(operator.integer_scalars),
+    )
     return signature, replace(described, recipe=recipe)
 
 

@@ -59,8 +59,9 @@ class Recipe:
     values: Mapping[str, str] = field(default_factory=dict)
     workspace: str = "0"  # bytes
     sums_weights: bool = False  # it writes the weight sums too, so a plan needs no second task
-    pointers: tuple[str, ...] = ()  # these two are filled in from the operator
+    pointers: tuple[str, ...] = ()  # These three are filled in from the operator.
     scalars: tuple[str, ...] = ()
+    has_wide_scalars: bool = False  # They are f64, whatever the compute type.
 
 
 @dataclass(frozen=True)

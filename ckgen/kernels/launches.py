@@ -56,7 +56,7 @@ class Task:
 def head_of(instance: Instance) -> struct.Struct:
     """With standard sizes, so that a scalar too large for f32 raises rather than turning infinite."""
     count = len(instance.recipe.scalars)
-    scalars = f"{count}d" if instance.dtypes["compute"] == "f64" else f"{count}f{count % 2 * 4}x"
+    scalars = f"{count}d" if instance.scalar_dtype == "f64" else f"{count}f{count % 2 * 4}x"
     return struct.Struct(f"={len(instance.recipe.pointers) + 1}Q{scalars}")
 
 

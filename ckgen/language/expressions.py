@@ -15,6 +15,7 @@ _SYMBOLS: dict[type, str] = {
     **{ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%"},
     **{ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!="},
     **{ast.Pow: "**", ast.And: "and", ast.Or: "or", ast.Not: "not", ast.USub: "negate"},
+    **{ast.BitAnd: "&", ast.BitOr: "|", ast.BitXor: "^", ast.Invert: "~", ast.LShift: "<<", ast.RShift: ">>"},
 }
 
 
@@ -49,7 +50,7 @@ def parse(text: str) -> Node:
     line = "".join(" " if character.isspace() else character for character in text)
     indent = len(line) - len(line.lstrip())
     for column, character in enumerate(line, 1):
-        if not (character.isascii() and (character.isalnum() or character in " _.,()[]+-*/%<>=!")):
+        if not (character.isascii() and (character.isalnum() or character in " _.,()[]+-*/%<>=!&|^~")):
             raise ExpressionError(text, column, f"unexpected {character!r}")
 
     def convert(node: ast.AST, depth: int) -> Node:

@@ -6,7 +6,7 @@ from typing import ClassVar, NamedTuple, Protocol
 
 from ckgen.errors import InputError
 from ckgen.language.formula.parts import LEADING, PAIRS, REST, places_of
-from ckgen.tensors.specs import TensorSpec
+from ckgen.tensors.specs import TensorSpec, dense_strides
 
 Shape = tuple[int, ...]
 
@@ -24,6 +24,8 @@ class Extents(Protocol):
 
     @property
     def lengths(self) -> Shape: ...
+    @property
+    def kept(self) -> Shape: ...
     @property
     def cut(self) -> int: ...
     @property
@@ -80,7 +82,7 @@ class Dense:
         _check_last_axis(name, spec, usual)
         return name, replace(spec, shape=(*spec.shape[:-1], space.lengths[-1]))
 
-    def strides(self, spanning: Sequence[int]) -> Shape:
+    def strides(self, spanning: Sequence[int], space: Extents) -> Shape:
         """A kernel's strides along the space, from those of the `spanning` tensor."""
         return (*spanning[:-1], 2 * spanning[-1]) if self.is_paired else tuple(spanning)
 
@@ -146,7 +148,7 @@ class Counter(Dense):
     def arguments(self) -> dict[str, str]:
         return {"length": "length"}
 
-    def strides(self, spanning: Sequence[int]) -> Shape:
+    def strides(self, spanning: Sequence[int], space: Extents) -> Shape:
         return tuple(int(self.axis in (axis, axis - len(spanning))) for axis in range(len(spanning)))
 
     def length(self, space: Extents) -> int:
@@ -154,6 +156,32 @@ class Counter(Dense):
         if self.axis is None:
             return space.whole_count
         return (*space.lengths[:-1], 2 * space.cut + space.rest or space.lengths[-1])[self.axis]
+
+
+@dataclass(frozen=True)
+class RowNumber(Counter):
+    """Its offset counts the rows, row-major over the kept axes."""
+
+    axis: int | None = None
+
+    def strides(self, spanning: Sequence[int], space: Extents) -> Shape:
+        steps = dense_strides([n if axis in space.kept else 1 for axis, n in enumerate(space.lengths)])
+        return tuple(step if axis in space.kept else 0 for axis, step in enumerate(steps))
+
+
+@dataclass(frozen=True)
+class Seed(Dense):
+    """It has one value, in a tensor of any rank."""
+
+    kind: ClassVar[str] = "seed"
+
+    def shape(self, spanned: Shape, space: Extents) -> Shape:
+        return (1,)
+
+    def spanning(self, name: str, spec: TensorSpec, usual: Shape, space: Extents) -> tuple[str, TensorSpec]:
+        if spec.size != 1:
+            raise InputError(f"the seed {name} must have one element; its shape is {spec.shape}")
+        return name, TensorSpec((1,) * len(space.lengths), spec.dtype)
 
 
 def _check_last_axis(name: str, spec: TensorSpec, usual: Shape) -> None:

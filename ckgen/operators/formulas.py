@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import astuple, dataclass, replace
 from functools import cached_property, lru_cache
-from typing import Any
+from numbers import Real
+from typing import Any, cast
 
 from ckgen.errors import InputError, unknown
 from ckgen.language.formula.bodies import LEVELS, Body, read_body
@@ -21,6 +22,7 @@ from ckgen.operators.functors import (
 )
 from ckgen.tensors.dtypes import DTYPES, SPELLINGS, dtype_name
 
+Default = float | Mapping[str, int]  # of a parameter: a real, or an integer as {"i64": 3}
 Pairs = tuple[tuple[str, str], ...]
 _TAKEN = ("dims", "index", "count", "epilogue", "name", "stats", "stats_dtype", "scale_dtype", *DTYPES)
 _ROW_KEYS = "op set shape dtype strides alignment layout other operands open_rows".split()  # noqa: SIM905
@@ -36,6 +38,12 @@ class Formula:
     body: str
     params: tuple[tuple[str, float], ...] = ()
     functors: tuple[Functor, ...] = ()  # the user's that the body calls, as they were when it was defined
+    integers: tuple[str, ...] = ()  # the parameters that are
+
+    @property
+    def declared_params(self) -> dict[str, Default]:
+        """As a user writes them."""
+        return {key: {"i64": int(value)} if key in self.integers else value for key, value in self.params}
 
     @cached_property
     def text(self) -> str:
@@ -48,8 +56,8 @@ class Formula:
 
 @lru_cache(maxsize=256)
 def from_text(text: str) -> Formula:
-    *fields, functors = _tuples(json.loads(text))
-    return replace(Formula(*fields), functors=tuple(Functor(*functor) for functor in functors))
+    fields = _tuples(json.loads(text))
+    return replace(Formula(*fields), functors=tuple(Functor(*functor) for functor in fields[5]))
 
 
 def _tuples(value: Any) -> Any:
@@ -59,7 +67,7 @@ def _tuples(value: Any) -> Any:
 def read_again(formula: Formula) -> Body:
     """The steps of a formula, with the functors that it had. It may come from a file, so it is checked."""
     functors = {functor.name: functor for functor in formula.functors}
-    texts = dict(formula.inputs), dict(formula.outputs), formula.body, dict(formula.params)
+    texts = dict(formula.inputs), dict(formula.outputs), formula.body, formula.declared_params
     return read_formula(formula.name, *texts, functors)[1]
 
 
@@ -68,7 +76,7 @@ def read_formula(
     inputs: Mapping[str, str],
     outputs: Mapping[str, Any],
     body: str,
-    params: Mapping[str, float] | None,
+    params: Mapping[str, Default] | None,
     functors: Mapping[str, Functor] = DEFINED,
 ) -> tuple[Formula, Body]:
     """`functors` are the user's, which the body may call."""
@@ -92,10 +100,11 @@ def _read(
     inputs: Mapping[str, str],
     outputs: Mapping[str, Any],
     body: str,
-    params: Mapping[str, float] | None,
+    params: Mapping[str, Default] | None,
     defined: Mapping[str, Functor],
 ) -> tuple[Formula, Body]:
-    defaults = checked_params("it", params)
+    integers = _integer_params(params)
+    defaults = checked_params("it", {**params, **integers} if params and integers else params)
     _check_operands(inputs, outputs, dict(defaults))
     if not isinstance(body, str):
         raise InputError(f"its body must be text; it is {body!r:.80}")
@@ -112,7 +121,29 @@ def _read(
         return functor.write
 
     read = read_body(body, inputs, dict(defaults), list(outputs), DTYPES, find)
-    return Formula(name, tuple(inputs.items()), types, body, defaults, tuple(called.values())), read
+    if all(spans != "all" or key in read.program.seeds for key, spans in inputs.items()):
+        raise InputError('an input besides its seeds must span "all"')
+    functors = tuple(called.values())
+    return Formula(name, tuple(inputs.items()), types, body, defaults, functors, tuple(integers)), read
+
+
+def _integer_params(params: object) -> dict[str, int]:
+    integers = {}
+    for key, default in params.items() if isinstance(params, Mapping) else ():
+        if isinstance(default, Mapping):
+            if list(default) != ["i64"]:
+                raise InputError(
+                    f'the default of {key} must be a number, or as {{"i64": 3}}; it is {default!r:.80}'
+                )
+            integers[key] = whole_number(key, default["i64"])
+    return integers
+
+
+def whole_number(name: str, value: Any) -> int:
+    """The value of an integer parameter, which reaches its kernel in a double."""
+    if not (isinstance(value, Real) and value <= 2**53 and -value <= 2**53 and value % 1 == 0):
+        raise InputError(f"{name} must be a whole number from -2^53 to 2^53; it is {value!r:.80}")
+    return int(cast(float, value))
 
 
 def _check_operands(

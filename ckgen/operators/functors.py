@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
+from typing import Any
 
 from ckgen.errors import InputError, unknown
 from ckgen.language.expressions import Node, check
@@ -110,7 +111,7 @@ def checked_functor(
     return new
 
 
-def checked_params(name: str, params: Mapping[str, float] | None) -> tuple[tuple[str, float], ...]:
+def checked_params(name: str, params: Mapping[str, Any] | None) -> tuple[tuple[str, float], ...]:
     if not isinstance(params or {}, Mapping) or not all(isinstance(v, Real) for v in (params or {}).values()):
         raise InputError(f"the params of {name} must map names to numbers; they are {params!r}")
     return tuple((key, float(value)) for key, value in (params or {}).items())

@@ -11,7 +11,7 @@ from typing import Literal
 from ckgen.errors import InputError, unknown
 from ckgen.language.formula.reductions import Array
 from ckgen.language.names import check_name
-from ckgen.operators.addressing import Access, Dense, Listed, Table
+from ckgen.operators.addressing import Access, Dense, Listed, Seed, Table
 
 Values = SimpleNamespace  # what a reference is given: the operands in float64, and facts of the call
 # The values that checks give an input: an interval, or a function that moves any reals into the domain.
@@ -103,6 +103,10 @@ class Operand:
     @property
     def is_listed(self) -> bool:
         return isinstance(self.addressing, Listed)
+
+    @property
+    def is_seed(self) -> bool:
+        return isinstance(self.addressing, Seed)
 
     @property
     def is_summed(self) -> bool:

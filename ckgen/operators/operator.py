@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from ckgen.language.formula.programs import Program
 from ckgen.language.formula.reductions import Array
-from ckgen.operators.addressing import Counter
+from ckgen.operators.addressing import Counter, RowNumber
 from ckgen.operators.formulas import Formula
 from ckgen.operators.functors import Functor, is_built_in
 from ckgen.operators.operand import Operand, Values
@@ -20,6 +20,11 @@ from ckgen.operators.space import Space
 FORMULA_TEMPLATE = "ops/formula.hip"  # It prints an operator's program.
 REQUIRED = inspect.Parameter.empty  # the default of a keyword that has none
 OFFERED_KERNELS: dict[str, list[str]] = {}  # by the name of the operator that they serve
+_ROW_NUMBER = Operand("_row_number", "kept", role="compute", field="row_number", addressing=RowNumber())
+
+
+class Whole(float):
+    """The default of a scalar that is an integer. The host passes it on as it does any other."""
 
 
 class Numerics(NamedTuple):
@@ -103,6 +108,10 @@ class Operator:
         return own | {f"epilogue_{name}": value for name, value in epilogue}
 
     @cached_property
+    def integer_scalars(self) -> list[str]:
+        return [name for name, default in self.scalars.items() if isinstance(default, Whole)]
+
+    @cached_property
     def settings(self) -> dict[str, Any]:
         """The keywords that shape a problem, such as `dims`, with their defaults."""
         return {k: default for k, default in self.keywords.items() if k not in (*self.scalars, "epilogue")}
@@ -132,6 +141,7 @@ class Operator:
         used: list[object] = [(f.inputs, f.exprs, f.derivative, *dict(f.params)) for f in functors]
         if self.program and isinstance(self.formula, Formula):
             used += [self.program.text, [(o.key, o.spans, o.is_table) for o in self.pieces], *self.scalars]
+            used += self.integer_scalars
         return sha256(repr(used).encode()).hexdigest()[:12] if used else ""
 
     @property
@@ -176,7 +186,8 @@ class Operator:
             Operand(f"axis{each.axis}".replace("-", "_"), "kept", role="compute", addressing=each)
             for each in axes
         )
-        return (*(piece for operand in self.operands for piece in operand.pieces), *counters)
+        pieces = (*(piece for operand in self.operands for piece in operand.pieces), *counters)
+        return (*pieces, _ROW_NUMBER) if self.program and self.program.seeds else pieces
 
     @cached_property
     def result_keys(self) -> list[str]:

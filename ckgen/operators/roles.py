@@ -4,12 +4,23 @@ from collections.abc import Mapping
 from typing import Any
 
 from ckgen.errors import InputError, unknown
+from ckgen.language.formula.bits import check_bits
 from ckgen.operators.operator import Operator
 from ckgen.tensors.dtypes import BYTES, DTYPES, INTEGERS, REALS, WIDE_INTEGERS, dtype_name, promote
 
 
 def integer_inputs(operator: Operator, dtypes: Mapping[str, str]) -> list[str]:
-    return [piece.key for piece in operator.pieces if not piece.output and dtypes.get(piece.role) in INTEGERS]
+    """The inputs and parameters that are integers, as its program names them."""
+    inputs = (piece for piece in operator.pieces if not piece.output)
+    return [*(piece.key for piece in inputs if dtypes.get(piece.role) in INTEGERS), *operator.integer_scalars]
+
+
+def check_integers(operator: Operator, dtypes: Mapping[str, str]) -> None:
+    if operator.epilogue:
+        check_bits(operator.epilogue.program, ())
+    if operator.program:
+        bools = [piece.key for piece in operator.pieces if dtypes.get(piece.role) == "bool"]
+        check_bits(operator.program, integer_inputs(operator, dtypes), bools)
 
 
 def default_dtype(operator: Operator, role: str, earlier: Mapping[str, str]) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 
 from ckgen.errors import InputError, unknown
 from ckgen.operators.definition import Bound, Definition
-from ckgen.operators.formulas import Formula, functor_called, read_formula
+from ckgen.operators.formulas import Default, Formula, functor_called, read_formula
 from ckgen.operators.functors import DEFINED, Functor, find_functor
 from ckgen.operators.operator import Operator
 from ckgen.operators.options import functor_in
@@ -39,7 +39,7 @@ def define_formula(
     inputs: Mapping[str, str],
     outputs: Mapping[str, Any],
     body: str,
-    params: Mapping[str, float] | None = None,
+    params: Mapping[str, Default] | None = None,
 ) -> Formula:
     """Checks a formula and gives it its name, in place of any formula of that name."""
     key = str(name).lower()

@@ -8,13 +8,13 @@ from typing import Any
 from ckgen.errors import InputError
 from ckgen.language.formula.programs import Level
 from ckgen.language.names import check_member, check_name
-from ckgen.operators.addressing import Dense, Listed, Table
+from ckgen.operators.addressing import Dense, Listed, Seed, Table
 from ckgen.operators.definition import Choice, Definition, signature_of
 from ckgen.operators.formulas import Formula, read_again
 from ckgen.operators.functors import Functor
 from ckgen.operators.maths import derived_operator, usual_space, with_parts
 from ckgen.operators.operand import Operand
-from ckgen.operators.operator import Operator
+from ckgen.operators.operator import Operator, Whole
 from ckgen.operators.options import Named, Options
 from ckgen.operators.space import Space, broadcast_shape
 from ckgen.tensors.specs import TensorSpec
@@ -49,7 +49,8 @@ def _broadcast(**tensors: TensorSpec) -> Space:
 def _of_formula(formula: Formula) -> Operator:
     body = read_again(formula)
     program = body.program
-    inputs = [_input(name, spans, f"in{index}") for index, (name, spans) in enumerate(formula.inputs)]
+    kinds = dict(formula.inputs) | dict.fromkeys(program.seeds, "seed")
+    inputs = [_input(name, spans, f"in{index}") for index, (name, spans) in enumerate(kinds.items())]
     outputs = [
         Operand(name, output=True, default=dtype, field=f"out{index}", kind="real")
         for index, (name, dtype) in enumerate(formula.outputs)
@@ -61,13 +62,15 @@ def _of_formula(formula: Formula) -> Operator:
         output = replace(output, onto=body.sums.get(output.name))
         by_row = replace(output, spans="kept", addressing=Listed() if level == Level.GROUP else Dense())
         operands.append(output if level == Level.ELEMENT else by_row)
-    keywords = {"dims": -1, **dict(formula.params)}
+    keywords = {"dims": -1, **{k: Whole(v) if k in formula.integers else v for k, v in formula.params}}
     return derived_operator(
         formula.name, program, operands, keywords, partial(usual_space, program, operands)
     )
 
 
 def _input(name: str, spans: str, field: str) -> Operand:
+    if spans == "seed":
+        return Operand(name, "kept", default="i64", field=field, addressing=Seed())
     if spans in ("all", "kept"):
         return Operand(name, "all" if spans == "all" else "kept", field=field, leads=spans == "all")
     return Operand(name, "weights", field=field, addressing=Table() if spans == "table" else Dense())

@@ -11,7 +11,7 @@ from ckgen.errors import InputError, UnsupportedProblem
 from ckgen.operators.definition import DTYPE_OPTIONS
 from ckgen.operators.operand import Operand
 from ckgen.operators.operator import Operator
-from ckgen.operators.roles import complete_dtypes
+from ckgen.operators.roles import check_integers, complete_dtypes
 from ckgen.operators.space import Space
 from ckgen.operators.table import ELEMENTWISE, bind, find_operator
 from ckgen.problems.scalars import check_range, check_scalars
@@ -72,7 +72,8 @@ class Problem:
     def _strides(self, piece: Operand) -> tuple[int, ...]:
         """Along the axes of the space."""
         absent = (0,) * len(self.space.lengths)
-        return piece.addressing.strides(self.views[piece.name][1] if piece.name in self.views else absent)
+        spanning = self.views[piece.name][1] if piece.name in self.views else absent
+        return piece.addressing.strides(spanning, self.space)
 
     @cached_property
     def shared(self) -> dict[Any, Any]:
@@ -213,6 +214,7 @@ def unranked_problem(
             raise InputError(f"{o.label} is written, but its strides {tensors[o.name].strides} overlap")
     scalars = check_scalars(operator.scalars, {k: v for k, v in arguments.items() if k in operator.scalars})
     check_range(scalars, dtypes["compute"])
+    check_integers(operator, dtypes)
     return Problem(operator, space, tensors, dtypes, scalars, keywords, batch_invariant)
 
 

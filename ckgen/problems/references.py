@@ -95,7 +95,7 @@ def values_of(problem: Problem, arrays: Mapping[str, Array], arithmetic: Arithme
     }
     for operand in problem.operands:
         if operand.name in arrays:
-            wide = xp.asarray(arrays[operand.name], dtype=xp.float64)
+            wide = xp.asarray(arrays[operand.name], dtype=xp.int64 if operand.is_seed else xp.float64)
             values[operand.name] = into_space(problem, operand, wide, xp)
     return SimpleNamespace(**values)
 
@@ -105,9 +105,10 @@ def expected(problem: Problem, arrays: Mapping[str, np.ndarray]) -> dict[str, np
     for operand in problem.operands:
         if operand.prior and problem.scalars[operand.prior] and operand.name not in arrays:
             raise InputError(f"{operand.prior} != 0 blends into out=, which is missing")
+    seeds = {operand.name: arrays[operand.name] for operand in problem.operands if operand.is_seed}
     copies = {name: np.array(array, "f8", order="C") for name, array in arrays.items()}  # it may write them
     with np.errstate(all="ignore"):
-        results = problem.operator.reference(values_of(problem, copies))
+        results = problem.operator.reference(values_of(problem, copies | seeds))
         return {o.name: _result(problem, o, results.get(o.name)) for o in problem.operands if o.written}
 
 

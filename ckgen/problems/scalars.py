@@ -6,6 +6,8 @@ from numbers import Real
 from typing import Any
 
 from ckgen.errors import InputError, unknown
+from ckgen.operators.formulas import whole_number
+from ckgen.operators.operator import Whole
 from ckgen.tensors.arguments import needs_gradient
 
 _F32_LIMIT = 2.0**128 - 2.0**103  # from here on, a number rounds to infinity
@@ -17,7 +19,10 @@ def check_scalars(known: Mapping[str, float], given: Mapping[str, Any]) -> dict[
     for name, value in given.items():
         if name not in known:
             raise unknown("parameter", name, known)
-        scalars[name] = value if type(value) is float else number(name, value)
+        if isinstance(known[name], Whole):
+            scalars[name] = float(whole_number(name, _plain(value)))
+        else:
+            scalars[name] = value if type(value) is float else number(name, value)
     return scalars
 
 
@@ -28,13 +33,17 @@ def number(name: str, value: Any) -> float:
             f"{name} is a tensor that needs a gradient, which a number does not get; "
             "make it an input of a formula, or pass its .detach()"
         )
-    plain = value.item() if getattr(value, "ndim", None) == 0 else value
+    plain = _plain(value)
     if not isinstance(plain, Real):
         raise InputError(f"{name} must be a number; it is {value!r:.80}")
     try:
         return float(plain)
     except OverflowError:
         raise InputError(f"{name} is too large for a float") from None
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if getattr(value, "ndim", None) == 0 else value
 
 
 def check_range(scalars: Mapping[str, float], compute: str) -> None:

@@ -317,7 +317,7 @@ class _Splitter:
             lengths = tuple(
                 length if stride or not length else 1 for length, stride in zip(lengths, strides, strict=True)
             )
-        if operand.is_table or operand.is_listed:
+        if operand.is_table or operand.is_listed or operand.is_seed:
             return spec
         if operand.addressing.parts:
             lengths, strides = (*lengths[:-1], spec.shape[-1]), (*strides[:-1], spec.strides[-1])

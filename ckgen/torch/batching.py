@@ -34,7 +34,8 @@ def _at_once(site: Site, size: int, one: Tensors, stacked: Tensors, scalars: Sca
     single = problem_of(site, one)
     rank = len(single.space.shape)
     program = site.operator.program
-    if program and any(int(axis) >= 0 for axis in program.atoms("index_along", "count_along")):
+    counted = program.atoms("index_along", "count_along") if program else ()
+    if any(int(axis) >= 0 for axis in counted) or any(operand.is_seed for operand in site.inputs):
         return None
     whole = dict(one)
     for operand in single.operands:

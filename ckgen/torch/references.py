@@ -37,6 +37,17 @@ def _test(test: TensorFunction) -> TensorFunction:
     return lambda *given: test(*given).to(next(t.dtype for t in given if not isinstance(t, float)))
 
 
+def _of_bits(function: TensorFunction) -> TensorFunction:
+    def on_reals(*given: Array) -> Array:
+        tensor = next(t for t in given if not isinstance(t, float))
+        integers = (
+            torch.full_like(tensor, t, dtype=torch.int64) if isinstance(t, float) else t.long() for t in given
+        )
+        return function(*integers).to(tensor.dtype)
+
+    return on_reals
+
+
 def _where(test: Array, a: Array, b: Array) -> Array:
     both_numbers = isinstance(a, float) and isinstance(b, float)
     return torch.where(test != 0, torch.full_like(test, a) if both_numbers else a, b)
@@ -51,6 +62,11 @@ _TESTS: dict[str, TensorFunction] = {
     "or": lambda a, b: (a != 0) | (b != 0),
     "not": lambda a: a == 0,
 }
+_BITS: dict[str, TensorFunction] = {
+    **{"&": operator.and_, "|": operator.or_, "^": operator.xor},
+    **{"<<": operator.lshift, ">>": operator.rshift},
+    "~": operator.invert,
+}
 _STEPS: dict[str, TensorFunction] = {  # those that torch does not know by the formula's name
     **{"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv},
     **{"**": operator.pow, "negate": operator.neg, "rint": torch.round, "detached": torch.detach},
@@ -60,6 +76,7 @@ _STEPS: dict[str, TensorFunction] = {  # those that torch does not know by the f
     "_fmod": lambda a, b: torch.fmod(a + 0 * b if isinstance(a, float) else a, b),
     **{"where": _where, "min": _min, "max": _max},
     **{kind: _test(test) for kind, test in _TESTS.items()},
+    **{kind: _of_bits(function) for kind, function in _BITS.items()},
     "clamp": lambda x, low, high: _min(max(x, low) if type(x) is type(low) is float else _max(x, low), high),
 }
 _FUNCTIONS = {kind: _STEPS.get(kind) or getattr(torch, kind.lstrip("_")) for kind in PRIMITIVES}
@@ -75,9 +92,8 @@ def reference_of(described: Problem, tensors: Tensors, dtype: torch.dtype) -> Te
     values = values_of(described, {}, arithmetic(device, dtype))
     for operand in described.operands:
         if operand.name in tensors:
-            setattr(
-                values, operand.name, into_space(described, operand, tensors[operand.name].to(dtype), torch)
-            )
+            tensor = tensors[operand.name] if operand.is_seed else tensors[operand.name].to(dtype)
+            setattr(values, operand.name, into_space(described, operand, tensor, torch))
     results = described.operator.reference(values)
     filled = values._evaluator.filled
     written = (operand for operand in described.operands if operand.written)

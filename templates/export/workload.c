@@ -1,5 +1,5 @@
 {% macro enqueued(task) %}
-{% set double = task.instance.dtypes.compute == "f64" %}
+{% set double = task.instance.scalar_dtype == "f64" %}
 {% set scalar_words = task.scalars | batch(1 if double else 2) | list %}
 { /* {{ task.instance.name }} */
 {% for variable, value in task.variables.items() %}

@@ -64,7 +64,7 @@ struct Element : Kept {
 {% endif %}
 {% endfor %}
 {% for scalar in scalars %}
-    Real {{ scalar }};
+    {{ "i64" if scalar in integer_scalars else "Real" }} {{ scalar }};
 {% endfor %}
     Real count;   // of the row's elements
     Index index;  // of this one among them

@@ -27,6 +27,10 @@ DEVICE T floored_quotient(T a, T b) {
     }
 }
 
+// A count that is negative or above 63 shifts every bit out.
+DEVICE i64 shifted_left(i64 a, i64 count) { return u64(count) < 64 ? u64(a) << count : 0; }
+DEVICE i64 shifted_right(i64 a, i64 count) { return a >> (u64(count) < 64 ? count : 63); }
+
 template <class Real> DEVICE i64 truncated(Real x) { return converted<i64>(x < 0 ? math::ceil(x) : math::floor(x)); }
 
 // `maximum` for results of math::abs, and -infinity. As integers their bits have the same order, with a NaN on top.

@@ -6,6 +6,9 @@
 {% endmacro %}
 {% include "ops/shortcuts.hip" %}
 
+{% if operator.program.seeds %}
+{% include "ops/random.hip" %}
+{% endif %}
 {% if formula.states %}
 {% include "ops/reductions.hip" %}
 {% endif %}

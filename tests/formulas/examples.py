@@ -44,6 +44,27 @@ def expert_scale(x, scales, expert):
     return y, y.sum(-1)
 
 
+def uniform(seed, place):
+    """In Python's own integers. A stored seed must give these numbers in every release."""
+
+    def scrambled(bits):
+        for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1):
+            bits = (bits ^ bits >> shift) * factor % 2**64
+        return bits
+
+    high, low = divmod(scrambled((scrambled(seed % 2**64) + 0x9E3779B97F4A7C15) % 2**64), 2**32)
+    word = (place * 0x9E3779B1 + low) % 2**32
+    for shift, factor, added in (16, 0x85EBCA6B, high), (13, 0xC2B2AE35, 0), (16, 0x7FEB352D, 0):
+        word = ((word ^ word >> shift) * factor + added) % 2**32
+    return (word >> 8) / 2**24
+
+
+def dropout(x, seed, p, period):
+    drawn = torch.tensor([uniform(int(seed), place) for place in range(x.numel())]).view(x.shape)
+    y = x * (drawn >= p) * (torch.arange(x.shape[-1]) & period["i64"] != 0)
+    return (y - y.mean(-1, keepdim=True),)
+
+
 EXAMPLES = {
     "gated_norm": Example(
         {"x": "all", "z": "all", "w": "weights"},
@@ -94,6 +115,14 @@ EXAMPLES = {
         "y = x * scales[expert]; total = sum(y)",
         expert_scale,
         dtypes={"expert": "i32"},
+    ),
+    "dropout": Example(
+        {"x": "all", "seed": "kept"},
+        {"y": "x"},
+        "y = centred(x * (random(seed) >= p) * (index & period != 0))",
+        dropout,
+        {"p": 0.25, "period": {"i64": 3}},
+        {"seed": "i64"},
     ),
     "to_int8": Example(
         {"x": "all", "smooth": "weights"},

@@ -162,13 +162,13 @@ def test_distributed_data_parallel(tmp_path):
 def test_what_no_formula_has_stays_inductors():
     def function(x, order):
         y = (x - x.mean(1, keepdim=True)).cumsum(0)[order]
-        return y.softmax(0).softmax(1), (order & 1) + 1
+        return y.softmax(0).softmax(1), order**5 + 1
 
     x, order = draw(6, 8), torch.randperm(6, device=DEVICE)
     assert_close(compiled(function)(x, order), function(x, order))
     left = [region for region in ckgen.torch.regions() if not region.taken]
-    assert {region.nodes for region in left} >= {("index",), ("bitwise_and",)}
-    assert "bits of integers" in reasons() and len([region for region in taken() if has(region, "exp")]) >= 2
+    assert {region.nodes for region in left} >= {("index",), ("pow",)}
+    assert "constant power" in reasons() and len([region for region in taken() if has(region, "exp")]) >= 2
 
 
 def test_a_gradient_finds_its_ties():

@@ -31,7 +31,9 @@ def test_import_is_lazy():
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
-@pytest.mark.parametrize("name", sorted(set(K.__all__) - {"patch", "unpatch", "PatchReport", "fuse"}))
+@pytest.mark.parametrize(
+    "name", sorted(set(K.__all__) - {"patch", "unpatch", "PatchReport", "fuse", "Region", "regions"})
+)
 def test_signatures_are_pytorchs(name):
     ours, theirs = (inspect.signature(getattr(f, name)).parameters.values() for f in (K, F))
     assert [(p.name, p.default) for p in ours] == [(p.name, p.default) for p in theirs]

@@ -357,7 +357,6 @@ def test_a_block_of_norms_trains_and_keeps_its_layout(layout):
         (lambda x, w: x.lgamma(), "lgamma"),
         (lambda x, w: x.round(decimals=1), "round.*decimals"),
         (lambda x, w: x.detach().mul_(2)[0], ".*view of an argument that it writes"),
-        (lambda x, w: x.long() & 3, "and_.*bits of integers"),
         (lambda x, w: x if x.sum() > 0 else -x, "the function"),
         (lambda x, w: x * x.sum().item(), "item|the function"),
         (lambda x, w: torch.tensor(w.tolist()), "the function"),

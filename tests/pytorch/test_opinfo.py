@@ -65,7 +65,7 @@ UNSETTLED = {
 # So does whether a value that is not finite is a NaN or an infinity, in a gradient or in these.
 FOLDED = ("nn.functional.batch_norm", "nn.functional.instance_norm")
 # What an operator that is taken may still be refused for.
-REFUSALS = "bits of integers|constant power|values to Python|dependent"
+REFUSALS = "constant power|values to Python|dependent"
 
 
 @cache

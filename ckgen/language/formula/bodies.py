@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from ckgen.errors import InputError, unknown
 from ckgen.language.expressions import MAX_LENGTH, ExpressionError, Node, is_function, parse
+from ckgen.language.formula.bits import check_bits
 from ckgen.language.formula.parts import HALVES, ORDER, PAIRS, split_key
 from ckgen.language.formula.primitives import ARITIES, CONSTANTS, PRIMITIVES
 from ckgen.language.formula.programs import Level, Program, Writer
@@ -15,6 +16,7 @@ MAX_BODY = 30_000  # characters
 MAX_STEPS = 1000
 MAX_STAGES = 16
 MAX_GROUP = 2**24
+MAX_STREAM = 2**31 - 1
 MAX_KEPT = 48  # a formula's states, or the values that it keeps for each row
 
 LEVELS = {"all": Level.ELEMENT, "weights": Level.ELEMENT, "kept": Level.ROW, "table": Level.ELEMENT}
@@ -38,11 +40,9 @@ _CURES = {
     "std": "write sqrt(var(v))",
     "any": "write max(v != 0)",
     "all": "write min(v != 0)",
-    **dict.fromkeys(("rand", "randn", "random"), "pass random numbers as an input"),
+    **dict.fromkeys(("rand", "randn"), "random(seed) is uniform in [0, 1)"),
 }
 _HABITS = {  # what Python and NumPy would take, as patterns, each with its cure
-    r"\^": "write ** for a power",
-    r"[&|~]": "write and, or and not",
     r"\b(axis|dims?|keepdims?) *=(?!=)": "`dims` names the row, in the call",
     r"\.[a-z]\w*\(": "write f(v) for v.f() or np.f(v)",
 }
@@ -127,6 +127,8 @@ class _Reader(Writer):
                 return self.add(node.kind, atom=self._whole(axis, -8, 7))
             case "group_max", [value, size]:
                 return self.add(node.kind, self.read(value), atom=self._whole(size, 1, MAX_GROUP))
+            case "random", [seed, *streams] if len(streams) < 2:
+                return self._random(seed, self._whole(streams[0], 0, MAX_STREAM) if streams else "0")
             case "_least", [operand] if self.is_shipped:
                 return self.add(node.kind, atom=self._operand(operand))
             case kind, operands if len(operands) == _PRIVATE_ARITIES.get(kind):
@@ -140,7 +142,7 @@ class _Reader(Writer):
         raise self._misuse(node.kind)
 
     def _misuse(self, kind: str) -> InputError:
-        counts = dict.fromkeys([*_OVER_THE_ROW, "largest", "index_along", "count_along"], 1)
+        counts = dict.fromkeys([*_OVER_THE_ROW, "largest", "index_along", "count_along", "random"], 1)
         counts |= _ARITIES | {"rounded": 2, "group_max": 2}
         if kind in ("max", "min"):
             return InputError(f"{kind} takes 1 argument, over the row, or 2, for each element")
@@ -197,6 +199,13 @@ class _Reader(Writer):
         if node.name not in self.typed:
             raise _Mistake(node.column, f"this must name an operand or a dtype: {', '.join(self.typed)}")
         return node.name
+
+    def _random(self, seed: Node, stream: str) -> int:
+        if self.inputs.get(seed.name) not in ("kept", "all") or seed.name in self.names:
+            raise _Mistake(seed.column, 'this must name a "kept" input, which holds one i64')
+        given = self.add("input", atom=seed.name, level=Level.ROW)
+        row = self.add("_row_number", atom="_rows", level=Level.ROW)
+        return self.add("random", given, row, self.add("index", level=Level.ELEMENT), atom=stream)
 
     def _item(self, table: str, entry: int) -> int:
         if self.inputs.get(split_key(table)[0]) != "table":
@@ -271,7 +280,11 @@ def read_body(
         if key not in assigned:
             raise InputError(f"the body never assigns the output {key}")
     results = [reader.spread(reader.names[key]) if "." in key else reader.names[key] for key in keys]
-    return Body(within_limits(reader.program(results)), parts, reader.sums)
+    program = within_limits(reader.program(results))
+    for seed in program.seeds.intersection(reader.parts):
+        raise InputError(f"{seed} is a seed, so only random may read it")
+    check_bits(program, [*program.atoms("input"), *params])
+    return Body(program, parts, reader.sums)
 
 
 def _check_target(reader: _Reader, key: str, outputs: Collection[str]) -> None:

@@ -28,6 +28,8 @@ def _derivatives(step: Step) -> tuple[str | None, ...]:
         return ("g",)
     if step.kind == "item":  # A table's gradient is never asked for, and its index is an integer.
         return None, None
+    if step.kind == "random":
+        return None, None, None
     raise InputError(f"{step.kind} has no gradient")
 
 

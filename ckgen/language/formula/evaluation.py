@@ -11,6 +11,7 @@ import numpy as np
 from ckgen.language.formula.parts import REST, places_of, split_key
 from ckgen.language.formula.primitives import PRIMITIVES
 from ckgen.language.formula.programs import Level, Program, Step
+from ckgen.language.formula.randomness import uniform_bits
 from ckgen.language.formula.reductions import REDUCTIONS, Array
 
 Value = Array | float  # a constant stays a float, as it would in a user's PyTorch code
@@ -58,6 +59,10 @@ class Evaluator:
     @property
     def count(self) -> int:
         return prod([self.lengths[axis] for axis in self.axes])
+
+    @property
+    def _kept_axes(self) -> list[int]:
+        return [axis for axis in range(len(self.lengths)) if axis not in self.axes]
 
     def results(self, program: Program, names: Mapping[str, Value]) -> list[Value]:
         values = self._values(program, names)
@@ -142,6 +147,10 @@ class Evaluator:
             return self._index(self.axes)
         if step.kind == "index_along":
             return self._index([int(step.atom) % len(self.lengths)])
+        if step.kind == "_row_number":
+            return self._index(self._kept_axes)
+        if step.kind == "random":
+            return self._random(operands[0], int(step.atom))
         if step.kind == "count_along" and step.atom == "None":
             return self._length(self.whole_count)
         if step.kind == "count_along":
@@ -191,9 +200,18 @@ class Evaluator:
     def _single(self, number: float) -> Array:
         return self.arithmetic.xp.full((1,) * len(self.lengths), number, **self.arithmetic.placement)
 
-    def _index(self, axes: Sequence[int]) -> Array:
+    def _index(self, axes: Sequence[int], **placement: object) -> Array:
         shape = [length if axis in axes else 1 for axis, length in enumerate(self.lengths)]
-        return self.arithmetic.xp.arange(prod(shape), **self.arithmetic.placement).reshape(shape)
+        return self.arithmetic.xp.arange(prod(shape), **{**self.arithmetic.placement, **placement}).reshape(
+            shape
+        )
+
+    def _random(self, seed: Array, stream: int) -> Array:
+        """No real type holds every seed and position, so they stay integers."""
+        xp = self.arithmetic.xp
+        rows, places = (self._index(axes, dtype=xp.int64) for axes in (self._kept_axes, self.axes))
+        bits = uniform_bits(xp.asarray(seed, dtype=xp.int64), stream, rows * self.count + places)
+        return bits * self._single(2.0**-24)
 
     def whole_rows(self, value: Value) -> Array:
         return self.arithmetic.xp.broadcast_to(self.filled(value), self.lengths)

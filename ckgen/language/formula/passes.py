@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from ckgen.language.formula import randomness
 from ckgen.language.formula.primitives import PRIMITIVES, SHORTCUT_FOR
 from ckgen.language.formula.programs import Level, Program
 from ckgen.language.formula.reductions import REDUCTIONS
@@ -44,6 +45,8 @@ def passes_of(program: Program, streams: bool, ignored: frozenset[int] = frozens
     def cost(index: int) -> int:
         kind, _, _, level, _ = steps[index]
         primitive = PRIMITIVES.get(SHORTCUT_FOR.get(kind, kind))
+        if kind == "random":
+            return randomness.COST
         return primitive.cost if primitive and level == Level.ELEMENT else 0
 
     savings = {}

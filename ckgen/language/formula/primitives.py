@@ -28,6 +28,13 @@ def _exact(cpp: str, numpy: Callable[..., Any], *derivatives: str | None, intege
     return Primitive(cpp, numpy, derivatives, is_exact=True, integer_cpp=integer_cpp or cpp)
 
 
+def _of_bits(cpp: str, numpy: np.ufunc) -> Primitive:
+    def on_reals(*operands: Any) -> Any:
+        return numpy(*(np.asarray(operand).astype(np.int64) for operand in operands))
+
+    return _exact(cpp, on_reals, *[None] * numpy.nin)
+
+
 def _library(name: str, derivative: str) -> Primitive:
     numpy = getattr(np, f"arc{name[1:]}" if name.startswith("a") else name)
     return Primitive(f"math::{name}({{}})", numpy, (derivative,), cost=_LIBRARY_COSTS.get(name, 30))
@@ -74,7 +81,16 @@ _MODULO = "modulo({}, {})"
 
 TESTS = (*_COMPARISONS, "not")
 ROUNDINGS = ("floor", "ceil", "rint")
+BITS = {
+    "&": _of_bits("(i64({}) & i64({}))", np.bitwise_and),
+    "|": _of_bits("(i64({}) | i64({}))", np.bitwise_or),
+    "^": _of_bits("(i64({}) ^ i64({}))", np.bitwise_xor),
+    "~": _of_bits("(~i64({}))", np.invert),
+    "<<": _of_bits("shifted_left({}, {})", np.left_shift),
+    ">>": _of_bits("shifted_right({}, {})", np.right_shift),
+}
 PRIMITIVES = {
+    **BITS,
     "+": _arithmetic("+", np.add, "g", "g"),
     "-": _arithmetic("-", np.subtract, "g", "-g"),
     "*": _arithmetic("*", np.multiply, "g * b", "g * a"),

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from ckgen.language.expressions import Node, parse
-from ckgen.language.formula.primitives import CONSTANTS, PRIMITIVES, TESTS
+from ckgen.language.formula.primitives import BITS, CONSTANTS, PRIMITIVES, TESTS
 from ckgen.language.formula.reductions import REDUCTIONS, STABLE_FORMS, Family
 
 _KEEPING_INTEGERS = {
@@ -15,7 +15,16 @@ _KEEPING_INTEGERS = {
     *(kind for kind, primitive in PRIMITIVES.items() if primitive.integer_cpp),
     *(kind for kind, reduction in REDUCTIONS.items() if reduction.keeps_integers),
 }
-_ALWAYS_INTEGERS = ("index", "index_along", "count_along", "argmax", "argmin", "_integer")
+_ALWAYS_INTEGERS = (
+    "index",
+    "index_along",
+    "count_along",
+    "argmax",
+    "argmin",
+    "_integer",
+    "_row_number",
+    *BITS,
+)
 
 
 class Level(IntEnum):
@@ -29,7 +38,7 @@ class Level(IntEnum):
 
 class Step(NamedTuple):
     # A primitive, a reduction, or one of: number, input, parameter, index, count, index_along,
-    # count_along, largest, _least, rounded, item, group_max, _placed, _unit, _size.
+    # count_along, largest, _least, rounded, item, group_max, random, _row_number, _placed, _unit, _size.
     kind: str
     operands: tuple[int, ...] = ()  # earlier steps
     atom: str = ""  # a number's text, or the operand, parameter, dtype or axis that it is about
@@ -75,6 +84,11 @@ class Program:
     def tables(self) -> dict[str, int]:
         """For each table, the step that says which of its entries a row takes."""
         return {step.atom: step.operands[1] for step in self.steps if step.kind == "item"}
+
+    @cached_property
+    def seeds(self) -> set[str]:
+        """The inputs that `random` is given."""
+        return {self.steps[step.operands[0]].atom for step in self.steps if step.kind == "random"}
 
     @cached_property
     def peaks(self) -> list[int]:
@@ -151,7 +165,7 @@ class Program:
             is_closed = step.kind in _KEEPING_INTEGERS and operands <= found | able
             if (
                 step.kind in _ALWAYS_INTEGERS
-                or (step.kind == "input" and step.atom in integer_inputs)
+                or (step.kind in ("input", "parameter") and step.atom in integer_inputs)
                 or (is_closed and operands & found)
             ):
                 found.add(index)

@@ -19,7 +19,8 @@ FILLS = {
     **dict.fromkeys(("full", "full_like", "new_full"), "fill_value"),
     **dict.fromkeys(("empty", "empty_like", "new_empty", "empty_strided", "new_empty_strided"), "0"),
 }
-# They take their operands as truths.
+_LEFT_SHIFTS = ("bitwise_left_shift", "__lshift__")
+# They take their operands as truths, unless OF_INTEGERS has them too.
 LOGIC = {
     **dict.fromkeys(("logical_and", "bitwise_and"), "self and other"),
     **dict.fromkeys(("logical_or", "bitwise_or"), "self or other"),
@@ -62,17 +63,38 @@ POINTWISE = {
     "relu": "max(self, 0)",
     "silu": "self * sigmoid(self)",
     "copy": "src",
+    **dict.fromkeys(_LEFT_SHIFTS, "self << other"),
+    **dict.fromkeys(("bitwise_right_shift", "__rshift__"), "self >> other"),
     **FILLS,
     **LOGIC,
     **JUMPS,
 }
 _TRUNCATED = "(self // other + (self % other != 0 and (self < 0) != (other < 0)))"
-OF_INTEGERS = {"div trunc": _TRUNCATED, "fmod": f"self - other * {_TRUNCATED}"}
+OF_INTEGERS = {
+    "div trunc": _TRUNCATED,
+    "fmod": f"self - other * {_TRUNCATED}",
+    "bitwise_and": "self & other",
+    "bitwise_or": "self | other",
+    "bitwise_xor": "self ^ other",
+    "bitwise_not": "-1 - self",
+}
 CONDITIONS = ("condition", "mask")
 # These keep a number in f32 beside a tensor of 16 bits. The others round it to that tensor's type.
 ARITHMETIC = ("add", "sub", "rsub", "mul", "div", "pow")
 # Integers may leave their type's range in these.
-WRAPPING = (*ARITHMETIC, "fma", "neg", "abs", "sum", "prod", "div trunc", "div floor", "floor_divide")
+WRAPPING = (
+    *ARITHMETIC,
+    "fma",
+    "neg",
+    "abs",
+    "sum",
+    "prod",
+    "div trunc",
+    "div floor",
+    "floor_divide",
+    "bitwise_not",
+    *_LEFT_SHIFTS,
+)
 # For each of these, the operands in which it is linear together.
 LINEAR = {
     **dict.fromkeys(("add", "sub", "where"), ({"self", "other"},)),

@@ -56,7 +56,7 @@ def seen_of(node: Node) -> Seen:
 
 def _pointwise(region: Region, seen: Seen) -> list[Value]:
     name, terms = seen.name, region.terms
-    dtype = torch.bool if name in forms.LOGIC else seen.dtype
+    dtype = torch.bool if name.startswith("logical") else seen.dtype
     if name in forms.TESTS:
         dtype = _common_dtype(seen.arguments["self"], seen.arguments["other"])
     form = _form_of(seen, dtype)
@@ -81,9 +81,7 @@ def _pointwise(region: Region, seen: Seen) -> list[Value]:
 
 
 def _form_of(seen: Seen, dtype: torch.dtype) -> str:
-    if seen.name.startswith("bitwise") and seen.dtype != torch.bool:
-        raise InputError("ckgen has no operators on the bits of integers")
-    is_special = not dtype.is_floating_point and seen.name in forms.OF_INTEGERS
+    is_special = not dtype.is_floating_point and dtype != torch.bool and seen.name in forms.OF_INTEGERS
     form = (forms.OF_INTEGERS if is_special else forms.POINTWISE)[seen.name]
     if others := seen.arguments.keys() - names_in(form) - forms.SHAPING:
         raise InputError(f"ckgen does not take its argument {min(others)}")
@@ -139,7 +137,7 @@ def _number(region: Region, name: str, key: str, number: Any, dtype: torch.dtype
 
 def _typed(region: Region, step: int, name: str, dtype: torch.dtype) -> int:
     """A result, made to be of its type if that is no real one."""
-    if dtype.is_floating_point or name in forms.TESTS or name in forms.LOGIC:
+    if dtype.is_floating_point or name in forms.TESTS or (name in forms.LOGIC and dtype == torch.bool):
         return step
     if dtype == torch.bool:
         return region.terms.form("v != 0", v=step)
