@@ -5,8 +5,9 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import astuple, dataclass, replace
 from functools import cached_property, lru_cache
+from math import nan
 from numbers import Real
-from typing import Any, cast
+from typing import Any
 
 from ckgen.errors import InputError, unknown
 from ckgen.language.formula.bodies import LEVELS, Body, read_body
@@ -141,9 +142,10 @@ def _integer_params(params: object) -> dict[str, int]:
 
 def whole_number(name: str, value: Any) -> int:
     """The value of an integer parameter, which reaches its kernel in a double."""
-    if not (isinstance(value, Real) and value <= 2**53 and -value <= 2**53 and value % 1 == 0):
+    number: Any = value if isinstance(value, Real) else nan
+    if not abs(number) <= 2**53 or number % 1:
         raise InputError(f"{name} must be a whole number from -2^53 to 2^53; it is {value!r:.80}")
-    return int(cast(float, value))
+    return int(number)
 
 
 def _check_operands(

@@ -1,6 +1,7 @@
 // choice: a team within a wave reduces a row, and then picks its best elements, one a round. Each thread sorts its
 // elements in registers and lists them in shared memory, so a round compares only the heads of the lists.
 // With an ElementsPerThread of 0, a thread reads its elements again in every round.
+// Where only the best groups of a row may be chosen from, each thread takes its elements from one group.
 
 {% include "kernels/operands.hip" %}
 
@@ -69,12 +70,24 @@ struct Highest {
     static DEVICE State merge(const State& a, const State& b) { return {math::max(a.level, b.level)}; }
 };
 
-// A thread's elements of a row: lane, lane + lanes, and so on.
+// It passes over a NaN.
+struct BestTwo {
+    struct State { Real first = -infinity<Real>(), second = -infinity<Real>(); };
+
+    static DEVICE State merge(const State& a, const State& b) {
+        return {math::max(a.first, b.first), math::max(math::min(a.first, b.first), math::max(a.second, b.second))};
+    }
+
+    static DEVICE void add(State& state, Real key) { state = merge(state, {math::max(key, State().first)}); }
+};
+
+// A thread's elements of a row: from, from + step, and so on, up to the end of its group.
 struct Candidates {
     const Arguments& a;
     const Place& base;
     const Element& row;
-    int lane, lanes, length;
+    int lanes, group, from, step, end;
+    bool is_out;  // of the top groups
     Piece<1> pieces[Slots];
     Candidate* head;  // of the thread's list, whose entries lie BlockSize apart
     Candidate last;   // the team's last choice
@@ -91,15 +104,15 @@ struct Candidates {
     template <class Visit>
     DEVICE void for_slots(Visit visit) {
         #pragma unroll
-        for (int slot = ElementsPerThread - 1; slot >= 0; --slot) visit(slot, slot * lanes + lane);
+        for (int slot = ElementsPerThread - 1; slot >= 0; --slot) visit(slot, slot * step + from);
     }
 
     DEVICE State reduce() {
         State state;
-        for_slots([&](int slot, int i) { pieces[slot] = read(lesser(i, length - 1)); });
+        for_slots([&](int slot, int i) { pieces[slot] = read(lesser(i, end - 1)); });
         for_slots([&](int slot, int i) { anchor<1>(&state, pieces[slot], &row, i); });
-        for_slots([&](int slot, int i) { if (i < length) add<1>(&state, pieces[slot], &row, i); });
-        for (u32 i = lane; !ElementsPerThread && i < length; i += lanes) {
+        for_slots([&](int slot, int i) { if (i < end) add<1>(&state, pieces[slot], &row, i); });
+        for (u32 i = from; !ElementsPerThread && i < end; i += step) {
             State fresh;
             anchor<1>(&fresh, read(i), &row, i);
             add<1>(&fresh, read(i), &row, i);
@@ -108,15 +121,29 @@ struct Candidates {
         return merge_lanes<Op>(state, lanes);
     }
 
-    DEVICE Key key_of(const Piece<1>& piece, int index, const Row& result) const {
-        return ordered(Op::key(element(piece, 0, row, index), result));
+    DEVICE Real key_of(const Piece<1>& piece, int index, const Row& result) const {
+        return Op::key(element(piece, 0, row, index), result);
+    }
+
+    DEVICE bool is_in_top_groups(const Row& result) {
+        BestTwo::State two;
+        for_slots([&](int slot, int i) { if (i < end) BestTwo::add(two, key_of(pieces[slot], i, result)); });
+        for (u32 i = from; !ElementsPerThread && i < end; i += step) BestTwo::add(two, key_of(read(i), i, result));
+        two = merge_lanes<BestTwo>(two, step);
+        Candidate own = group < Op::Groups ? Candidate{ordered(Op::group_key(two.first, two.second)), group} : Candidate();
+        #pragma unroll 1
+        for (int round = 0; round < Op::TopGroups; ++round) {
+            if (own.best_of_team(lanes).index == group) own = Candidate();
+        }
+        return own.index != group;
     }
 
     DEVICE void start(const Row& result) {
         last = {LargestKey, -1};
+        is_out = Op::Groups > 1 && !is_in_top_groups(result);
         if constexpr (ElementsPerThread > 0) {
             Candidate list[Slots + 1];
-            for_slots([&](int slot, int i) { if (i < length) list[slot] = {key_of(pieces[slot], i, result), i}; });
+            for_slots([&](int slot, int i) { if (i < end && !is_out) list[slot] = {ordered(key_of(pieces[slot], i, result)), i}; });
             sort(list);
             head = (Candidate*)shared_memory() + threadIdx.x;
             #pragma unroll
@@ -127,8 +154,8 @@ struct Candidates {
     // The index of the best that is left. The whole wave calls it.
     DEVICE int next(const Row& result) {
         Candidate best = ElementsPerThread ? *head : Candidate();
-        for (u32 i = lane; !ElementsPerThread && i < length; i += lanes) {
-            const Candidate candidate = {key_of(read(i), i, result), int(i)};
+        for (u32 i = from; !ElementsPerThread && !is_out && i < end; i += step) {
+            const Candidate candidate = {ordered(key_of(read(i), i, result)), int(i)};
             if (last.beats(candidate) && candidate.beats(best)) best = candidate;
         }
         last = best.best_of_team(lanes);
@@ -145,7 +172,10 @@ DEVICE void run(const Arguments& a) {
     const bool live = index < a.kept.size;  // a team past the end repeats the first row, and writes nothing
     const Place base = locate(a.kept, Index(live ? index : 0));
     Element row = read_row(a, a.kept, base, length);
-    Candidates candidates = {a, base, row, lane, lanes, length};
+    const int step = a.group_lanes, size = length / Op::Groups;
+    const int group = Op::Groups > 1 ? divide_small(lane, a.group_lanes_reciprocal) : 0;  // Spare lanes get no elements.
+    const int from = lesser(group, Op::Groups) * size + lane - group * step;
+    Candidates candidates = {a, base, row, lanes, group, from, step, lesser(group + 1, Op::Groups) * size};
     const Row result = Op::finish(candidates.reduce(), row);
 
     // Each lane writes one choice of a batch. With several batches, a first pass only adds up their scores.

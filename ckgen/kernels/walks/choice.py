@@ -11,13 +11,19 @@ from ckgen.language.integers.rules import Rule
 @register_kernel("choice")
 def choice(signature: Signature) -> Kernel:
     listed = next(operand for operand in signature.operands if operand.is_listed)
+    groups = getattr(signature.operator.options, "groups", 0) or 1
+    shares = 1 << (groups - 1).bit_length()  # of a team's lanes
+    most = f"ElementsPerThread * (wave_size // {shares}) * {groups}"
     holds = Rule(
-        "not ElementsPerThread or reduced.size <= ElementsPerThread * wave_size",
-        "holds a row of at most {ElementsPerThread * wave_size} elements; it has {reduced.size}",
+        f"not ElementsPerThread or reduced.size <= {most}",
+        f"holds a row of at most {{{most}}} elements; it has {{reduced.size}}",
     )
+    needed = f"{shares} * cdiv(reduced.size // {groups}, max(1, ElementsPerThread))"
     values = {
         "picks": f"{listed.field}.shape[-1]",
-        "lanes": "min(wave_size, pow2_up(max(picks, cdiv(reduced.size, max(1, ElementsPerThread)))))",
+        "lanes": f"min(wave_size, pow2_up(max(picks, {needed})))",
+        "group_lanes": f"lanes // {shares}",
+        "group_lanes_reciprocal": "2 ** 32 // group_lanes",
         "lanes_reciprocal": "2 ** 32 // lanes",
         "rows_per_block": "BlockSize // lanes",
         "blocks": "cdiv(kept.size, rows_per_block)",

@@ -79,9 +79,16 @@ def _topk_softmax(problem: Problem, options: Routing) -> Run | None:
     def run(t: Tensors) -> Tensors:
         x = t["x"].to(compute)
         scores = x.sigmoid() if options.score == "sigmoid" else x.softmax(-1)
-        weights, ids = (scores + t["bias"] if "bias" in t else scores).topk(k)
+        keys = scores + t["bias"] if "bias" in t else scores
+        if options.grouped:
+            groups = keys.unflatten(-1, (options.groups, -1))
+            best = groups.topk(1 + options.biased).values.sum(-1).topk(options.top_groups).indices
+            is_out = torch.ones_like(groups[..., 0], dtype=torch.bool).scatter(-1, best, False)
+            keys = groups.masked_fill(is_out[..., None], -torch.inf).flatten(-2)
+        weights, ids = keys.topk(k)
         weights = scores.gather(-1, ids) if "bias" in t else weights
         weights = weights / weights.sum(-1, keepdim=True) if options.renormalized else weights
+        weights = weights * problem.scalars["scale"] if options.scaled else weights
         return {"weights": weights, "ids": ids.int()}
 
     return run
