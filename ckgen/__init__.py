@@ -17,10 +17,12 @@ from ckgen.library.elementwise import elementwise, permute
 from ckgen.library.gated import gated
 from ckgen.library.group_norm import groupnorm, groupnorm_backward
 from ckgen.library.layer_norms import layernorm, layernorm_backward, rmsnorm, rmsnorm_backward
+from ckgen.library.moe_combine import moe_combine
 from ckgen.library.quantize import quantize
 from ckgen.library.reduce import reduce
 from ckgen.library.rotary import rotary
 from ckgen.library.softmax import log_softmax, log_softmax_backward, softmax, softmax_backward
+from ckgen.library.store_kv import store_kv
 from ckgen.library.topk_softmax import topk_softmax, topk_softmax_backward
 from ckgen.operators.functors import functor
 from ckgen.problems.problem import Problem, problem
@@ -69,6 +71,8 @@ __all__ = [
     "rotary",
     "softmax",
     "softmax_backward",
+    "store_kv",
+    "moe_combine",
     "to_device",
     "topk_softmax",
     "topk_softmax_backward",

@@ -38,7 +38,16 @@ def test_importing_is_light():
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == ""
 
 
-FUSED = ("quantize", "gated", "rotary", "cross_entropy", "topk_softmax", "topk_softmax_backward")
+FUSED = (
+    "quantize",
+    "gated",
+    "rotary",
+    "cross_entropy",
+    "topk_softmax",
+    "topk_softmax_backward",
+    "store_kv",
+    "moe_combine",
+)
 
 
 @pytest.mark.parametrize("op", sorted(DEFINITIONS.keys() & set(ckgen.__all__) - {"elementwise", *FUSED}))

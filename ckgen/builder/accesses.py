@@ -27,5 +27,8 @@ def access_to(operand: Operand, members: Mapping[str, str], scalars: Mapping[str
     if addressing.may_be_short:
         conditions.append(f"cursor.along() < a.{field}_length")
     blends = [f"a.{members[scalars[operand.prior]]} != 0"] if operand.prior else []
+    has_entry = [f"Op::has_entry_in_{field}(rows[0])"] if operand.is_scattered else []
     fill = 0 if addressing.may_be_short else operand.fill or 0
-    return Access(tensor, pointer, read, " && ".join(conditions + blends), " && ".join(conditions), fill)
+    return Access(
+        tensor, pointer, read, " && ".join(conditions + blends), " && ".join(conditions + has_entry), fill
+    )

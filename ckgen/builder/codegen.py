@@ -131,6 +131,11 @@ def _inputs(instance: Instance) -> tuple[tuple[Path, ...], dict[str, Any]]:
         "constant": lambda text: int(evaluate(text, scope)),
         "target": target,
         "floats": FLOATS,
+        "table_lengths": [
+            f"{o.field}_entries{axis or ''}"
+            for o in signature.operands
+            for axis in range(o.addressing.indexed)
+        ],
         "integers": _integer_fields(signature),
         "stages": signature.operator.stages,
         "group": signature.operator.group,

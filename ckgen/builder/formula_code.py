@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from math import isinf, isnan
 from typing import NamedTuple
 
@@ -43,6 +44,7 @@ class FormulaCode(NamedTuple):
     kept: list[str]  # declarations
     row_stages: dict[str, int]  # For each output's field, it has the stage whose `finish` can first set it.
     look_up: list[str]
+    has_entry: dict[str, list[str]]  # For each table that is written, they say whether a row's entry exists.
     hoisted: list[str]  # They use the values of a row that precede all reductions, and that elements read.
     passes: Passes
     peaks: int  # how many maxima over groups it has
@@ -112,6 +114,7 @@ class _Printer:
                 for o, i in zip(written, program.outputs, strict=True)
             },
             look_up=self._look_up(),
+            has_entry=self._has_entry(),
             hoisted=self._hoisted(),
             passes=self._passes,
             peaks=len(terms),
@@ -179,14 +182,21 @@ class _Printer:
         return stores
 
     def _look_up(self) -> list[str]:
-        lines = self._statements(self.program.tables.values(), ())
+        lines = self._statements(chain(*self.program.tables.values()), ())
         for table, entry in self.program.tables.items():
             field = self.fields[table]
-            offset = f"place.offset[tensor_{field}::Id]"
-            lines.append(
-                f"if ({self._is_inside(table, entry)}) {offset} += Index(v{entry}) * a.{field}_pitch;"
+            terms = " + ".join(
+                f"Index(v{index}) * a.{field}_pitch{axis or ''}" for axis, index in enumerate(entry)
             )
+            lines.append(f"if ({self._is_inside(table, entry)}) place.offset[tensor_{field}::Id] += {terms};")
         return lines
+
+    def _has_entry(self) -> dict[str, list[str]]:
+        puts = {step.atom: step.operands[1:] for step in self.program.steps if step.kind == "put"}
+        return {
+            self.fields[table]: [*self._statements(entry, ()), f"return {self._is_inside(table, entry)};"]
+            for table, entry in puts.items()
+        }
 
     def _hoisted(self) -> list[str]:
         steps = self.program.steps
@@ -215,9 +225,13 @@ class _Printer:
         stores = (f"if ({place} < KeptTerms) terms[{place}] = v{index};" for index, place in places.items())
         return [*self._statements(own, self.program.kept, fresh=own), *stores]
 
-    def _is_inside(self, table: str, entry: int) -> str:
+    def _is_inside(self, table: str, entry: Iterable[int]) -> str:
         """A compiler may make `&&` a branch for each element."""
-        return f"(v{entry} >= 0) & (v{entry} < e.{self.fields[table]}_entries)"
+        tests = (f"(v{i} >= 0) & (v{i} < {self._entries(table, axis)})" for axis, i in enumerate(entry))
+        return " & ".join(tests)
+
+    def _entries(self, table: str, axis: int) -> str:
+        return f"e.{self.fields[table]}_entries{axis or ''}"
 
     def _state(self, state: State) -> StateCode:
         kind = self._type(state.argument) if state.family.takes_integers else "Real"
@@ -324,7 +338,17 @@ class _Printer:
                 return f"e.index {step.kind} converted<Index>({operands[1]})"  # in 32 bits where it can be
             case "item":
                 outside = "0" if is_integer else "not_a_number<Real>()"
-                return f"{self._is_inside(step.atom, step.operands[1])} ? {operands[0]} : {outside}"
+                return f"{self._is_inside(step.atom, step.operands[1:])} ? {operands[0]} : {outside}"
+            case "put":
+                return operands[0]
+            case "_inside":
+                return self._is_inside(step.atom, step.operands)
+            case "_entries":
+                table, axis = step.atom.split()
+                return self._entries(table, int(axis))
+            case "_entry":
+                listed, entry = step.atom.split()
+                return f"e.{self.fields[listed]}.at<{self._type(index)}>({int(entry)})"
             case "where":
                 return PRIMITIVES["where"].cpp.format(f"v{step.operands[0]}", *operands[1:])
             case kind if kind in REDUCTIONS:

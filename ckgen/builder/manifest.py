@@ -16,7 +16,7 @@ from ckgen.kernels.tiles import Tile
 from ckgen.migrations.manifests import VERSION, current_manifest
 from ckgen.operators.formulas import Formula
 from ckgen.operators.functors import BUILT_IN, DEFINED, Functor, functor
-from ckgen.operators.table import DEFINITIONS, name_formula
+from ckgen.operators.table import is_taken, name_formula
 from ckgen.system.files import read_checked
 from ckgen.tensors.dtypes import BYTES
 
@@ -173,7 +173,7 @@ class Build:
             if f.name not in DEFINED and f.name not in BUILT_IN:
                 functor(f.name, f.inputs, f.exprs, dict(f.params), derivative=f.derivative)
         for formula in manifest.formulas:
-            if formula.name not in DEFINITIONS:
+            if not is_taken(formula.name):
                 name_formula(formula)
         return cls(folder, manifest)
 

@@ -124,7 +124,7 @@ def forward_of(op: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> For
     stream = kwargs.pop("stream", None)
     site, given, scalars = route(op, args, kwargs)
     site = site.for_shapes(given)
-    tensors = {o.name: tensor for o, tensor in zip(site.inputs, given, strict=True) if not o.updated}
+    tensors = {o.name: tensor for o, tensor in zip(site.inputs, given, strict=False) if not o.updated}
     if site.updated:
         site = site_of(site.operator, site.settings, tuple(tensors))
     varying = (o.name for o in site.inputs if not o.is_table and not o.is_listed)
@@ -152,7 +152,9 @@ def backward(op: Any, gradients: Results, /, *args: Any, **kwargs: Any) -> tuple
 
 def _by_any_way(forward: Forward, seeds: Tensors) -> Tensors:
     site = forward.site
-    if site.lacks_rule:
+    if site.lacks_rule or any(
+        output.is_scattered for output in site.outputs
+    ):  # There is no `out` to run into.
         return derived_gradients(forward, seeds)
     try:
         return _as_autograd(forward._replace(site=site.for_training), seeds)
@@ -199,9 +201,10 @@ def _seeds(problem: Problem, gradients: Results) -> dict[str, Tensor]:
             f"backward needs a gradient or None for each of ({', '.join(names)}), and at least one gradient"
         )
     given = {name: gradient for name, gradient in zip(names, listed, strict=True) if gradient is not None}
+    indexed = {operand.name: operand.addressing.indexed for operand in problem.outputs}
     for name, gradient in given.items():
         shape = spec_of(f"the gradient of {name}", gradient).shape
-        if shape != problem.tensors[name].shape:
+        if shape[indexed[name] :] != problem.tensors[name].shape[indexed[name] :]:
             raise InputError(
                 f"the gradient of {name} must have shape {problem.tensors[name].shape}; it has {shape}"
             )

@@ -65,7 +65,12 @@ def _learn(op: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Routed:
     scalars = tuple(named.values())
     if arguments.keys() >= set(given):  # Otherwise the site is about to refuse the call.
         _remember(op, args, kwargs, bound, site, scalars)
-    return site, tuple(map(arguments.get, given)), scalars
+    return site, tuple(map(arguments.get, _tensor_names(site, bound))), scalars
+
+
+def _tensor_names(site: Site, bound: Bound) -> list[str]:
+    """The inputs, and then the outputs that a function takes as arguments of its own."""
+    return [*site.given, *(o.name for o in site.outputs if o.is_scattered and o.name in bound.arguments)]
 
 
 def _remember(
@@ -83,7 +88,7 @@ def _remember(
         keys.append((type(head), *inner, *map(type, inner.values())))
 
     passed = [name for name in site.operator.scalars if name in names and name not in bound.examined]
-    free = {*pairs, *map(names.index, (*site.given, *passed))}
+    free = {*pairs, *map(names.index, (*_tensor_names(site, bound), *passed))}
     places = [place for place, value in enumerate(values) if place not in free and value is not None]
     if any(is_tensor(values[place]) and names[place] not in site.settings for place in places):
         return  # A number in a tensor may change under any key.
@@ -93,7 +98,7 @@ def _remember(
         if form.pair != pair:  # A hand-written operator may take a tuple of either kind.
             return
         following = form.following
-    tensors = picker([names.index(name) for name in site.given])
+    tensors = picker([names.index(name) for name in _tensor_names(site, bound)])
     getter = _scalar_getter(site, passed, names, values) if passed else None
     _with_room(following)[form.settings(values)] = _Route(site, tensors, scalars, getter)
 

@@ -79,20 +79,22 @@ class Site:
     def problem(self, tensors: Mapping[str, Tensor], out: Results = None) -> Problem:
         """The problem of some tensors or their specs, with the default scalars."""
         inputs = {operand.name: tensors.get(operand.name) for operand in self.inputs}
-        return problem_for(self.operator, {**self.settings, **inputs, "out": out})
+        tables = {o.name: tensors[o.name] for o in self.outputs if o.is_scattered and o.name in tensors}
+        return problem_for(self.operator, {**self.settings, **inputs, **tables, "out": out})
 
     def run(self, tensors: tuple[Tensor, ...], scalars: Scalars, out: Results, stream: StreamLike) -> Results:
-        """Runs on a tensor for each of its `inputs`. Every call of a function comes through here."""
+        """Every call comes through here, with a tensor for each of its `inputs`. Outputs may follow."""
         passed = tensors
         if out is not None:
             passed += tuple(out) if type(out) is tuple or type(out) is list else (out,)
         call = self._calls.latest
         if not (call and (pointers := call.match(passed))):
+            tensors, outs = passed[: len(self.inputs)], passed[len(self.inputs) :]
             if needs_gradient(passed):
-                return to_pytorch().run(self, tensors, scalars, passed[len(tensors) :], stream)
+                return to_pytorch().run(self, tensors, scalars, outs, stream)
             call, pointers = self._calls.search(passed)
             if call is None:
-                return self._run_first(tensors, scalars, passed[len(tensors) :], stream, pointers)
+                return self._run_first(tensors, scalars, outs, stream, pointers)
         return call.run(passed, pointers, scalars, stream)
 
     def _run_first(

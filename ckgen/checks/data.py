@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from ckgen.operators.operand import Domain, Operand
-from ckgen.operators.space import USUAL_ENTRIES
+from ckgen.operators.addressing import USUAL_ENTRIES
+from ckgen.operators.operand import Domain, Operand, distinct_entries
 from ckgen.problems.problem import Problem
 from ckgen.problems.references import evaluator_of, values_of
-from ckgen.tensors.dtypes import INTEGERS, stored
+from ckgen.tensors.dtypes import INTEGERS, WIDE_INTEGERS, stored
 from ckgen.tensors.library import view_of
 from ckgen.tensors.overlap import overlaps_itself
 from ckgen.tensors.specs import TensorSpec
@@ -26,7 +26,7 @@ def make_arrays(problem: Problem, seed: int = 0, change: Change | None = None) -
     generator = np.random.default_rng(seed)
     arrays = {}
     for operand in problem.operands:
-        if not operand.output or (operand.prior and problem.scalars[operand.prior]):
+        if not operand.output or problem.needs_old_value(operand):
             spec = problem.tensors[operand.name]
             values = stored(np.asarray(_values(problem, operand, generator, change)), spec.dtype)
             arrays[operand.name] = _as_stored(values, spec) if overlaps_itself(spec) else values
@@ -42,6 +42,8 @@ def domain_of(problem: Problem, operand: Operand) -> Domain | None:
         return 0, values_of(problem, {}).count - 1
     if dtype == "bool":
         return lambda t, v: 1.0 * (t > 0)
+    if dtype in WIDE_INTEGERS and operand.spans == "kept" and any(o.is_scattered for o in problem.outputs):
+        return distinct_entries
     if dtype in INTEGERS:
         return -2.0, USUAL_ENTRIES + 1.0  # as a table's index, some are out of range
     return _finite_interval(problem) if is_users else None
@@ -89,9 +91,12 @@ def _finite_interval(problem: Problem) -> Domain | None:
     for interval in _INTERVALS:
         row = np.linspace(*interval, 17)
         inputs = {
-            o.name: row[-1:] if o.spans == "kept" else np.tile(row, len(o.pieces)) for o in operator.inputs
+            o.name: row[-1:] if o.spans == "kept" else np.tile(row, len(o.addressing.parts) or 1)
+            for o in operator.inputs
         }
-        inputs |= {o.name: np.tile(inputs[o.name], (USUAL_ENTRIES, 1)) for o in operator.inputs if o.is_table}
+        for o in operator.inputs:
+            entries = (USUAL_ENTRIES,) * o.addressing.indexed
+            inputs[o.name] = np.broadcast_to(inputs[o.name], (*entries, len(inputs[o.name])))
         with np.errstate(all="ignore"):
             results = evaluator.results(operator.program, {**problem.scalars, **inputs})
         if all(np.isfinite(result).all() for result in results):

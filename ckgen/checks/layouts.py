@@ -7,11 +7,11 @@ from math import inf
 from typing import Any
 
 from ckgen.kernels.instances import Instance
+from ckgen.operators.addressing import USUAL_ENTRIES, Dense
 from ckgen.operators.operand import Operand
 from ckgen.operators.operator import Operator
 from ckgen.operators.options import Part
 from ckgen.operators.roles import unusual_dtypes
-from ckgen.operators.space import USUAL_ENTRIES
 from ckgen.tensors.dtypes import BYTES
 from ckgen.tensors.specs import dense_strides
 
@@ -61,6 +61,8 @@ def _layouts(operator: Operator) -> list[Layout]:
             lambda m, k: {"shape": [m, k, 8], "groups": 4, "channel_dim": -1},
             lambda m, k: {"shape": [m, k, 9], "groups": 3, "channel_dim": -1},
         ]
+    if operator.lead.is_table:
+        return _gathering(operator)
     if {"map", "tile"} & set(operator.kernels):
         return _pointwise(operator)
 
@@ -74,7 +76,11 @@ def _layouts(operator: Operator) -> list[Layout]:
     weights = [o for o in operator.inputs if o.spans == "weights"]
 
     def shaped(*shape: int) -> Row:
-        return {"operands": {o.name: {"shape": [USUAL_ENTRIES] * o.is_table + list(shape)} for o in weights}}
+        return {
+            "operands": {
+                o.name: {"shape": [USUAL_ENTRIES] * o.addressing.indexed + list(shape)} for o in weights
+            }
+        }
 
     # Weights that keep their value along the fastest axis: a group's statistics, and a channel's weights.
     steady: list[Layout] = [
@@ -91,6 +97,31 @@ def _layouts(operator: Operator) -> list[Layout]:
         lambda m, k: reducing([3, k, m], 1),
         lambda m, k: reducing([3, m, k], 0, 2),
         *(steady if weights else []),
+    ]
+
+
+def _gathering(operator: Operator) -> list[Layout]:
+    """The row's shape is that of a table, and the other inputs say how many rows there are."""
+
+    inputs = [o for o in operator.inputs if o.spans == "kept" and o.addressing == Dense()]
+
+    def row(kept: list[int], *entry: int, step: int = 1, padding: int = 0) -> Row:
+        shape = [*[USUAL_ENTRIES if inputs else kept[-1]] * operator.lead.addressing.indexed, *entry]
+        strides = [step * each for each in dense_strides([*shape[:-1], shape[-1] + padding])]
+        dims = {"dims": [-2, -1]} if entry[1:] and "dims" in operator.keywords else {}
+        return {
+            "shape": shape,
+            "strides": strides,
+            "operands": {o.name: {"shape": kept} for o in inputs},
+            **dims,
+        }
+
+    return [
+        lambda m, k: row([m], k),
+        lambda m, k: row([m], k, step=2),
+        lambda m, k: row([3, m], k, padding=16),
+        lambda m, k: row([m], k, padding=1),
+        lambda m, k: row([m], 3, k, padding=3),
     ]
 
 

@@ -118,7 +118,7 @@ def _with_open_length(row: Mapping[str, Any], opening: Opening) -> dict[str, Any
     for operand in problem.operands:
         if operand.is_table or "shape" in operands.get(operand.name, ()):
             operands[operand.name] = operands.get(operand.name, {}) | {"shape": shape(operand.name)}
-    changed: dict[str, Any] = {"shape": ["n", *row["shape"][1:]]}
+    changed: dict[str, Any] = {} if problem.operator.lead.is_table else {"shape": ["n", *row["shape"][1:]]}
     if isinstance(row.get("other"), list) and (second := second_input(problem.operator)):
         changed["other"] = shape(second.name)
     return {**row, **changed} | ({"operands": operands} if operands else {})

@@ -69,7 +69,7 @@ def parse(text: str) -> Node:
             case ast.Attribute(value=ast.Name() | ast.Attribute() as owner, attr=attribute):
                 return Node("name", column, name=f"{convert(owner, depth + 1).name}.{attribute}")
             case ast.Attribute(value=ast.Subscript(value=ast.Name() as table, slice=index), attr=part):
-                return apply("item", ast.copy_location(ast.Attribute(table, part), table), index)
+                return apply("item", ast.copy_location(ast.Attribute(table, part), table), *_indices(index))
             case ast.Attribute(attr=part) if part in ("even", "odd", "first", "second"):
                 raise ExpressionError(
                     text, column, f"only an operand has .{part}; compute each part from its own"
@@ -91,7 +91,7 @@ def parse(text: str) -> Node:
             case ast.IfExp(test=test, body=body, orelse=orelse):
                 return apply("where", test, body, orelse)
             case ast.Subscript(value=ast.Name() | ast.Attribute() as owner, slice=index):
-                return apply("item", owner, index)
+                return apply("item", owner, *_indices(index))
             case ast.Call(func=ast.Name(id=name), args=arguments, keywords=[]) if name not in _KINDS:
                 return apply(name, *arguments)
         raise ExpressionError(
@@ -104,6 +104,10 @@ def parse(text: str) -> Node:
         raise ExpressionError(text, indent + (error.offset or len(line.strip())), error.msg) from None
     except (RecursionError, MemoryError):
         raise ExpressionError(text, 1, f"nested more than {MAX_DEPTH} deep") from None
+
+
+def _indices(index: ast.expr) -> list[ast.expr]:
+    return index.elts if isinstance(index, ast.Tuple) and index.elts else [index]
 
 
 _KINDS = ("number", "name", "item", "negate")

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from operator import itemgetter
 
+from ckgen.errors import InputError
 from ckgen.kernels.launches import Task
 from ckgen.language.integers.partial import Getter, Numbers, Program
 from ckgen.language.integers.symbols import Count, Number, Symbol, largest
@@ -56,10 +57,13 @@ class Binding:
         self.current_stream = self.library.current_stream(self.place)
 
         made = [operand for operand in problem.outputs if operand.name not in arguments.found]
+        for operand in made:
+            if operand.is_scattered:
+                raise InputError(operand.why_out_is_needed)
         self._places = {operand.name: place for place, operand in enumerate((*arguments.operands, *made))}
         self._workspace_place = len(arguments.operands) + len(made)
         self.results = itemgetter(*(self._places[operand.name] for operand in problem.outputs))
-        self.blends = [(list(problem.scalars).index(o.prior), o.prior) for o in made if o.prior]
+        self.blends = [(list(problem.scalars).index(o.prior), o) for o in made if o.prior]
         given = [operand for operand in arguments.operands if operand.name in arguments.found]
         marks = {self._places[o.name]: arguments.found[o.name].library.written for o in given if o.written}
         self.written = [(place, mark) for place, mark in marks.items() if mark]
@@ -149,6 +153,7 @@ def is_same_view(problem: Problem, a: Operand, b: Operand) -> bool:
         not b.written
         and a.spans == b.spans == "all"
         and a.addressing == b.addressing
+        and not a.is_table
         and len(sizes) == 1
         and problem.views[a.name] == problem.views[b.name]
     )

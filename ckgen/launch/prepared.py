@@ -101,9 +101,9 @@ class Call:
             low, high = hazard.distances
             if numbers[low] < distance < numbers[high] and (distance or not hazard.same_view):
                 self._check_overlap(hazard, pointers)
-        for index, name in binding.blends:
+        for index, operand in binding.blends:
             if scalars[index] != 0:
-                raise InputError(f"{name} != 0 blends into out=, which is missing")
+                raise InputError(operand.why_out_is_needed)
         values = (*pointers, 0, *scalars, *binding.constants)
         for slot in binding.offsets:
             values += (pointers[-1] + numbers[slot],)

@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import ClassVar, NamedTuple, Protocol
 
 from ckgen.errors import InputError
-from ckgen.language.formula.parts import LEADING, PAIRS, REST, places_of
+from ckgen.language.formula.parts import LEADING, PAIRS, REST, places_of, with_use
 from ckgen.tensors.specs import TensorSpec, dense_strides
 
 Shape = tuple[int, ...]
+USUAL_ENTRIES = 16  # of a table whose shape a workload row does not give
 
 
 class Access(NamedTuple):
@@ -44,8 +46,23 @@ class Dense:
 
     kind: ClassVar[str] = "dense"
     parts: tuple[str, ...] = ()
-    part: str = ""  # A kernel sees each of the parts as an operand of its own.
+    part: str = ""
     lacks_rest: bool = False  # It has only the two halves of rows that go on after them.
+
+    @property
+    def indexed(self) -> int:
+        """How many more axes its tensor has in front."""
+        return 0
+
+    @property
+    def pieces(self) -> list["Dense"]:
+        """A kernel sees each of them as an operand of its own."""
+        return [replace(self, part=part) for part in self.parts or [""]]
+
+    @property
+    def suffix(self) -> str:
+        """What follows its operand's name in a program."""
+        return f".{self.part}".rstrip(".")
 
     @property
     def is_paired(self) -> bool:
@@ -97,22 +114,41 @@ class Dense:
 
 @dataclass(frozen=True)
 class Table(Dense):
-    """It has one more axis in front, of which each row takes one entry."""
+    """It has more axes in front, along which each row takes one entry for each of its `uses`."""
 
     kind: ClassVar[str] = "table"
+    indices: int = 1
+    uses: int = 1
+    use: int = 0
+
+    @property
+    def indexed(self) -> int:
+        return self.indices
+
+    @property
+    def pieces(self) -> list[Dense]:
+        return [replace(self, part=part, use=use) for use in range(self.uses) for part in self.parts or [""]]
+
+    @property
+    def suffix(self) -> str:
+        return with_use(super().suffix, self.use)
 
     @property
     def arguments(self) -> dict[str, str]:
-        return {"entries": "shape[0]", "pitch": "strides[0]", **super().arguments}
+        terms = product((("entries", "shape"), ("pitch", "strides")), range(self.indices))
+        return {f"{name}{axis or ''}": f"{term}[{axis}]" for (name, term), axis in terms} | super().arguments
 
     def shape(self, spanned: Shape, space: Extents) -> Shape:
-        return (space.entries, *super().shape(spanned, space))
+        return (space.entries, *[USUAL_ENTRIES] * (self.indices - 1), *super().shape(spanned, space))
 
     def spanning(self, name: str, spec: TensorSpec, usual: Shape, space: Extents) -> tuple[str, TensorSpec]:
-        if not spec.shape or not spec.shape[0]:
-            raise InputError(f"the table {name} needs an entry along axis 0; its shape is {spec.shape}")
-        entry = replace(spec, shape=spec.shape[1:], strides=spec.strides[1:])
-        return super().spanning(f"each entry of {name}", entry, usual[1:], space)
+        for axis in range(self.indices):
+            if axis >= len(spec.shape) or not spec.shape[axis]:
+                raise InputError(
+                    f"the table {name} needs an entry along axis {axis}; its shape is {spec.shape}"
+                )
+        entry = replace(spec, shape=spec.shape[self.indices :], strides=spec.strides[self.indices :])
+        return super().spanning(f"each entry of {name}", entry, usual[self.indices :], space)
 
 
 @dataclass(frozen=True)

@@ -79,7 +79,10 @@ class Definition:
         # A functor takes no epilogue, but one of its inputs may have that name.
         epilogue, params = split_epilogue(None if operator.formula else arguments.pop("epilogue", None))
         operator = self.operator(operator.options, epilogue)
-        taken = {*(operand.name for operand in operator.inputs), *operator.keywords}
+        tensors = (
+            operand.name for operand in operator.operands if operand.is_scattered or not operand.output
+        )
+        taken = {*tensors, *operator.keywords}
         for name in params.keys() - operator.scalars.keys():
             raise unknown("parameter", name, operator.scalars)
         arguments = {key: value for key, value in arguments.items() if key in taken} | params

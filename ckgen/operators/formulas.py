@@ -122,8 +122,11 @@ def _read(
         return functor.write
 
     read = read_body(body, inputs, dict(defaults), list(outputs), DTYPES, find)
-    if all(spans != "all" or key in read.program.seeds for key, spans in inputs.items()):
-        raise InputError('an input besides its seeds must span "all"')
+    kinds = {spans for key, spans in inputs.items() if key not in read.program.seeds}
+    if "all" not in kinds and not kinds >= {"table", "kept"}:
+        raise InputError(
+            'besides its seeds, it needs an input that spans "all", or a "table" and a "kept" one'
+        )
     functors = tuple(called.values())
     return Formula(name, tuple(inputs.items()), types, body, defaults, functors, tuple(integers)), read
 
@@ -151,10 +154,8 @@ def whole_number(name: str, value: Any) -> int:
 def _check_operands(
     inputs: Mapping[str, str], outputs: Mapping[str, Any], params: Mapping[str, float]
 ) -> None:
-    if not isinstance(inputs, Mapping) or "all" not in inputs.values():
-        raise InputError(
-            f'inputs must map names to what they span, and one to "all"; they are {inputs!r:.80}'
-        )
+    if not isinstance(inputs, Mapping) or not inputs:
+        raise InputError(f"inputs must map names to what they span; they are {inputs!r:.80}")
     if not isinstance(outputs, Mapping) or not outputs:
         raise InputError(f"outputs must map at least one name to its dtype; they are {outputs!r:.80}")
     if len(inputs) + len(outputs) > MAX_TENSORS or len(params) > MAX_TENSORS:

@@ -45,7 +45,7 @@ def gradient_operator(forward: Operator, options: Gradient) -> Operator:
             if mark in marks:
                 inputs.append(companion(prefix, output, default=output.default))
                 for piece, own in zip(output.pieces, inputs[-1].pieces, strict=True):
-                    yield results[piece.key], _source(writer, own)
+                    yield results[piece.key], _read(writer, own, writer.steps[results[piece.key]])
 
     seeds = list(given("d", "13"))
     values = dict(given("v", "23"))
@@ -200,6 +200,8 @@ def _as_read(operand: Operand, forward: Operator) -> Operand:
 def _without_outputs(step: Step, forward: Operator) -> Step:
     """An output's type stands for it, and its old value counts as 0."""
     for output in forward.outputs:
+        if step.kind == "_entries" and step.atom.split()[0] == output.name:  # Its gradient has as many.
+            return step._replace(atom=f"d_{step.atom}")
         if step.atom == output.name:
             is_read = step.kind == "input"
             return step._replace(kind="number", atom="0.0") if is_read else step._replace(atom=output.default)
@@ -208,6 +210,15 @@ def _without_outputs(step: Step, forward: Operator) -> Step:
 
 def _source(writer: Writer, piece: Operand) -> int:
     return writer.add("input", atom=piece.key, level=LEVELS[piece.spans])
+
+
+def _read(writer: Writer, piece: Operand, result: Step) -> int:
+    """The gradient of a result. That of a scatter is gathered."""
+    if result.kind != "put":
+        return _source(writer, piece)
+    entry = result.operands[1:]
+    item = writer.add("item", _source(writer, piece), *entry, atom=piece.key)
+    return writer.add("where", writer.add("_inside", *entry, atom=piece.key), item, writer.number(0))
 
 
 def _spread(writer: Writer, gradient: int, level: Level, mark: str) -> int:

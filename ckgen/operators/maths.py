@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from math import prod
 from typing import Any
 
 from ckgen.errors import InputError
@@ -10,6 +11,7 @@ from ckgen.language.formula.bodies import Body, read_body
 from ckgen.language.formula.parts import split_key
 from ckgen.language.formula.programs import Program, Writer
 from ckgen.language.formula.reductions import Array
+from ckgen.operators.addressing import USUAL_ENTRIES, Dense, Shape, Table
 from ckgen.operators.functors import Functor
 from ckgen.operators.operand import Operand, Values
 from ckgen.operators.operator import FORMULA_TEMPLATE, GradientRule, Numerics, Operator, call_with
@@ -20,6 +22,7 @@ from ckgen.tensors.specs import TensorSpec
 
 SpaceOf = Callable[..., Space]
 _MAGNITUDE = "_magnitude"
+_ANY_VALUE = 1e38  # as a magnitude
 # Terms that are kept would take a backward norm's split rows from 64 registers to 98 on gfx942.
 _LEAN = Numerics(approximates=True, keeps_terms=False, bare_state=True)
 _DECLARED = {"template": FORMULA_TEMPLATE, "state_size": 1, "numerics": _LEAN}
@@ -53,7 +56,7 @@ class Maths:
         read = partial(self._read, keywords, epilogue)
         written = [operand for operand in self.operands if operand.written]
         body = read([operand.name for operand in written])
-        operands = with_parts(self.operands, body)
+        operands = addressed(self.operands, body)
         usual = partial(usual_space, body.program, operands)
 
         def space(**arguments: Any) -> Space:
@@ -109,7 +112,12 @@ def derived_operator(
         if any(sums):
             terms = zip(scales, v._evaluator.results(program, names), sums, strict=True)
             scales = [scale + abs(term) if is_sum else scale for scale, term, is_sum in terms]
-        return _by_output(program, outputs, scales, v)
+        found = _by_output(program, outputs, scales, v)
+        for name, indices in _entries(program, outputs, v).items():
+            blank = v.xp.zeros_like(getattr(v, name))
+            scale = v._evaluator.scattered(blank, indices, found[name])
+            found[name] = v.xp.where(v._evaluator.is_contested(blank, indices), _ANY_VALUE, scale)
+        return found
 
     # Only the parts of a plan can update an input, or sum onto its shape.
     is_runnable = not any(operand.is_summed or operand.updated for operand in outputs)
@@ -135,7 +143,18 @@ def derived_operator(
 
 
 def _results(program: Program, outputs: Sequence[Operand], v: Values) -> dict[str, Array]:
-    return _by_output(program, outputs, v._evaluator.results(program, _named_values(outputs, v)), v)
+    found = _by_output(program, outputs, v._evaluator.results(program, _named_values(outputs, v)), v)
+    for name, indices in _entries(program, outputs, v).items():
+        found[name] = v._evaluator.scattered(getattr(v, name), indices, found[name])
+    return found
+
+
+def _entries(program: Program, outputs: Sequence[Operand], v: Values) -> dict[str, list[Array]]:
+    """The indices of each output that is scattered."""
+    entries = {o.name: program.tables[o.pieces[0].key] for o in outputs if o.is_scattered}
+    return {
+        name: v._evaluator.results(Writer(program.steps).program(e), vars(v)) for name, e in entries.items()
+    }
 
 
 def _named_values(outputs: Sequence[Operand], v: Values) -> dict[str, Array]:
@@ -172,8 +191,17 @@ def _kernels(program: Program, operands: Sequence[Operand], has_rows: bool) -> t
     return tuple(kernel for kernel in is_able if is_able[kernel])
 
 
-def with_parts(operands: Sequence[Operand], body: Body) -> list[Operand]:
-    return [replace(o, addressing=replace(o.addressing, parts=body.parts.get(o.name, ()))) for o in operands]
+def addressed(operands: Sequence[Operand], body: Body) -> list[Operand]:
+    """The operands, with the parts and the entries that a body gives them."""
+
+    def addressing(operand: Operand) -> Dense:
+        own = operand.addressing
+        if operand.name in body.entries:
+            indices, uses = body.entries[operand.name]
+            own = Table(indices=indices, uses=uses)
+        return replace(own, parts=body.parts.get(operand.name, ()))
+
+    return [replace(operand, addressing=addressing(operand)) for operand in operands]
 
 
 def needs_rows(program: Program, operands: Sequence[Operand]) -> bool:
@@ -188,8 +216,12 @@ def needs_rows(program: Program, operands: Sequence[Operand]) -> bool:
 
 def usual_space(program: Program, operands: Sequence[Operand], /, dims: Axes = -1, **tensors: Any) -> Space:
     """A formula's space: the full-size inputs among `tensors` broadcast, and `dims` make a row."""
-    full = [o for o in operands if o.spans == "all" and not o.output and o.name in tensors]
-    shape = broadcast_shape({operand.name: _halved(operand, tensors[operand.name]) for operand in full})
+    given = {o: tensors[o.name] for o in operands if not o.output and o.name in tensors}
+    shape = broadcast_shape({o.name: _walked(o, spec) for o, spec in given.items() if o.spans == "all"})
+    table = next((o for o in given if o.spans == "all" and o.is_table), None)
+    entries = given[table].shape[0] if table else USUAL_ENTRIES
+    if table:
+        shape = _gathered_shape(shape, given, dims, entries)
     has_rows = needs_rows(program, operands)
     has_parts = any(operand.addressing.parts for operand in operands)
     if not has_rows and not has_parts and all(operand.spans != "weights" for operand in operands):
@@ -206,6 +238,7 @@ def usual_space(program: Program, operands: Sequence[Operand], /, dims: Axes = -
     has_places = program.uses("argmax", "argmin")
     if has_places and any(shape[axis] == 0 for axis in axes):
         raise InputError(f"a row of no elements has no extreme: the shape is {shape} and dims are {axes}")
+    rows = prod(length for axis, length in enumerate(shape) if axis not in axes)
     return Space(
         shape,
         reduced=axes if has_rows else (),
@@ -214,10 +247,26 @@ def usual_space(program: Program, operands: Sequence[Operand], /, dims: Axes = -
         any_order=not has_places and not program.uses("index"),
         cut=shape[-1] if has_parts else 0,
         listed=-(-shape[-1] // program.group) if program.group else 0,
+        entries=rows + 2 if program.uses("put") else entries,  # By default, a scatter has room for every row.
     )
 
 
-def _halved(operand: Operand, spec: TensorSpec) -> TensorSpec:
+def _gathered_shape(entry: Shape, given: Mapping[Operand, TensorSpec], dims: Axes, entries: int) -> Shape:
+    """With no full-size input, the "kept" ones give the rows, and the tables' entries give the row."""
+    kept = {o.name: spec for o, spec in given.items() if o.spans == "kept" and not o.is_seed}
+    shape = (*(broadcast_shape(kept) if kept else (entries,)), *entry)
+    if axes_of("dims", dims, TensorSpec(shape, "f32")) != tuple(range(len(shape) - len(entry), len(shape))):
+        raise InputError(f"dims must name the axes of an entry, which are the last {len(entry)} of {shape}")
+    return shape
+
+
+def _walked(operand: Operand, spec: TensorSpec) -> TensorSpec:
+    """What a kernel walks of a tensor: one entry of a table, and one of two parts."""
+    if len(spec.shape) < operand.addressing.indexed:
+        raise InputError(
+            f"the table {operand.name} has too few axes for its indices; its shape is {spec.shape}"
+        )
+    spec = TensorSpec(spec.shape[operand.addressing.indexed :], spec.dtype)
     if not operand.addressing.parts:
         return spec
     if not spec.shape or spec.shape[-1] % 2:

@@ -1,6 +1,7 @@
 """A tensor of an operator."""
 
 import dataclasses
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from math import inf
@@ -80,25 +81,35 @@ class Operand:
         return f"out ({self.name})" if self.output else self.name
 
     @property
+    def why_out_is_needed(self) -> str:
+        cause = f"{self.prior} != 0 blends" if self.prior else f"{self.name} is scattered"
+        return f"{cause} into out=, which is missing"
+
+    @property
     def key(self) -> str:
         """How a formula names it."""
-        return f"{self.name}.{self.addressing.part}".rstrip(".")
+        return self.name + self.addressing.suffix
 
     @property
     def pieces(self) -> tuple["Operand", ...]:
         """What a kernel sees of it."""
         if self.is_idle:
             return ()
-        own = self.addressing
-        cut = (
-            replace(self, field=f"{self.field}_{part}", addressing=replace(own, part=part))
-            for part in own.parts
+        if len(pieces := self.addressing.pieces) == 1 and not self.addressing.parts:
+            return (self,)
+        return tuple(
+            replace(self, field=self.field + re.sub("[.@]", "_", each.suffix), addressing=each)
+            for each in pieces
         )
-        return tuple(cut) or (self,)
 
     @property
     def is_table(self) -> bool:
         return isinstance(self.addressing, Table)
+
+    @property
+    def is_scattered(self) -> bool:
+        """Whether it is an output of which a call writes only some entries."""
+        return self.output and self.is_table
 
     @property
     def is_listed(self) -> bool:
@@ -130,3 +141,8 @@ def present(*operands: Operand | Literal[False] | None) -> tuple[Operand, ...]:
 def optional(operand: Operand, is_present: bool) -> Operand:
     """An input that only some variants have. In the others it keeps its place among a plan's arguments."""
     return operand if is_present else replace(operand, fill=0.0, variant=True)
+
+
+def distinct_entries(t: Array, v: Values) -> Array:
+    """The domain of a scatter's indices. They are spread, so that some miss the table at either end."""
+    return (t.reshape(-1).argsort() * 3 // 2 - 1.0).reshape(t.shape)

@@ -60,7 +60,11 @@ def result_name(operand: Operand) -> str:
 
 def can_be_split(operator: Operator) -> bool:
     is_special = (
-        o.prior or o.addressing.may_be_short or (o.is_listed and not o.output) for o in operator.operands
+        o.prior
+        or o.addressing.may_be_short
+        or (o.is_listed and not o.output)
+        or (o.is_table and o.spans != "weights")
+        for o in operator.operands
     )
     return operator.is_derived and not isinstance(operator.options, Part) and not any(is_special)
 

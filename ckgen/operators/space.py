@@ -10,10 +10,10 @@ from typing import Any, Literal
 import numpy as np
 
 from ckgen.errors import InputError
+from ckgen.operators.addressing import USUAL_ENTRIES
 from ckgen.operators.operand import Operand
 from ckgen.tensors.specs import TensorSpec
 
-USUAL_ENTRIES = 16  # of a table whose shape a workload row does not give
 Placement = tuple[tuple[int, ...], ...]  # for each axis of a tensor, the axes of the space that it covers
 
 
@@ -101,6 +101,8 @@ class Space:
     def _placement(self, operand: Operand, full_rank: bool) -> Placement:
         if operand.name in self.axes:
             return tuple((axis,) for axis in self.axes[operand.name])
+        if operand.is_table and operand.spans != "weights":
+            return tuple((axis,) for axis in self.weights if operand.spans == "all")
         if operand.spans == "all" or (full_rank and operand.spans == "weights"):
             return self._full
         own = self.kept if operand.spans == "kept" else self.weights
@@ -127,12 +129,12 @@ class Space:
     def view(self, operand: Operand, spec: TensorSpec) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """The tensor's lengths and strides along the space's axes: 1 and 0 where it does not vary."""
         placement = self._placement(operand, False)
-        given = spec.shape[1:] if operand.is_table else spec.shape
+        given = spec.shape[operand.addressing.indexed :]
         name, spec = operand.addressing.spanning(operand.name, spec, self.shape_of(operand), self)
 
         def whole(shape: tuple[int, ...]) -> tuple[int, ...]:
             """With the last axis as its tensor has it."""
-            return operand.addressing.shape(shape, self)[operand.is_table :]
+            return operand.addressing.shape(shape, self)[operand.addressing.indexed :]
 
         if self.broadcast and (
             self.broadcast != "all" or operand.spans == "all" or operand.name in self.axes

@@ -14,7 +14,8 @@ from ckgen.plugins import load_entry_points, redefined, renamed
 
 ELEMENTWISE = "elementwise"  # the operator of every functor
 DEFINITIONS: dict[str, Definition] = {ELEMENTWISE: definition_of(find_functor("pass_through"))}
-# A program may have given one of these names to a functor before ckgen had the operator.
+# A stored file may have given one of these names to a formula or a functor before ckgen had the operator.
+_HIDDEN_BY_FORMULAS = ("store_kv", "moe_combine")
 _HIDDEN_BY_FUNCTORS = (
     "quantize",
     "gated",
@@ -22,6 +23,7 @@ _HIDDEN_BY_FUNCTORS = (
     "cross_entropy",
     "topk_softmax",
     "topk_softmax_backward",
+    *_HIDDEN_BY_FORMULAS,
 )
 
 
@@ -43,11 +45,16 @@ def define_formula(
 ) -> Formula:
     """Checks a formula and gives it its name, in place of any formula of that name."""
     key = str(name).lower()
-    if not formula_named(key) and (key in DEFINITIONS or functor_called(key)):
+    if not formula_named(key) and (is_taken(key) or functor_called(key)):
         raise InputError(f'"{key}" is the name of an operator or a functor; choose another')
     formula = read_formula(name, inputs, outputs, body, params)[0]
     name_formula(formula)
     return formula
+
+
+def is_taken(name: str) -> bool:
+    """Whether it is the name of a formula, or of an operator that no formula may hide."""
+    return name in DEFINITIONS and (name not in _HIDDEN_BY_FORMULAS or bool(formula_named(name)))
 
 
 def name_formula(formula: Formula) -> None:

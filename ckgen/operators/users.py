@@ -12,7 +12,7 @@ from ckgen.operators.addressing import Dense, Listed, Seed, Table
 from ckgen.operators.definition import Choice, Definition, signature_of
 from ckgen.operators.formulas import Formula, read_again
 from ckgen.operators.functors import Functor
-from ckgen.operators.maths import derived_operator, usual_space, with_parts
+from ckgen.operators.maths import addressed, derived_operator, usual_space
 from ckgen.operators.operand import Operand
 from ckgen.operators.operator import Operator, Whole
 from ckgen.operators.options import Named, Options
@@ -55,12 +55,16 @@ def _of_formula(formula: Formula) -> Operator:
         Operand(name, output=True, default=dtype, field=f"out{index}", kind="real")
         for index, (name, dtype) in enumerate(formula.outputs)
     ]
-    operands = with_parts(inputs, body)
+    if "all" not in kinds.values():  # Kernels then read the tables as they would read full-size inputs.
+        inputs = [replace(o, spans="all", leads=True) if o.is_table else o for o in inputs]
+    operands = addressed(inputs, body)
     results = iter(program.outputs)
-    for output in with_parts(outputs, body):
+    for output in addressed(outputs, body):
         level = max(program.steps[next(results)].level for _ in output.pieces)
         output = replace(output, onto=body.sums.get(output.name))
-        by_row = replace(output, spans="kept", addressing=Listed() if level == Level.GROUP else Dense())
+        by_row = replace(
+            output, spans="kept", addressing=Listed() if level == Level.GROUP else output.addressing
+        )
         operands.append(output if level == Level.ELEMENT else by_row)
     keywords = {"dims": -1, **{k: Whole(v) if k in formula.integers else v for k, v in formula.params}}
     return derived_operator(

@@ -93,10 +93,16 @@ class Problem:
         role = self.operator.lead.role
         return {role: self.dtypes[role]} | self.needed_dtypes
 
+    def needs_old_value(self, operand: Operand) -> bool:
+        """Whether an output is blended into, or written only in part."""
+        return operand.is_scattered or bool(operand.prior and self.scalars[operand.prior])
+
     @property
     def has_work(self) -> bool:
         """Whether there is anything to write, apart from weight gradients."""
-        return any(self.tensors[o.name].size for o in self.operands if o.written and o.spans != "weights")
+        has_rows = all(self.space.lengths[axis] for axis in self.space.kept)
+        written = (o for o in self.operands if o.written and o.spans != "weights")
+        return any(self.tensors[o.name].size and (has_rows or not o.is_scattered) for o in written)
 
     @cached_property
     def weight_axes(self) -> tuple[int, ...]:
@@ -191,7 +197,10 @@ def unranked_problem(
 
     outputs = operator.outputs_for(tensors | keywords)
     given = zip(outputs, given_outputs(arguments.get("out"), outputs), strict=True)
-    out = {o.name: spec_of(o.label, tensor) for o, tensor in given if tensor is not None}
+    out = {
+        o.name: spec_of(o.name, arguments[o.name]) for o in outputs if o.is_scattered and o.name in arguments
+    }
+    out |= {o.name: spec_of(o.label, tensor) for o, tensor in given if tensor is not None}
     dtypes = _dtypes(operator, outputs, tensors | out, arguments)
 
     model = next(
@@ -203,12 +212,17 @@ def unranked_problem(
             shape = space.shape_onto(o)
         if o.spans == "weights" and operator.is_derived and not o.like and o.name in out:
             shape = out[o.name].shape  # A part of a plan sums onto any shape that its kernel can.
+        if o.name in out:
+            shape = (*out[o.name].shape[: o.addressing.indexed], *shape[o.addressing.indexed :])
         if o.name in out and out[o.name].shape != shape:
             raise InputError(f"{o.label} must have shape {shape}; it has {out[o.name].shape}")
-        follows = model if model and o.spans == "all" and not space.dense and model.shape == shape else None
+        is_alike = o.spans == "all" and not o.is_table and not space.dense
+        follows = model if model and is_alike and model.shape == shape else None
         if o.like in tensors and operator.is_derived:
             follows = tensors[o.like]
         tensors[o.name] = out.get(o.name) or allocated(shape, dtypes[o.role], follows)
+        if o.is_scattered:
+            space.view(o, tensors[o.name])
     for o in (*inputs, *outputs):
         if (o.updated or o.name in out) and overlaps_itself(tensors[o.name]):
             raise InputError(f"{o.label} is written, but its strides {tensors[o.name].strides} overlap")

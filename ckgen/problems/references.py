@@ -50,15 +50,17 @@ def _placement(problem: Problem, operand: Operand) -> tuple[tuple[int, ...], tup
 
 
 def into_space(problem: Problem, operand: Operand, array: Array, xp: ModuleType = np) -> Array:
-    """A tensor's values, viewed along the axes of the space. A table keeps its first axis."""
+    """A tensor's values, viewed along the axes of the space. A table keeps its first axes."""
     lengths, order = _placement(problem, operand)
     if operand.is_table:
-        return array.reshape(len(array), *lengths)
+        return array.reshape((*array.shape[: operand.addressing.indexed], *lengths))
     return xp.moveaxis(array.reshape([lengths[axis] for axis in order]), tuple(range(len(order))), order)
 
 
 def out_of_space(problem: Problem, operand: Operand, array: Array, xp: ModuleType = np) -> Array:
     """Values that broadcast along the axes of the space, in the tensor's shape."""
+    if operand.is_table:
+        return array.reshape(problem.tensors[operand.name].shape)
     lengths, order = _placement(problem, operand)
     ordered = xp.moveaxis(xp.broadcast_to(array, lengths), order, tuple(range(len(order))))
     return ordered.reshape(problem.tensors[operand.name].shape)
@@ -86,7 +88,8 @@ def values_of(problem: Problem, arrays: Mapping[str, Array], arithmetic: Arithme
         "epilogue": lambda t: through(epilogue.program, t) if epilogue else t,
         "slope": lambda t: through(epilogue.slope, t) if epilogue else 1.0,
         "stored": lambda name, t: evaluator.rounded(t, name),
-        "_evaluator": evaluator,  # No operand can hide these three.
+        "_evaluator": evaluator,  # No operand can hide these four.
+        "_entries": problem.space.entries,
         "_summed_axes": problem.summed_axes,
         "_tolerance": DTYPES[problem.dtypes["compute"]].tolerance,
         **{operand.name: operand.fill for operand in problem.operator.inputs},
@@ -103,8 +106,8 @@ def values_of(problem: Problem, arrays: Mapping[str, Array], arithmetic: Arithme
 def expected(problem: Problem, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     """Every tensor that the problem writes, by name, from its inputs (and an output that it blends into)."""
     for operand in problem.operands:
-        if operand.prior and problem.scalars[operand.prior] and operand.name not in arrays:
-            raise InputError(f"{operand.prior} != 0 blends into out=, which is missing")
+        if problem.needs_old_value(operand) and operand.name not in arrays:
+            raise InputError(operand.why_out_is_needed)
     seeds = {operand.name: arrays[operand.name] for operand in problem.operands if operand.is_seed}
     copies = {name: np.array(array, "f8", order="C") for name, array in arrays.items()}  # it may write them
     with np.errstate(all="ignore"):
@@ -131,8 +134,13 @@ def reference(op: str, /, *args: Any, **kwargs: Any) -> Results:
     tensors = bound.arguments
     described = problem_for(bound.operator, tensors | bound.shared)
     out = zip(described.outputs, given_outputs(kwargs.get("out"), described.outputs), strict=True)
-    tensors = {o.name: tensors[o.name] for o in described.operands if not o.output}
-    tensors |= {operand.name: tensor for operand, tensor in out if operand.prior and tensor is not None}
+    given = (o for o in described.operands if not o.output or o.is_scattered)
+    tensors = {o.name: tensors[o.name] for o in given if o.name in tensors}
+    tensors |= {
+        operand.name: tensor
+        for operand, tensor in out
+        if described.needs_old_value(operand) and tensor is not None
+    }
     arrays = {}
     for name, tensor in tensors.items():
         with naming(name):

@@ -180,6 +180,8 @@ class Terms(dict[str, Any]):
 
     def _follows(self, index: int) -> bool:
         """Whether an operand is absent, or else dense and in the lead's order."""
+        if self.operands[index].is_table:
+            return False
         step = 1
         for axis in sorted(self.kept + self.reduced, key=self._step) if self.specs[index] else ():
             if axis.strides[index] != step or axis.strides[self.lead] != step:
@@ -196,7 +198,7 @@ class Terms(dict[str, Any]):
         run = 1
         step = 2 if operand.addressing.is_paired else 1  # a vector of pairs holds both of their parts
         others = [axis.strides[index] for axis in self.kept + self.reduced]
-        others += spec.strides[:1] if operand.is_table else ()
+        others += spec.strides[: operand.addressing.indexed]
         others += [] if operand.addressing.is_paired else [self._start(index)]
         for axis in group[:2]:
             if axis.strides[index] != step * run:

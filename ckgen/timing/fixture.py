@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from math import inf
+from math import inf, prod
 from statistics import median
 from time import perf_counter
 
@@ -12,6 +12,7 @@ from ckgen.backends import resolve
 from ckgen.checks import Case, device_of, make_arrays
 from ckgen.errors import CkgenError, InputError
 from ckgen.launch.plans import Plan
+from ckgen.operators.addressing import Table
 from ckgen.operators.operand import Operand
 from ckgen.problems.problem import Problem
 from ckgen.tensors import LIBRARIES, to_numpy
@@ -29,10 +30,15 @@ _SLOT = 512  # bytes; each tensor is placed as an allocator would place it
 
 
 def bytes_moved(problem: Problem) -> int:
-    """What the operator must move: each input once, and each output once."""
+    """What the operator must move: each input and output once, and of a table what its rows take."""
     total = 0
     for operand in problem.operands:
-        total += problem.tensors[operand.name].distinct_bytes * (_is_read(problem, operand) + operand.written)
+        size = problem.tensors[operand.name].distinct_bytes
+        if isinstance(operand.addressing, Table):
+            entries = prod(problem.tensors[operand.name].shape[: operand.addressing.indexed])
+            rows = prod(problem.space.lengths[axis] for axis in problem.space.kept)
+            size = min(size, size // entries * rows * operand.addressing.uses)
+        total += size * (_is_read(problem, operand) + operand.written)
     return total
 
 

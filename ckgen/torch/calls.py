@@ -68,9 +68,11 @@ def _are_plain(tensors: tuple[Tensor, ...]) -> bool:
 def _with_outputs(site: Site, tensors: Tensors, scalars: Scalars, out: Tensors) -> tuple[Site, Tensors]:
     """Takes dtypes and old values from `out`. An input that is overwritten is kept for the gradient."""
     for operand in site.outputs:
-        if operand.prior and scalars[list(site.operator.scalars).index(operand.prior)]:
+        if operand.is_scattered or (
+            operand.prior and scalars[list(site.operator.scalars).index(operand.prior)]
+        ):
             if operand.name not in out:
-                raise CallError(f"{operand.prior} != 0 blends into out=, which is missing")
+                raise CallError(operand.why_out_is_needed)
             tensors = tensors | {operand.name: out[operand.name]}
     if not out:
         return site, tensors

@@ -76,8 +76,8 @@ struct Element : Kept {
 {% if formula is defined and formula.passes.terms %}
     Real terms[{{ formula.passes.terms | length }}];
 {% endif %}
-{% for o in operands if o.is_table %}
-    i64 {{ o.field }}_entries;
+{% for member in table_lengths %}
+    i64 {{ member }};
 {% endfor %}
 {% for o in counters %}
     i64 {{ o.field }}_length;
@@ -227,8 +227,8 @@ DEVICE Element read_row(const Arguments& a, const Axes& axes, const Place& place
 {% for scalar in scalars %}
     row.{{ scalar }} = a.{{ members[scalar] }};
 {% endfor %}
-{% for o in operands if o.is_table %}
-    row.{{ o.field }}_entries = a.{{ o.field }}_entries;
+{% for member in table_lengths %}
+    row.{{ member }} = a.{{ member }};
 {% endfor %}
 {% for o in counters %}
     row.{{ o.field }} = place.offset[tensor_{{ o.field }}::Id];
@@ -258,7 +258,7 @@ DEVICE Place in_tables(const Arguments& a, const Axes& axes, Place place, i64 co
 template <int N, Spacing Known = Aligned>
 DEVICE void write_rows(const Arguments& a, const Axes& axes, const Place& place, const Element* rows, int stage = -1) {
 {% for o in by_row if o.written %}
-    if ({{ "a." ~ members[o.field] if o.optional else "true" }}{{ " && (stage < 0 || stage == %d)" % formula.row_stages[o.field] if stages > 1 }}) {
+    if ({{ access[o.field].is_written or "true" }}{{ " && (stage < 0 || stage == %d)" % formula.row_stages[o.field] if stages > 1 }}) {
         decltype(rows->{{ o.field }}) values[N];
         #pragma unroll
         for (int i = 0; i < N; ++i) values[i] = rows[i].{{ o.field }};

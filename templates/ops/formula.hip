@@ -127,6 +127,11 @@ struct Op : Steps {
     static DEVICE void look_up(const Arguments& a, const Element& e, Place& place) {
 {{ statements(formula.look_up) }}    }
 {% endif %}
+{% for field, lines in formula.has_entry.items() %}
+
+    static DEVICE bool has_entry_in_{{ field }}(const Element& e) {
+{{ statements(lines) }}    }
+{% endfor %}
 
     static DEVICE void apply(Element& e, {{ "State& state" if operator.streams else "const Row& row" }}) {
 {{ statements(formula.apply) }}    }

@@ -114,6 +114,9 @@ def test_fused_variants_that_no_list_ships(target, full):
         {"op": "softmax", "dtype": "f16", "scale": 0.5, "causal": True},
         {"op": "cross_entropy", "label_smoothing": 0.1, "soft_cap": 30.0, "gradient": True},
         {"op": "topk_softmax", "k": 4, "score": "sigmoid", "bias": True, "renormalize": True},
+        {"op": "topk_softmax", "k": 4, "bias": True, "groups": 4, "top_groups": 2, "scale": 2.5},
+        {"op": "store_kv", "k_scale": 0.5, "operands": {"k_cache": {"dtype": "f8e4m3fnuz"}}},
+        {"op": "moe_combine"},
     ]
     problems = [problem_of({"dtype": "bf16", "shape": [8, 64]} | row) for row in rows]
     assert_kernels_pass(target, problems if full else problems[TARGETS.index(target) :: len(TARGETS)], full)

@@ -59,6 +59,12 @@ CALLS = {
     "rotary": lambda x, w: ckgen.rotary(x, w.view(2, 2).cos(), w.view(2, 2).sin(), places(x, 2), gamma=w),
     "cross_entropy": lambda x, w: ckgen.cross_entropy(x[:, 0] * w, places(x, 4), label_smoothing=0.1),
     "topk_softmax": lambda x, w: ckgen.topk_softmax(x * w, 2, renormalize=True)[0],
+    "store_kv": lambda x, w: ckgen.store_kv(
+        x * w, x, x.new_zeros(3, 2, 4, 4), x.new_zeros(3, 2, 4, 4), places(x, 7) - 1, v_scale=2.0
+    ),
+    "moe_combine": lambda x, w: ckgen.moe_combine(
+        (x * w)[0], torch.stack([places(x, 4)] * 2, 1) - 1, x[:, 1, :2]
+    ),
     "layernorm_backward": lambda x, w: ckgen.layernorm_backward(x.cos(), x, x[..., 1], statistic(x), w),
     "rmsnorm_backward": lambda x, w: ckgen.rmsnorm_backward(x.cos(), x, statistic(x), w),
     "groupnorm_backward": lambda x, w: ckgen.groupnorm_backward(x.cos(), x, 4, x[..., 1], statistic(x), w),
@@ -117,7 +123,7 @@ def test_no_function_is_left_out():
 @every_call
 @pytest.mark.sampled(2)
 def test_first_derivatives(name, monkeypatch):
-    if name not in ("rotary", "quantize"):  # Their tables and their scales need gradients here.
+    if name not in ("rotary", "quantize", "moe_combine"):  # Their tables and scales need gradients here.
         monkeypatch.delattr("ckgen.torch.calls.through_reference")
     assert torch.autograd.gradcheck(CALLS[name], inputs(), fast_mode=True)
 

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from ckgen.errors import InputError, unknown
 from ckgen.language.expressions import MAX_LENGTH, ExpressionError, Node, is_function, parse
 from ckgen.language.formula.bits import check_bits
-from ckgen.language.formula.parts import HALVES, ORDER, PAIRS, split_key
+from ckgen.language.formula.parts import HALVES, ORDER, PAIRS, split_key, with_use
 from ckgen.language.formula.primitives import ARITIES, CONSTANTS, PRIMITIVES
 from ckgen.language.formula.programs import Level, Program, Writer
 from ckgen.language.formula.reductions import REDUCTIONS, STABLE_FORMS
@@ -16,6 +17,8 @@ MAX_BODY = 30_000  # characters
 MAX_STEPS = 1000
 MAX_STAGES = 16
 MAX_GROUP = 2**24
+MAX_INDICES = 4  # of one entry of a table
+MAX_ENTRIES = 16  # that a row takes of all its tables
 MAX_STREAM = 2**31 - 1
 MAX_KEPT = 48  # a formula's states, or the values that it keeps for each row
 
@@ -46,7 +49,7 @@ _HABITS = {  # what Python and NumPy would take, as patterns, each with its cure
     r"\b(axis|dims?|keepdims?) *=(?!=)": "`dims` names the row, in the call",
     r"\.[a-z]\w*\(": "write f(v) for v.f() or np.f(v)",
 }
-_ASSIGNMENT = re.compile(r"\s*([A-Za-z_]\w*(?:\.\w+)?)\s*=(?!=)", re.ASCII)
+_ASSIGNMENT = re.compile(r"\s*([A-Za-z_]\w*(?:\.\w+)?(?:\[.*?\](?:\.\w+)?)?)\s*=(?!=)", re.ASCII | re.DOTALL)
 
 # Given a functor's name, this gives the function that applies it to a step; None if the name is unknown.
 FunctorFinder = Callable[[str], Callable[[Writer, int], int] | None]
@@ -57,6 +60,7 @@ class Body(NamedTuple):
     parts: Mapping[str, tuple[str, ...]]  # of the operands that it cuts; each part of an output is a result
     # An output that is assigned `_sum_onto(terms, *axes)` has those terms as its result, and these axes.
     sums: Mapping[str, tuple[int, ...]]
+    entries: Mapping[str, tuple[int, int]]  # For each table, how many indices it takes, and how many times.
 
 
 class _Mistake(Exception):
@@ -77,7 +81,7 @@ class _Reader(Writer):
         self.names["count"] = self.add("count")
         self.names["index"] = self.add("index", level=Level.ELEMENT)
         self.names = {name: step for name, step in self.names.items() if name not in inputs}
-        self.entries: dict[str, int] = {}
+        self.entries: dict[str, list[tuple[int, ...]]] = {}  # the indices that each table has been given
         self.sums: dict[str, tuple[int, ...]] = {}
 
     def assign(self, key: str, node: Node) -> None:
@@ -113,8 +117,8 @@ class _Reader(Writer):
                 return self._value(node.name)
             case ("number", _) | ("negate", [Node("number")]):
                 return self.expression(node, {})
-            case "item", [table, entry]:
-                return self._item(table.name, self.read(entry))
+            case "item", [table, *indices]:
+                return self._item(table.name, indices)
             case "largest", [operand]:
                 return self.add("largest", atom=self._operand(operand))
             case "rounded", [value, operand]:
@@ -133,6 +137,10 @@ class _Reader(Writer):
                 return self.add(node.kind, atom=self._operand(operand))
             case kind, operands if len(operands) == _PRIVATE_ARITIES.get(kind):
                 return self.add(kind, *map(self.read, operands))
+            case "_entries", [table, axis] if self.is_shipped:
+                return self.add(node.kind, atom=f"{table.name} {axis.number}")
+            case "_entry", [listed, place] if self.is_shipped:
+                return self.add(node.kind, atom=f"{listed.name} {place.number}", level=Level.ROW)
             case "_placed", [values, places] if self.is_shipped:
                 return self.add(node.kind, atom=f"{values.name} {places.name}", level=Level.ELEMENT)
             case kind, operands if len(operands) == _ARITIES.get(kind):
@@ -207,14 +215,45 @@ class _Reader(Writer):
         row = self.add("_row_number", atom="_rows", level=Level.ROW)
         return self.add("random", given, row, self.add("index", level=Level.ELEMENT), atom=stream)
 
-    def _item(self, table: str, entry: int) -> int:
+    def _item(self, table: str, indices: Sequence[Node]) -> int:
         if self.inputs.get(split_key(table)[0]) != "table":
             raise InputError(f'only an input that is a "table" takes an index, and {table} is none')
-        if self.steps[entry].level > Level.ROW or self.steps[entry].stage:
+        self.meet(table)
+        entry, use = self.entry(table, indices)
+        key = with_use(table, use)
+        return self.add("item", self.add("input", atom=key, level=Level.ELEMENT), *entry, atom=key)
+
+    def entry(self, table: str, indices: Sequence[Node]) -> tuple[tuple[int, ...], int]:
+        """The steps of a table's indices, and how many other entries it was given before that one."""
+        entry = tuple(map(self.read, indices))
+        if any(self.steps[index].level > Level.ROW or self.steps[index].stage for index in entry):
             raise InputError(f'the index of {table} must follow from "kept" inputs and parameters alone')
-        if self.entries.setdefault(table, entry) != entry:
-            raise InputError(f"{table} has another index already; pass it twice, under two names")
-        return self.add("item", self._input(table), entry, atom=table)
+        known = self.entries.setdefault(split_key(table)[0], [])
+        known += [entry] * (entry not in known)
+        if len(entry) != len(known[0]) or len(entry) > MAX_INDICES:
+            raise InputError(f"{table} must always have the same number of indices, up to {MAX_INDICES}")
+        if sum(map(bool, chain(*self.entries.values()))) > MAX_ENTRIES:
+            raise InputError(f"a row may take {MAX_ENTRIES} entries of tables")
+        return entry, known.index(entry)
+
+    def target(self, node: Node, outputs: Collection[str]) -> str:
+        """The key that the left side of an assignment names."""
+        key, *indices = node.operands or [node]
+        name, part = split_key(key.name)
+        if name in outputs:
+            self.meet(key.name)
+        elif part or indices:
+            raise InputError(f"only an output is assigned in parts or by an index, and {name} is none")
+        if name in outputs and self.entry(name, indices)[1]:
+            raise InputError(f"{name} has another index already")
+        return key.name
+
+    def result(self, key: str) -> int:
+        value = self.spread(self.names[key]) if "." in key else self.names[key]
+        (entry,) = self.entries[split_key(key)[0]]
+        if entry and self.steps[value].level == Level.GROUP:
+            raise InputError(f"{key} has a value for each group, and so takes no index")
+        return self.add("put", value, *entry, atom=key) if entry else value
 
 
 def _statements(text: str) -> Iterator[tuple[int, str]]:
@@ -262,37 +301,33 @@ def read_body(
         if len(text) > MAX_LENGTH:
             raise _located(body, start, f"a line may have {MAX_LENGTH} characters; give names to its parts")
         try:
-            _check_target(reader, target[1], outputs)
+            key = reader.target(
+                parse(target[1]) if "[" in target[1] else Node("name", 1, name=target[1]), outputs
+            )
+        except (ExpressionError, _Mistake) as error:
+            raise _located(body, start + error.args[-2] - 1, error.args[-1]) from None
         except InputError as error:
             raise _located(body, start, error) from None
         try:
-            reader.assign(target[1], parse(text))
+            reader.assign(key, parse(text))
         except (ExpressionError, _Mistake) as error:
             column, cause = error.args[-2:]
             cause = f"{cause}" + "".join(
                 f"; {cure}" for habit, cure in _HABITS.items() if re.search(habit, text)
             )
             raise _located(body, offset + target.end() + min(max(column - 1, 0), len(text)), cause) from None
-        assigned.add(target[1])
+        assigned.add(key)
     parts = {name: cut for name in reader.parts if (cut := reader.parts_of(name))}
     keys = [f"{name}.{part}".rstrip(".") for name in outputs for part in parts.get(name, [""])]
     for key in keys:
         if key not in assigned:
             raise InputError(f"the body never assigns the output {key}")
-    results = [reader.spread(reader.names[key]) if "." in key else reader.names[key] for key in keys]
-    program = within_limits(reader.program(results))
+    program = within_limits(reader.program([*map(reader.result, keys)]))
     for seed in program.seeds.intersection(reader.parts):
         raise InputError(f"{seed} is a seed, so only random may read it")
     check_bits(program, [*program.atoms("input"), *params])
-    return Body(program, parts, reader.sums)
-
-
-def _check_target(reader: _Reader, key: str, outputs: Collection[str]) -> None:
-    name, part = split_key(key)
-    if name in outputs:
-        reader.meet(key)
-    elif part:
-        raise InputError(f"only an output is assigned in parts, and {name} is none")
+    entries = {name: (len(known[0]), len(known)) for name, known in reader.entries.items() if known[0]}
+    return Body(program, parts, reader.sums, entries)
 
 
 def within_limits(program: Program) -> Program:

@@ -26,10 +26,10 @@ def _derivatives(step: Step) -> tuple[str | None, ...]:
         return (REDUCTIONS[step.kind].derivative,)
     if step.kind == "rounded":
         return ("g",)
-    if step.kind == "item":  # A table's gradient is never asked for, and its index is an integer.
-        return None, None
-    if step.kind == "random":
-        return None, None, None
+    if step.kind == "put":
+        return "g", *[None] * len(step.operands[1:])
+    if step.kind in ("item", "_inside", "random"):  # A table's gradient is never asked for.
+        return (None,) * len(step.operands)
     raise InputError(f"{step.kind} has no gradient")
 
 

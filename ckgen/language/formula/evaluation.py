@@ -46,7 +46,7 @@ class Types:
 
 @dataclass(frozen=True)
 class Evaluator:
-    """Arrays broadcast along the axes of the space. A table has one more axis in front."""
+    """Arrays broadcast along the axes of the space. A table has more axes in front."""
 
     arithmetic: Arithmetic = NUMPY
     lengths: tuple[int, ...] = ()
@@ -91,6 +91,8 @@ class Evaluator:
                 error = self._kept(of_rows(self.arithmetic.xp, terms, self._rows(slack[0]), tolerance))
             elif step.kind == "group_max":
                 error = self._group_max(slack[0], program.group)
+            elif step.kind == "put":
+                error = slack[0]
             elif step.kind in PRIMITIVES or step.kind == "rounded":
                 error = self._pointwise_error(step, operands, slack, value, tolerance / _ROUNDINGS)
             else:
@@ -162,7 +164,17 @@ class Evaluator:
             values, places = (self.filled(names[name])[..., None] for name in step.atom.split())
             return self.arithmetic.xp.where(places == self._index(self.axes)[..., None, :], values, 0).sum(-2)
         if step.kind == "item":
-            return self._item(*operands)
+            return self._item(operands[0], operands[1:])
+        if step.kind == "put":
+            return operands[0]
+        if step.kind == "_inside":
+            return self._entry(names[split_key(step.atom)[0]], operands)[1] * self._single(1)
+        if step.kind in ("_entries", "_entry"):
+            name, place = step.atom.split()
+            array = names[name]
+            return (
+                self._length(array.shape[int(place)]) if step.kind == "_entries" else array[..., [int(place)]]
+            )
         if step.kind in REDUCTIONS:
             reduction = REDUCTIONS[step.kind]
             rows = self._rows(operands[0])
@@ -244,24 +256,54 @@ class Evaluator:
         peaks = xp.broadcast_to(xp.amax(grouped, -1)[..., None], grouped.shape)
         return peaks.reshape(*kept, groups * size)[..., :length]
 
-    def _item(self, table: Array, entry: Value) -> Array:
+    def _entry(self, table: Array, indices: Sequence[Value]) -> tuple[Array, Array]:
+        """The number of each row's entry, or else 0; and whether the table has that entry."""
         xp = self.arithmetic.xp
-        entry = self.filled(entry)
-        is_inside = (entry >= 0) & (entry < len(table))
-        chosen = xp.asarray(xp.where(is_inside, entry, 0), dtype=xp.int64)
-        width = prod(table.shape[1:])
-        places = xp.asarray(xp.arange(width, **self.arithmetic.placement), dtype=xp.int64)
-        taken = table.reshape(len(table), width)[chosen, places.reshape(table.shape[1:])]
+        entry: Array = 0
+        is_inside: Array = True
+        for index, length in zip(map(self.filled, indices), table.shape, strict=False):
+            is_inside = is_inside & (index >= 0) & (index < length)
+            entry = entry * length + xp.asarray(xp.where(is_inside, index, 0), dtype=xp.int64)
+        return xp.where(is_inside, entry, 0), is_inside
+
+    def _item(self, table: Array, indices: Sequence[Value]) -> Array:
+        xp = self.arithmetic.xp
+        entry, is_inside = self._entry(table, indices)
+        entries, shape = table.shape[: len(indices)], table.shape[len(indices) :]
+        places = xp.arange(prod(shape), **{**self.arithmetic.placement, "dtype": xp.int64})
+        taken = table.reshape(prod(entries), prod(shape))[entry, places.reshape(shape)]
         return xp.where(is_inside, taken, xp.nan)
+
+    def scattered(self, table: Array, indices: Sequence[Value], value: Value) -> Array:
+        """A copy of a table, with each row's value in its entry."""
+        xp = self.arithmetic.xp
+        entries, shape = prod(table.shape[: len(indices)]), table.shape[len(indices) :]
+        rows = [1 if axis in self.axes else length for axis, length in enumerate(self.lengths)]
+        entry, is_inside = self._entry(table, indices)
+        entry = xp.broadcast_to(xp.where(is_inside, entry, entries), rows).reshape(-1)
+        values = xp.broadcast_to(self.filled(value), [a * b for a, b in zip(rows, shape, strict=True)])
+        old = table.reshape(entries, prod(shape))
+        new = xp.concatenate([old, old[:1]])  # The last entry takes the rows that have none.
+        new[entry] = self._row_last(values).reshape(len(entry), prod(shape))
+        return new[:entries].reshape(table.shape)
+
+    def is_contested(self, table: Array, indices: Sequence[Value]) -> Array:
+        """Whether several rows write each entry of a table. Any of their values may then stay."""
+        last, count = self._index(self._kept_axes), prod(self.lengths[axis] for axis in self._kept_axes)
+        backwards = [self.arithmetic.xp.flip(self.filled(index), tuple(self._kept_axes)) for index in indices]
+        blank = self.arithmetic.xp.zeros_like(table)
+        return self.scattered(blank, indices, last) != self.scattered(blank, backwards, count - 1 - last)
+
+    def _row_last(self, array: Array) -> Array:
+        return self.arithmetic.xp.moveaxis(array, self.axes, tuple(range(len(self._kept_axes), array.ndim)))
 
     def _rows(self, value: Value) -> Array:
         """The kept axes, and then the row as one axis."""
         xp = self.arithmetic.xp
         array = self.filled(value)
         shape = [self.lengths[axis] if axis in self.axes else n for axis, n in enumerate(array.shape)]
-        kept = len(shape) - len(self.axes)
-        moved = xp.moveaxis(xp.broadcast_to(array, shape), self.axes, tuple(range(kept, len(shape))))
-        rows = moved.reshape([*moved.shape[:kept], self.count])
+        moved = self._row_last(xp.broadcast_to(array, shape))
+        rows = moved.reshape([*moved.shape[: len(self._kept_axes)], self.count])
         return np.ascontiguousarray(rows) if xp is np else rows  # NumPy sums in pairs only along memory.
 
     def _kept(self, folded: Array) -> Array:

@@ -12,6 +12,7 @@ from ckgen.language.formula.reductions import REDUCTIONS, STABLE_FORMS, Family
 
 _KEEPING_INTEGERS = {
     "item",
+    "put",
     *(kind for kind, primitive in PRIMITIVES.items() if primitive.integer_cpp),
     *(kind for kind, reduction in REDUCTIONS.items() if reduction.keeps_integers),
 }
@@ -23,6 +24,7 @@ _ALWAYS_INTEGERS = (
     "argmin",
     "_integer",
     "_row_number",
+    "_entries",
     *BITS,
 )
 
@@ -38,7 +40,8 @@ class Level(IntEnum):
 
 class Step(NamedTuple):
     # A primitive, a reduction, or one of: number, input, parameter, index, count, index_along,
-    # count_along, largest, _least, rounded, item, group_max, random, _row_number, _placed, _unit, _size.
+    # count_along, largest, _least, rounded, item, put, _inside, _entries, _entry, group_max, random,
+    # _row_number, _placed, _unit, _size.
     kind: str
     operands: tuple[int, ...] = ()  # earlier steps
     atom: str = ""  # a number's text, or the operand, parameter, dtype or axis that it is about
@@ -81,9 +84,9 @@ class Program:
         return list(dict.fromkeys(map(state_of, reductions)))
 
     @cached_property
-    def tables(self) -> dict[str, int]:
-        """For each table, the step that says which of its entries a row takes."""
-        return {step.atom: step.operands[1] for step in self.steps if step.kind == "item"}
+    def tables(self) -> dict[str, tuple[int, ...]]:
+        """For each table that it reads or writes, the steps that say which of its entries a row takes."""
+        return {step.atom: step.operands[1:] for step in self.steps if step.kind in ("item", "put")}
 
     @cached_property
     def seeds(self) -> set[str]:
@@ -166,6 +169,7 @@ class Program:
             if (
                 step.kind in _ALWAYS_INTEGERS
                 or (step.kind in ("input", "parameter") and step.atom in integer_inputs)
+                or (step.kind == "_entry" and step.atom.split()[0] in integer_inputs)
                 or (is_closed and operands & found)
             ):
                 found.add(index)
@@ -190,7 +194,9 @@ class Program:
 
 def _values_read(step: Step) -> tuple[int, ...]:
     """Its operands, but for a condition or a table's index."""
-    return {"where": step.operands[1:], "item": step.operands[:1]}.get(step.kind, step.operands)
+    if step.kind in ("item", "put"):
+        return step.operands[:1]
+    return step.operands[1:] if step.kind == "where" else step.operands
 
 
 def state_of(reduction: Step) -> State:
