@@ -14,7 +14,7 @@ from ckgen.language.formula.programs import Level, Program, State, state_of
 from ckgen.language.formula.reductions import REDUCTIONS
 from ckgen.operators import addressing
 from ckgen.operators.operand import Operand
-from ckgen.tensors.dtypes import DTYPES, least_scale
+from ckgen.tensors.dtypes import F4, VALUE_TYPES, least_scale
 
 _SUM = REDUCTIONS["sum"].family
 _OF_MAGNITUDES = {
@@ -329,7 +329,9 @@ class _Printer:
             case "_placed":
                 return "placed<Real>(e.{}, e.{}, e.index)".format(*map(self.fields.get, step.atom.split()))
             case "largest":
-                return _real(float(DTYPES[self._dtype(step.atom)].largest))
+                return _real(float(VALUE_TYPES[self._dtype(step.atom)].largest))
+            case "rounded" if self._dtype(step.atom) == F4:
+                return f"as_stored_in_f4({operands[0]})"
             case "rounded":
                 return f"as_stored<{self._dtype(step.atom)}>({operands[0]})"
             case "==" if is_integer and self._is_index(step.operands[0]):
@@ -364,8 +366,9 @@ class _Printer:
 
     def _dtype(self, name: str) -> str:
         """That of an operand, or a dtype's own name."""
-        roles = {operand.name: operand.role for operand in self.signature.operands}
-        return self.signature.dtypes.get(roles.get(name, name), name)
+        dtypes = self.signature.dtypes
+        own = {o.name: o.value_type(dtypes[o.role]) for o in self.signature.operands}
+        return own.get(name, dtypes.get(name, name))
 
     def _is_index(self, index: int) -> bool:
         return self.program.steps[index].kind == "index"

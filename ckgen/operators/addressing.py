@@ -2,11 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from itertools import product
+from math import prod
+from types import ModuleType
 from typing import ClassVar, NamedTuple, Protocol
+
+import numpy as np
 
 from ckgen.errors import InputError
 from ckgen.language.formula.parts import LEADING, PAIRS, REST, places_of, with_use
+from ckgen.language.formula.reductions import Array
 from ckgen.tensors.specs import TensorSpec, dense_strides
 
 Shape = tuple[int, ...]
@@ -99,6 +105,14 @@ class Dense:
         _check_last_axis(name, spec, usual)
         return name, replace(spec, shape=(*spec.shape[:-1], space.lengths[-1]))
 
+    def width(self, shape: Shape, space: Extents) -> int:
+        """How many values a row has in a tensor of this shape, if it `has_own_last_axis`."""
+        return shape[-1]
+
+    def arranged(self, values: Array, shape: Shape, xp: ModuleType) -> Array:
+        """Values in the order of the space, as a tensor of this shape holds them."""
+        return values.reshape(shape)
+
     def strides(self, spanning: Sequence[int], space: Extents) -> Shape:
         """A kernel's strides along the space, from those of the `spanning` tensor."""
         return (*spanning[:-1], 2 * spanning[-1]) if self.is_paired else tuple(spanning)
@@ -171,6 +185,83 @@ class Listed(Dense):
     def spanning(self, name: str, spec: TensorSpec, usual: Shape, space: Extents) -> tuple[str, TensorSpec]:
         _check_last_axis(name, spec, usual)
         return name, replace(spec, shape=spec.shape[:-1], strides=spec.strides[:-1])
+
+
+@dataclass(frozen=True)
+class Swizzled(Listed):
+    """The scales of groups, as one matrix that is padded with zeros and reordered for a tensor core."""
+
+    kind: ClassVar[str] = "swizzled"
+    # Rows and columns are each cut into an outer axis and ones of these lengths. All then take this order.
+    rows: Shape = ()
+    columns: Shape = ()
+    order: Shape = ()
+    row_multiple: int = 1
+
+    @property
+    def arguments(self) -> dict[str, str]:
+        return {"entries": "shape[-1]", "rows": "shape[0]"}
+
+    def shape(self, spanned: Shape, space: Extents) -> Shape:
+        rows = prod(space.lengths[axis] for axis in space.kept)
+        return rows + -rows % self.row_multiple, space.listed + -space.listed % prod(self.columns)
+
+    def spanning(self, name: str, spec: TensorSpec, usual: Shape, space: Extents) -> tuple[str, TensorSpec]:
+        if spec.shape != usual or (spec.size and spec.strides != dense_strides(usual)):
+            raise InputError(f"{name} must be contiguous, and have shape {usual}")
+        rows = tuple(space.lengths[axis] for axis in space.kept)
+        return name, TensorSpec(rows, spec.dtype, (0,) * len(rows))
+
+    def width(self, shape: Shape, space: Extents) -> int:
+        return space.listed
+
+    def arranged(self, values: Array, shape: Shape, xp: ModuleType) -> Array:
+        rows, columns = prod(values.shape[:-1]), values.shape[-1]
+        padded = np.zeros(shape) if xp is np else values.new_zeros(shape)
+        padded[:rows, :columns] = values.reshape(rows, columns)
+        cut = padded.reshape(
+            shape[0] // prod(self.rows), *self.rows, shape[1] // prod(self.columns), *self.columns
+        )
+        return xp.moveaxis(cut, self.order, tuple(range(cut.ndim))).reshape(shape)
+
+    def offset(self, row: str, column: str, columns: str) -> str:
+        """Where a scale lies, in C++."""
+        places = [*_digits(row, self.rows), *_digits(column, self.columns)]
+        lengths = ["0", *self.rows, f"({columns} / {prod(self.columns)})", *self.columns]
+        return reduce(lambda text, axis: f"({text}) * {lengths[axis]} + {places[axis]}", self.order, "0")
+
+
+def _digits(index: str, lengths: Shape) -> list[str]:
+    inner = (f"{index} / {prod(lengths[axis + 1 :])} % {length}" for axis, length in enumerate(lengths))
+    return [f"{index} / {prod(lengths)}", *inner]
+
+
+@dataclass(frozen=True)
+class Packed(Dense):
+    """Its values are f4e2m1, two to a byte along the last axis. A kernel's offsets count halves of bytes."""
+
+    kind: ClassVar[str] = "packed"
+
+    @property
+    def has_own_last_axis(self) -> bool:
+        return True
+
+    def shape(self, spanned: Shape, space: Extents) -> Shape:
+        return (*spanned[:-1], spanned[-1] // 2)
+
+    def spanning(self, name: str, spec: TensorSpec, usual: Shape, space: Extents) -> tuple[str, TensorSpec]:
+        _check_last_axis(name, spec, usual)
+        if spec.size and spec.shape[-1] > 1 and spec.strides[-1] != 1:
+            raise InputError(f"{name} is packed, so its last axis must be contiguous")
+        strides = (*(2 * stride for stride in spec.strides[:-1]), 1)
+        return name, replace(spec, shape=(*spec.shape[:-1], space.lengths[-1]), strides=strides)
+
+    def width(self, shape: Shape, space: Extents) -> int:
+        return 2 * shape[-1]
+
+    def arranged(self, values: Array, shape: Shape, xp: ModuleType) -> Array:
+        """They stay apart, as a reference gives them."""
+        return values
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from ckgen.operators.functors import (
     checked_params,
     find_functor,
 )
-from ckgen.tensors.dtypes import DTYPES, SPELLINGS, dtype_name
+from ckgen.tensors.dtypes import DTYPES, F4, SPELLINGS, VALUE_TYPES, value_type_name
 
 Default = float | Mapping[str, int]  # of a parameter: a real, or an integer as {"i64": 3}
 Pairs = tuple[tuple[str, str], ...]
@@ -121,7 +121,7 @@ def _read(
             called[functor.name] = functor
         return functor.write
 
-    read = read_body(body, inputs, dict(defaults), list(outputs), DTYPES, find)
+    read = read_body(body, inputs, dict(defaults), list(outputs), VALUE_TYPES, find)
     kinds = {spans for key, spans in inputs.items() if key not in read.program.seeds}
     if "all" not in kinds and not kinds >= {"table", "kept"}:
         raise InputError(
@@ -170,6 +170,6 @@ def _check_operands(
 def _output_type(name: str, given: Any, inputs: Mapping[str, str]) -> str:
     if isinstance(given, str) and given in inputs:
         return given
-    if isinstance(given, str) and given.lower().removeprefix("torch.") not in SPELLINGS:
-        raise unknown(f"dtype or input for the output {name}", given, [*inputs, *DTYPES])
-    return dtype_name(given)
+    if isinstance(given, str) and given.lower().removeprefix("torch.") not in (*SPELLINGS, F4):
+        raise unknown(f"dtype or input for the output {name}", given, [*inputs, *VALUE_TYPES])
+    return value_type_name(given)

@@ -17,7 +17,7 @@ from ckgen.operators.operand import Operand, Values
 from ckgen.operators.operator import FORMULA_TEMPLATE, GradientRule, Numerics, Operator, call_with
 from ckgen.operators.space import Space, axes_of, axis_of, broadcast_shape
 from ckgen.tensors.aliases import Axes
-from ckgen.tensors.dtypes import DTYPES
+from ckgen.tensors.dtypes import F4, VALUE_TYPES
 from ckgen.tensors.specs import TensorSpec
 
 SpaceOf = Callable[..., Space]
@@ -87,7 +87,7 @@ class Maths:
             "epilogue": partial(epilogue.write, as_epilogue=True) if epilogue else lambda _, value: value,
             "slope": epilogue.write_slope if epilogue else lambda writer, _: writer.number(1),
         }
-        return read_body(self.text, kinds, params, results, DTYPES, hooks.get, is_shipped=True)
+        return read_body(self.text, kinds, params, results, VALUE_TYPES, hooks.get, is_shipped=True)
 
 
 def derived_operator(
@@ -180,7 +180,9 @@ def _kernels(program: Program, operands: Sequence[Operand], has_rows: bool) -> t
     has_parts = any(operand.addressing.parts for operand in operands)
     if not has_rows:
         return ("map",) if has_parts else ("map", "tile")
-    is_plain = not (has_parts or program.group or any(o.is_table or o.is_listed for o in operands))
+    is_plain = not (
+        has_parts or program.group or any(o.is_table or o.is_listed or o.is_packed for o in operands)
+    )
     is_able = {
         "row": True,
         "packed": is_plain,
@@ -196,6 +198,8 @@ def addressed(operands: Sequence[Operand], body: Body) -> list[Operand]:
 
     def addressing(operand: Operand) -> Dense:
         own = operand.addressing
+        if operand.is_packed and operand.name in (*body.entries, *body.parts):
+            raise InputError(f"{operand.name} is of {F4}, and so is not assigned in parts or by an index")
         if operand.name in body.entries:
             indices, uses = body.entries[operand.name]
             own = Table(indices=indices, uses=uses)
@@ -208,7 +212,10 @@ def needs_rows(program: Program, operands: Sequence[Operand]) -> bool:
     """False where a flat walk will do."""
     pieces = [piece for operand in operands for piece in operand.pieces]
     return (
-        any(piece.spans == "kept" or piece.is_table or piece.addressing.is_paired for piece in pieces)
+        any(
+            piece.spans == "kept" or piece.is_table or piece.is_packed or piece.addressing.is_paired
+            for piece in pieces
+        )
         or program.stages > 0
         or program.uses("index", "count", "index_along", "count_along", "group_max")
     )
@@ -230,6 +237,12 @@ def usual_space(program: Program, operands: Sequence[Operand], /, dims: Axes = -
     axes = axes_of("dims", dims, whole)
     if (has_parts or program.group) and axes != (len(shape) - 1,):
         raise InputError(f"parts and groups lie along the last axis alone; dims are {axes} of {shape}")
+    is_packed = any(operand.is_packed for operand in operands)
+    if is_packed and (axes != (len(shape) - 1,) or shape[-1] % 2 or program.group % 2):
+        raise InputError(
+            f"{F4} lies in pairs, so a row must be the last axis, and it and any group must be even; "
+            f"dims are {axes} of {shape}"
+        )
     for axis in map(int, program.atoms("count_along")):
         axis_of("count_along", axis, whole)
     for axis in map(int, program.atoms("index_along")):

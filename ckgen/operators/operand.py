@@ -12,7 +12,8 @@ from typing import Literal
 from ckgen.errors import InputError, unknown
 from ckgen.language.formula.reductions import Array
 from ckgen.language.names import check_name
-from ckgen.operators.addressing import Access, Dense, Listed, Seed, Table
+from ckgen.operators.addressing import Access, Dense, Listed, Packed, Seed, Table
+from ckgen.tensors.dtypes import F4
 
 Values = SimpleNamespace  # what a reference is given: the operands in float64, and facts of the call
 # The values that checks give an input: an interval, or a function that moves any reals into the domain.
@@ -116,6 +117,14 @@ class Operand:
         return isinstance(self.addressing, Listed)
 
     @property
+    def is_packed(self) -> bool:
+        return isinstance(self.addressing, Packed)
+
+    def value_type(self, dtype: str) -> str:
+        """That of its values, if its tensor has this dtype."""
+        return F4 if self.is_packed else dtype
+
+    @property
     def is_seed(self) -> bool:
         return isinstance(self.addressing, Seed)
 
@@ -131,6 +140,10 @@ class Operand:
     @property
     def optional(self) -> bool:
         return not self.variant and (self.fill is not None or bool(self.when))
+
+
+def packed(output: Operand) -> Operand:
+    return replace(output, default="u8", accepts=("u8",), addressing=Packed())
 
 
 def present(*operands: Operand | Literal[False] | None) -> tuple[Operand, ...]:

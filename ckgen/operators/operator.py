@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 
 from ckgen.language.formula.programs import Program
 from ckgen.language.formula.reductions import Array
-from ckgen.operators.addressing import Counter, RowNumber
+from ckgen.operators.addressing import Counter, RowNumber, Seed, Swizzled
 from ckgen.operators.formulas import Formula
 from ckgen.operators.functors import Functor, is_built_in
 from ckgen.operators.operand import Operand, Values
 from ckgen.operators.options import Gradient, Options
 from ckgen.operators.space import Space
+from ckgen.tensors.dtypes import F4
 
 FORMULA_TEMPLATE = "ops/formula.hip"  # It prints an operator's program.
 REQUIRED = inspect.Parameter.empty  # the default of a keyword that has none
@@ -141,7 +142,7 @@ class Operator:
         used: list[object] = [(f.inputs, f.exprs, f.derivative, *dict(f.params)) for f in functors]
         if self.program and isinstance(self.formula, Formula):
             used += [self.program.text, [(o.key, o.spans, o.is_table) for o in self.pieces], *self.scalars]
-            used += self.integer_scalars
+            used += [*self.integer_scalars, *(f"{o.name} {F4}" for o in self.outputs if o.is_packed)]
         return sha256(repr(used).encode()).hexdigest()[:12] if used else ""
 
     @property
@@ -175,7 +176,13 @@ class Operator:
     @cached_property
     def needs_plain_vectors(self) -> bool:
         """Whether pairs, short parts or groups tie its vectors to their places in a row."""
-        return self.group > 0 or any(o.addressing.is_paired or o.addressing.may_be_short for o in self.pieces)
+        is_tied = (o.addressing.is_paired or o.addressing.may_be_short or o.is_packed for o in self.pieces)
+        return self.group > 0 or any(is_tied)
+
+    @cached_property
+    def numbers_rows(self) -> bool:
+        """Whether a row needs its number among all the rows."""
+        return any(isinstance(operand.addressing, Seed | Swizzled) for operand in self.operands)
 
     @cached_property
     def pieces(self) -> tuple[Operand, ...]:
@@ -187,7 +194,7 @@ class Operator:
             for each in axes
         )
         pieces = (*(piece for operand in self.operands for piece in operand.pieces), *counters)
-        return (*pieces, _ROW_NUMBER) if self.program and self.program.seeds else pieces
+        return (*pieces, _ROW_NUMBER) if self.numbers_rows else pieces
 
     @cached_property
     def result_keys(self) -> list[str]:

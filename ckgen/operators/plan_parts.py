@@ -23,7 +23,7 @@ from ckgen.language.formula.bodies import LEVELS
 from ckgen.language.formula.parts import split_key
 from ckgen.language.formula.programs import Level, Program, Writer
 from ckgen.language.formula.reductions import REDUCTIONS
-from ckgen.operators.addressing import Access, Dense
+from ckgen.operators.addressing import Access, Dense, Packed, Swizzled
 from ckgen.operators.maths import derived_operator
 from ckgen.operators.operand import Operand
 from ckgen.operators.operator import Operator
@@ -61,6 +61,7 @@ def result_name(operand: Operand) -> str:
 def can_be_split(operator: Operator) -> bool:
     is_special = (
         o.prior
+        or isinstance(o.addressing, Packed | Swizzled)
         or o.addressing.may_be_short
         or (o.is_listed and not o.output)
         or (o.is_table and o.spans != "weights")

@@ -13,10 +13,11 @@ from ckgen.operators.definition import Choice, Definition, signature_of
 from ckgen.operators.formulas import Formula, read_again
 from ckgen.operators.functors import Functor
 from ckgen.operators.maths import addressed, derived_operator, usual_space
-from ckgen.operators.operand import Operand
+from ckgen.operators.operand import Operand, packed
 from ckgen.operators.operator import Operator, Whole
 from ckgen.operators.options import Named, Options
 from ckgen.operators.space import Space, broadcast_shape
+from ckgen.tensors.dtypes import F4
 from ckgen.tensors.specs import TensorSpec
 
 
@@ -55,12 +56,17 @@ def _of_formula(formula: Formula) -> Operator:
         Operand(name, output=True, default=dtype, field=f"out{index}", kind="real")
         for index, (name, dtype) in enumerate(formula.outputs)
     ]
+    outputs = [packed(output) if output.default == F4 else output for output in outputs]
     if "all" not in kinds.values():  # Kernels then read the tables as they would read full-size inputs.
         inputs = [replace(o, spans="all", leads=True) if o.is_table else o for o in inputs]
     operands = addressed(inputs, body)
     results = iter(program.outputs)
     for output in addressed(outputs, body):
         level = max(program.steps[next(results)].level for _ in output.pieces)
+        if output.is_packed and level != Level.ELEMENT:
+            raise InputError(
+                f"formula {formula.name}: {output.name} is of {F4}, so it needs a value for each element"
+            )
         output = replace(output, onto=body.sums.get(output.name))
         by_row = replace(
             output, spans="kept", addressing=Listed() if level == Level.GROUP else output.addressing

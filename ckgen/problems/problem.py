@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ckgen.errors import InputError, UnsupportedProblem
+from ckgen.operators.addressing import Dense
 from ckgen.operators.definition import DTYPE_OPTIONS
 from ckgen.operators.operand import Operand
 from ckgen.operators.operator import Operator
@@ -221,7 +222,7 @@ def unranked_problem(
         if o.like in tensors and operator.is_derived:
             follows = tensors[o.like]
         tensors[o.name] = out.get(o.name) or allocated(shape, dtypes[o.role], follows)
-        if o.is_scattered:
+        if type(o.addressing) is not Dense:  # It may ask more of its tensor than a shape.
             space.view(o, tensors[o.name])
     for o in (*inputs, *outputs):
         if (o.updated or o.name in out) and overlaps_itself(tensors[o.name]):

@@ -16,12 +16,13 @@ from ckgen.problems.problem import Problem, given_outputs, problem_for
 from ckgen.tensors import to_numpy
 from ckgen.tensors.aliases import Results
 from ckgen.tensors.arguments import naming
-from ckgen.tensors.dtypes import DTYPES, least_scale, stored
+from ckgen.tensors.dtypes import DTYPES, VALUE_TYPES, least_scale, stored
 from ckgen.tensors.specs import TensorSpec
 
 
 def evaluator_of(problem: Problem, arithmetic: Arithmetic = NUMPY) -> Evaluator:
-    dtypes = {name: name for name in DTYPES} | {name: spec.dtype for name, spec in problem.tensors.items()}
+    dtypes = {name: name for name in VALUE_TYPES}
+    dtypes |= {o.name: o.value_type(problem.tensors[o.name].dtype) for o in problem.operands}
     dtypes["compute"] = problem.dtypes["compute"]
 
     def rounded(values: Array, name: str, xp: ModuleType) -> Array:
@@ -31,7 +32,7 @@ def evaluator_of(problem: Problem, arithmetic: Arithmetic = NUMPY) -> Evaluator:
         result = stored(values.detach(), dtypes[name], xp).to(values.dtype)
         return result + (values - values.detach()).nan_to_num(0) if values.requires_grad else result
 
-    largest = {name: float(DTYPES[dtype].largest) for name, dtype in dtypes.items()}
+    largest = {name: float(VALUE_TYPES[dtype].largest) for name, dtype in dtypes.items()}
     least = {name: least_scale(dtype, dtypes["compute"]) for name, dtype in dtypes.items()}
     space = problem.space
     types = Types(largest, least, rounded)
@@ -45,7 +46,7 @@ def _placement(problem: Problem, operand: Operand) -> tuple[tuple[int, ...], tup
     shape = problem.tensors[operand.name].shape
     lengths, strides = problem.space.view(operand, TensorSpec(shape, "f64"))
     if operand.addressing.has_own_last_axis:  # It takes the row's place
-        return (*lengths[:-1], shape[-1]), tuple(range(len(lengths)))
+        return (*lengths[:-1], operand.addressing.width(shape, problem.space)), tuple(range(len(lengths)))
     return lengths, tuple(sorted(range(len(lengths)), key=lambda axis: -strides[axis]))
 
 
@@ -63,7 +64,7 @@ def out_of_space(problem: Problem, operand: Operand, array: Array, xp: ModuleTyp
         return array.reshape(problem.tensors[operand.name].shape)
     lengths, order = _placement(problem, operand)
     ordered = xp.moveaxis(xp.broadcast_to(array, lengths), order, tuple(range(len(order))))
-    return ordered.reshape(problem.tensors[operand.name].shape)
+    return operand.addressing.arranged(ordered, problem.tensors[operand.name].shape, xp)
 
 
 def values_of(problem: Problem, arrays: Mapping[str, Array], arithmetic: Arithmetic = NUMPY) -> Values:

@@ -130,7 +130,8 @@ class Terms(dict[str, Any]):
     def _term(self, name: str) -> Any:
         match name.split("."):
             case ["extent"]:  # the largest index or offset, in elements
-                spans = ((s.span[1] - s.span[0]) // BYTES[s.dtype] for s in self.specs if s)
+                present = ((o, s) for o, s in zip(self.operands, self.specs, strict=True) if s)
+                spans = ((s.span[1] - s.span[0]) // BYTES[s.dtype] * (1 + o.is_packed) for o, s in present)
                 return largest(self["kept.size"] * self["reduced.size"], *spans)
             case [field, "count"]:  # of its elements
                 return spec.size if (spec := self.specs[self.ids[field]]) else 0

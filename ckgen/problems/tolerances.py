@@ -11,7 +11,7 @@ from ckgen.language.formula.reductions import Array
 from ckgen.operators.operand import Operand
 from ckgen.problems.problem import Problem
 from ckgen.problems.references import out_of_space, values_of
-from ckgen.tensors.dtypes import DTYPES, FLOATS, INTEGERS, saturated
+from ckgen.tensors.dtypes import DTYPES, FLOATS, INTEGERS, VALUE_TYPES, saturated, unpacked
 
 
 class Bound(NamedTuple):
@@ -39,8 +39,8 @@ def _bound(
     problem: Problem, operand: Operand, right: Array, scale: Array | None, arithmetic: Arithmetic
 ) -> Bound:
     xp = arithmetic.xp
-    name = problem.tensors[operand.name].dtype
-    dtype = DTYPES[name]
+    name = operand.value_type(problem.tensors[operand.name].dtype)
+    dtype = VALUE_TYPES[name]
     if operand.kind == "index":
         return Bound(right, right * 0)
     # A result is never held to less than the compute type's tolerance.
@@ -67,6 +67,8 @@ def first_outside(
     """Describes the first element that is out of bounds. `results` has each written tensor by name."""
     for name, (right, allowed) in bounds.items():
         stored = results.get(name)
+        if stored is not None and stored.dtype == xp.uint8 and stored.shape[-1:] < right.shape[-1:]:
+            stored = unpacked(stored, xp)
         if stored is None or stored.shape != right.shape:
             return f"{name} should have shape {right.shape}; it is {getattr(stored, 'shape', 'missing')}"
         wide = xp.asarray(stored, dtype=right.dtype)

@@ -42,6 +42,8 @@ DTYPES = {
     "i64": Dtype(8, "int64", 0, 2**63 - 1),
     "bool": Dtype(1, "bool", 6, 1),
 }
+F4 = "f4e2m1"  # No tensor has this type. Its values lie two to a byte in one of u8.
+VALUE_TYPES = DTYPES | {F4: Dtype(1, "float4_e2m1fn", 17, 6.0, 0.5, 0.5)}
 BYTES = {name: dtype.bytes for name, dtype in DTYPES.items()}
 FLOATS = tuple(name for name, dtype in DTYPES.items() if dtype.tolerance)  # of 16 bits or more
 INTEGERS = tuple(name for name, dtype in DTYPES.items() if not dtype.epsilon)
@@ -72,6 +74,13 @@ def dtype_name(dtype: DTypeLike) -> str:
     )
 
 
+def value_type_name(dtype: DTypeLike) -> str:
+    """As `dtype_name`, for an output that may be packed."""
+    long_name = VALUE_TYPES[F4].long_name
+    text = str(getattr(dtype, "__name__", dtype)).strip().lower().removeprefix("torch.")
+    return F4 if text in (F4, long_name, f"{long_name}_x2") else dtype_name(dtype)
+
+
 def numpy_dtype(name: str) -> np.dtype[Any]:
     if hasattr(np, LONG_NAMES[name]) or name == "bool":
         return np.dtype(LONG_NAMES[name])
@@ -82,13 +91,17 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
 
 def least_scale(name: str, compute: str) -> float:
     """A type's least normal value, or else the least power of two whose reciprocal the compute type holds."""
-    own, computed = (DTYPES[each].smallest / (DTYPES[each].epsilon or 1) for each in (name, compute))
+    own, computed = (
+        VALUE_TYPES[each].smallest / (VALUE_TYPES[each].epsilon or 1) for each in (name, compute)
+    )
     return max(own, computed / 2)
 
 
 def saturated(values: Array, name: str, xp: ModuleType = np) -> Array:
     """Reals, NumPy's or PyTorch's, as a store to this type limits them before it rounds."""
-    largest = float(DTYPES[name].largest)
+    largest = float(VALUE_TYPES[name].largest)
+    if name == F4:
+        return xp.nan_to_num(values).clip(-largest, largest)
     if name in FLOATS:
         return values
     if name == "e8m0":  # it alone rounds up
@@ -102,10 +115,20 @@ def saturated(values: Array, name: str, xp: ModuleType = np) -> Array:
 
 
 def stored(values: Array, name: str, xp: ModuleType = np) -> Array:
-    """Reals as a kernel would store them, in an array of this type."""
+    """Reals as a kernel would store them, in an array of this type if there is one."""
     limited = saturated(values, name, xp)
+    if name == F4:
+        step = (2 ** xp.floor(xp.log2(abs(limited).clip(1)))) / 2
+        return (limited / step).round() * step
     rounded = limited.round() if name in INTEGERS else limited
     return np.asarray(rounded, numpy_dtype(name)) if xp is np else rounded.to(getattr(xp, LONG_NAMES[name]))
+
+
+def unpacked(packed: Array, xp: ModuleType = np) -> Array:
+    """The values of f4e2m1 in some bytes. The even element is the low half."""
+    codes = xp.stack([packed & 15, packed >> 4], -1).reshape(*packed.shape[:-1], 2 * packed.shape[-1])
+    exponent, mantissa = 1.0 * (codes >> 1 & 3), 0.5 * (codes & 1)
+    return xp.where(exponent == 0, mantissa, (1 + mantissa) * 2 ** (exponent - 1)) * (1 - 2.0 * (codes >> 3))
 
 
 def category(name: str) -> int:

@@ -57,7 +57,11 @@ def _cuttable(problem: Problem, operand: Operand) -> dict[int, int]:
     rank = len(space.lengths)
     counted = (o.addressing.axis for o in problem.operator.pieces if isinstance(o.addressing, Counter))
     whole = {axis % rank for axis in counted if axis is not None}
-    whole |= set(space.kept) if any(o.is_seed or o.is_scattered for o in problem.operands) else set()
+    whole |= (
+        set(space.kept)
+        if problem.operator.numbers_rows or any(o.is_scattered for o in problem.outputs)
+        else set()
+    )
     whole |= {*space.reduced, *([rank - 1] if space.cut else [])}
     whole |= {space.split[0], space.split[0] + 1} if space.split else set()
     dense = TensorSpec(problem.tensors[operand.name].shape, "f32")

@@ -168,6 +168,8 @@ struct AlongOf {
     PlaceOf<Index, Operands> place;
 
     DEVICE Index along() const { return place.inner; }
+    DEVICE AlongOf next() const { return {axes, step_straight(axes, N, place)}; }
+    template <class O> DEVICE Index offset() const { return place.offset[O::Id]; }
 
     template <class O>
     DEVICE typename Storage<O, N>::Type read(const typename O::Type* tensor) const {
@@ -200,6 +202,8 @@ struct Further {
     Place by;
 
     DEVICE auto along() const { return from.along() + by.inner; }
+    DEVICE Further next() const { return {from.next(), by}; }
+    template <class O> DEVICE auto offset() const { return from.template offset<O>() + by.offset[O::Id]; }
 
     template <class O>
     DEVICE auto read(const typename O::Type* tensor) const { return from.template read<O>(tensor + by.offset[O::Id]); }
@@ -226,6 +230,8 @@ struct CellOf {
     u32 along_k;   // a bit for each operand whose direction is left to run time
 
     DEVICE Index along() const { return k_place.inner; }
+    DEVICE CellOf next() const { return {m_axes, k_axes, m_place, step_straight(k_axes, K, k_place), m_left, k_left, along_k}; }
+    template <class O> DEVICE Index offset() const { return m_place.offset[O::Id] + k_place.offset[O::Id]; }
 
     template <class O, bool AlongK>
     DEVICE Packet<typename O::Type, M * K> read_along(const typename O::Type* tensor) const {

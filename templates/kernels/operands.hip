@@ -7,6 +7,7 @@
 {% set by_element = operands | reject("in", kept + summed) | list %}
 {% set inputs = by_element | rejectattr("output") | list %}
 {% set outputs = by_element | selectattr("output") | list %}
+{% set packed = outputs | selectattr("is_packed") | list %}
 {% set streamed = inputs | selectattr("spans", "eq", "all") | list %}
 {% set weights = inputs | selectattr("spans", "eq", "weights") | list %}
 {# A thread spares these registers for the terms of its `held_elements`. On NVIDIA, more would cost too many resident blocks. #}
@@ -24,6 +25,10 @@ fill({{ target }}, {{ own.fill }});
 {% endmacro %}
 {% if operator.has_parts or listed %}
 {% include "kernels/parts.hip" %}
+
+{% endif %}
+{% if packed or (formula is defined and "f4e2m1" in operator.program.atoms("rounded")) %}
+{% include "kernels/nibbles.hip" %}
 
 {% endif %}
 using Place = PlaceOf<Index, Operands>;
@@ -349,7 +354,25 @@ DEVICE void apply(const Arguments& a, const Cursor& cursor, const Piece<N>& piec
         if (sums) sums[{{ loop.index0 }}][lane] += e.{{ o.field }};
 {% endfor %}
     }
-{% for o in outputs %}
+{% if packed %}
+    if constexpr (N > 1) {
+{% for o in packed %}
+        write_nibbles<tensor_{{ o.field }}, N>(cursor, {{ access[o.field].tensor }}, values_{{ o.field }});
+{% endfor %}
+    } else if (index % 2 == 0) {  // No two threads can share a byte, so this one computes its neighbour too.
+        Piece<1> next;
+        read_streamed(next, a, cursor.next());
+        read_early(next, a, cursor.next());
+        read_late(next, a, cursor.next());
+        Element e = element(next, 0, rows[0], index + 1);
+        Op::apply(e, results[0]);
+{% for o in packed %}
+        const Real pair_{{ o.field }}[] = {values_{{ o.field }}[0], e.{{ o.field }}};
+        write_nibbles<tensor_{{ o.field }}, 2>(cursor, {{ access[o.field].tensor }}, pair_{{ o.field }});
+{% endfor %}
+    }
+{% endif %}
+{% for o in outputs if not o.is_packed %}
 {% if o.addressing.part == "even" %}
     {{ if_written(o) }}write_paired<tensor_{{ o.field }}, N>(
         cursor, {{ access[o.field].tensor }}, a.{{ loop.nextitem.field }}_start, values_{{ o.field }}, values_{{ loop.nextitem.field }});
@@ -363,7 +386,19 @@ DEVICE void apply(const Arguments& a, const Cursor& cursor, const Piece<N>& piec
 
 // Writes one entry of each of a row's lists.
 DEVICE void write_entry(const Arguments& a, const Place& row, Index entry, const Element& e) {
-{% for o in listed if o.output %}
+{% for o in listed if o.addressing.kind == "swizzled" %}
+    // The padding is shared out among the rows and the groups.
+    const u32 columns = a.{{ o.field }}_entries, groups = (a.reduced.size + {{ group - 1 }}) / {{ group }};
+    auto value = pack<{{ dtypes[o.role] }}, 1>(&e.{{ o.field }});
+    #pragma unroll 1
+    for (u64 line = e.row_number; line < a.{{ o.field }}_rows; line += a.kept.size) {
+        #pragma unroll 1
+        for (u32 column = entry; column < columns; column += groups, value = {}) {
+            store<1>({{ access[o.field].tensor }} + {{ o.addressing.offset("line", "column", "columns") }}, value);
+        }
+    }
+{% endfor %}
+{% for o in listed if o.output and o.addressing.kind == "listed" %}
     store<1>({{ access[o.field].tensor }} + row.offset[tensor_{{ o.field }}::Id] + entry * a.{{ o.field }}_pitch, pack<{{ dtypes[o.role] }}, 1>(&e.{{ o.field }}));
 {% endfor %}
 }

@@ -117,6 +117,13 @@ def test_fused_variants_that_no_list_ships(target, full):
         {"op": "topk_softmax", "k": 4, "bias": True, "groups": 4, "top_groups": 2, "scale": 2.5},
         {"op": "store_kv", "k_scale": 0.5, "operands": {"k_cache": {"dtype": "f8e4m3fnuz"}}},
         {"op": "moe_combine"},
+        {
+            "op": "quantize",
+            "out_dtype": "f4e2m1",
+            "group": 16,
+            "scale_dtype": "f8e4m3",
+            "scale_layout": "aiter",
+        },
     ]
     problems = [problem_of({"dtype": "bf16", "shape": [8, 64]} | row) for row in rows]
     assert_kernels_pass(target, problems if full else problems[TARGETS.index(target) :: len(TARGETS)], full)

@@ -73,6 +73,8 @@ def row(signature: Signature) -> Kernel:
         constraints += _PLAIN_VECTORS
     if operator.needs_plain_vectors and operator.has_parts:
         constraints.append(Rule("not SharedKB", "SharedKB cannot stage these parts of rows"))
+    if any(operand.is_packed for operand in signature.operands):
+        constraints.append(Rule("VectorSize > 1", "a vector must fill whole bytes of a packed output"))
     if not operator.reduces:
         constraints.append(Rule("not Resident", "Resident is for operators that reduce"))
     resumes = int(operator.applies and operator.reduces)

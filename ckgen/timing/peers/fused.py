@@ -117,7 +117,9 @@ def _normalized(problem: Problem, x: torch.Tensor, gamma: torch.Tensor) -> torch
 def _quantizing(problem: Problem, options: Scale | Gate | Norm) -> Run | None:
     """To fp8 by rows or by whole groups: x itself, its gated halves, or its sum with a residual, normed."""
     scale = options if isinstance(options, Scale) else options.scale
-    if not scale or scale.is_given or scale.pow2 or scale.half or problem.op == "layernorm":
+    if not scale or scale.is_given or problem.op == "layernorm":
+        return None
+    if scale != Scale(scale.source, scale.group, plain=scale.plain):
         return None
     code = torch_dtype(problem.dtypes["y"])
     is_usual = options in (scale, Gate(scale=scale), Norm(scale=scale), Norm(add=True, scale=scale))
