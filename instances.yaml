@@ -24,6 +24,7 @@ tiles:
     - {kernel: sweep, params: {KThreadSliceSize: 2, IndexBits: 64}}
     - {kernel: map, params: {IndexBits: 64}}
     - {kernel: choice, params: {IndexBits: 64}}
+    - {kernel: sorting, params: {BlockSize: [512, 64]}}  # The second has room for more experts.
 
   unusual:  # odd strides, many axes, over 2^31 elements, or batch invariance
     - kernel: split

@@ -18,6 +18,7 @@ from ckgen.library.gated import gated
 from ckgen.library.group_norm import groupnorm, groupnorm_backward
 from ckgen.library.layer_norms import layernorm, layernorm_backward, rmsnorm, rmsnorm_backward
 from ckgen.library.moe_combine import moe_combine
+from ckgen.library.moe_sort import moe_sort
 from ckgen.library.quantize import quantize
 from ckgen.library.reduce import reduce
 from ckgen.library.rotary import rotary
@@ -73,6 +74,7 @@ __all__ = [
     "softmax_backward",
     "store_kv",
     "moe_combine",
+    "moe_sort",
     "to_device",
     "topk_softmax",
     "topk_softmax_backward",

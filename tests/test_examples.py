@@ -1,6 +1,7 @@
 """The example of each operator checks itself against the reference."""
 
 import runpy
+import subprocess
 import sys
 from pathlib import Path
 
@@ -34,11 +35,32 @@ def run(path, monkeypatch, *arguments):
         "backward",
         "formulas",
         "decoder_layer",
+        "ck_formulas",
     ],
 )
 def test_an_operators_example(name, monkeypatch, capsys, forget_definitions):
     run(f"examples/{name}.py", monkeypatch)
     assert capsys.readouterr().out == f"{name} is right\n"
+
+
+def test_the_moe_layer_is_recorded_built_and_run_with_no_compiler(
+    tmp_path, monkeypatch, capsys, forget_definitions
+):
+    monkeypatch.chdir(tmp_path)
+    with monkeypatch.context() as recording:
+        recording.setenv("CKGEN_RECORD", "met.yaml")
+        run("examples/moe_layer.py", monkeypatch)
+    target = gpu[1].target if (gpu := found_gpu()) else "cpu-wave64"
+    subprocess.run(
+        [sys.executable, "-m", "ckgen", "build", "--for", "met.yaml", "--target", target], check=True
+    )
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.setenv("CKGEN_CACHE_DIR", str(tmp_path / "empty"))
+    try:
+        run("examples/moe_layer.py", monkeypatch, "build")
+    finally:
+        ckgen.use(None)
+    assert capsys.readouterr().out == "moe_layer is right\n" * 2
 
 
 @pytest.mark.parametrize("usable", [True, False])

@@ -47,6 +47,7 @@ FUSED = (
     "topk_softmax_backward",
     "store_kv",
     "moe_combine",
+    "moe_sort",
 )
 
 

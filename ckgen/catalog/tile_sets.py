@@ -71,7 +71,7 @@ def parameters_of(kernels: Iterable[str], sought: set[str] | None = None) -> lis
             if sought is not None and sought <= {parameter.name for parameter in found}:
                 return list(found)
             with suppress(InputError):  # a kernel may refuse an operator
-                found |= dict.fromkeys(definitions_of(operator, kernel, "f32")[1].parameters)
+                found |= dict.fromkeys(definitions_of(operator, kernel, _dtypes(operator)[-1])[1].parameters)
     return list(found)
 
 
@@ -83,6 +83,12 @@ def _check_expression(node: Yaml, kernels: Iterable[str]) -> None:
 
 def _operators(kernel: str) -> list[Operator]:
     return [operator for operator in usual_operators() if kernel in operator.all_kernels]
+
+
+def _dtypes(operator: Operator) -> Sequence[str]:
+    """Some that its lead may have."""
+    accepts = operator.lead.accepts or FLOATS
+    return FLOATS if "f32" in accepts else accepts
 
 
 def _group(
@@ -122,7 +128,7 @@ def _cell(kernel: str, parameter: Parameter, node: Yaml) -> int | str:
 def _check_possible(kernel: str, grid: Grid) -> None:
     causes = []
     for operator in _operators(kernel):
-        for dtype in FLOATS:
+        for dtype in _dtypes(operator):
             for params in grid.combinations():
                 try:
                     Tile(kernel, params).instance(operator, dtype)

@@ -26,7 +26,7 @@ _OPERANDS = (
         default="i32",
         addressing=Listed(),
         accepts=WIDE_INTEGERS,
-        domain=lambda t, v: v.xp.floor(abs(t) % 1 * (v._entries + 1)) - 1,
+        domain=lambda t, v: v.xp.floor(abs(t) % 1 * (v._space.entries + 1)) - 1,
     ),
     Operand("weights", "kept", default="wide", addressing=Listed(), accepts=REALS),
     Operand("combined", output=True, default="y"),

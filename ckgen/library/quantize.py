@@ -17,9 +17,10 @@ from ckgen.operators.operator import call_with
 from ckgen.operators.options import Options
 from ckgen.operators.space import Space, integer
 from ckgen.problems.scalars import number
-from ckgen.tensors.aliases import DTypeLike, Quantization, Tensor
+from ckgen.tensors.aliases import Axes, DTypeLike, Quantization, Tensor
 from ckgen.tensors.arguments import naming
 from ckgen.tensors.dtypes import F4, FLOATS, VALUE_TYPES, dtype_name, value_type_name
+from ckgen.tensors.specs import TensorSpec
 
 CODES = ("f8e4m3", "f8e4m3fnuz", "f8e5m2", "f8e5m2fnuz", "i8")
 _HALVES = ("f16", "bf16")
@@ -226,11 +227,16 @@ def _codes(code: str, out_dtype: DTypeLike, limit: float | None) -> Arguments:
     return {"out_dtype": held_in, "limit": inf if limit is None else number("limit", limit)}
 
 
-@function(lambda scale: finished(Maths((X, Y), "v = x"), scale), Scale())
+def _space(usual: Callable[..., Space], x: TensorSpec, dims: Axes | Literal["all"]) -> Space:
+    return usual(x=x, dims=tuple(range(len(x.shape))) if isinstance(dims, str) and dims == "all" else dims)
+
+
+@function(lambda scale: finished(Maths((X, Y), "v = x", _space, {"dims": -1}), scale), Scale())
 def quantize(
     x: Tensor,
     dtype: DTypeLike = "f8e4m3",
     *,
+    dims: Axes | None = -1,
     group: int | None = None,
     scale: Tensor = None,
     limit: float | None = None,
@@ -254,4 +260,4 @@ def quantize(
         scale_layout,
         global_scale,
     )
-    return Choice(options, **arguments)
+    return Choice(options, **arguments, **({"dims": "all"} if dims is None else {}))

@@ -1,7 +1,7 @@
 """How an operand's values lie in its tensor. Each kind has its shape, its view and its kernel arguments."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from itertools import product
 from math import prod
@@ -234,6 +234,20 @@ class Swizzled(Listed):
 def _digits(index: str, lengths: Shape) -> list[str]:
     inner = (f"{index} / {prod(lengths[axis + 1 :])} % {length}" for axis, length in enumerate(lengths))
     return [f"{index} / {prod(lengths)}", *inner]
+
+
+@dataclass(frozen=True)
+class Apart(Dense):
+    """It has one axis, which is none of the space's. Only its operator's own kernel can write it."""
+
+    kind: ClassVar[str] = "apart"
+    size: Callable[[Extents], int] = field(default=lambda space: 1, repr=False)
+
+    def shape(self, spanned: Shape, space: Extents) -> Shape:
+        return (self.size(space),)
+
+    def spanning(self, name: str, spec: TensorSpec, usual: Shape, space: Extents) -> tuple[str, TensorSpec]:
+        return name, TensorSpec((1,) * len(space.lengths), spec.dtype)
 
 
 @dataclass(frozen=True)

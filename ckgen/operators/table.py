@@ -15,7 +15,7 @@ from ckgen.plugins import load_entry_points, redefined, renamed
 ELEMENTWISE = "elementwise"  # the operator of every functor
 DEFINITIONS: dict[str, Definition] = {ELEMENTWISE: definition_of(find_functor("pass_through"))}
 # A stored file may have given one of these names to a formula or a functor before ckgen had the operator.
-_HIDDEN_BY_FORMULAS = ("store_kv", "moe_combine")
+_HIDDEN_BY_FORMULAS = ("store_kv", "moe_combine", "moe_sort")
 _HIDDEN_BY_FUNCTORS = (
     "quantize",
     "gated",

@@ -10,6 +10,7 @@ from ckgen.errors import InputError
 from ckgen.language.formula.evaluation import NUMPY, Arithmetic, Evaluator, Types
 from ckgen.language.formula.programs import Program
 from ckgen.language.formula.reductions import Array
+from ckgen.operators.addressing import Apart, Table
 from ckgen.operators.operand import Operand, Values
 from ckgen.operators.table import bind
 from ckgen.problems.problem import Problem, given_outputs, problem_for
@@ -60,7 +61,7 @@ def into_space(problem: Problem, operand: Operand, array: Array, xp: ModuleType 
 
 def out_of_space(problem: Problem, operand: Operand, array: Array, xp: ModuleType = np) -> Array:
     """Values that broadcast along the axes of the space, in the tensor's shape."""
-    if operand.is_table:
+    if isinstance(operand.addressing, Table | Apart):
         return array.reshape(problem.tensors[operand.name].shape)
     lengths, order = _placement(problem, operand)
     ordered = xp.moveaxis(xp.broadcast_to(array, lengths), order, tuple(range(len(order))))
@@ -90,7 +91,7 @@ def values_of(problem: Problem, arrays: Mapping[str, Array], arithmetic: Arithme
         "slope": lambda t: through(epilogue.slope, t) if epilogue else 1.0,
         "stored": lambda name, t: evaluator.rounded(t, name),
         "_evaluator": evaluator,  # No operand can hide these four.
-        "_entries": problem.space.entries,
+        "_space": problem.space,
         "_summed_axes": problem.summed_axes,
         "_tolerance": DTYPES[problem.dtypes["compute"]].tolerance,
         **{operand.name: operand.fill for operand in problem.operator.inputs},

@@ -133,6 +133,8 @@ class Terms(dict[str, Any]):
                 present = ((o, s) for o, s in zip(self.operands, self.specs, strict=True) if s)
                 spans = ((s.span[1] - s.span[0]) // BYTES[s.dtype] * (1 + o.is_packed) for o, s in present)
                 return largest(self["kept.size"] * self["reduced.size"], *spans)
+            case ["space", "entries" | "listed" as what]:
+                return getattr(self.space, what)
             case [field, "count"]:  # of its elements
                 return spec.size if (spec := self.specs[self.ids[field]]) else 0
             case [field, "alignment"]:

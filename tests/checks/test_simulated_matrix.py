@@ -117,6 +117,7 @@ def test_fused_variants_that_no_list_ships(target, full):
         {"op": "topk_softmax", "k": 4, "bias": True, "groups": 4, "top_groups": 2, "scale": 2.5},
         {"op": "store_kv", "k_scale": 0.5, "operands": {"k_cache": {"dtype": "f8e4m3fnuz"}}},
         {"op": "moe_combine"},
+        {"op": "moe_sort", "dtype": "i32", "experts": 8, "block": 4, "weights": True},
         {
             "op": "quantize",
             "out_dtype": "f4e2m1",

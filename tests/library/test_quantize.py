@@ -7,6 +7,7 @@ import torch.nn.functional as F
 import ckgen
 from ckgen.backends import resolve
 from ckgen.backends.machine_code import disassemble
+from ckgen.catalog.workload_rows import problem_of, row_of
 from ckgen.catalog.workloads import problem_of
 from ckgen.selection.registry import shipped_registry
 from tests.library.forms import (
@@ -157,3 +158,14 @@ def test_a_norm_gives_its_plain_result_too(options):
     assert_close(plain, F.rms_norm(total.double(), [256], eps=1e-6))
     alone = ckgen.rmsnorm(x, residual=residual, quantize=("i8", options))
     assert all(map(torch.equal, (q, total, *scale), alone))
+
+
+@pytest.mark.parametrize(("dims", "axes"), [(None, (0, 1, 2)), (0, (0,)), ((1, 2), (1, 2))])
+def test_a_scale_covers_any_axes(dims, axes):
+    x = torch.randn(5, 6, 24)
+    q, scale = ckgen.quantize(x, "i8", dims=dims)
+    right = x.abs().amax(axes, keepdim=True) / 127
+    torch.testing.assert_close(scale, right.squeeze(axes))
+    assert (q - x / right).abs().max() <= 0.501
+    problem = ckgen.problem("quantize", x, "i8", dims=dims)
+    assert problem_of(row_of(problem)).space == problem.space

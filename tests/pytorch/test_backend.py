@@ -167,7 +167,7 @@ def test_what_no_formula_has_stays_inductors():
     x, order = draw(6, 8), torch.randperm(6, device=DEVICE)
     assert_close(compiled(function)(x, order), function(x, order))
     left = [region for region in ckgen.torch.regions() if not region.taken]
-    assert {region.nodes for region in left} >= {("index",), ("pow",)}
+    assert {region.nodes for region in left} >= {("index",), ("pow_1",)}
     assert "constant power" in reasons() and len([region for region in taken() if has(region, "exp")]) >= 2
 
 
