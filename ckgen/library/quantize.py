@@ -178,6 +178,8 @@ def _quantizing(
         raise InputError(f"scale_dtype must be one of {', '.join(_SCALES)}; it is {scale_dtype}")
     if scale_rounding not in _ROUNDINGS:
         raise unknown("scale_rounding", scale_rounding, _ROUNDINGS)
+    if isinstance(scale_layout, list):  # A workload row reads 128x4 as it would a shape.
+        scale_layout = "x".join(map(str, scale_layout))
     if scale_layout not in (None, *_LAYOUTS):
         raise unknown("scale_layout", scale_layout, _LAYOUTS)
     if scale_layout and group is None:

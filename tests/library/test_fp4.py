@@ -124,7 +124,7 @@ def test_under_the_compiler():
 @pytest.mark.parametrize(
     "row",
     [
-        {"op": "gated", "quantize": ["f4e2m1", MX | {"scale_layout": "aiter"}]},
+        {"op": "gated", "quantize": ["f4e2m1", MX | {"scale_layout": "128x4"}]},
         {"op": "rmsnorm", "residual": True, "quantize": ["f4e2m1", NV | {"global_scale": 99.0}]},
         {"op": "quantize", "out_dtype": "f4e2m1"},
     ],

@@ -8,7 +8,6 @@ import ckgen
 from ckgen.backends import resolve
 from ckgen.backends.machine_code import disassemble
 from ckgen.catalog.workload_rows import problem_of, row_of
-from ckgen.catalog.workloads import problem_of
 from ckgen.selection.registry import shipped_registry
 from tests.library.forms import (
     CK_TILE_SHAPES,
