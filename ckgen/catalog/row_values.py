@@ -13,6 +13,7 @@ from ckgen.operators.definition import DTYPE_OPTIONS, Choice
 from ckgen.operators.operand import Operand
 from ckgen.operators.options import Named, Options
 from ckgen.operators.table import DEFINITIONS, split_name
+from ckgen.tensors.dtypes import value_type_name
 from ckgen.tensors.specs import TensorSpec
 
 Arguments = dict[str, Any]
@@ -87,7 +88,8 @@ def lowered(table: Mapping[str, Yaml]) -> tuple[Mapping[str, Any], Arguments]:
     arguments: Arguments = {key: None for key, each in parameters.items() if each.default is each.empty}
     arguments |= {key: row[key] for key in ("epilogue", "out_dtype") if key in row} | options | tensors
     if "dtype" in parameters and "out_dtype" in row:
-        arguments["dtype"] = row["out_dtype"]
+        with located(row["out_dtype"]):
+            arguments["dtype"] = options["out_dtype"] = value_type_name(row["out_dtype"])
     choice = definition.choose(**arguments) or Choice(definition.usual)
     if "epilogue" in row and "epilogue" in choice.arguments:
         raise InputError(f"{definition.name} takes no epilogue; its functor is named by activation")

@@ -265,7 +265,7 @@ class Packed(Dense):
 
     def spanning(self, name: str, spec: TensorSpec, usual: Shape, space: Extents) -> tuple[str, TensorSpec]:
         _check_last_axis(name, spec, usual)
-        if spec.size and spec.shape[-1] > 1 and spec.strides[-1] != 1:
+        if spec.shape[-1] > 1 and spec.strides[-1] not in (0, 1):  # A stride of 0 is refused as an overlap.
             raise InputError(f"{name} is packed, so its last axis must be contiguous")
         strides = (*(2 * stride for stride in spec.strides[:-1]), 1)
         return name, replace(spec, shape=(*spec.shape[:-1], space.lengths[-1]), strides=strides)

@@ -203,3 +203,22 @@ def test_a_formula_and_its_gradient_in_several_parts(tmp_path, forget_definition
     for index, count in product(range(2), (1, 40, 53)):
         case, results = run(exported, index, count)
         assert case.first_wrong(results) is None
+
+
+def test_an_integer_parameter_a_seed_a_gather_and_a_scatter(tmp_path, forget_definitions):
+    inputs = {"t": "table", "i": "kept", "seed": "kept"}
+    ckgen.formula(
+        "moved",
+        inputs,
+        {"y": "t"},
+        "y[i] = t[(i + n) % 9] * gain * random(seed)",
+        {"n": {"i64": 0}, "gain": 1},
+    )
+    operands = {"i": {"shape": [5], "dtype": "i32"}}
+    row = {"op": "moved", "dtype": "f32", "shape": [9, 16], "operands": operands, "n": 2**40 + 1, "gain": 0.5}
+    library = c.Exported([row], ckgen.Registry.from_yaml(target="cpu-wave64"), tmp_path)
+    case = Case(library.workloads[0].problem)
+    arrays = {name: array.copy() for name, array in case.arrays.items()}
+    pointers = [array.ctypes.data for array in arrays.values()]
+    assert library.call(library.functions[0], 5, pointers, case.problem.scalars.values(), 0, 0) == c.OK
+    assert case.first_wrong(arrays) is None and (arrays["y"] != case.arrays["y"]).any()

@@ -113,6 +113,13 @@ def test_each_number_of_tokens_gets_its_own_padding():
         assert scale.shape == (tokens + -tokens % 128, 4) and np.count_nonzero(scale.view("u1")) == 2 * tokens
 
 
+def test_one_plan_serves_any_number_of_tokens():
+    x = draw(40, 64)
+    plan = shipped_registry(CPU).plan(ckgen.problem("quantize", x[:9], "f4e2m1", **MX), open_rows=True)
+    for tokens in 1, 9, 40:
+        np.testing.assert_array_equal(plan(x[:tokens])[0], ckgen.quantize(x, "f4e2m1", **MX)[0][:tokens])
+
+
 def test_under_the_compiler():
     def step(x):
         return ckgen.gated(x, quantize=("f4e2m1", MX))[0]

@@ -325,6 +325,18 @@ def test_an_explicit_call_skips_the_dispatcher_and_writes_in_place():
     assert "ckgen" in torch._inductor.config.unsafe_marked_cacheable_functions
 
 
+def test_a_scatter_writes_into_the_graphs_input():
+    def function(k, k_cache, v_cache, slots):
+        ckgen.store_kv(k, k, k_cache, v_cache, slots, v_scale=2.0, skip=1)
+
+    ours = draw(3, 2, 8), draw(2, 4, 2, 8), draw(2, 4, 2, 8), torch.tensor([6, 1, 2], device=DEVICE)
+    theirs = copy.deepcopy(ours)
+    _, (code,) = run_and_get_code(torch.compile(function, fullgraph=True), *ours)
+    function(*theirs)
+    assert_close(ours, theirs)
+    assert "async_compile.cpp" not in code and "async_compile.triton" not in code
+
+
 def test_an_explicit_call_copies_where_it_must():
     def function(x, square, blend):
         ckgen.permute(square, (1, 0), out=square.new_empty(8, 8)).add_(1)
