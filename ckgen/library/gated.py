@@ -5,7 +5,8 @@ from typing import Any, Literal
 
 from ckgen.errors import InputError
 from ckgen.library.functions import X, Y, function, switch
-from ckgen.library.quantize import Scale, finished, quantizing
+from ckgen.library.quantize import quantizing
+from ckgen.library.scales import Scale, finished
 from ckgen.operators.definition import Choice
 from ckgen.operators.maths import Maths
 from ckgen.operators.operand import Operand, optional

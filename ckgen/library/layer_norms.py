@@ -17,7 +17,8 @@ from ckgen.library.norms import (
     layer_space,
     norm_rule,
 )
-from ckgen.library.quantize import Scale, finished, quantizing
+from ckgen.library.quantize import quantizing
+from ckgen.library.scales import Scale, finished
 from ckgen.operators.definition import Choice
 from ckgen.operators.maths import Maths
 from ckgen.operators.operand import Operand, optional, present

@@ -12,11 +12,12 @@ from ckgen.operators.addressing import Dense, Listed, Seed, Table
 from ckgen.operators.definition import Choice, Definition, signature_of
 from ckgen.operators.formulas import Formula, read_again
 from ckgen.operators.functors import Functor
-from ckgen.operators.maths import addressed, derived_operator, usual_space
+from ckgen.operators.maths import addressed, derived_operator
 from ckgen.operators.operand import Operand, packed
 from ckgen.operators.operator import Operator, Whole
 from ckgen.operators.options import Named, Options
 from ckgen.operators.space import Space, broadcast_shape
+from ckgen.operators.usual_space import usual_space
 from ckgen.tensors.dtypes import F4
 from ckgen.tensors.specs import TensorSpec
 

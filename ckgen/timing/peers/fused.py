@@ -12,8 +12,8 @@ import torch.nn.functional as F
 from ckgen.library.cross_entropy import Loss
 from ckgen.library.gated import Gate
 from ckgen.library.layer_norms import Norm
-from ckgen.library.quantize import Scale
 from ckgen.library.rotary import Rotation
+from ckgen.library.scales import Scale
 from ckgen.library.softmax import Softmax
 from ckgen.library.topk_softmax import Routing
 from ckgen.problems.problem import Problem
