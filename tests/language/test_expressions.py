@@ -55,7 +55,7 @@ def test_what_has_no_value_is_an_error(text):
         ("a.bit_length()", 1, "only numbers"),
         ("1 + [a for a in a]", 5, "only numbers"),
         ("min(a, b=1)", 1, "only numbers"),
-        ("a << 2", 1, "only numbers"),
+        ("a in b", 1, "only numbers"),
         ("a + 1e999", 5, "only numbers"),
     ],
 )
