@@ -1,29 +1,37 @@
 // f4e2m1, which an output holds two to a byte. Its codes from 0 to 7 are 0, 0.5, 1, 1.5, 2, 3, 4 and 6.
 
-// A magnitude, plus a power of two so large that the addition rounds to the nearest code. A NaN counts as 0.
-DEVICE u32 raised_f4(float value) {
-    const float magnitude = math::min(math::max(math::abs(value), 0.0f), 6.0f);
-    const float binade = bit_cast<float>(bit_cast<u32>(math::max(magnitude, 1.0f)) & 0x7f800000);
-    return bit_cast<u32>(math::fma(binade, 0x1p22f, magnitude));
-}
-
-// The low bits of that sum count steps, and each binade above 1 adds two codes.
-DEVICE u32 round_to_f4(float value) {
-    const u32 raised = raised_f4(value);
-    return ((raised + (raised >> 22) - 2 * (127 + 22)) & 7) | (bit_cast<u32>(value) >> 28 & 8);
+// The code of a value's magnitude, plus 2^23. Codes lie on three straight lines, and the addition rounds to the nearest.
+// The first step is one saturating product, which makes a NaN 0.
+DEVICE float raised_code(float value) {
+    const float eighth = math::min(math::max(math::abs(value) * 0.125f, 0.0f), 1.0f);
+    const auto line = [&](float slope, float start) { return math::fma(eighth, 8 * slope, 0x1p23f + start); };
+    return math::min(math::min(line(2, 0), line(1, 2)), math::min(line(0.5f, 4), 0x1p23f + 7));
 }
 
 template <class Real>
 DEVICE Real as_stored_in_f4(Real value) {
-    const u32 raised = raised_f4(value);
-    const float magnitude = bit_cast<float>(raised) - bit_cast<float>(raised & 0x7f800000);
+    const float code = raised_code(value) - 0x1p23f;
+    const float magnitude = math::max(code / 2, math::max(code - 2, 2 * code - 8));
     return value < 0 ? -magnitude : magnitude;
+}
+
+// Up to eight values as a word. Codes and signs are shifted in apart, so each is masked once.
+template <int Count, class Value>
+DEVICE u32 pack_nibbles(const Value* values) {
+    u32 codes = 0, signs = 0, raised = 0;
+    #pragma unroll
+    for (int lane = Count - 1; lane >= 0; --lane) {
+        codes = codes * 16 + bit_cast<u32>(raised_code(values[lane]));
+        raised = raised * 16 + bit_cast<u32>(0x1p23f);
+        signs = signs << 4 | bit_cast<u32>(float(values[lane])) >> 28;
+    }
+    return (codes - raised) | (signs & 0x88888888);
 }
 
 template <class O, int N, class Cursor, class Value>
 DEVICE void write_nibbles(const Cursor& cursor, u8* tensor, const Value* values) {
-    Packet<u8, N / 2> packet = {};
+    Packet<u8, N / 2> packet;
     #pragma unroll
-    for (int lane = 0; lane < N; ++lane) packet.word[lane / 8] |= round_to_f4(values[lane]) << lane % 8 * 4;
+    for (int i = 0; i < packet.Words; ++i) packet.word[i] = pack_nibbles<lesser(N, 8)>(values + 8 * i);
     store<N / 2, O::NonTemporal>(tensor + (cursor.template offset<O>() >> 1), packet);
 }
