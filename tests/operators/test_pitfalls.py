@@ -113,6 +113,7 @@ def test_a_folded_grid(monkeypatch, full):
     problems += [matrix("softmax", (4500, 3)), matrix("softmax", (3, 4500), dims=0)]
     problems += [matrix("softmax", (900, 160), dims=0)]
     problems += [ckgen.problem("topk_softmax", ckgen.TensorSpec((4500, 8), "f32"), 2)]
+    problems += [ckgen.problem("moe_sort", ckgen.TensorSpec((4500, 2), "i32"), 5, 4)]
     kernels = set()
     for problem in problems:
         folded = [p for p in plans(problem, full) if any(s.grid[1] > 1 for s in p.tasks[-1].launches)]

@@ -65,9 +65,7 @@ CALLS = {
     "moe_combine": lambda x, w: ckgen.moe_combine(
         (x * w)[0], torch.stack([places(x, 4)] * 2, 1) - 1, x[:, 1, :2]
     ),
-    "moe_sort": lambda x, w: ckgen.moe_sort(places(x, 3)[:, None].expand(-1, 4), 2, 3, weights=x[:, 0] * w)[
-        4
-    ],
+    "moe_sort": lambda x, w: ckgen.moe_sort(places(x, 3)[:, None], 2, 3, weights=x[:, 0, :1] * w[0])[4],
     "layernorm_backward": lambda x, w: ckgen.layernorm_backward(x.cos(), x, x[..., 1], statistic(x), w),
     "rmsnorm_backward": lambda x, w: ckgen.rmsnorm_backward(x.cos(), x, statistic(x), w),
     "groupnorm_backward": lambda x, w: ckgen.groupnorm_backward(x.cos(), x, 4, x[..., 1], statistic(x), w),
@@ -126,11 +124,8 @@ def test_no_function_is_left_out():
 @every_call
 @pytest.mark.sampled(2)
 def test_first_derivatives(name, monkeypatch):
-    if name not in (
-        "rotary",
-        "quantize",
-        "moe_combine",
-    ):  # Their tables and scales need gradients here.
+    # The tables, lists or scales of these need gradients here, which no kernel gives.
+    if name not in ("rotary", "quantize", "moe_combine", "topk_softmax_backward"):
         monkeypatch.delattr("ckgen.torch.calls.through_reference")
     assert torch.autograd.gradcheck(CALLS[name], inputs(), fast_mode=True)
 
