@@ -111,9 +111,10 @@ def test_open_rows_leave_the_tables_as_they_are():
 
 
 @pytest.mark.parametrize(
-    ("define", "indices"), [(embed, "ij"), (put, "i"), (cache, ["slot"])], ids=["embed", "put", "cache"]
+    ("define", "indices"),
+    [pytest.param(embed, "ij", marks=pytest.mark.full_only), (put, "i"), (cache, ["slot"])],
+    ids=["embed", "put", "cache"],
 )
-@pytest.mark.sampled(2)
 def test_every_kernel_runs_it(define, indices, full):
     operands = {name: {"dtype": "i32"} for name in indices}
     row = {"op": define().definition.name, "dtype": "f16", "operands": operands}
