@@ -152,9 +152,8 @@ def backward(op: Any, gradients: Results, /, *args: Any, **kwargs: Any) -> tuple
 
 def _by_any_way(forward: Forward, seeds: Tensors) -> Tensors:
     site = forward.site
-    if site.lacks_rule or any(
-        output.is_scattered for output in site.outputs
-    ):  # There is no `out` to run into.
+    lacks_out = any(output.is_scattered for output in site.outputs)  # So the forward pass cannot run.
+    if site.lacks_rule or lacks_out:
         return derived_gradients(forward, seeds)
     try:
         return _as_autograd(forward._replace(site=site.for_training), seeds)

@@ -135,7 +135,7 @@ def _scalar_getter(
     getter = picker(
         [names.index(name) if name in passed else len(values) + known.index(name) for name in known]
     )
-    if site.operator.integer_scalars:
+    if any(name in passed for name in site.operator.integer_scalars):
         defaults = site.operator.scalars
         return lambda values: tuple(
             check_scalars(defaults, dict(zip(known, getter(values), strict=True))).values()

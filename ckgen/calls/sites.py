@@ -48,9 +48,8 @@ class Site:
     def forget(self) -> None:
         """Starts with a new cache, since another thread may be in the middle of using the old one."""
         self._calls = OpenCallCache()
-        self.compiled_calls: dict[
-            Hashable, Any
-        ] = {}  # Compiled graphs keep theirs here, under keys of their own.
+        # Compiled graphs keep their calls here, under keys of their own.
+        self.compiled_calls: dict[Hashable, Any] = {}
         self.lacks_rule = False  # whether the build in use has the derived gradient, and not the rule's
         vars(self).pop("for_training", None)
 

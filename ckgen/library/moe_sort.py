@@ -38,8 +38,8 @@ class Sorting(Options):
 
 def _capacity(options: Sorting, space: Extents) -> int:
     """The space has the experts as its `entries`, and the block as `listed`."""
-    spare = space.lengths[1] if options.packed else space.entries
-    return prod(space.lengths) + space.entries * space.listed - min(spare, space.entries)
+    spare = min(space.lengths[1], space.entries) if options.packed else space.entries
+    return prod(space.lengths) + space.entries * space.listed - spare
 
 
 def _space(options: Sorting, ids: TensorSpec, experts: int, block: int) -> Space:

@@ -63,7 +63,7 @@ class Dense:
     @property
     def pieces(self) -> list["Dense"]:
         """A kernel sees each of them as an operand of its own."""
-        return [replace(self, part=part) for part in self.parts or [""]]
+        return [replace(self, part=part) for part in self.parts] or [self]
 
     @property
     def suffix(self) -> str:

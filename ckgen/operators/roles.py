@@ -5,6 +5,7 @@ from typing import Any
 
 from ckgen.errors import InputError, unknown
 from ckgen.language.formula.bits import check_bits
+from ckgen.language.formula.primitives import BITS
 from ckgen.operators.operator import Operator
 from ckgen.tensors.dtypes import BYTES, DTYPES, INTEGERS, REALS, WIDE_INTEGERS, dtype_name, promote
 
@@ -18,7 +19,7 @@ def integer_inputs(operator: Operator, dtypes: Mapping[str, str]) -> list[str]:
 def check_integers(operator: Operator, dtypes: Mapping[str, str]) -> None:
     if operator.epilogue:
         check_bits(operator.epilogue.program, ())
-    if operator.program:
+    if operator.program and operator.program.uses(*BITS):
         bools = [piece.key for piece in operator.pieces if dtypes.get(piece.role) == "bool"]
         check_bits(operator.program, integer_inputs(operator, dtypes), bools)
 

@@ -9,10 +9,8 @@ from torch.testing import assert_close
 import ckgen
 from ckgen.catalog.workload_rows import problem_of, row_of
 from ckgen.checks import Case
-from ckgen.checks.samples import samples
 from ckgen.errors import InputError
-from ckgen.selection.registry import shipped_registry
-from tests.operators.harness import CPU
+from tests.operators.harness import CPU, assert_tiles_pass
 
 WILD = [-1, -(2**62), 2**31, 2**32 + 1, 2**63 - 1]
 
@@ -119,14 +117,7 @@ def test_every_kernel_runs_it(define, indices, full):
     operands = {name: {"dtype": "i32"} for name in indices}
     row = {"op": define().definition.name, "dtype": "f16", "operands": operands}
     problem = problem_of(row | {"shape": [8, 8] if define is embed else [2, 4, 8]})
-    instances = shipped_registry(CPU).candidates(problem)
-    registry = ckgen.Registry.from_instances(
-        instances if full else {i.kernel: i for i in instances}.values(), CPU
-    )
-    for instance in registry.instances():
-        assert len(problems := samples(instance)) >= 3, instance
-        for sample in problems:
-            assert Case(sample).run(registry.plan(sample, instance)) is None, f"{instance} {sample}"
+    assert_tiles_pass(problem, 3, every=full)
 
 
 def test_a_check_sees_a_wrong_entry_but_lets_any_row_win_a_shared_one():

@@ -7,11 +7,9 @@ import torch
 
 import ckgen
 from ckgen.catalog.workload_rows import problem_of, row_of
-from ckgen.checks import Case
-from ckgen.checks.samples import samples
 from ckgen.errors import InputError
 from ckgen.selection.registry import shipped_registry
-from tests.operators.harness import CPU
+from tests.operators.harness import CPU, assert_tiles_pass
 
 MX = {"group": 32, "scale_dtype": "e8m0"}
 NV = {"group": 16, "scale_dtype": "f8e4m3"}
@@ -141,14 +139,7 @@ def test_under_the_compiler():
 def test_every_kernel_runs_it(row, full):
     problem = problem_of({"dtype": "bf16", "shape": [4, 64]} | row)
     assert problem_of(row_of(problem)).operator is problem.operator
-    instances = shipped_registry(CPU).candidates(problem)
-    registry = ckgen.Registry.from_instances(
-        instances if full else {i.kernel: i for i in instances}.values(), CPU
-    )
-    for instance in registry.instances():
-        assert len(problems := samples(instance)) >= 3, instance
-        for sample in problems:
-            assert Case(sample).run(registry.plan(sample, instance)) is None, f"{instance} {sample}"
+    assert_tiles_pass(problem, 3, every=full)
 
 
 @pytest.mark.parametrize(

@@ -4,11 +4,9 @@ import numpy as np
 import pytest
 
 import ckgen
-from ckgen.checks import Case
-from ckgen.checks.samples import samples
 from ckgen.errors import InputError
 from ckgen.selection.registry import shipped_registry
-from tests.operators.harness import CPU
+from tests.operators.harness import CPU, assert_tiles_pass
 
 
 @pytest.mark.parametrize(
@@ -42,12 +40,8 @@ def test_every_tile_passes_its_checks():
     problem = ckgen.problem(
         "moe_sort", ids, 256, 64, weights=ckgen.TensorSpec(ids.shape, "bf16"), packed=True
     )
-    registry = shipped_registry(CPU)
-    assert registry.select(problem).params["BlockSize"] == 512
-    for instance in registry.candidates(problem):
-        assert len(problems := samples(instance)) >= 6
-        for sample in problems:
-            assert Case(sample).run(registry.plan(sample, instance)) is None, f"{instance} {sample}"
+    assert shipped_registry(CPU).select(problem).params["BlockSize"] == 512
+    assert_tiles_pass(problem, 6)
 
 
 @pytest.mark.parametrize(

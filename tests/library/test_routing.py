@@ -7,11 +7,8 @@ from transformers import DeepseekV3Config
 from transformers.models.deepseek_v3.modeling_deepseek_v3 import DeepseekV3MoE
 
 import ckgen
-from ckgen.checks import Case
-from ckgen.checks.samples import samples
 from ckgen.errors import InputError
-from ckgen.selection.registry import shipped_registry
-from tests.operators.harness import CPU
+from tests.operators.harness import assert_tiles_pass
 
 V3 = {"score": "sigmoid", "renormalize": True, "scale": 2.5}
 
@@ -65,11 +62,7 @@ def test_an_expert_of_a_dropped_group_is_never_chosen():
 def test_every_tile_routes_in_groups():
     x, bias = ckgen.TensorSpec((4, 48), "f32"), ckgen.TensorSpec((48,), "f32")
     problem = ckgen.problem("topk_softmax", x, 4, bias=bias, groups=6, top_groups=2, **V3)
-    registry = shipped_registry(CPU)
-    for instance in registry.candidates(problem):
-        assert len(problems := samples(instance)) >= 3
-        for sample in problems:
-            assert Case(sample).run(registry.plan(sample, instance)) is None
+    assert_tiles_pass(problem, 3)
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from ckgen.builder.cache import compile_ahead
 from ckgen.catalog.workload_rows import problem_of
 from ckgen.checks import Case
 from ckgen.checks.arena import Arena
+from ckgen.checks.samples import samples
 from ckgen.selection.registry import shipped_registry
 
 CPU = "cpu-wave64"
@@ -52,6 +53,15 @@ def plans(problem, every=False, registry=None):
 
 def compile_plans(all_plans):
     assert not compile_ahead({task.instance: None for plan in all_plans for task in plan.tasks}, jobs=1)
+
+
+def assert_tiles_pass(problem, least, every=True):
+    """Runs the samples of every tile of a problem's operator, or of one tile of each kernel."""
+    registry = shipped_registry(CPU)
+    for instance in {i.name if every else i.kernel: i for i in registry.candidates(problem)}.values():
+        assert len(problems := samples(instance)) >= least, instance
+        for sample in problems:
+            assert Case(sample).run(registry.plan(sample, instance)) is None, f"{instance} {sample}"
 
 
 def assert_right(problems, every=False):

@@ -22,15 +22,10 @@ def places_of(part: str, cut: int) -> slice:
 
 def split_key(key: str) -> tuple[str, str]:
     """The operand that a name such as `x.first` speaks of, and the part, which is empty for the whole."""
-    name, _, part = split_use(key)[0].partition(".")
+    name, _, part = key.partition("@")[0].partition(".")
     return (key, "") if part.isdecimal() else (name, part)  # A functor's second output is `out.1`.
 
 
 def with_use(key: str, use: int) -> str:
     """A table is an operand of a kernel once for each index that it is given. This names one of those."""
     return f"{key}@{use}" if use else key
-
-
-def split_use(key: str) -> tuple[str, int]:
-    plain, _, use = key.partition("@")
-    return plain, int(use or 0)

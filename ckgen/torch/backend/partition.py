@@ -68,12 +68,13 @@ class Partition:
 
     def _to_store(self, operands: Iterable[Node], outputs: Collection[Node]) -> set[Node]:
         """What to store for these. A value is computed again, unless that would read twice its bytes."""
+
+        def is_source(node: Node) -> bool:
+            return node in self.stored or node in outputs or is_reduced(node)
+
         found: set[Node] = set()
         for node in map(written_for, operands):
-            reached = ancestors(
-                [node], lambda each: each in self.stored or each in outputs or is_reduced(each)
-            )
-            sources = {each for each in reached if each in self.stored or each in outputs or is_reduced(each)}
+            sources = set(filter(is_source, ancestors([node], is_source)))
             is_costly = sum(map(bytes_of, sources)) >= 2 * bytes_of(node)
             found |= {node} if is_costly and node not in sources else set(filter(is_reduced, sources))
         return found - self.stored

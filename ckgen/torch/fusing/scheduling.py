@@ -64,7 +64,8 @@ def _for_pytorch(node: Node, pending: Sequence[Node], is_gradient: bool) -> Coll
         if not is_gradient and name_of(node) not in _MOVES:
             raise Untranslatable.at(node, refusal.reason) from None
         is_refused_alone = True
-    earlier = ancestors(node.all_input_nodes, lambda each: each not in pending).intersection(pending)
+    waiting = set(pending)
+    earlier = ancestors(node.all_input_nodes, lambda each: each not in waiting) & waiting
     if not all(map(is_view, earlier)):
         return ()
     return earlier or ([node, *items] if is_refused_alone else ())
