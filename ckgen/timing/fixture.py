@@ -38,12 +38,12 @@ def bytes_moved(problem: Problem) -> int:
             entries = prod(problem.tensors[operand.name].shape[: operand.addressing.indexed])
             rows = prod(problem.space.lengths[axis] for axis in problem.space.kept)
             size = min(size, size // entries * rows * operand.addressing.uses)
-        total += size * (_is_read(problem, operand) + operand.written)
+        total += size * ((_is_filled(problem, operand) and not operand.is_scattered) + operand.written)
     return total
 
 
-def _is_read(problem: Problem, operand: Operand) -> bool:
-    return not operand.output or bool(operand.prior and problem.scalars[operand.prior])
+def _is_filled(problem: Problem, operand: Operand) -> bool:
+    return not operand.output or problem.needs_old_value(operand)
 
 
 def slot_of(spec: TensorSpec) -> tuple[int, int]:
@@ -66,7 +66,7 @@ class Fixture:
             raise InputError(f"{problem} has no elements, so there is nothing to time")
         self.on_gpu = self.backend.dlpack_device != CPU
         self.count = min(max(ROTATED_BYTES // self.bytes + 1, 2), most_sets if self.on_gpu else 2)
-        self.read = [operand for operand in problem.operands if _is_read(problem, operand)]
+        self.read = [operand for operand in problem.operands if _is_filled(problem, operand)]
         self.written = [operand for operand in problem.operands if operand.written]
 
     @cached_property

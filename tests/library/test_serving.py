@@ -9,6 +9,8 @@ import ckgen
 from ckgen.catalog.workload_rows import problem_of, row_of
 from ckgen.checks import Case
 from ckgen.errors import InputError
+from ckgen.timing.fixture import Fixture
+from ckgen.timing.torch_fixture import TorchFixture
 
 FP8 = torch.float8_e4m3fn
 
@@ -101,3 +103,12 @@ def test_mistakes():
 def test_a_formula_from_before_the_operator_keeps_its_name(forget_definitions):
     ckgen.formula("moe_combine", {"x": "all"}, {"y": "x"}, "y = sum(x)")
     assert ckgen.call("moe_combine", np.ones((1, 4), "f4")).tolist() == [4]
+
+
+@pytest.mark.parametrize("kind", [Fixture, TorchFixture])
+def test_a_benchmark_checks_a_scatter_and_counts_only_what_it_writes(kind):
+    caches = {name: {"shape": [9, 16, 2, 8]} for name in ("k_cache", "v_cache")}
+    problem = problem_of({"op": "store_kv", "dtype": "f32", "shape": [5, 2, 8], "operands": caches})
+    fixture = kind(problem, "cpu-wave64")
+    assert fixture.bytes == 4 * 5 * 16 * 4 + 5 * 8
+    assert fixture.check(ckgen.Registry.from_yaml(target="cpu-wave64").plan(problem)) is None
