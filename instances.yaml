@@ -24,6 +24,7 @@ tiles:
     - {kernel: sweep, params: {KThreadSliceSize: 2, IndexBits: 64}}
     - {kernel: map, params: {IndexBits: 64}}
     - {kernel: choice, params: {IndexBits: 64}}
+    - {kernel: window, params: {VectorSize: 1, IndexBits: 64}}
     - {kernel: sorting, params: {BlockSize: [512, 64]}}  # The second has room for more experts.
 
   unusual:  # odd strides, many axes, over 2^31 elements, or batch invariance
@@ -336,6 +337,32 @@ tiles:
       vendor: amd
       params: {WeightsPerVector: 2, Dense: 1, NonTemporalLoads: [1, 0], NonTemporalStores: 1}
       where: is_streamed
+
+  windows:
+    - kernel: window  # Channels lie together.
+      columns: [Taps, PlacesPerTurn, Turns]
+      rows:
+        - [0, 1, 2]
+        - [1, 2, 2]
+        - [2, 1, 4]
+        - [3, 1, 4]
+    - kernel: window
+      params: {VectorSize: 1}
+      columns: [Taps, PlacesPerTurn, Turns]
+      rows:
+        - [0, 4, 1]
+        - [1, 8, 1]
+        - [2, 4, 2]
+        - [3, 4, 2]
+    - kernel: window  # Columns have their channels together, and the image does not.
+      params: {ImageByLane: 1, Turns: 2}
+      where: writes_elements
+
+  gathers:
+    - kernel: gather
+      params: {ElementsPerBatch: 8 if reduces else 1, Broadcast: [1, 0]}
+    - kernel: gather
+      params: {VectorSize: 1, ElementsPerBatch: 8 if reduces else 1}
 
   choices:
     kernel: choice

@@ -25,6 +25,7 @@ from ckgen.library.rotary import rotary
 from ckgen.library.softmax import log_softmax, log_softmax_backward, softmax, softmax_backward
 from ckgen.library.store_kv import store_kv
 from ckgen.library.topk_softmax import topk_softmax, topk_softmax_backward
+from ckgen.library.windows import column_to_image, image_to_column, pool
 from ckgen.operators.functors import functor
 from ckgen.problems.problem import Problem, problem
 from ckgen.problems.references import reference
@@ -48,6 +49,7 @@ __all__ = [
     "batchnorm_infer",
     "batchnorm_train",
     "call",
+    "column_to_image",
     "cross_entropy",
     "elementwise",
     "formula",
@@ -56,13 +58,17 @@ __all__ = [
     "gated",
     "groupnorm",
     "groupnorm_backward",
+    "image_to_column",
     "instance",
     "launch_count",
     "layernorm",
     "layernorm_backward",
     "log_softmax",
     "log_softmax_backward",
+    "moe_combine",
+    "moe_sort",
     "permute",
+    "pool",
     "problem",
     "quantize",
     "reduce",
@@ -73,8 +79,6 @@ __all__ = [
     "softmax",
     "softmax_backward",
     "store_kv",
-    "moe_combine",
-    "moe_sort",
     "to_device",
     "topk_softmax",
     "topk_softmax_backward",

@@ -5,6 +5,10 @@ from typing import NamedTuple
 
 from ckgen.operators.operand import Operand
 
+_IN_BLOCKS = " && ".join(
+    f"cursor.template offset<tensor_{name}>() < a.{name}_length" for name in ("image_line", "image_column")
+)
+
 
 class Access(NamedTuple):
     tensor: str  # the address of its tensor, which is null if that is absent
@@ -20,12 +24,16 @@ def access_to(operand: Operand, members: Mapping[str, str], scalars: Mapping[str
     field, addressing = operand.field, operand.addressing
     tensor = f"a.{members[field]}"
     pointer = f"{tensor} + a.{field}_start" if addressing.part else tensor
+    if operand.is_gathered:
+        pointer += f" + Op::entry_in_{field}(a, element(piece, 0, row, index))"
     read = f"cursor.template read<tensor_{field}>({pointer})"
     if addressing.is_paired:
         read = f"read_paired<tensor_{field}, {int(addressing.part == 'odd')}>(cursor, {pointer})"
     conditions = [tensor] if operand.optional else []
     if addressing.may_be_short:
         conditions.append(f"cursor.along() < a.{field}_length")
+    if operand.is_image:
+        conditions.append(_IN_BLOCKS if addressing.kind == "blocks" else "cursor.is_inside")
     blends = [f"a.{members[scalars[operand.prior]]} != 0"] if operand.prior else []
     has_entry = [f"Op::has_entry_in_{field}(rows[0])"] if operand.is_scattered else []
     fill = 0 if addressing.may_be_short else operand.fill or 0

@@ -44,6 +44,9 @@ class FormulaCode(NamedTuple):
     kept: list[str]  # declarations
     row_stages: dict[str, int]  # For each output's field, it has the stage whose `finish` can first set it.
     look_up: list[str]
+    gathers: dict[
+        str, list[str]
+    ]  # For each table with an index for each element, they give that entry's offset.
     has_entry: dict[str, list[str]]  # For each table that is written, they say whether a row's entry exists.
     hoisted: list[str]  # They use the values of a row that precede all reductions, and that elements read.
     passes: Passes
@@ -86,7 +89,7 @@ def _atom(operand: Operand) -> str:
     """What a program's steps call an operand."""
     if isinstance(operand.addressing, addressing.RowNumber):
         return "_rows"
-    return str(operand.addressing.axis) if isinstance(operand.addressing, addressing.Counter) else operand.key
+    return str(operand.addressing.axis) if type(operand.addressing) is addressing.Counter else operand.key
 
 
 @dataclass(frozen=True)
@@ -114,6 +117,7 @@ class _Printer:
                 for o, i in zip(written, program.outputs, strict=True)
             },
             look_up=self._look_up(),
+            gathers=self._gathers(),
             has_entry=self._has_entry(),
             hoisted=self._hoisted(),
             passes=self._passes,
@@ -182,14 +186,32 @@ class _Printer:
         return stores
 
     def _look_up(self) -> list[str]:
-        lines = self._statements(chain(*self.program.tables.values()), ())
-        for table, entry in self.program.tables.items():
-            field = self.fields[table]
-            terms = " + ".join(
-                f"Index(v{index}) * a.{field}_pitch{axis or ''}" for axis, index in enumerate(entry)
-            )
-            lines.append(f"if ({self._is_inside(table, entry)}) place.offset[tensor_{field}::Id] += {terms};")
+        tables = {key: entry for key, entry in self.program.tables.items() if key not in self._gathered}
+        lines = self._statements(chain(*tables.values()), ())
+        for table, entry in tables.items():
+            offset = f"place.offset[tensor_{self.fields[table]}::Id]"
+            lines.append(f"if ({self._is_inside(table, entry)}) {offset} += {self._offset(table, entry)};")
         return lines
+
+    @cached_property
+    def _gathered(self) -> list[str]:
+        return [operand.key for operand in self.signature.operands if operand.is_gathered]
+
+    def _gathers(self) -> dict[str, list[str]]:
+        return {
+            self.fields[table]: [
+                *self._statements(entry, ()),
+                f"return {self._is_inside(table, entry)} ? {self._offset(table, entry)} : 0;",
+            ]
+            for table, entry in self.program.tables.items()
+            if table in self._gathered
+        }
+
+    def _offset(self, table: str, entry: Iterable[int]) -> str:
+        terms = (
+            f"Index(v{index}) * a.{self.fields[table]}_pitch{axis or ''}" for axis, index in enumerate(entry)
+        )
+        return " + ".join(terms)
 
     def _has_entry(self) -> dict[str, list[str]]:
         puts = {step.atom: step.operands[1:] for step in self.program.steps if step.kind == "put"}
@@ -348,9 +370,12 @@ class _Printer:
             case "_entries":
                 table, axis = step.atom.split()
                 return self._entries(table, int(axis))
-            case "_entry":
-                listed, entry = step.atom.split()
-                return f"e.{self.fields[listed]}.at<{self._type(index)}>({int(entry)})"
+            case "inside":
+                return "e.inside"
+            case "_covered":
+                return f"e.frame.covered({int(step.atom == 'padded')})"
+            case "_image_index":
+                return f"e.frame.image_index({operands[0]})"
             case "where":
                 return PRIMITIVES["where"].cpp.format(f"v{step.operands[0]}", *operands[1:])
             case kind if kind in REDUCTIONS:

@@ -1,6 +1,6 @@
 """The call that gives a derived gradient. It is one of a variant of the forward call's operator."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
@@ -21,7 +21,7 @@ from ckgen.tensors.arguments import dtype_of, shape_of
 from ckgen.tensors.specs import TensorSpec
 
 Tensors = Mapping[str, Tensor]  # by operand
-Sum = dict[str, Any]  # the keywords of a reduction
+Sum = Callable[..., Tensor]  # It adds up some terms, and takes a stream.
 
 
 class Wanted(NamedTuple):
@@ -64,8 +64,8 @@ class Derivation:
         results = self.site.run(self.inputs(tensors, seeds), scalars, None, stream)
         found = dict(zip(self.sums, results if len(self.sums) > 1 else [results], strict=True))
         for name, sums in self.sums.items():
-            for keywords in sums:
-                found[name] = call("reduce", "sum", found[name], **keywords, stream=stream)
+            for add_up in sums:
+                found[name] = add_up(found[name], stream=stream)
         return found
 
 
@@ -154,11 +154,32 @@ def _for_shapes(wanted: Wanted, kinds: tuple[Any, ...]) -> Derivation:
     specs = {name: TensorSpec(shape, dtype) for name, shape, dtype in kinds}
     forward = site_of(_forward(wanted), site.settings, site.read_inputs).problem(specs)
     sums = {o.name: _sums(forward, o) for o in forward.operator.inputs if o.name in wanted.needed}
-    derivation = _derivation(wanted, {name: "t" if own else "d" for name, own in sums.items()}, sums)
+    derivation = _with_sums(wanted, sums)
+    if not derivation.site.operator.kernels:  # The images' terms cannot be added up as they are made.
+        images = (o.name for o in forward.operator.inputs if o.is_image and o.name in sums)
+        derivation = _with_sums(wanted, sums | {name: [_onto_image(forward, name)] for name in images})
     return replace(derivation, site=derivation.site.changed(compute_dtype=forward.dtypes["compute"]))
 
 
 on_use.append(_summing.cache_clear)
+
+
+def _with_sums(wanted: Wanted, sums: Mapping[str, Sequence[Sum]]) -> Derivation:
+    return _derivation(wanted, {name: "t" if own else "d" for name, own in sums.items()}, sums)
+
+
+def _onto_image(forward: Problem, name: str) -> Sum:
+    spec, slides = forward.tensors[name], forward.space.window
+    return partial(
+        call,
+        "column_to_image",
+        shape=tuple(map(int, spec.shape)),
+        window=[slide.size for slide in slides],
+        stride=[slide.stride for slide in slides],
+        padding=[(slide.before, int(slide.padded_length - slide.before - slide.length)) for slide in slides],
+        dilation=[slide.dilation for slide in slides],
+        out_dtype=spec.dtype,
+    )
 
 
 def _sums(forward: Problem, operand: Operand) -> list[Sum]:
@@ -176,7 +197,7 @@ def _sums(forward: Problem, operand: Operand) -> list[Sum]:
     own = space.axes.get(operand.name, own) if operand.spans == "weights" else own
     broadcast = tuple(axis for axis, length in zip(own, spec.shape, strict=False) if length == 1)
     absent = tuple(axis for axis in range(rank) if axis not in own)
-    first: Sum = {"dims": broadcast, "keepdims": True, "compute_dtype": forward.dtypes["compute"]}
+    first = {"dims": broadcast, "keepdims": True, "compute_dtype": forward.dtypes["compute"]}
     second = first | {"dims": absent, "keepdims": False}
     *earlier, last = [keywords for keywords in (first, second) if keywords["dims"]] or [first]
-    return [*earlier, last | {"out_dtype": spec.dtype}]
+    return [partial(call, "reduce", "sum", **own) for own in (*earlier, last | {"out_dtype": spec.dtype})]

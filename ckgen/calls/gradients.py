@@ -127,7 +127,7 @@ def forward_of(op: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> For
     tensors = {o.name: tensor for o, tensor in zip(site.inputs, given, strict=False) if not o.updated}
     if site.updated:
         site = site_of(site.operator, site.settings, tuple(tensors))
-    varying = (o.name for o in site.inputs if not o.is_table and not o.is_listed)
+    varying = (o.name for o in site.inputs if o.may_vary)
     needed = tuple(name for name in varying if spec_of(name, tensors[name]).dtype in REALS)
     return Forward(site, tensors, scalars, needed, stream)
 

@@ -157,8 +157,10 @@ def _frozen(name: str, setting: Any) -> Hashable:
     """A setting in a form that its owner cannot change later."""
     if hasattr(setting, "tolist"):
         setting = setting.tolist()
-    if isinstance(setting, list | set):
-        setting = tuple(setting) if isinstance(setting, list) else frozenset(setting)
+    if isinstance(setting, list | tuple):
+        setting = tuple(_frozen(name, item) for item in setting)
+    if isinstance(setting, set):
+        setting = frozenset(setting)
     try:
         hash(setting)
     except TypeError:

@@ -153,7 +153,7 @@ def is_same_view(problem: Problem, a: Operand, b: Operand) -> bool:
         not b.written
         and a.spans == b.spans == "all"
         and a.addressing == b.addressing
-        and not a.is_table
+        and not (a.is_table or a.is_image)
         and len(sizes) == 1
         and problem.views[a.name] == problem.views[b.name]
     )

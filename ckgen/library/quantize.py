@@ -13,8 +13,9 @@ from ckgen.library.scales import CODES, HALVES, LAYOUTS, SCALES, Scale, finished
 from ckgen.operators.definition import Choice
 from ckgen.operators.maths import Maths
 from ckgen.operators.space import Space, integer
+from ckgen.operators.windows import Blocked, block_space
 from ckgen.problems.scalars import number
-from ckgen.tensors.aliases import Axes, DTypeLike, Quantization, Tensor
+from ckgen.tensors.aliases import Axes, DTypeLike, PerAxis, Quantization, Tensor
 from ckgen.tensors.arguments import naming
 from ckgen.tensors.dtypes import F4, VALUE_TYPES, dtype_name, value_type_name
 from ckgen.tensors.specs import TensorSpec
@@ -121,13 +122,26 @@ def _space(usual: Callable[..., Space], x: TensorSpec, dims: Axes | Literal["all
     return usual(x=x, dims=tuple(range(len(x.shape))) if isinstance(dims, str) and dims == "all" else dims)
 
 
-@function(lambda scale: finished(Maths((X, Y), "v = x", _space, {"dims": -1}), scale), Scale())
+def _space_of_blocks(x: TensorSpec, block: PerAxis) -> Space:
+    return block_space(x.shape, block)
+
+
+def _maths(scale: Scale) -> Maths:
+    if not scale.blocked:
+        return finished(Maths((X, Y), "v = x", _space, {"dims": -1}), scale)
+    maths = finished(Maths((X, Y), "v = x", _space_of_blocks, {"block": (128, 128)}), scale)
+    return replace(
+        maths, operands=[replace(o, addressing=Blocked()) if o.spans == "all" else o for o in maths.operands]
+    )
+
+
+@function(_maths, Scale())
 def quantize(
     x: Tensor,
     dtype: DTypeLike = "f8e4m3",
     *,
     dims: Axes | None = -1,
-    group: int | None = None,
+    group: int | tuple[int, int] | None = None,
     scale: Tensor = None,
     limit: float | None = None,
     scale_dtype: DTypeLike = "f32",
@@ -138,10 +152,13 @@ def quantize(
     **shared: Any,
 ) -> Choice:
     """Gives (q, scale) by row or by `group`, with x about q * scale; q alone if given `scale`."""
+    is_blocked = isinstance(group, list | tuple)
+    if is_blocked and (dims != -1 or scale is not None or scale_layout or value_type_name(dtype) == F4):
+        raise InputError(f"a group of two axes goes with none of dims, scale, scale_layout and {F4}")
     options, arguments = _quantizing(
         shared,
         dtype,
-        group,
+        None if isinstance(group, list | tuple) else group,
         scale,
         limit,
         scale_dtype,
@@ -150,4 +167,6 @@ def quantize(
         scale_layout,
         global_scale,
     )
+    if is_blocked:
+        return Choice(replace(options, blocked=True), **arguments, block=group)
     return Choice(options, **arguments, **({"dims": "all"} if dims is None else {}))

@@ -42,6 +42,7 @@ class Scale(Options):
     gtensor: bool = False  # That global scale is a tensor.
     swizzled: bool = False  # The scales lie in the layout 128x4.
     shuffled: bool = False  # They lie in aiter's.
+    blocked: bool = False  # A row is a block of the last two axes.
 
     def __post_init__(self) -> None:
         ways = self.is_given + (self.pow2 or self.half) + self.floor + self.even + self.byte
@@ -51,6 +52,7 @@ class Scale(Options):
             or ways > 1
             or layouts > bool(self.group)
             or self.gtensor > self.byte
+            or (self.blocked and (self.source != "qrow" or self.f4 or self.plain))
         ):
             raise ValueError("these options of a scale do not go together")
 

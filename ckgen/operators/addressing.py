@@ -13,6 +13,7 @@ import numpy as np
 from ckgen.errors import InputError
 from ckgen.language.formula.parts import LEADING, PAIRS, REST, places_of, with_use
 from ckgen.language.formula.reductions import Array
+from ckgen.language.formula.windows import Slide
 from ckgen.tensors.specs import TensorSpec, dense_strides
 
 Shape = tuple[int, ...]
@@ -44,6 +45,8 @@ class Extents(Protocol):
     def entries(self) -> int: ...
     @property
     def whole_count(self) -> int: ...
+    @property
+    def window(self) -> tuple[Slide, ...]: ...
 
 
 @dataclass(frozen=True)
@@ -163,6 +166,13 @@ class Table(Dense):
                 )
         entry = replace(spec, shape=spec.shape[self.indices :], strides=spec.strides[self.indices :])
         return super().spanning(f"each entry of {name}", entry, usual[self.indices :], space)
+
+
+@dataclass(frozen=True)
+class Gathered(Table):
+    """A table of which each element takes an entry. An entry broadcasts as a full-size input does."""
+
+    kind: ClassVar[str] = "gathered"
 
 
 @dataclass(frozen=True)

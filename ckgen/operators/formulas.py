@@ -1,7 +1,7 @@
 """A user's formula as plain data, and its checks."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from contextlib import suppress
 from dataclasses import astuple, dataclass, replace
 from functools import cached_property, lru_cache
@@ -21,6 +21,7 @@ from ckgen.operators.functors import (
     checked_params,
     find_functor,
 )
+from ckgen.operators.windows import WINDOW_SETTINGS
 from ckgen.tensors.dtypes import DTYPES, F4, SPELLINGS, VALUE_TYPES, value_type_name
 
 Default = float | Mapping[str, int]  # of a parameter: a real, or an integer as {"i64": 3}
@@ -122,13 +123,21 @@ def _read(
         return functor.write
 
     read = read_body(body, inputs, dict(defaults), list(outputs), VALUE_TYPES, find)
-    kinds = {spans for key, spans in inputs.items() if key not in read.program.seeds}
-    if "all" not in kinds and not kinds >= {"table", "kept"}:
+    _check_kinds({spans for key, spans in inputs.items() if key not in read.program.seeds}, read, dict(types))
+    functors = tuple(called.values())
+    return Formula(name, tuple(inputs.items()), types, body, defaults, functors, tuple(integers)), read
+
+
+def _check_kinds(kinds: Set[str], body: Body, types: Mapping[str, str]) -> None:
+    if "windows" in kinds:
+        if "table" in kinds or body.entries or body.parts or body.program.group or F4 in types.values():
+            raise InputError(f"windows do not go with tables, scatters, parts, groups or {F4}")
+    elif "all" not in kinds and body.gathered:
+        raise InputError('a table with an index for each element needs an input that spans "all"')
+    elif "all" not in kinds and not kinds >= {"table", "kept"}:
         raise InputError(
             'besides its seeds, it needs an input that spans "all", or a "table" and a "kept" one'
         )
-    functors = tuple(called.values())
-    return Formula(name, tuple(inputs.items()), types, body, defaults, functors, tuple(integers)), read
 
 
 def _integer_params(params: object) -> dict[str, int]:
@@ -160,7 +169,8 @@ def _check_operands(
         raise InputError(f"outputs must map at least one name to its dtype; they are {outputs!r:.80}")
     if len(inputs) + len(outputs) > MAX_TENSORS or len(params) > MAX_TENSORS:
         raise InputError(f"it may have {MAX_TENSORS} inputs and outputs, and as many parameters")
-    check_variables("it", [*inputs, *outputs, *params], _TAKEN)
+    of_windows = ("inside", *WINDOW_SETTINGS) if "windows" in inputs.values() else ()
+    check_variables("it", [*inputs, *outputs, *params], (*_TAKEN, *of_windows))
     check_variables("a parameter", list(params), _ROW_KEYS)
     for key, spans in inputs.items():
         if spans not in tuple(LEVELS):

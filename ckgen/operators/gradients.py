@@ -9,10 +9,11 @@ from ckgen.errors import InputError
 from ckgen.language.formula.bodies import LEVELS, within_limits
 from ckgen.language.formula.derivatives import gradients
 from ckgen.language.formula.programs import Level, Program, Step, Writer
-from ckgen.language.formula.reductions import REDUCTIONS
+from ckgen.language.formula.reductions import PLACES_OF_EXTREMES, REDUCTIONS
+from ckgen.operators.addressing import Dense
 from ckgen.operators.functors import Functor
 from ckgen.operators.maths import derived_operator
-from ckgen.operators.operand import Operand
+from ckgen.operators.operand import TAP, Operand
 from ckgen.operators.operator import Operator
 from ckgen.operators.options import Gradient, Saving
 from ckgen.operators.space import Space
@@ -57,7 +58,10 @@ def gradient_operator(forward: Operator, options: Gradient) -> Operator:
                 companion("d", operand, output=True, default=operand.role, like=operand.name * (mark == "s"))
             )
         if mark == "t":
-            outputs.append(companion("d", operand, output=True, default="wide", spans="all"))
+            addressing = Dense() if operand.is_image else operand.addressing
+            outputs.append(
+                companion("d", operand, output=True, default="wide", spans="all", addressing=addressing)
+            )
         sources += [(_source(writer, piece), mark) for piece in operand.pieces if mark != "n"]
     found = _derive(writer, forward, seeds, [source for source, _ in sources])
     whole = Program(tuple(writer.steps), tuple(found))
@@ -76,6 +80,9 @@ def gradient_operator(forward: Operator, options: Gradient) -> Operator:
         [_spread(writer, *each) for each in zip(shortened.outputs, levels, marks, strict=True)]
     )
 
+    if forward.has_windows:  # The image may then lie in any way, or never be computed.
+        inputs = [replace(o, is_idle=o.name not in program.atoms("input")) for o in inputs]
+
     def space(**arguments: Any) -> Space:
         same = forward.space_for({key: value for key, value in arguments.items() if key not in origins})
         axes = {name: same.axes[origin] for name, origin in origins.items() if origin in same.axes}
@@ -91,21 +98,34 @@ def saving_operator(plain: Operator) -> Operator:
     """It has one more output for each of `saved_steps`."""
     check_differentiable(plain)
     assert plain.program
-    saved = saved_steps(plain)
-    added = (
-        Operand(f"_saved{index}", "kept", output=True, role="compute", default="wide", field=f"saved{index}")
-        for index in saved
-    )
+    saved, whole = saved_steps(plain), _with_places(plain)
+    added = []
+    for index in saved:
+        role, dtype = (
+            (TAP, "u8") if whole.steps[index].kind in PLACES_OF_EXTREMES.values() else ("compute", "wide")
+        )
+        added.append(
+            Operand(f"_saved{index}", "kept", output=True, role=role, default=dtype, field=f"saved{index}")
+        )
     operands = [*(_as_read(o, plain) if o.variant else o for o in plain.operands), *added]
-    program = Program(plain.program.steps, (*plain.program.outputs, *saved))
+    program = Writer(whole.steps).program((*whole.outputs, *saved))
     return derived_operator(plain.name, program, operands, plain.keywords, plain.space, plain.has_rows)
+
+
+def _with_places(forward: Operator) -> Program:
+    """A window's extremes are joined by their places, which take only a byte to save."""
+    assert forward.program
+    writer = Writer(forward.program.steps)
+    for step in forward.program.steps if forward.has_windows else ():
+        if step.kind in PLACES_OF_EXTREMES:
+            writer.add(PLACES_OF_EXTREMES[step.kind], *step.operands)
+    return Program(tuple(writer.steps), forward.program.outputs)
 
 
 @lru_cache(maxsize=1024)
 def saved_steps(forward: Operator) -> list[int]:
     """The rows' values that spare a gradient the forward reductions. None of them follows from the others."""
-    program = forward.program
-    assert program
+    program = _with_places(forward)
     writer = Writer(program.steps)
     seeds = [
         (i, writer.add("input", atom=f"_{i}", level=program.steps[i].level)) for i in _differentiable(forward)
@@ -114,12 +134,9 @@ def saved_steps(forward: Operator) -> list[int]:
     found = gradients(writer, seeds, inputs)
     of_rows = {i for i, step in enumerate(program.steps) if step.level == Level.ROW and step.stage}
     read = sorted(of_rows.intersection(Program(tuple(writer.steps), ()).needed(found, of_rows)))
-    integers = program.integers(())
-    return [
-        index
-        for index in read
-        if index not in integers and _needs_a_reduction(program, index, set(read) - {index})
-    ]
+    places = PLACES_OF_EXTREMES.values() if forward.has_windows else ()
+    unsaved = {index for index in program.integers(()) if program.steps[index].kind not in places}
+    return [i for i in read if i not in unsaved and _needs_a_reduction(program, i, set(read) - {i})]
 
 
 def value_outputs(forward: Operator) -> list[str]:
@@ -127,7 +144,7 @@ def value_outputs(forward: Operator) -> list[str]:
     if not isinstance(forward.options, Saving):
         return []
     sums = stand_ins(forward).values()
-    return [o.name for o in forward.outputs if o.role == "compute" or o.name in sums]
+    return [o.name for o in forward.outputs if o.role in ("compute", TAP) or o.name in sums]
 
 
 def stand_ins(forward: Operator) -> dict[str, str]:
@@ -173,7 +190,7 @@ def _check(forward: Operator, options: Gradient) -> None:
     if not wanted.strip("n"):
         raise InputError(f"{forward.name} has no input of reals, and so no gradient")
     for operand, mark in zip(forward.inputs, wanted, strict=True):
-        is_constant = operand.is_table or operand.is_listed or _as_read(operand, forward).variant
+        is_constant = not operand.may_vary or _as_read(operand, forward).variant
         if mark not in ("n" if is_constant else "nst" if operand.spans == "weights" else "dnst"):
             raise InputError(f"backward_{given}_{wanted} asks for a gradient that {operand.name} cannot have")
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from itertools import chain
 from typing import Any
 
 from ckgen.errors import InputError
@@ -10,12 +11,13 @@ from ckgen.language.formula.bodies import Body, read_body
 from ckgen.language.formula.parts import split_key
 from ckgen.language.formula.programs import Program, Writer
 from ckgen.language.formula.reductions import Array
-from ckgen.operators.addressing import Dense, Table
+from ckgen.operators.addressing import Dense, Gathered, Table
 from ckgen.operators.functors import Functor
 from ckgen.operators.operand import Operand, Values
 from ckgen.operators.operator import FORMULA_TEMPLATE, GradientRule, Numerics, Operator, call_with
 from ckgen.operators.space import Space
 from ckgen.operators.usual_space import needs_rows, usual_space
+from ckgen.operators.windows import Windowed
 from ckgen.tensors.dtypes import F4, VALUE_TYPES
 
 SpaceOf = Callable[..., Space]
@@ -79,7 +81,11 @@ class Maths:
         )
 
     def _read(self, keywords: Mapping[str, Any], epilogue: Functor | None, results: Sequence[str]) -> Body:
-        kinds = {o.name: "table" if o.is_table else o.spans for o in self.operands if o.prior or not o.output}
+        read = (operand for operand in self.operands if operand.prior or not operand.output)
+        kinds = {
+            o.name: "table" if o.is_table else "windows" if o.addressing == Windowed() else o.spans
+            for o in read
+        }
         params = [key for key, default in keywords.items() if isinstance(default, float)]
         hooks: dict[str, Callable[[Writer, int], int]] = {
             "epilogue": partial(epilogue.write, as_epilogue=True) if epilogue else lambda _, value: value,
@@ -99,10 +105,13 @@ def derived_operator(
 ) -> Operator:
     """One whose dtypes, kernels and tolerance all follow from its steps."""
     arguments = program.needed(program.outputs if streams else (state.argument for state in program.states))
+    arguments += program.needed(chain(*program.tables.values()))
     early = {split_key(program.steps[index].atom)[0] for index in arguments}
     operands = tuple(replace(o, early=o.spans == "weights" and o.name in early) for o in operands)
     outputs = [operand for operand in operands if operand.written]
-    sums = [o.is_summed or o.spans == "weights" for o in outputs for _ in o.pieces]
+    sums = [
+        o.is_summed or o.spans == "weights" or o.addressing == Windowed() for o in outputs for _ in o.pieces
+    ]
 
     def magnitudes(v: Values) -> dict[str, Array]:
         names = _named_values(outputs, v)
@@ -176,11 +185,15 @@ def _by_output(
 def _kernels(program: Program, operands: Sequence[Operand], has_rows: bool) -> tuple[str, ...]:
     """A later stage needs the whole row in one launch, and a table needs each row's weights read apart."""
     has_parts = any(operand.addressing.parts for operand in operands)
+    kinds = {operand.addressing.kind for operand in operands}
+    is_plain = not (has_parts or program.group or kinds & {"table", "listed", "swizzled", "packed", "blocks"})
+    if "windows" in kinds:  # Sums onto an image are taken in a walk of their own, which reduces nothing.
+        overlap = {operand.addressing == Windowed() for operand in operands if operand.output}
+        return () if True in overlap and (False in overlap or program.states) else ("window",)
+    if "gathered" in kinds:
+        return ("gather", "sweep") if is_plain else ("sweep",)
     if not has_rows:
         return ("map",) if has_parts else ("map", "tile")
-    is_plain = not (
-        has_parts or program.group or any(o.is_table or o.is_listed or o.is_packed for o in operands)
-    )
     is_able = {
         "row": True,
         "packed": is_plain,
@@ -200,7 +213,7 @@ def addressed(operands: Sequence[Operand], body: Body) -> list[Operand]:
             raise InputError(f"{operand.name} is of {F4}, and so is not assigned in parts or by an index")
         if operand.name in body.entries:
             indices, uses = body.entries[operand.name]
-            own = Table(indices=indices, uses=uses)
+            own = (Gathered if operand.name in body.gathered else Table)(indices=indices, uses=uses)
         return replace(own, parts=body.parts.get(operand.name, ()))
 
     return [replace(operand, addressing=addressing(operand)) for operand in operands]

@@ -12,12 +12,13 @@ from typing import Literal
 from ckgen.errors import InputError, unknown
 from ckgen.language.formula.reductions import Array
 from ckgen.language.names import check_name
-from ckgen.operators.addressing import Access, Dense, Listed, Packed, Seed, Table
+from ckgen.operators.addressing import Access, Dense, Gathered, Listed, Packed, Seed, Table
 from ckgen.tensors.dtypes import F4
 
 Values = SimpleNamespace  # what a reference is given: the operands in float64, and facts of the call
 # The values that checks give an input: an interval, or a function that moves any reals into the domain.
 Domain = tuple[float, float] | Callable[[Array, Values], Array]
+TAP = "_tap"  # the role of a saved place in a window, which is a byte unless the window is too large
 _DOMAINS_BY_NAME = {
     "variance": (0.5, 2.0),
     "running_variance": (0.5, 2.0),
@@ -108,6 +109,15 @@ class Operand:
         return isinstance(self.addressing, Table)
 
     @property
+    def is_gathered(self) -> bool:
+        return isinstance(self.addressing, Gathered)
+
+    @property
+    def is_image(self) -> bool:
+        """Whether it is seen through windows, or in blocks."""
+        return self.addressing.kind in ("windows", "blocks")
+
+    @property
     def is_scattered(self) -> bool:
         """Whether it is an output of which a call writes only some entries."""
         return self.output and self.is_table
@@ -127,6 +137,11 @@ class Operand:
     @property
     def is_seed(self) -> bool:
         return isinstance(self.addressing, Seed)
+
+    @property
+    def may_vary(self) -> bool:
+        """Whether a derived kernel can give its gradient."""
+        return not (self.is_table or self.is_listed or self.is_idle)
 
     @property
     def is_summed(self) -> bool:

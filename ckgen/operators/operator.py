@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from hashlib import sha256
 from pathlib import Path
@@ -10,18 +10,23 @@ from typing import Any, NamedTuple
 
 from ckgen.language.formula.programs import Program
 from ckgen.language.formula.reductions import Array
-from ckgen.operators.addressing import Counter, RowNumber, Seed, Swizzled
+from ckgen.operators.addressing import Counter, Dense, RowNumber, Seed, Swizzled
 from ckgen.operators.formulas import Formula
 from ckgen.operators.functors import Functor, is_built_in
 from ckgen.operators.operand import Operand, Values
 from ckgen.operators.options import Gradient, Options
 from ckgen.operators.space import Space
+from ckgen.operators.windows import Blocked, Coordinate, Windowed
 from ckgen.tensors.dtypes import F4
 
 FORMULA_TEMPLATE = "ops/formula.hip"  # It prints an operator's program.
 REQUIRED = inspect.Parameter.empty  # the default of a keyword that has none
 OFFERED_KERNELS: dict[str, list[str]] = {}  # by the name of the operator that they serve
 _ROW_NUMBER = Operand("_row_number", "kept", role="compute", field="row_number", addressing=RowNumber())
+_COORDINATES = tuple(
+    Operand(f"_{name}", "kept", role="compute", field=name, addressing=Coordinate(axis=axis))
+    for name, axis in (("image_line", -2), ("image_column", -1))
+)
 
 
 class Whole(float):
@@ -142,6 +147,7 @@ class Operator:
         used: list[object] = [(f.inputs, f.exprs, f.derivative, *dict(f.params)) for f in functors]
         if self.program and isinstance(self.formula, Formula):
             used += [self.program.text, [(o.key, o.spans, o.is_table) for o in self.pieces], *self.scalars]
+            used += [o.name for o in self.inputs if o.is_image]
             used += [*self.integer_scalars, *(f"{o.name} {F4}" for o in self.outputs if o.is_packed)]
         return sha256(repr(used).encode()).hexdigest()[:12] if used else ""
 
@@ -174,6 +180,19 @@ class Operator:
         return any(operand.addressing.parts for operand in self.operands)
 
     @cached_property
+    def has_windows(self) -> bool:
+        return any(operand.addressing == Windowed() for operand in self.operands)
+
+    @cached_property
+    def overlaps(self) -> bool:
+        """Whether its outputs are images, which add up the terms of all windows. It then has no reduction."""
+        return any(operand.addressing == Windowed() for operand in self.outputs)
+
+    @cached_property
+    def has_blocks(self) -> bool:
+        return any(operand.addressing == Blocked() for operand in self.operands)
+
+    @cached_property
     def needs_plain_vectors(self) -> bool:
         """Whether pairs, short parts or groups tie its vectors to their places in a row."""
         is_tied = (o.addressing.is_paired or o.addressing.may_be_short or o.is_packed for o in self.pieces)
@@ -194,6 +213,12 @@ class Operator:
             for each in axes
         )
         pieces = (*(piece for operand in self.operands for piece in operand.pieces), *counters)
+        if self.overlaps:  # Its kernel walks no rows, so it reads their values with each element.
+            pieces = tuple(
+                replace(o, spans="all") if o.spans == "kept" and o.addressing == Dense() else o
+                for o in pieces
+            )
+        pieces += _COORDINATES if self.has_blocks else ()
         return (*pieces, _ROW_NUMBER) if self.numbers_rows else pieces
 
     @cached_property

@@ -29,6 +29,7 @@ from ckgen.operators.operand import Operand
 from ckgen.operators.operator import Operator
 from ckgen.operators.options import Part
 from ckgen.operators.space import Space, axes_of
+from ckgen.operators.windows import Windowed
 from ckgen.tensors.aliases import Axes
 from ckgen.tensors.dtypes import DTYPES
 from ckgen.tensors.specs import TensorSpec
@@ -61,7 +62,7 @@ def result_name(operand: Operand) -> str:
 def can_be_split(operator: Operator) -> bool:
     is_special = (
         o.prior
-        or isinstance(o.addressing, Packed | Swizzled)
+        or isinstance(o.addressing, Packed | Swizzled | Windowed)
         or o.addressing.may_be_short
         or (o.is_listed and not o.output)
         or (o.is_table and o.spans != "weights")

@@ -10,6 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ckgen.errors import InputError
+from ckgen.language.formula.windows import Slide
 from ckgen.operators.addressing import USUAL_ENTRIES
 from ckgen.operators.operand import Operand
 from ckgen.tensors.specs import TensorSpec
@@ -77,6 +78,7 @@ class Space:
     listed: int = 0  # the length of a listed operand's last axis
     entries: int = USUAL_ENTRIES
     whole_count: int = 1  # in a part of a plan, the length of the whole operator's rows
+    window: tuple[Slide, ...] = ()  # see operators/windows.py
 
     @cached_property
     def lengths(self) -> tuple[int, ...]:
@@ -101,7 +103,7 @@ class Space:
     def _placement(self, operand: Operand, full_rank: bool) -> Placement:
         if operand.name in self.axes:
             return tuple((axis,) for axis in self.axes[operand.name])
-        if operand.is_table and operand.spans != "weights":
+        if operand.is_table and operand.spans != "weights" and not operand.is_gathered:
             return tuple((axis,) for axis in self.weights if operand.spans == "all")
         if operand.spans == "all" or (full_rank and operand.spans == "weights"):
             return self._full

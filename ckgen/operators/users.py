@@ -17,7 +17,8 @@ from ckgen.operators.operand import Operand, packed
 from ckgen.operators.operator import Operator, Whole
 from ckgen.operators.options import Named, Options
 from ckgen.operators.space import Space, broadcast_shape
-from ckgen.operators.usual_space import usual_space
+from ckgen.operators.usual_space import space_of_windows, usual_space
+from ckgen.operators.windows import WINDOW_SETTINGS, Windowed
 from ckgen.tensors.dtypes import F4
 from ckgen.tensors.specs import TensorSpec
 
@@ -58,9 +59,15 @@ def _of_formula(formula: Formula) -> Operator:
         for index, (name, dtype) in enumerate(formula.outputs)
     ]
     outputs = [packed(output) if output.default == F4 else output for output in outputs]
-    if "all" not in kinds.values():  # Kernels then read the tables as they would read full-size inputs.
-        inputs = [replace(o, spans="all", leads=True) if o.is_table else o for o in inputs]
     operands = addressed(inputs, body)
+    # Kernels read these as full-size inputs, and the first gives the others' dtype.
+    leaders = [
+        o for o in operands if o.is_gathered or o.is_image or o.is_table and "all" not in kinds.values()
+    ]
+    if leaders:
+        operands = [
+            replace(o, spans="all", leads=True) if o in leaders else replace(o, leads=False) for o in operands
+        ]
     results = iter(program.outputs)
     for output in addressed(outputs, body):
         level = max(program.steps[next(results)].level for _ in output.pieces)
@@ -73,15 +80,19 @@ def _of_formula(formula: Formula) -> Operator:
             output, spans="kept", addressing=Listed() if level == Level.GROUP else output.addressing
         )
         operands.append(output if level == Level.ELEMENT else by_row)
-    keywords = {"dims": -1, **{k: Whole(v) if k in formula.integers else v for k, v in formula.params}}
-    return derived_operator(
-        formula.name, program, operands, keywords, partial(usual_space, program, operands)
-    )
+    params = {key: Whole(value) if key in formula.integers else value for key, value in formula.params}
+    if "windows" in kinds.values():
+        settings, space = WINDOW_SETTINGS, partial(space_of_windows, program, leaders[0].name)
+    else:
+        settings, space = {"dims": -1}, partial(usual_space, program, operands)
+    return derived_operator(formula.name, program, operands, settings | params, space)
 
 
 def _input(name: str, spans: str, field: str) -> Operand:
     if spans == "seed":
         return Operand(name, "kept", default="i64", field=field, addressing=Seed())
+    if spans == "windows":
+        return Operand(name, field=field, addressing=Windowed())
     if spans in ("all", "kept"):
         return Operand(name, "all" if spans == "all" else "kept", field=field, leads=spans == "all")
     return Operand(name, "weights", field=field, addressing=Table() if spans == "table" else Dense())

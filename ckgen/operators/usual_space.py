@@ -9,9 +9,12 @@ from ckgen.language.formula.programs import Program
 from ckgen.operators.addressing import USUAL_ENTRIES, Shape
 from ckgen.operators.operand import Operand
 from ckgen.operators.space import Space, axes_of, axis_of, broadcast_shape
+from ckgen.operators.windows import window_space
 from ckgen.tensors.aliases import Axes
 from ckgen.tensors.dtypes import F4
 from ckgen.tensors.specs import TensorSpec
+
+_TIED_TO_ROWS = ("table", "packed", "windows", "blocks")
 
 
 def needs_rows(program: Program, operands: Sequence[Operand]) -> bool:
@@ -19,7 +22,7 @@ def needs_rows(program: Program, operands: Sequence[Operand]) -> bool:
     pieces = [piece for operand in operands for piece in operand.pieces]
     return (
         any(
-            piece.spans == "kept" or piece.is_table or piece.is_packed or piece.addressing.is_paired
+            piece.spans == "kept" or piece.addressing.is_paired or piece.addressing.kind in _TIED_TO_ROWS
             for piece in pieces
         )
         or program.stages > 0
@@ -30,10 +33,11 @@ def needs_rows(program: Program, operands: Sequence[Operand]) -> bool:
 def usual_space(program: Program, operands: Sequence[Operand], /, dims: Axes = -1, **tensors: Any) -> Space:
     """A formula's space: the full-size inputs among `tensors` broadcast, and `dims` make a row."""
     given = {o: tensors[o.name] for o in operands if not o.output and o.name in tensors}
-    shape = broadcast_shape({o.name: _walked(o, spec) for o, spec in given.items() if o.spans == "all"})
+    full = {o: _walked(o, spec) for o, spec in given.items() if o.spans == "all"}
+    shape = broadcast_shape({f"an entry of {o.name}" if o.is_table else o.name: full[o] for o in full})
     table = next((o for o in given if o.spans == "all" and o.is_table), None)
     entries = given[table].shape[0] if table else USUAL_ENTRIES
-    if table:
+    if table and not table.is_gathered:
         shape = _gathered_shape(shape, given, dims, entries)
     has_rows = needs_rows(program, operands)
     has_parts = any(operand.addressing.parts for operand in operands)
@@ -49,11 +53,7 @@ def usual_space(program: Program, operands: Sequence[Operand], /, dims: Axes = -
             f"{F4} lies in pairs, so a row must be the last axis, and it and any group must be even; "
             f"dims are {axes} of {shape}"
         )
-    for axis in map(int, program.atoms("count_along")):
-        axis_of("count_along", axis, whole)
-    for axis in map(int, program.atoms("index_along")):
-        if axis_of("index_along", axis, whole) in axes:
-            raise InputError(f"index_along({axis}) must name a kept axis, but dims are {axes}; write index")
+    _check_axes(program, whole, axes)
     has_places = program.uses("argmax", "argmin")
     if has_places and any(shape[axis] == 0 for axis in axes):
         raise InputError(f"a row of no elements has no extreme: the shape is {shape} and dims are {axes}")
@@ -68,6 +68,23 @@ def usual_space(program: Program, operands: Sequence[Operand], /, dims: Axes = -
         listed=-(-shape[-1] // program.group) if program.group else 0,
         entries=rows + 2 if program.uses("put") else entries,  # By default, a scatter has room for every row.
     )
+
+
+def space_of_windows(
+    program: Program, lead: str, /, window: Any, stride: Any, padding: Any, dilation: Any, **tensors: Any
+) -> Space:
+    """The space of a formula whose input `lead` is seen through windows."""
+    space = window_space(tensors[lead].shape, window, stride, padding, dilation)
+    _check_axes(program, TensorSpec(space.shape, "f32"), space.reduced)
+    return space
+
+
+def _check_axes(program: Program, whole: TensorSpec, axes: Shape) -> None:
+    for axis in map(int, program.atoms("count_along")):
+        axis_of("count_along", axis, whole)
+    for axis in map(int, program.atoms("index_along")):
+        if axis_of("index_along", axis, whole) in axes:
+            raise InputError(f"index_along({axis}) must name a kept axis, but dims are {axes}; write index")
 
 
 def _gathered_shape(entry: Shape, given: Mapping[Operand, TensorSpec], dims: Axes, entries: int) -> Shape:

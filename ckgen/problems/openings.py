@@ -36,7 +36,8 @@ def first_axis(problem: Problem) -> int:
     """The axis of the space that is the caller's axis 0."""
     if not problem.space.shape:
         raise FixedRows("the shape has no axis")
-    return (problem.space.axes.get(problem.operator.lead.name) or (0,))[0]
+    lead = problem.operator.lead
+    return 0 if lead.is_table else (problem.space.axes.get(lead.name) or (0,))[0]
 
 
 def counting_axis(problem: Problem) -> int | None:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,12 @@ import numpy as np
 from ckgen.errors import InputError, UnsupportedProblem
 from ckgen.operators.addressing import Dense
 from ckgen.operators.definition import DTYPE_OPTIONS
-from ckgen.operators.operand import Operand
+from ckgen.operators.operand import TAP, Operand
 from ckgen.operators.operator import Operator
 from ckgen.operators.roles import check_integers, complete_dtypes
 from ckgen.operators.space import Space
 from ckgen.operators.table import ELEMENTWISE, bind, find_operator
+from ckgen.operators.windows import Columns
 from ckgen.problems.scalars import check_range, check_scalars
 from ckgen.problems.terms import MAX_RANK, Terms
 from ckgen.problems.weight_sums import weight_sums_call
@@ -202,7 +204,7 @@ def unranked_problem(
         o.name: spec_of(o.name, arguments[o.name]) for o in outputs if o.is_scattered and o.name in arguments
     }
     out |= {o.name: spec_of(o.label, tensor) for o, tensor in given if tensor is not None}
-    dtypes = _dtypes(operator, outputs, tensors | out, arguments)
+    dtypes = _dtypes(operator, outputs, tensors | out, arguments, space)
 
     model = next(
         (tensors[o.name] for o in inputs if o.spans == "all" and views[o.name][0] == space.lengths), None
@@ -219,6 +221,9 @@ def unranked_problem(
             raise InputError(f"{o.label} must have shape {shape}; it has {out[o.name].shape}")
         is_alike = o.spans == "all" and not o.is_table and not space.dense
         follows = model if model and is_alike and model.shape == shape else None
+        if space.window and not isinstance(o.addressing, Columns):
+            lead = operator.lead
+            follows = _of_rank(len(shape), tensors[lead.name], *views[lead.name])
         if o.like in tensors and operator.is_derived:
             follows = tensors[o.like]
         tensors[o.name] = out.get(o.name) or allocated(shape, dtypes[o.role], follows)
@@ -233,6 +238,11 @@ def unranked_problem(
     return Problem(operator, space, tensors, dtypes, scalars, keywords, batch_invariant)
 
 
+def _of_rank(rank: int, spec: TensorSpec, lengths: tuple[int, ...], strides: tuple[int, ...]) -> TensorSpec:
+    """The tensor if it has that rank, and else so many axes of its view along the space."""
+    return spec if len(spec.shape) == rank else TensorSpec(lengths[:rank], spec.dtype, strides[:rank])
+
+
 def option_roles(operator: Operator) -> dict[str, str]:
     """The role whose dtype each of DTYPE_OPTIONS sets."""
     return dict(zip(DTYPE_OPTIONS, (operator.outputs[0].role, "compute", "stats", "scale"), strict=True))
@@ -243,9 +253,12 @@ def _dtypes(
     outputs: tuple[Operand, ...],
     tensors: Mapping[str, TensorSpec],
     options: Mapping[str, Any],
+    space: Space,
 ) -> dict[str, str]:
     """Every role's dtype, from the tensors that are given and the dtype options."""
     named = {o.role: o.default for o in outputs if o.kind == "index"}
+    if prod(slide.size for slide in space.window) > 256:
+        named |= {o.role: "i32" for o in outputs if o.role == TAP}
     for key, role in option_roles(operator).items():
         if options.get(key) is not None and key not in tensors:
             with naming(key):

@@ -10,6 +10,7 @@ from ckgen.errors import InputError
 from ckgen.language.formula.evaluation import NUMPY, Arithmetic, Evaluator, Types
 from ckgen.language.formula.programs import Program
 from ckgen.language.formula.reductions import Array
+from ckgen.language.formula.windows import folded, unfolded
 from ckgen.operators.addressing import Apart, Table
 from ckgen.operators.operand import Operand, Values
 from ckgen.operators.table import bind
@@ -38,7 +39,14 @@ def evaluator_of(problem: Problem, arithmetic: Arithmetic = NUMPY) -> Evaluator:
     space = problem.space
     types = Types(largest, least, rounded)
     return Evaluator(
-        arithmetic, space.lengths, space.reduced, types, space.cut, space.rest, space.whole_count
+        arithmetic,
+        space.lengths,
+        space.reduced,
+        types,
+        space.cut,
+        space.rest,
+        space.whole_count,
+        space.window,
     )
 
 
@@ -53,6 +61,8 @@ def _placement(problem: Problem, operand: Operand) -> tuple[tuple[int, ...], tup
 
 def into_space(problem: Problem, operand: Operand, array: Array, xp: ModuleType = np) -> Array:
     """A tensor's values, viewed along the axes of the space. A table keeps its first axes."""
+    if operand.is_image:
+        return unfolded(array, problem.space.window, xp)
     lengths, order = _placement(problem, operand)
     if operand.is_table:
         return array.reshape((*array.shape[: operand.addressing.indexed], *lengths))
@@ -63,6 +73,8 @@ def out_of_space(problem: Problem, operand: Operand, array: Array, xp: ModuleTyp
     """Values that broadcast along the axes of the space, in the tensor's shape."""
     if isinstance(operand.addressing, Table | Apart):
         return array.reshape(problem.tensors[operand.name].shape)
+    if operand.is_image:
+        return folded(xp.broadcast_to(array, problem.space.lengths), problem.space.window, xp)
     lengths, order = _placement(problem, operand)
     ordered = xp.moveaxis(xp.broadcast_to(array, lengths), order, tuple(range(len(order))))
     return operand.addressing.arranged(ordered, problem.tensors[operand.name].shape, xp)

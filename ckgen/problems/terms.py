@@ -7,6 +7,7 @@ from math import inf, prod
 from typing import Any, NamedTuple
 
 from ckgen.errors import InputError
+from ckgen.language.formula.windows import Slide
 from ckgen.language.integers.symbols import apply, gcd, largest, same
 from ckgen.operators.operand import Operand
 from ckgen.operators.space import Space
@@ -31,6 +32,10 @@ def _merged(axes: Sequence[Axis]) -> list[Axis]:
         else:
             merged.append(axis)
     return merged
+
+
+def _stride(spec: TensorSpec | None, axis: int) -> int:
+    return spec.strides[axis] if spec and spec.shape[axis] > 1 else 0
 
 
 def _packed(axes: Sequence[Axis], operands: int) -> tuple[int, ...]:
@@ -77,7 +82,8 @@ class Terms(dict[str, Any]):
             if length != 1 and (length or not no_rows)
         }
         full = [index for index, operand in enumerate(operands) if operand.spans == "all"]
-        self.lead = next((i for i in full if all(axis.strides[i] for axis in axes.values())), full[0])
+        unbroadcast = (i for i in full if all(axis.strides[i] for axis in axes.values()))
+        self.lead = next(unbroadcast, max(full, key=lambda index: operands[index].is_gathered))
         order = sorted(axes, key=lambda axis: self._step(axes[axis]))
         logical = not space.any_order  # indices count in the axes' own order
         self.kept = _merged([axes[axis] for axis in order if axis not in space.reduced])
@@ -94,9 +100,25 @@ class Terms(dict[str, Any]):
             "cross": sorted(self.kept[1:], key=self._crossing),
             "stored": _merged(sorted(self.kept, key=lambda axis: abs(axis.strides[full[-1]]))),
         }
+        if space.window:
+            first_axes = len(space.lengths) - 2 * len(space.window)
+            self.groups["planes"] = _merged([axes[axis] for axis in order if axis < first_axes])
+            self.groups |= self._window_groups(axes)
         self["interleave"] = inner[0].length if inner else 1
         self["batch_invariant"] = batch_invariant
         self["rows"] = NOMINAL_ROWS if batch_invariant else self["kept.size"]
+
+    def _window_groups(self, axes: Mapping[int, Axis]) -> dict[str, list[Axis]]:
+        """They have an axis for each of the image's, from the last. An image steps along `image` alone."""
+        rank, window = len(self.space.lengths), self.space.window
+        images = [spec if o.is_image else None for o, spec in zip(self.operands, self.specs, strict=True)]
+        unit = Axis(1, (0,) * len(images))
+        backwards = range(-1, -1 - len(window), -1)
+        return {
+            "image": [Axis(window[a].length, tuple(_stride(spec, a) for spec in images)) for a in backwards],
+            "windows": [axes.get(rank - len(window) + axis, unit) for axis in backwards],
+            "taps": [axes.get(rank + axis, unit) for axis in backwards],
+        }
 
     def _step(self, axis: Axis) -> float:
         return abs(axis.strides[self.lead]) or inf
@@ -132,9 +154,13 @@ class Terms(dict[str, Any]):
             case ["extent"]:  # the largest index or offset, in elements
                 present = ((o, s) for o, s in zip(self.operands, self.specs, strict=True) if s)
                 spans = ((s.span[1] - s.span[0]) // BYTES[s.dtype] * (1 + o.is_packed) for o, s in present)
-                return largest(self["kept.size"] * self["reduced.size"], *spans)
+                padded = (slide.padded_length + slide.after for slide in self.space.window)
+                return largest(self["kept.size"] * self["reduced.size"], *spans, *padded)
             case ["space", "entries" | "listed" as what]:
                 return getattr(self.space, what)
+            case ["slide", what]:  # along each axis of an image, from the last
+                slides = (*reversed(self.space.window), Slide(), Slide())
+                return tuple(getattr(slide, what) for slide in slides)
             case [field, "count"]:  # of its elements
                 return spec.size if (spec := self.specs[self.ids[field]]) else 0
             case [field, "alignment"]:
@@ -200,7 +226,10 @@ class Terms(dict[str, Any]):
         operand = self.operands[index]
         run = 1
         step = 2 if operand.addressing.is_paired else 1  # a vector of pairs holds both of their parts
-        others = [axis.strides[index] for axis in self.kept + self.reduced]
+        walked = self.kept + self.reduced
+        if group is self.groups.get("planes"):
+            walked = [axis for name in ("planes", "image", "windows", "taps") for axis in self.groups[name]]
+        others = [axis.strides[index] for axis in walked]
         others += spec.strides[: operand.addressing.indexed]
         others += [] if operand.addressing.is_paired else [self._start(index)]
         for axis in group[:2]:

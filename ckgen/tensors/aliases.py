@@ -1,6 +1,6 @@
 """Names for what users pass, which no one class describes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 Tensor = Any  # of any library
@@ -10,3 +10,4 @@ StreamLike = Any  # a library's stream, or the driver's handle
 Axes = int | tuple[int, ...]
 Activation = str | tuple[str, Mapping[str, float]]  # a functor of one input, alone or with its parameters
 Quantization = DTypeLike | tuple[DTypeLike, Mapping[str, object]]
+PerAxis = int | Sequence[int | Sequence[int]]  # for all axes of an image, or for each

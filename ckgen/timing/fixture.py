@@ -32,12 +32,15 @@ _SLOT = 512  # bytes; each tensor is placed as an allocator would place it
 def bytes_moved(problem: Problem) -> int:
     """What the operator must move: each input and output once, and of a table what its rows take."""
     total = 0
-    for operand in problem.operands:
+    for operand in (operand for operand in problem.operands if not operand.is_idle):
         size = problem.tensors[operand.name].distinct_bytes
         if isinstance(operand.addressing, Table):
             entries = prod(problem.tensors[operand.name].shape[: operand.addressing.indexed])
             rows = prod(problem.space.lengths[axis] for axis in problem.space.kept)
-            size = min(size, size // entries * rows * operand.addressing.uses)
+            taken = prod(problem.space.lengths) * size // max(1, problem.tensors[operand.name].size)
+            size = min(
+                size, (taken if operand.is_gathered else size // entries * rows) * operand.addressing.uses
+            )
         total += size * ((_is_filled(problem, operand) and not operand.is_scattered) + operand.written)
     return total
 

@@ -36,7 +36,7 @@ def _at_once(site: Site, size: int, one: Tensors, stacked: Tensors, scalars: Sca
     program = site.operator.program
     counted = program.atoms("index_along", "count_along") if program else ()
     if any(int(axis) >= 0 for axis in counted) or any(
-        o.is_seed or (o.is_table and o.spans != "weights") for o in single.operands
+        o.is_seed or o.is_image or (o.is_table and o.spans != "weights") for o in single.operands
     ):
         return None
     whole = dict(one)

@@ -31,8 +31,8 @@ def keep(
 
 @lru_cache(maxsize=MOST_SITES)
 def _needed(site: Site, needs: tuple[bool, ...]) -> tuple[str, ...]:
-    updated = [operand.name for operand in site.updated]
-    return tuple(name for name in compress(site.given, needs[1:]) if name not in updated)
+    unread = [operand.name for operand in site.inputs if operand.updated or operand.is_idle]
+    return tuple(name for name in compress(site.given, needs[1:]) if name not in unread)
 
 
 def gradients(ctx: Context, seeds: Sequence[Tensor | None]) -> list[Tensor | None]:
@@ -42,7 +42,7 @@ def gradients(ctx: Context, seeds: Sequence[Tensor | None]) -> list[Tensor | Non
     if any(map(is_legacy_batched, given.values())):
         return _one_by_one(ctx, seeds)
     saved = dict(zip(names, ctx.saved_tensors, strict=True))
-    found = way(Forward(site, saved, scalars, needed), given) if given else {}
+    found = way(Forward(site, saved, scalars, needed), given) if given and needed else {}
     return [found.get(name) if name in needed else None for name in site.given]
 
 

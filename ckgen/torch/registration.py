@@ -131,7 +131,9 @@ def results_of(site: Site, tensors: Tensors, scalars: Scalars, out: Tensors) -> 
     if are_transforms_active():
         results = _Transformed.apply(_Static(site, scalars), *given)
     elif is_recorded() or any(map(is_stand_in, given)) or not out.keys().isdisjoint(tensors):
-        results = torch.ops.ckgen.call([*given], text_of(site), scalars)
+        # A graph need not keep a tensor that gives only its layout, or compute it again.
+        unread = {o.name: torch.empty_like(tensors[o.name]) for o in site.inputs if o.is_idle}
+        results = torch.ops.ckgen.call([*(tensors | unread).values()], text_of(site), scalars)
     else:
         fresh = {name: tensor for name, tensor in out.items() if _is_fresh(tensor, tensors)}
         results = run_eagerly((site, scalars, fresh), *given)

@@ -7,6 +7,7 @@ import torch
 from ckgen.calls.sites import Scalars, Site
 from ckgen.operators.addressing import Counter
 from ckgen.operators.operand import Operand
+from ckgen.operators.windows import Columns
 from ckgen.problems.problem import Problem
 from ckgen.tensors.specs import TensorSpec
 from ckgen.torch.registration import results_of
@@ -62,6 +63,8 @@ def _cuttable(problem: Problem, operand: Operand) -> dict[int, int]:
         if problem.operator.numbers_rows or any(o.is_scattered for o in problem.outputs)
         else set()
     )
+    has_columns = any(isinstance(o.addressing, Columns) for o in problem.operands)
+    whole |= set(range(0 if has_columns else rank - 2 * len(space.window), rank))
     whole |= {*space.reduced, *([rank - 1] if space.cut else [])}
     whole |= {space.split[0], space.split[0] + 1} if space.split else set()
     dense = TensorSpec(problem.tensors[operand.name].shape, "f32")

@@ -4,11 +4,12 @@
 {% set listed = kept | selectattr("is_listed") | list %}
 {% set by_row = kept | reject("in", counters + listed) | list %}
 {% set summed = operands | selectattr("spans", "eq", "weights") | selectattr("output") | list %}
+{% set summed = operands | selectattr("output") | list if operator.overlaps else summed %}
 {% set by_element = operands | reject("in", kept + summed) | list %}
 {% set inputs = by_element | rejectattr("output") | list %}
 {% set outputs = by_element | selectattr("output") | list %}
 {% set packed = outputs | selectattr("is_packed") | list %}
-{% set streamed = inputs | selectattr("spans", "eq", "all") | list %}
+{% set streamed = inputs | selectattr("spans", "eq", "all") | rejectattr("is_gathered") | list %}
 {% set weights = inputs | selectattr("spans", "eq", "weights") | list %}
 {# A thread spares these registers for the terms of its `held_elements`. On NVIDIA, more would cost too many resident blocks. #}
 {% set spare_registers = 64 if target.scarce_arithmetic else 32 %}
@@ -29,6 +30,10 @@ fill({{ target }}, {{ own.fill }});
 {% endif %}
 {% if packed or (formula is defined and "f4e2m1" in operator.program.atoms("rounded")) %}
 {% include "kernels/nibbles.hip" %}
+
+{% endif %}
+{% if operator.has_windows %}
+{% include "kernels/frames.hip" %}
 
 {% endif %}
 using Place = PlaceOf<Index, Operands>;
@@ -87,6 +92,10 @@ struct Element : Kept {
 {% for o in counters %}
     i64 {{ o.field }}_length;
 {% endfor %}
+{% if operator.has_windows %}
+    Frame frame;
+    bool inside;
+{% endif %}
 {% if group %}
     Real peaks[{{ formula.peaks }}];  // the maxima over its group
 {% endif %}
@@ -130,6 +139,9 @@ struct Piece {
 {% for o in by_element if o.prior or not o.output %}
     typename Storage<tensor_{{ o.field }}, N>::Type {{ o.field }};
 {% endfor %}
+{% if operator.has_windows %}
+    bool inside;
+{% endif %}
 {% if terms %}
     Real terms[N][{{ terms }}];
 {% endif %}
@@ -279,6 +291,9 @@ DEVICE Element element(const Piece<N>& piece, int lane, Element e, Index index) 
     e.{{ o.field }} = unpack<decltype(e.{{ o.field }})>(piece.{{ o.field }}, lane);
 {% endfor %}
     e.index += index;
+{% if operator.has_windows %}
+    e.inside = piece.inside;
+{% endif %}
 {% if formula is defined %}
     e.lane = lane;
 {% endif %}
@@ -287,6 +302,14 @@ DEVICE Element element(const Piece<N>& piece, int lane, Element e, Index index) 
 {% endfor %}
     Op::load(e);
     return e;
+}
+
+// The entries of tables that a piece's elements take, once its other inputs are read. Its lanes share their indices.
+template <int N, class Cursor>
+DEVICE void read_entries(Piece<N>& piece, const Arguments& a, const Cursor& cursor, const Element& row, Index index) {
+{% for field in (formula.gathers if formula is defined else []) %}
+    piece.{{ field }} = {{ access[field].read }};
+{% endfor %}
 }
 
 // Computes the terms that the row's present stage is the first to know.
@@ -364,6 +387,7 @@ DEVICE void apply(const Arguments& a, const Cursor& cursor, const Piece<N>& piec
         read_streamed(next, a, cursor.next());
         read_early(next, a, cursor.next());
         read_late(next, a, cursor.next());
+        read_entries(next, a, cursor.next(), rows[0], index + 1);
         Element e = element(next, 0, rows[0], index + 1);
         Op::apply(e, results[0]);
 {% for o in packed %}
@@ -416,6 +440,15 @@ DEVICE void write_sum(const Arguments& a, int which, const Place& place, Real su
 {% endfor %}
 }
 
+{% if operator.overlaps %}
+template <int N, class Cursor>
+DEVICE void write_sums(const Arguments& a, const Cursor& cursor, Real (*sums)[N]) {
+{% for o in summed %}
+    cursor.template write<tensor_{{ o.field }}>({{ access[o.field].tensor }}, pack<{{ dtypes[o.role] }}, N>(sums[{{ loop.index0 }}]));
+{% endfor %}
+}
+
+{% endif %}
 // Whether `apply` needs the old value of any output.
 DEVICE bool blends(const Arguments& a) { return false{% for o in outputs if o.prior %} || a.{{ members[scalar_names[o.prior]] }} != 0{% endfor %}; }
 

@@ -45,6 +45,7 @@ DEVICE void apply_groups(const Arguments& a, const Place& base, const Element& r
                 read_streamed(piece, a, cursor);
                 read_early(piece, a, cursor);
                 read_late(piece, a, cursor);
+                read_entries(piece, a, cursor, row, k);
                 visit(cursor, piece, Index(k));
             }
         };
@@ -98,9 +99,10 @@ DEVICE void run(const Arguments& a) {
             }
         }
     };
-    const auto read = [&](auto& piece, int, Index, const auto& cell) {
+    const auto read = [&](auto& piece, int m, Index k, const auto& cell) {
         read_streamed(piece, a, cell);
         read_early(piece, a, cell);
+        read_entries(piece, a, cell, rows[m], k);
     };
 
     Row results[MThreadSliceSize];
@@ -142,7 +144,10 @@ DEVICE void run(const Arguments& a) {
                     for (Index i = from * KThreadSliceSize; i < end; ++i) {
                         const Index k = (i / CellK * KThreadClusterSize + thread_k) * CellK + i % CellK;
                         if (k >= length) break;
-                        visit(read_reduced<1>(a, Along<1>{a.reduced, locate(a.reduced, k, base)}), k);
+                        const Along<1> cursor = {a.reduced, locate(a.reduced, k, base)};
+                        Piece<1> piece = read_reduced<1>(a, cursor);
+                        read_entries(piece, a, cursor, rows[m], k);
+                        visit(piece, k);
                     }
                 });
                 states[m] = merge_states<Op>(states[m], run[m]);

@@ -127,6 +127,11 @@ struct Op : Steps {
     static DEVICE void look_up(const Arguments& a, const Element& e, Place& place) {
 {{ statements(formula.look_up) }}    }
 {% endif %}
+{% for field, lines in formula.gathers.items() %}
+
+    static DEVICE Index entry_in_{{ field }}(const Arguments& a, const Element& e) {
+{{ statements(lines) }}    }
+{% endfor %}
 {% for field, lines in formula.has_entry.items() %}
 
     static DEVICE bool has_entry_in_{{ field }}(const Element& e) {

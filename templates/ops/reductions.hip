@@ -80,3 +80,22 @@ struct FirstExtreme : Steps {
 
     static DEVICE void add(State& state, const Term<T>& term) { state = merge(state, {term.x, term.index}); }
 };
+
+// The largest of terms that come in order. The first wins a tie, and the last NaN wins.
+template <class T>
+struct Pooled : Steps {
+    struct State {
+        T value = Extreme<T, true>::weakest();
+        Index index = 0;
+    };
+
+    static DEVICE State merge(const State& a, const State& b) {
+#ifdef HARDWARE_MAXIMUM_PASSES_NAN
+        if constexpr (sizeof(T) == 4) return {hardware::maximum(a.value, b.value), wins(b.value, a.value) ? b.index : a.index};
+#endif
+        return wins(b.value, a.value) ? b : a;
+    }
+
+    static DEVICE bool wins(T later, T earlier) { return (later > earlier) | (later != later); }
+    static DEVICE void add(State& state, const Term<T>& term) { state = merge(state, {term.x, term.index}); }
+};

@@ -34,7 +34,12 @@ SHARED_FITS = Rule(
     "shared <= shared_per_block", "needs {shared} bytes of shared memory; the target has {shared_per_block}"
 )
 
-_ALONG = {"reduced": "the row", "line": "the axes across rows", "kept": "the fastest kept axis"}
+_ALONG = {
+    "reduced": "the row",
+    "line": "the axes across rows",
+    "kept": "the fastest kept axis",
+    "planes": "the channels",
+}
 
 
 def passed(names: str) -> dict[str, str]:

@@ -28,6 +28,7 @@ from ckgen.kernels.walks.resident import CAN_RESIDE, NO_CLUSTER, RESIDENT, RESID
 from ckgen.kernels.walks.share import EDGE_ELEMENTS, EDGES_NEED_VECTORS, SHARE_ARGUMENTS, share_values
 from ckgen.kernels.walks.weight_sums import SUM_ARGUMENTS, SUM_STEPS, SUMS_WEIGHTS, largest, sum_values
 from ckgen.language.integers.rules import Rule
+from ckgen.operators.windows import Coordinate
 from ckgen.tensors.specs import WIDEST_ACCESS
 
 _CONSTRAINTS = (
@@ -59,6 +60,10 @@ _PLAIN_VECTORS = (
         "pairs, short parts and groups need Contiguous or VectorSize 1, and no EdgeElements or RunByRun",
     ),
 )
+_IN_BLOCKS = Rule(
+    "not (EdgeElements or SharedKB or Contiguous) and (RunByRun or VectorSize == 1)",
+    "blocks need RunByRun or VectorSize 1, and no EdgeElements, SharedKB or Contiguous",
+)
 
 
 @register_kernel("row")
@@ -73,6 +78,8 @@ def row(signature: Signature) -> Kernel:
         constraints += _PLAIN_VECTORS
     if operator.needs_plain_vectors and operator.has_parts:
         constraints.append(Rule("not SharedKB", "SharedKB cannot stage these parts of rows"))
+    if operator.has_blocks:
+        constraints.append(_IN_BLOCKS)
     if any(operand.is_packed for operand in signature.operands):
         constraints.append(Rule("VectorSize > 1", "a vector must fill whole bytes of a packed output"))
     if not operator.reduces:
@@ -176,6 +183,13 @@ def _rules(signature: Signature, distinct: Mapping[str, str]) -> tuple[Rule, ...
             Rule(
                 f"{length} % VectorSize == 0",
                 f"needs {operand.key} divisible by {{VectorSize}}; it has {{{length}}}",
+            )
+        )
+    for field in (o.field for o in signature.operands if isinstance(o.addressing, Coordinate)):
+        rules.append(
+            Rule(
+                f"{field}.reduced.stride == 0 or {field}.length % VectorSize == 0",
+                f"needs the contiguous axis divisible by {{VectorSize}}; it has {{{field}.length}}",
             )
         )
     if signature.operator.stages > 1:

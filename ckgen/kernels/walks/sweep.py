@@ -104,8 +104,10 @@ def _kernel(signature: Signature, split: bool) -> Kernel:
         limits.append(
             Rule("cell_m == 1", "moves {cell_m} rows in a vector, and each takes its own entry of a table")
         )
-    if signature.operator.needs_plain_vectors:
-        limits.append(Rule("cell_m * cell_k == 1", "moves vectors, which it cannot with pairs or groups"))
+    operator = signature.operator
+    if operator.needs_plain_vectors or operator.has_blocks or operator.lead.is_gathered:
+        cause = "moves vectors, which it cannot with pairs, groups, blocks or an index for each element"
+        limits.append(Rule("cell_m * cell_k == 1", cause))
     for group, width in (("kept", "cell_m"), ("reduced", "cell_k")):
         length = (
             f"needs the {group} axes to hold a multiple of {{{width}}} elements; they hold {{{group}.size}}"

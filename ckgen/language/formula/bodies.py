@@ -1,7 +1,7 @@
 """Reads a formula's body, which is a list of assignments. A mistake gives its line and column."""
 
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import NamedTuple
 
@@ -22,7 +22,7 @@ MAX_ENTRIES = 16  # that a row takes of all its tables
 MAX_STREAM = 2**31 - 1
 MAX_KEPT = 48  # a formula's states, or the values that it keeps for each row
 
-LEVELS = {"all": Level.ELEMENT, "weights": Level.ELEMENT, "kept": Level.ROW, "table": Level.ELEMENT}
+LEVELS = dict.fromkeys(("all", "weights", "table", "windows"), Level.ELEMENT) | {"kept": Level.ROW}
 _OVER_THE_ROW = {
     "sum": "sum",
     "prod": "prod",
@@ -33,7 +33,7 @@ _OVER_THE_ROW = {
 }
 _ARITIES = ARITIES | {name: len(parameters) for name, (parameters, _) in STABLE_FORMS.items()}
 # The manual leaves these out. They are for the shipped operators, and for the translator of PyTorch's graphs.
-_PRIVATE_ARITIES = dict.fromkeys(REDUCTIONS, 1)
+_PRIVATE_ARITIES = dict.fromkeys(REDUCTIONS.keys() - {"_pooled", "_pooled_at"}, 1)
 _PRIVATE_ARITIES |= {name: len(row.derivatives) for name, row in PRIMITIVES.items() if name not in ARITIES}
 _CURES = {
     "maximum": "write max(a, b)",
@@ -61,6 +61,7 @@ class Body(NamedTuple):
     # An output that is assigned `_sum_onto(terms, *axes)` has those terms as its result, and these axes.
     sums: Mapping[str, tuple[int, ...]]
     entries: Mapping[str, tuple[int, int]]  # For each table, how many indices it takes, and how many times.
+    gathered: Collection[str]  # the tables that have an index for each element
 
 
 class _Mistake(Exception):
@@ -80,6 +81,8 @@ class _Reader(Writer):
         self.names = {name: self.number(value) for name, value in CONSTANTS.items()}
         self.names["count"] = self.add("count")
         self.names["index"] = self.add("index", level=Level.ELEMENT)
+        if "windows" in inputs.values():
+            self.names["inside"] = self.add("inside", level=Level.ELEMENT)
         self.names = {name: step for name, step in self.names.items() if name not in inputs}
         self.entries: dict[str, list[tuple[int, ...]]] = {}  # the indices that each table has been given
         self.sums: dict[str, tuple[int, ...]] = {}
@@ -123,6 +126,8 @@ class _Reader(Writer):
                 return self.add("largest", atom=self._operand(operand))
             case "rounded", [value, operand]:
                 return self.add("rounded", self.read(value), atom=self._operand(operand))
+            case "sum", [Node("name") as value] if self.steps[self.read(value)].kind == "inside":
+                return self.add("_covered", atom="image", level=Level.ROW)
             case kind, [value] if kind in _OVER_THE_ROW:
                 return self.add(_OVER_THE_ROW[kind], self.read(value))
             case "index_along", [axis]:
@@ -139,8 +144,10 @@ class _Reader(Writer):
                 return self.add(kind, *map(self.read, operands))
             case "_entries", [table, axis] if self.is_shipped:
                 return self.add(node.kind, atom=f"{table.name} {axis.number}")
-            case "_entry", [listed, place] if self.is_shipped:
-                return self.add(node.kind, atom=f"{listed.name} {place.number}", level=Level.ROW)
+            case "_covered", [] if self.is_shipped:  # It counts the taps in the image and its padding.
+                return self.add(node.kind, atom="padded", level=Level.ROW)
+            case "_pooled" | "_pooled_at" | "_image_index", [value] if self.is_shipped:
+                return self.add(node.kind, self.read(value))
             case "_placed", [values, places] if self.is_shipped:
                 return self.add(node.kind, atom=f"{values.name} {places.name}", level=Level.ELEMENT)
             case kind, operands if len(operands) == _ARITIES.get(kind):
@@ -174,7 +181,7 @@ class _Reader(Writer):
         if key in self.names:
             return self.names[key]
         if self.inputs.get(name) == "table":
-            raise InputError(f"{name} is a table; write {key}[i], where i is an integer for each row")
+            raise InputError(f"{name} is a table; write {key}[i], where i is an integer")
         if name in self.inputs:
             return self._input(key)
         if name in self.typed:
@@ -226,7 +233,9 @@ class _Reader(Writer):
     def entry(self, table: str, indices: Sequence[Node]) -> tuple[tuple[int, ...], int]:
         """The steps of a table's indices, and how many other entries it was given before that one."""
         entry = tuple(map(self.read, indices))
-        if any(self.steps[index].level > Level.ROW or self.steps[index].stage for index in entry):
+        if any(self.steps[index].stage or self.steps[index].level == Level.GROUP for index in entry):
+            raise InputError(f"the index of {table} cannot depend on a reduction")
+        if split_key(table)[0] not in self.inputs and self.varies_in_a_row(entry):
             raise InputError(f'the index of {table} must follow from "kept" inputs and parameters alone')
         known = self.entries.setdefault(split_key(table)[0], [])
         known += [entry] * (entry not in known)
@@ -235,6 +244,9 @@ class _Reader(Writer):
         if sum(map(bool, chain(*self.entries.values()))) > MAX_ENTRIES:
             raise InputError(f"a row may take {MAX_ENTRIES} entries of tables")
         return entry, known.index(entry)
+
+    def varies_in_a_row(self, entry: Iterable[int]) -> bool:
+        return any(self.steps[index].level > Level.ROW for index in entry)
 
     def target(self, node: Node, outputs: Collection[str]) -> str:
         """The key that the left side of an assignment names."""
@@ -327,7 +339,8 @@ def read_body(
         raise InputError(f"{seed} is a seed, so only random may read it")
     check_bits(program, [*program.atoms("input"), *params])
     entries = {name: (len(known[0]), len(known)) for name, known in reader.entries.items() if known[0]}
-    return Body(program, parts, reader.sums, entries)
+    gathered = [name for name, known in reader.entries.items() if reader.varies_in_a_row(chain(*known))]
+    return Body(program, parts, reader.sums, entries, gathered)
 
 
 def within_limits(program: Program) -> Program:

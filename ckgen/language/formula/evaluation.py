@@ -13,6 +13,7 @@ from ckgen.language.formula.primitives import PRIMITIVES
 from ckgen.language.formula.programs import Level, Program, Step
 from ckgen.language.formula.randomness import uniform_bits
 from ckgen.language.formula.reductions import REDUCTIONS, Array
+from ckgen.language.formula.windows import Slide
 
 Value = Array | float  # a constant stays a float, as it would in a user's PyTorch code
 _ROUNDINGS = 8  # one step may be off by the compute type's tolerance over this
@@ -55,6 +56,7 @@ class Evaluator:
     cut: int = 0  # the length of a half, where rows have parts
     rest: int = 0
     whole_count: int = 1
+    window: tuple[Slide, ...] = ()  # The last axes are its taps, and those before them count the windows.
 
     @property
     def count(self) -> int:
@@ -169,17 +171,50 @@ class Evaluator:
             return operands[0]
         if step.kind == "_inside":
             return self._entry(names[split_key(step.atom)[0]], operands)[1] * self._single(1)
-        if step.kind in ("_entries", "_entry"):
-            name, place = step.atom.split()
-            array = names[name]
-            return (
-                self._length(array.shape[int(place)]) if step.kind == "_entries" else array[..., [int(place)]]
-            )
+        if step.kind == "_entries":
+            name, axis = step.atom.split()
+            return self._length(names[name].shape[int(axis)])
+        if step.kind in ("inside", "_covered", "_image_index"):
+            return self._of_the_window(step, operands)
         if step.kind in REDUCTIONS:
-            reduction = REDUCTIONS[step.kind]
-            rows = self._rows(operands[0])
-            return self._kept(reduction.fold(self.arithmetic.xp, rows)) if self.count else reduction.empty
+            found = self._reduced(step.kind, operands[0])
+            is_pooled = step.kind == "_pooled_at"
+            return self._apply("max", found, self._reduced("argmax", self._inside())) if is_pooled else found
         return self._pointwise(step, operands)
+
+    def _reduced(self, kind: str, value: Value) -> Value:
+        reduction = REDUCTIONS[kind]
+        return (
+            self._kept(reduction.fold(self.arithmetic.xp, self._rows(value)))
+            if self.count
+            else reduction.empty
+        )
+
+    def _of_the_window(self, step: Step, operands: list[Value]) -> Value:
+        if step.kind == "inside":
+            return self._inside()
+        if step.kind == "_covered":
+            return self._reduced("sum", self._inside(with_padding=step.atom == "padded"))
+        flat: Array = 0
+        for slide, place in zip(self.window, self._image_places(), strict=True):
+            flat = flat * slide.length + place
+        is_chosen = self._index(self.axes) == operands[0]
+        return self._reduced("sum", (flat + 1) * self._inside() * is_chosen) - 1
+
+    def _image_places(self) -> list[Array]:
+        """Where each tap lies along each axis of the image."""
+        rank = len(self.window)
+        return [
+            self._index([axis - rank]) * slide.stride + self._index([axis]) * slide.dilation - slide.before
+            for axis, slide in zip(self.axes, self.window, strict=True)
+        ]
+
+    def _inside(self, with_padding: bool = False) -> Array:
+        found = self._single(1)
+        for slide, place in zip(self.window, self._image_places(), strict=True):
+            before, after = (slide.before, slide.after) if with_padding else (0, 0)
+            found = found * ((place >= -before) & (place < slide.length + after))
+        return found
 
     def _pointwise(self, step: Step, operands: list[Value]) -> Value:
         return (

@@ -22,6 +22,8 @@ _ALWAYS_INTEGERS = (
     "count_along",
     "argmax",
     "argmin",
+    "_pooled_at",
+    "_image_index",
     "_integer",
     "_row_number",
     "_entries",
@@ -40,8 +42,8 @@ class Level(IntEnum):
 
 class Step(NamedTuple):
     # A primitive, a reduction, or one of: number, input, parameter, index, count, index_along,
-    # count_along, largest, _least, rounded, item, put, _inside, _entries, _entry, group_max, random,
-    # _row_number, _placed, _unit, _size.
+    # count_along, largest, _least, rounded, item, put, _inside, _entries, group_max, random,
+    # _row_number, _placed, _unit, _size, inside, _covered, _image_index.
     kind: str
     operands: tuple[int, ...] = ()  # earlier steps
     atom: str = ""  # a number's text, or the operand, parameter, dtype or axis that it is about
@@ -169,11 +171,10 @@ class Program:
             if (
                 step.kind in _ALWAYS_INTEGERS
                 or (step.kind in ("input", "parameter") and step.atom in integer_inputs)
-                or (step.kind == "_entry" and step.atom.split()[0] in integer_inputs)
                 or (is_closed and operands & found)
             ):
                 found.add(index)
-            elif is_closed or step.is_whole_number or step.kind in (*TESTS, "count"):
+            elif is_closed or step.is_whole_number or step.kind in (*TESTS, "count", "inside", "_covered"):
                 able.add(index)
         found |= able.intersection(integer_outputs)
         for index in reversed(range(len(self.steps))):

@@ -50,6 +50,12 @@ def _argmax(xp: ModuleType, v: Array) -> Array:
     return xp.asarray(v.argmax(-1)[..., None], dtype=v.dtype)
 
 
+def _pooled_at(xp: ModuleType, v: Array) -> Array:
+    is_nan = xp.asarray(v != v, dtype=v.dtype)
+    last_nan = v.shape[-1] - 1 - _argmax(xp, xp.flip(is_nan, (-1,)))
+    return xp.where(_sum(is_nan) > 0, last_nan, _argmax(xp, v))
+
+
 def _ties(xp: ModuleType, v: Array) -> Array:
     return xp.asarray(_sum(v == _max(xp, v)), dtype=v.dtype)
 
@@ -108,6 +114,7 @@ _LARGEST = Family("Extreme<{T}, true>", 1)
 _SMALLEST = Family("Extreme<{T}, false>", 1)
 _FIRST_LARGEST = Family("FirstExtreme<{T}, true>", 1, has_index=True)
 _FIRST_SMALLEST = Family("FirstExtreme<{T}, false>", 1, has_index=True)
+_POOLED = Family("Pooled<{T}>", 1, has_index=True)
 _EXPONENTIALS = Family("Exponentials", 2, takes_integers=False)
 _MOMENTS = Family("Moments", 4, takes_integers=False)
 _SUM = Reduction(
@@ -153,6 +160,11 @@ REDUCTIONS = {
         lambda xp, v, error, share: _argmax_error(xp, -v, error, share),
         None,
     ),
+    # These two are PyTorch's max pooling, in which the last NaN wins, and the padding never does.
+    "_pooled": _extreme(_POOLED, True, "where(index == _pooled_at(a), g, 0)"),
+    "_pooled_at": Reduction(
+        _POOLED, "greater({state}.index, e.frame.first_inside())", _pooled_at, nan, _argmax_error, None
+    ),
     "_peak": Reduction(_EXPONENTIALS, "{state}.max", _peak, 0.0, _no_error, None),
     "_total": Reduction(
         _EXPONENTIALS,
@@ -180,6 +192,9 @@ REDUCTIONS = {
         "2 * g / count * (a - _pivot(a) - _offset(a))",
     ),
 }
+
+# For an extreme, the reduction that says where it lies.
+PLACES_OF_EXTREMES = {"_max": "argmax", "_min": "argmin", "_pooled": "_pooled_at"}
 
 # The forms that are written in terms of those: their parameters and their text.
 STABLE_FORMS = {

@@ -1,0 +1,178 @@
+// window: a thread takes whole windows, for a vector of channels. Neighbouring threads follow memory, and each moves on down
+// the image, so that the cache serves the taps which windows share.
+// Where the outputs are images, a thread takes places of those instead, and adds up the windows that cover each.
+
+{% include "kernels/operands.hip" %}
+
+constexpr bool Overlaps = {{ operator.overlaps | lower }};
+constexpr int Places = PlacesPerTurn;
+constexpr int Across = Taps ? Taps : 4;  // A batch has so many taps along the last axis, and Down along the one before.
+constexpr int Down = Taps ? Taps : 1;
+constexpr int Batch = Across * Down;
+constexpr int ImageAxes = Taps ? 2 : 3;
+
+DEVICE i64 length_of_row(const Arguments& a) { return Taps && !Overlaps ? Batch : a.length; }
+
+{% include "kernels/own_rows.hip" %}
+
+// One axis of a thread's walk.
+struct Track {
+    Slide slide;
+    Index places;  // how many there are for threads to take
+    i64 places_reciprocal, stride_reciprocal;
+    Index visits;  // the most taps that one of those has
+    Index tap_step, window_step;  // from one visit to the next
+    Index by_image[Operands], by_window[Operands], by_tap[Operands];
+
+    // Goes to the first visit of a place. Where windows overlap, that is the last window to cover it.
+    DEVICE void start(Index place) {
+        if constexpr (Overlaps) {
+            slide.image = place;
+            slide.window = divide(place + slide.before, slide.stride, stride_reciprocal);
+            slide.tap = place - slide.start();
+            if (slide.dilation == 1) return;
+            const Index span = slide.size * slide.dilation;
+            for (; slide.tap < span && slide.tap % slide.dilation != 0; slide.tap += slide.stride) --slide.window;
+            slide.tap /= slide.dilation;
+        } else {
+            slide.window = place;
+            slide.tap = 0;
+            slide.image = slide.start();
+        }
+    }
+
+    // The slide at one visit, some strides further down.
+    DEVICE Slide at(Index visit, int strides = 0) const {
+        Slide moved = slide;
+        moved.tap += Overlaps ? visit * tap_step : visit;
+        moved.window += strides - (Overlaps ? visit * window_step : 0);
+        moved.image += strides * slide.stride + (Overlaps ? 0 : visit * slide.dilation);
+        return moved;
+    }
+};
+
+DEVICE Track track_of(const Arguments& a, int axis) {
+{% for axis in range(3) %}
+    if (axis == {{ axis }} && axis < ImageAxes) {
+        return {
+            {a.length{{ axis }}, Taps && !Overlaps ? Taps : a.size{{ axis }}, a.stride{{ axis }}, Taps ? 1 : a.dilation{{ axis }}, a.before{{ axis }}, a.after{{ axis }},
+             a.windows{{ axis }}, a.size{{ axis }}_reciprocal, Taps ? i64(1) << 32 : a.dilation{{ axis }}_reciprocal},
+            a.places{{ axis }}, a.places{{ axis }}_reciprocal, a.stride{{ axis }}_reciprocal, Taps ? Taps : a.visits{{ axis }},
+            Taps ? a.stride{{ axis }} : a.tap_step{{ axis }}, Taps ? 1 : a.window_step{{ axis }},
+{% for group in ("image", "windows", "taps") %}
+            { {% for o in operands %}{{ "a.%s_%s%d" % (o.field, group, axis) if o.is_image == (group == "image") else 0 }}, {% endfor %}},
+{% endfor %}
+        };
+    }
+{% endfor %}
+    return { {1, 1, 1, 1, 0, 0, 1, i64(1) << 32, i64(1) << 32}, 1, i64(1) << 32, i64(1) << 32, 1, 1, 1 };
+}
+
+struct Walk {
+    static constexpr bool IsOneBatch = Taps > 0;
+    const Arguments& a;
+    Place base;  // of the plane
+    Track tracks[3];
+    int strides;  // how far down the present turn starts
+
+    DEVICE Cursor cursor(int p, Index across, Index down, Index deep) const {
+        Cursor cursor = {a.planes, base, { {tracks[0].at(across), tracks[1].at(down, strides + p), tracks[2].at(deep)} }, true};
+        #pragma unroll
+        for (int axis = ImageAxes - 1; axis >= 0; --axis) {
+            const Slide& slide = cursor.frame.along[axis];
+            const Track& track = tracks[axis];
+            cursor.is_inside &= Overlaps || slide.has(slide.image);
+            #pragma unroll
+            for (int o = 0; o < Operands; ++o) {
+                Index& offset = cursor.place.offset[o];
+                offset = advance(advance(advance(offset, slide.image, track.by_image[o]), slide.window, track.by_window[o]),
+                                 slide.tap, track.by_tap[o]);
+            }
+        }
+        return cursor;
+    }
+
+    DEVICE Cursor row(int p) const { return cursor(p, 0, 0, 0); }
+
+    DEVICE bool has(int p) const {
+        const Slide down = tracks[1].at(0, strides + p);
+        return Overlaps ? down.image < down.length : down.window < down.windows;
+    }
+
+    DEVICE bool is_live(int p) const { return p == 0 || has(p); }
+
+    DEVICE Spot spot(int p, Index across, Index down, Index deep) const {
+        Spot spot = {cursor(p, across, down, deep), 0, is_live(p)};
+        #pragma unroll
+        for (int axis = ImageAxes - 1; axis >= 0; --axis) {
+            const Slide& slide = spot.cursor.frame.along[axis];
+            spot.index = spot.index * slide.size + slide.tap;
+            if (Overlaps || axis == 0) spot.exists &= slide.tap < slide.size;
+            if (Overlaps) spot.exists &= (slide.window >= 0) & (slide.window < slide.windows);
+        }
+        return spot;
+    }
+
+    template <class Visit>
+    DEVICE void for_batches(Visit visit) const {
+        #pragma unroll 1
+        for (Index deep = 0; deep < tracks[2].visits; ++deep) {
+            #pragma unroll 1
+            for (Index down = 0; down < tracks[1].visits; down += Down) {
+                #pragma unroll 1
+                for (Index across = 0; across < tracks[0].visits; across += Across) {
+                    visit([&](int p, int i) { return spot(p, across + i % Across, down + i / Across, deep); });
+                }
+            }
+        }
+    }
+};
+{% if operator.overlaps %}
+
+DEVICE void run_turn(const Arguments& a, const Walk& walk) {
+    const Element none[Places][V] = {};
+    Real sums[Places][Summed][V] = {};
+    for_batches(a, walk, none, [&](auto each) {
+        each([&](int p, const Spot& spot, const Piece<V>& piece) {
+            Element rows[V];
+            Row results[V] = {};
+            read_rows(a, spot.cursor, rows);
+            apply<V>(a, spot.cursor, piece, rows, results, spot.index, sums[p]);
+        });
+    });
+    #pragma unroll
+    for (int p = 0; p < Places; ++p) {
+        if (walk.is_live(p)) write_sums<V>(a, walk.row(p), sums[p]);
+    }
+}
+{% else %}
+
+DEVICE void run_turn(const Arguments& a, const Walk& walk) { run_rows(a, walk); }
+{% endif %}
+
+// A thread's number gives, from its lowest digit: its vector if channels lie together, its places, and its plane.
+DEVICE void run(const Arguments& a) {
+    const i64 thread = block_index() * BlockSize + threadIdx.x;
+    if (thread >= a.threads) return;
+    Index rest = thread;
+    const auto digit = [&](Index base, i64 reciprocal) {
+        const Index whole = rest;
+        rest = divide(whole, base, reciprocal);
+        return whole - rest * base;
+    };
+    Walk walk = {a, {}, {track_of(a, 0), track_of(a, 1), track_of(a, 2)}};
+    const Index vector = digit(a.vectors, a.vectors_reciprocal);
+    #pragma unroll
+    for (int axis = 0; axis < ImageAxes; ++axis) {
+        Track& track = walk.tracks[axis];
+        Index place = digit(track.places, track.places_reciprocal);
+        if (axis == 1) {  // Its later places have the same taps, which in an image takes a gap of a stride.
+            const Index band = Overlaps ? divide(place, track.slide.stride, track.stride_reciprocal) : place;
+            place += band * (Overlaps ? track.slide.stride : 1) * (Places * Turns - 1);
+        }
+        track.start(place);
+    }
+    walk.base = locate(a.planes, (rest * a.vectors + vector) * V);
+    #pragma unroll 1
+    for (walk.strides = 0; walk.strides < Places * Turns && walk.has(0); walk.strides += Places) run_turn(a, walk);
+}
