@@ -340,23 +340,28 @@ tiles:
 
   windows:
     - kernel: window  # Channels lie together.
-      columns: [Taps, PlacesPerTurn, Turns]
+      columns: [Taps, Stride, PlacesPerTurn, Turns]
       rows:
-        - [0, 1, 2]
-        - [1, 2, 2]
-        - [2, 1, 4]
-        - [3, 1, 4]
+        - [0, 0, 1, 2]
+        - [2, 2, 1, 2]
+        - [3, 2, 1, 2]
+        - [3, 1, 3, 1]
     - kernel: window
       params: {VectorSize: 1}
-      columns: [Taps, PlacesPerTurn, Turns]
+      columns: [Taps, Stride, PlacesPerTurn, Turns]
       rows:
-        - [0, 4, 1]
-        - [1, 8, 1]
-        - [2, 4, 2]
-        - [3, 4, 2]
+        - [0, 0, 4, 1]
+        - [2, 2, 4, 2]
+        - [3, 2, 4, 2]
+        - [3, 1, 8, 1]
     - kernel: window  # Columns have their channels together, and the image does not.
       params: {ImageByLane: 1, Turns: 2}
       where: writes_elements
+
+  groups:  # A thread with more of a group shares its scale's arithmetic among more elements.
+    kernel: row
+    params: {VectorSize: 16, VectorsPerThread: 2, MaxSplits: many, ClusterSize: 1}
+    where: 0 < group <= 32 and bytes == 2 and not reduces
 
   gathers:
     - kernel: gather

@@ -32,8 +32,8 @@ def access_to(operand: Operand, members: Mapping[str, str], scalars: Mapping[str
     conditions = [tensor] if operand.optional else []
     if addressing.may_be_short:
         conditions.append(f"cursor.along() < a.{field}_length")
-    if operand.is_image:
-        conditions.append(_IN_BLOCKS if addressing.kind == "blocks" else "cursor.is_inside")
+    if operand.is_image:  # Where the taps are fixed, one in the padding reads some other place.
+        conditions.append(_IN_BLOCKS if addressing.kind == "blocks" else "(Taps || cursor.is_inside)")
     blends = [f"a.{members[scalars[operand.prior]]} != 0"] if operand.prior else []
     has_entry = [f"Op::has_entry_in_{field}(rows[0])"] if operand.is_scattered else []
     fill = 0 if addressing.may_be_short else operand.fill or 0

@@ -93,7 +93,9 @@ def _formulas(signature: Signature, target: Target) -> dict[str, Any]:
 def _integer_fields(signature: Signature) -> list[str]:
     """The operands that an operator sees as i64. The compute type holds every value of a narrower integer."""
     takes_integers = signature.operator.takes_integers
-    wide = (o for o in signature.operands if signature.dtypes[o.role] in WIDE_INTEGERS)
+    wide = [o for o in signature.operands if signature.dtypes[o.role] in WIDE_INTEGERS]
+    if signature.operator.is_derived:  # Its steps would only convert such a real back.
+        wide += [o for o in signature.operands if signature.dtypes[o.role] in ("u8", "i8") and not o.output]
     counters = [operand.field for operand in signature.operands if isinstance(operand.addressing, Counter)]
     return [operand.field for operand in wide if takes_integers or operand.kind == "index"] + counters
 

@@ -125,7 +125,8 @@ def typed_row(row: Yaml) -> dict[str, Any]:
 
 def _strides(operand: Operand, shape: Sequence[int], row: Mapping[str, Any]) -> tuple[int, ...]:
     """An input's strides, unless it is given others."""
-    if row.get("layout") == "nhwc" and operand.spans == "all" and 2 < len(shape) == len(row["shape"]):
+    is_image = operand.spans == "all" or "window" in row
+    if row.get("layout") == "nhwc" and is_image and 2 < len(shape) == len(row["shape"]):
         return dense_strides(shape, (0, *range(2, len(shape)), 1))
     return dense_strides(shape)
 

@@ -45,7 +45,8 @@ def domain_of(problem: Problem, operand: Operand) -> Domain | None:
     if dtype in WIDE_INTEGERS and operand.spans == "kept" and any(o.is_scattered for o in problem.outputs):
         return distinct_entries
     if dtype in INTEGERS:
-        return -2.0, USUAL_ENTRIES + 1.0  # as a table's index, some are out of range
+        entries = problem.space.entries if problem.operator.lead.is_table else USUAL_ENTRIES
+        return -2.0, entries + 1.0  # as a table's index, some are out of range
     return _finite_interval(problem) if is_users else None
 
 

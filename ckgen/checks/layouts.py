@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import product
-from math import inf
+from math import inf, isqrt, prod
 from typing import Any
 
 from ckgen.kernels.instances import Instance
@@ -12,11 +12,24 @@ from ckgen.operators.operand import Operand
 from ckgen.operators.operator import Operator
 from ckgen.operators.options import Part
 from ckgen.operators.roles import unusual_dtypes
+from ckgen.operators.windows import window_space
 from ckgen.tensors.dtypes import BYTES
 from ckgen.tensors.specs import dense_strides
 
 Row = dict[str, Any]
 Layout = Callable[[int, int], Row]  # from the number of rows and their length
+
+# Each has a window, a stride, a padding and a dilation. Between them they take every tile, both ways.
+_WINDOWS: list[tuple[list[int], Any, Any, Any]] = [
+    ([3, 3], 2, 1, 1),
+    ([3, 3], 1, 1, 1),
+    ([2, 2], 2, 0, 1),
+    ([2, 2], 1, [[1, 0], [0, 1]], 1),
+    ([2, 2], 2, [[3, 0], [1, 4]], 1),
+    ([3, 2], [2, 3], [[2, 0], [1, 2]], 2),
+    ([5], 2, 2, 3),
+    ([2, 3, 2], [1, 2, 3], 1, 1),
+]
 
 
 def layouts(operator: Operator) -> list[Layout]:
@@ -61,6 +74,16 @@ def _layouts(operator: Operator) -> list[Layout]:
             lambda m, k: {"shape": [m, k, 8], "groups": 4, "channel_dim": -1},
             lambda m, k: {"shape": [m, k, 9], "groups": 3, "channel_dim": -1},
         ]
+    if operator.has_windows:
+        return [partial(_images, operator, *each) for each in product(_WINDOWS, ("nhwc", "nchw"))]
+    if operator.has_blocks:
+        return [
+            lambda m, k: {"shape": [m, k], "block": [4, 32]},
+            lambda m, k: {"shape": [k, m], "strides": [1, k], "block": [3, 5]},
+            lambda m, k: {"shape": [2, m, k], "block": [128, 128]},
+        ]
+    if operator.lead.is_gathered:
+        return [partial(_choosing, operator, *each) for each in product((0, 1), (False, True))]
     if operator.lead.is_table:
         return _gathering(operator)
     if {"map", "tile"} & set(operator.kernels):
@@ -98,6 +121,27 @@ def _layouts(operator: Operator) -> list[Layout]:
         lambda m, k: reducing([3, m, k], 0, 2),
         *(steady if weights else []),
     ]
+
+
+def _images(operator: Operator, slides: Sequence[Any], layout: str, channels: int, places: int) -> Row:
+    settings = dict(zip(("window", "stride", "padding", "dilation"), slides, strict=True))
+    rank, side = len(slides[0]), isqrt(places)
+    shape = [2, channels, *[[places + 9], [side + 4, places // side + 1], [3, side + 1, side + 2]][rank - 1]]
+    if operator.lead.is_image:
+        return {"shape": shape, "layout": layout, **settings}
+    images, _, *lengths = window_space(tuple(shape), **settings).shape
+    columns = [images * prod(lengths[:rank]), channels * prod(lengths[rank:])]
+    return {"shape": columns, "image": shape, **settings}
+
+
+def _choosing(operator: Operator, padding: int, is_full: bool, width: int, choices: int) -> Row:
+    """Each of three tokens has so many choices, among entries of that width."""
+    shape = [*[USUAL_ENTRIES] * operator.lead.addressing.indexed, width]
+    has_dims = "dims" in operator.keywords
+    inputs = [o for o in operator.inputs if o.spans == "all" and not o.is_table]
+    operands = {o.name: {"shape": [3, choices, *[width if is_full else 1] * has_dims]} for o in inputs}
+    strides = dense_strides([*shape[:-1], width + padding])
+    return {"shape": shape, "strides": list(strides), "operands": operands} | ({"dims": 1} if has_dims else {})
 
 
 def _gathering(operator: Operator) -> list[Layout]:

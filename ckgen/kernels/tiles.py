@@ -23,6 +23,7 @@ from ckgen.tensors.dtypes import BYTES
 # What a tile may know of an operator. Its name is not among them.
 CLASS_TERMS: dict[str, Callable[[Signature], int]] = {
     "bytes": lambda signature: BYTES[signature.dtypes[signature.operator.lead.role]],
+    "group": lambda signature: signature.operator.group,
     "held_bytes": lambda signature: signature.held_bytes,
     "state_bytes": lambda signature: signature.state_bytes,
     "weights": lambda signature: len(signature.weights),

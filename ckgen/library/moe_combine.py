@@ -18,7 +18,7 @@ _OPERANDS = (
         "rows",
         default="i32",
         accepts=WIDE_INTEGERS,
-        domain=lambda t, v: v.xp.floor(abs(t) % 1 * (v._space.entries + 1)) - 1,
+        domain=lambda t, v: t.reshape(-1).argsort().reshape(t.shape) % (v._space.entries + 1) - 1.0,
     ),
     Operand("weights", default="wide", accepts=REALS),
     Operand("combined", "kept", output=True, default="y"),

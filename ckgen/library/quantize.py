@@ -78,23 +78,22 @@ def _quantizing(
         raise InputError('scale_dtype="f8e4m3" is the one that takes a global_scale, and is no power_of_two')
     if scale_rounding != "up" and (scale_dtype != "e8m0" or (scale_rounding == "even" and code != F4)):
         raise InputError(f'scale_rounding is for scale_dtype="e8m0", and "even" only for {F4}')
+    codes = Scale(f4=code == F4, limited=code == F4 and limit is not None)
     is_rounded_up = switch("power_of_two", power_of_two)
     if scale is not None:
         if group is not None or is_rounded_up or scale_dtype != "f32":
             raise InputError(
                 "group, power_of_two and scale_dtype are for a scale that is found; this one is given"
             )
-        return Scale("qnumber" if isinstance(scale, Real) else "qtensor", f4=code == F4), own | {
-            "scale": scale
-        }
+        return replace(codes, source="qnumber" if isinstance(scale, Real) else "qtensor"), own | {"scale": scale}
     if group is not None and not 0 < integer("group", group) <= MAX_GROUP:
         raise InputError(f"group must be from 1 to {MAX_GROUP}; it is {group}")
-    found = Scale(
-        "qrow" if group is None else "qgroup",
-        int(group or 0),
+    found = replace(
+        codes,
+        source="qrow" if group is None else "qgroup",
+        group=int(group or 0),
         pow2=is_rounded_up and scale_rounding == "up",
         half=scale_dtype in HALVES,
-        f4=code == F4,
         floor=scale_rounding == "floor",
         even=scale_rounding == "even",
         byte=is_byte,

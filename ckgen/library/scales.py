@@ -36,6 +36,7 @@ class Scale(Options):
     half: bool = False  # It is stored in 16 bits.
     plain: bool = False  # The result is also given as it was before it was quantised.
     f4: bool = False  # The codes are f4e2m1.
+    limited: bool = False  # Those codes are given a limit below the one at which they saturate.
     floor: bool = False  # The scale is a power of two by the rule of the OCP formats.
     even: bool = False  # The same, once the largest magnitude has been rounded.
     byte: bool = False  # It is stored as f8e4m3, after a global scale has multiplied it.
@@ -52,6 +53,7 @@ class Scale(Options):
             or ways > 1
             or layouts > bool(self.group)
             or self.gtensor > self.byte
+            or self.limited > self.f4
             or (self.blocked and (self.source != "qrow" or self.f4 or self.plain))
         ):
             raise ValueError("these options of a scale do not go together")
@@ -88,11 +90,12 @@ def finished(maths: Maths, scale: Scale | None, largest: str = "max(abs(v))") ->
         keywords["global_scale"] = 1.0
     # A scale that was found, and was not rounded down by much, keeps every value within the limit.
     may_exceed = scale.is_given or scale.half or scale.floor or scale.even or scale.byte
+    is_clamped = may_exceed and (scale.limited or not scale.f4)
     inverse = "v * (1 / scale)" if scale.is_given else "v * (1 / _normal(scale))"
     if scale.byte:
         inverse = "v * where(scale == 0, 0, global_scale / scale)"
     lines.append(
-        f"y = rounded(clamp({inverse}, -top, top), y)" if may_exceed else f"y = rounded({inverse}, y)"
+        f"y = rounded(clamp({inverse}, -top, top), y)" if is_clamped else f"y = rounded({inverse}, y)"
     )
 
     def space(usual: Callable[..., Space], **arguments: Any) -> Space:

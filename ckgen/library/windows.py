@@ -42,7 +42,7 @@ def _pool(options: Pooling) -> Maths:
     )
     count = "sum(inside)" if options.unpadded else "_covered()" if options.ceil else "count"
     texts = {
-        "max": "v = where(inside, x, -inf); y = _pooled(v); indices = _image_index(_pooled_at(v))",
+        "max": "v = _masked(inside, x); y = _pooled(v); indices = _image_index(_pooled_at(v))",
         "mean": f"y = sum(x) * (1 / {count})",
     }
     space = partial(_space_of_image, options.ceil)

@@ -12,7 +12,7 @@ from ckgen.operators.operand import Operand
 from ckgen.problems.references import values_of
 from ckgen.problems.tolerances import Bound, bounds_of, first_outside
 from ckgen.tensors import to_numpy
-from ckgen.tensors.dtypes import BYTES, stored
+from ckgen.tensors.dtypes import BYTES, WIDE_INTEGERS, stored
 from ckgen.timing.fixture import Fixture, slot_of
 from ckgen.timing.peers.forms import Form, Tensors, torch_dtype
 from ckgen.timing.peers.pytorch import form_of
@@ -41,7 +41,8 @@ class TorchFixture(Fixture):
         spec = self.problem.tensors[operand.name]
         size, start = (count // BYTES[spec.dtype] for count in slot_of(spec))
         pool = torch.empty(self.count * size, dtype=torch_dtype(spec.dtype), device=self.device)
-        for part in pool.split(_PART) if operand in self.read else ():
+        step = size if spec.dtype in WIDE_INTEGERS else _PART  # Indices may have to differ within a set.
+        for part in pool.split(step) if operand in self.read else ():
             part.copy_(stored(self._values(operand, len(part)), spec.dtype, torch))
         return [pool.as_strided(spec.shape, spec.strides, start + i * size) for i in range(self.count)]
 

@@ -73,6 +73,7 @@ _STEPS: dict[str, TensorFunction] = {  # those that torch does not know by the f
     **{"//": operator.floordiv, "%": operator.mod, "_integer": torch.trunc},
     **dict.fromkeys(("_normal", "_each"), torch.positive),
     "_root": lambda v: (v != 0) * (v + (v == 0)).sqrt(),
+    "_masked": lambda test, value: _where(test, value, -torch.inf),
     "_fmod": lambda a, b: torch.fmod(a + 0 * b if isinstance(a, float) else a, b),
     **{"where": _where, "min": _min, "max": _max},
     **{kind: _test(test) for kind, test in _TESTS.items()},

@@ -7,7 +7,9 @@ struct Slide {
     Index window, tap, image;  // `image` is where that tap of that window lies
 
     DEVICE Index start() const { return window * stride - before; }
-    DEVICE bool has(Index place) const { return place >= 0 && place < length; }
+    DEVICE bool has(Index place) const { return is_below(place, length); }
+    DEVICE bool exists() const { return is_below(window, windows); }
+    static DEVICE bool is_below(Index place, Index end) { return sizeof(Index) == 4 ? u32(place) < u32(end) : u64(place) < u64(end); }
 
     // How many of the window's taps lie before a place.
     DEVICE Index taps_before(Index place) const {

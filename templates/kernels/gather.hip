@@ -3,6 +3,7 @@
 {% include "kernels/operands.hip" %}
 
 constexpr int Places = 1;
+constexpr bool MergesLoads = false;
 constexpr int Batch = ElementsPerBatch;
 
 DEVICE i64 length_of_row(const Arguments& a) { return a.reduced.size; }

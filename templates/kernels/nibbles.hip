@@ -1,11 +1,10 @@
 // f4e2m1, which an output holds two to a byte. Its codes from 0 to 7 are 0, 0.5, 1, 1.5, 2, 3, 4 and 6.
 
-// The code of a value's magnitude, plus 2^23. Codes lie on three straight lines, and the addition rounds to the nearest.
-// The first step is one saturating product, which makes a NaN 0.
+// The code of a value's magnitude, plus 2^23. Codes rise along three ramps, and the addition on the last of those rounds to the nearest.
+// Each ramp is one saturating multiply-add, which makes a NaN 0.
 DEVICE float raised_code(float value) {
-    const float eighth = math::min(math::max(math::abs(value) * 0.125f, 0.0f), 1.0f);
-    const auto line = [&](float slope, float start) { return math::fma(eighth, 8 * slope, 0x1p23f + start); };
-    return math::min(math::min(line(2, 0), line(1, 2)), math::min(line(0.5f, 4), 0x1p23f + 7));
+    const auto ramp = [&](float start) { return math::min(math::max(math::fma(math::abs(value), 0.5f, -start / 2), 0.0f), 1.0f); };
+    return math::fma(ramp(4), 1.0f, math::fma(ramp(2), 2.0f, math::fma(ramp(0), 4.0f, 0x1p23f)));
 }
 
 template <class Real>

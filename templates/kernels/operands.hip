@@ -288,7 +288,7 @@ DEVICE void write_rows(const Arguments& a, const Axes& axes, const Place& place,
 template <int N>
 DEVICE Element element(const Piece<N>& piece, int lane, Element e, Index index) {
 {% for o in by_element if o.prior or not o.output %}
-    e.{{ o.field }} = unpack<decltype(e.{{ o.field }})>(piece.{{ o.field }}, lane);
+    e.{{ o.field }} = {{ "!piece.inside ? 0 : " if o.addressing.kind == "windows" }}unpack<decltype(e.{{ o.field }})>(piece.{{ o.field }}, lane);
 {% endfor %}
     e.index += index;
 {% if operator.has_windows %}

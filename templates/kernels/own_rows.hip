@@ -14,7 +14,9 @@ struct Cursor {
 
     template <class O>
     DEVICE auto read(const typename O::Type* tensor) const {
-        return Along<V, O::Values ? Aligned : Anyhow>{axes, place}.template read<O>(tensor);
+        // Unlike the prelude's loads, plain ones from one address can be merged.
+        if constexpr (MergesLoads && O::Values > 1) return ((const Held<typename O::Type, V>*)(tensor + place.offset[O::Id]))->get();
+        else return Along<V, O::Values ? Aligned : Anyhow>{axes, place}.template read<O>(tensor);
     }
 
     template <class O>
@@ -118,7 +120,7 @@ DEVICE void run_rows(const Arguments& a, const Walk& walk) {
     if constexpr (Applies) {
         for_batches(a, walk, rows, [&](auto each) {
             each([&](int p, const Spot& spot, const Piece<V>& piece) {
-                apply<V>(a, spot.cursor, piece, rows[p], results[p], spot.index);
+                if (walk.is_live(p)) apply<V>(a, spot.cursor, piece, rows[p], results[p], spot.index);
             });
         });
     }

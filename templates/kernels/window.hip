@@ -1,17 +1,22 @@
 // window: a thread takes whole windows, for a vector of channels. Neighbouring threads follow memory, and each moves on down
 // the image, so that the cache serves the taps which windows share.
 // Where the outputs are images, a thread takes places of those instead, and adds up the windows that cover each.
+//
+// A tile may fix the Taps and the Stride of two axes. No load then has a condition, and the compiler merges those that a turn repeats.
+// In an image, a thread then takes cells of Stride x Stride places, so that it knows which taps fall on each.
 
 {% include "kernels/operands.hip" %}
 
 constexpr bool Overlaps = {{ operator.overlaps | lower }};
-constexpr int Places = PlacesPerTurn;
-constexpr int Across = Taps ? Taps : 4;  // A batch has so many taps along the last axis, and Down along the one before.
-constexpr int Down = Taps ? Taps : 1;
+constexpr int Side = Taps && Overlaps ? Stride : 1;  // of a cell
+constexpr int Places = PlacesPerTurn * Side * Side;
+constexpr int Across = Taps ? (Taps + Side - 1) / Side : 4;  // A batch has so many taps along the last axis, and Down along the one before.
+constexpr int Down = Taps ? Across : 1;
 constexpr int Batch = Across * Down;
+constexpr bool MergesLoads = Taps;
 constexpr int ImageAxes = Taps ? 2 : 3;
 
-DEVICE i64 length_of_row(const Arguments& a) { return Taps && !Overlaps ? Batch : a.length; }
+DEVICE i64 length_of_row(const Arguments& a) { return Taps ? Taps * Taps : a.length; }
 
 {% include "kernels/own_rows.hip" %}
 
@@ -26,7 +31,7 @@ struct Track {
 
     // Goes to the first visit of a place. Where windows overlap, that is the last window to cover it.
     DEVICE void start(Index place) {
-        if constexpr (Overlaps) {
+        if constexpr (Overlaps && !Taps) {
             slide.image = place;
             slide.window = divide(place + slide.before, slide.stride, stride_reciprocal);
             slide.tap = place - slide.start();
@@ -35,32 +40,34 @@ struct Track {
             for (; slide.tap < span && slide.tap % slide.dilation != 0; slide.tap += slide.stride) --slide.window;
             slide.tap /= slide.dilation;
         } else {
-            slide.window = place;
+            slide.window = place + (Overlaps ? slide.before / Side : 0);
             slide.tap = 0;
             slide.image = slide.start();
         }
     }
 
-    // The slide at one visit, some strides further down.
-    DEVICE Slide at(Index visit, int strides = 0) const {
+    // The slide at one visit, some strides further down and some places into a cell.
+    DEVICE Slide at(Index visit, int strides, int within) const {
         Slide moved = slide;
-        moved.tap += Overlaps ? visit * tap_step : visit;
+        moved.tap += within + (Overlaps ? visit * tap_step : visit);
         moved.window += strides - (Overlaps ? visit * window_step : 0);
-        moved.image += strides * slide.stride + (Overlaps ? 0 : visit * slide.dilation);
+        moved.image += strides * slide.stride + (Overlaps ? within : visit * slide.dilation);
         return moved;
     }
 };
 
+{% set rows = operator.inputs | selectattr("spans", "eq", "kept") | map(attribute="name") | list %}
 DEVICE Track track_of(const Arguments& a, int axis) {
 {% for axis in range(3) %}
     if (axis == {{ axis }} && axis < ImageAxes) {
         return {
-            {a.length{{ axis }}, Taps && !Overlaps ? Taps : a.size{{ axis }}, a.stride{{ axis }}, Taps ? 1 : a.dilation{{ axis }}, a.before{{ axis }}, a.after{{ axis }},
+            {a.length{{ axis }}, Taps ? Taps : a.size{{ axis }}, Taps ? Stride : a.stride{{ axis }}, Taps ? 1 : a.dilation{{ axis }}, a.before{{ axis }}, a.after{{ axis }},
              a.windows{{ axis }}, a.size{{ axis }}_reciprocal, Taps ? i64(1) << 32 : a.dilation{{ axis }}_reciprocal},
-            a.places{{ axis }}, a.places{{ axis }}_reciprocal, a.stride{{ axis }}_reciprocal, Taps ? Taps : a.visits{{ axis }},
-            Taps ? a.stride{{ axis }} : a.tap_step{{ axis }}, Taps ? 1 : a.window_step{{ axis }},
+            a.places{{ axis }}, a.places{{ axis }}_reciprocal, a.stride{{ axis }}_reciprocal, Taps ? Across : a.visits{{ axis }},
+            Taps ? Stride : a.tap_step{{ axis }}, Taps ? 1 : a.window_step{{ axis }},
 {% for group in ("image", "windows", "taps") %}
-            { {% for o in operands %}{{ "a.%s_%s%d" % (o.field, group, axis) if o.is_image == (group == "image") else 0 }}, {% endfor %}},
+{% set still = rows if group == "taps" else [] %}
+            { {% for o in operands %}{{ "a.%s_%s%d" % (o.field, group, axis) if o.is_image == (group == "image") and o.name not in still else 0 }}, {% endfor %}},
 {% endfor %}
         };
     }
@@ -73,20 +80,21 @@ struct Walk {
     const Arguments& a;
     Place base;  // of the plane
     Track tracks[3];
-    int strides;  // how far down the present turn starts
 
     DEVICE Cursor cursor(int p, Index across, Index down, Index deep) const {
-        Cursor cursor = {a.planes, base, { {tracks[0].at(across), tracks[1].at(down, strides + p), tracks[2].at(deep)} }, true};
+        const Frame frame = { {tracks[0].at(across, 0, p % Side), tracks[1].at(down, p / Side / Side, p / Side % Side), tracks[2].at(deep, 0, 0)} };
+        Cursor cursor = {a.planes, base, frame, true};
         #pragma unroll
-        for (int axis = ImageAxes - 1; axis >= 0; --axis) {
-            const Slide& slide = cursor.frame.along[axis];
+        for (int axis = 0; axis < ImageAxes; ++axis) {
+            const Slide& slide = frame.along[axis];
             const Track& track = tracks[axis];
+            const Index image = !Taps || slide.has(slide.image) ? slide.image : 0;
+            const Index window = !Taps || slide.exists() ? slide.window : 0;
             cursor.is_inside &= Overlaps || slide.has(slide.image);
             #pragma unroll
             for (int o = 0; o < Operands; ++o) {
                 Index& offset = cursor.place.offset[o];
-                offset = advance(advance(advance(offset, slide.image, track.by_image[o]), slide.window, track.by_window[o]),
-                                 slide.tap, track.by_tap[o]);
+                offset = advance(advance(advance(offset, image, track.by_image[o]), window, track.by_window[o]), slide.tap, track.by_tap[o]);
             }
         }
         return cursor;
@@ -94,21 +102,25 @@ struct Walk {
 
     DEVICE Cursor row(int p) const { return cursor(p, 0, 0, 0); }
 
-    DEVICE bool has(int p) const {
-        const Slide down = tracks[1].at(0, strides + p);
-        return Overlaps ? down.image < down.length : down.window < down.windows;
+    DEVICE bool is_live(int p) const {
+        const Frame frame = row(p).frame;
+        const Slide &across = frame.along[0], &down = frame.along[1];
+        return Overlaps ? across.has(across.image) & down.has(down.image) : p == 0 || down.exists();
     }
 
-    DEVICE bool is_live(int p) const { return p == 0 || has(p); }
+    DEVICE bool has_more() const {
+        const Slide& down = tracks[1].slide;
+        return Overlaps ? down.image < down.length : down.exists();
+    }
 
     DEVICE Spot spot(int p, Index across, Index down, Index deep) const {
-        Spot spot = {cursor(p, across, down, deep), 0, is_live(p)};
+        Spot spot = {cursor(p, across, down, deep), 0, Taps || is_live(p)};
         #pragma unroll
         for (int axis = ImageAxes - 1; axis >= 0; --axis) {
             const Slide& slide = spot.cursor.frame.along[axis];
             spot.index = spot.index * slide.size + slide.tap;
             if (Overlaps || axis == 0) spot.exists &= slide.tap < slide.size;
-            if (Overlaps) spot.exists &= (slide.window >= 0) & (slide.window < slide.windows);
+            if (Overlaps && !Taps) spot.exists &= slide.exists();
         }
         return spot;
     }
@@ -134,10 +146,17 @@ DEVICE void run_turn(const Arguments& a, const Walk& walk) {
     Real sums[Places][Summed][V] = {};
     for_batches(a, walk, none, [&](auto each) {
         each([&](int p, const Spot& spot, const Piece<V>& piece) {
+            const Slide* along = spot.cursor.frame.along;
+            const bool counts = !Taps || along[0].exists() & along[1].exists();
             Element rows[V];
             Row results[V] = {};
+            Real terms[Summed][V];
+            #pragma unroll
+            for (int i = 0; i < Summed * V; ++i) terms[i / V][i % V] = -0.0f;  // Adding to this costs nothing.
             read_rows(a, spot.cursor, rows);
-            apply<V>(a, spot.cursor, piece, rows, results, spot.index, sums[p]);
+            apply<V>(a, spot.cursor, piece, rows, results, spot.index, terms);
+            #pragma unroll
+            for (int i = 0; i < Summed * V; ++i) sums[p][i / V][i % V] += counts ? terms[i / V][i % V] : 0;
         });
     });
     #pragma unroll
@@ -167,12 +186,16 @@ DEVICE void run(const Arguments& a) {
         Track& track = walk.tracks[axis];
         Index place = digit(track.places, track.places_reciprocal);
         if (axis == 1) {  // Its later places have the same taps, which in an image takes a gap of a stride.
-            const Index band = Overlaps ? divide(place, track.slide.stride, track.stride_reciprocal) : place;
-            place += band * (Overlaps ? track.slide.stride : 1) * (Places * Turns - 1);
+            const bool has_gaps = Overlaps && !Taps;
+            const Index band = has_gaps ? divide(place, track.slide.stride, track.stride_reciprocal) : place;
+            place += band * (has_gaps ? track.slide.stride : 1) * (PlacesPerTurn * Turns - 1);
         }
         track.start(place);
     }
     walk.base = locate(a.planes, (rest * a.vectors + vector) * V);
     #pragma unroll 1
-    for (walk.strides = 0; walk.strides < Places * Turns && walk.has(0); walk.strides += Places) run_turn(a, walk);
+    for (int turn = 0; turn < Turns && walk.has_more(); ++turn) {
+        run_turn(a, walk);
+        walk.tracks[1].slide = walk.tracks[1].at(0, PlacesPerTurn, 0);
+    }
 }

@@ -58,7 +58,7 @@ def test_store_kv_takes_any_number_of_tokens():
         assert not caches.reshape(2, 48, 8)[:, tokens:].any()
 
 
-@pytest.mark.parametrize(("tokens", "k", "hidden"), [(5, 8, 72), (0, 8, 72), (3, 1, 5), (2, 16, 1030)])
+@pytest.mark.parametrize(("tokens", "k", "hidden"), [(5, 8, 72), (0, 8, 72), (3, 1, 5), (2, 19, 1030)])
 def test_moe_combine(tokens, k, hidden):
     y, weights = torch.randn(11, hidden).bfloat16(), torch.rand(tokens, k)
     rows = torch.randint(-2, 11, (tokens, k), dtype=torch.int32)
@@ -93,7 +93,6 @@ def test_mistakes():
         (lambda: ckgen.store_kv(k, k, cache, cache.copy(), 1.0 * slots), "slots must be i32 or i64"),
         (lambda: ckgen.store_kv(k, k, cache, cache.copy(), slots, skip=0.5), "skip must be a whole number"),
         (lambda: ckgen.moe_combine(k, slots, slots), r"y must be \[rows, hidden\]"),
-        (lambda: ckgen.moe_combine(k[0], np.ones((2, 17), "i4"), np.ones((2, 17))), "from 1 to 16 rows"),
         (lambda: ckgen.moe_combine(k[0], np.ones((2, 3), "i4"), np.ones((2, 2))), "weights must have shape"),
     ]:
         with pytest.raises(InputError, match=message):

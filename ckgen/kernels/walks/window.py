@@ -24,7 +24,9 @@ _ANY_TAPS = 4  # in a batch, where the tile does not fix them
 def _track(axis: int, overlaps: bool) -> dict[str, str]:
     """The values of templates/kernels/window.hip's Track, whose names end in the axis."""
     values = {name: f"slide.{name}[#]" for name in Slide._fields}
-    places, gap = ("length#", "stride#") if overlaps else ("windows#", "1")
+    cells = "cdiv(before# + length#, stride#) - before# // stride#"
+    places = f"where(Taps, {cells}, length#)" if overlaps else "windows#"
+    gap = "where(Taps, 1, stride#)" if overlaps else "1"
     values |= {
         "tap_step": "stride# // gcd(stride#, dilation#)" if overlaps else "1",
         "window_step": "dilation# // gcd(stride#, dilation#)",
@@ -66,9 +68,10 @@ def window(signature: Signature) -> Kernel:
         INDEX_FITS,
         Rule("IndexBits == 64 or threads < 2 ** 31", "has 32-bit indices, and would need {threads} threads"),
         Rule(
-            "not Taps or visits0 == Taps == visits1 and before2 == 0"
-            " and dilation0 * dilation1 * length2 * size2 * windows2 == 1",
-            "takes {Taps} x {Taps} taps of two axes, with no dilation; a thread has {visits1} x {visits0}",
+            "not Taps or size0 == Taps == size1 and stride0 == Stride == stride1 and length0 * length1 > 0"
+            " and before2 == 0 and dilation0 * dilation1 * length2 * size2 * windows2 == 1",
+            "takes {Taps} x {Taps} taps at stride {Stride}, on images of two axes, with no dilation;"
+            " there are {size1} x {size0} at strides {stride1} and {stride0}",
         ),
         Rule(
             "planes.lengths[0] % VectorSize == 0",
@@ -82,13 +85,14 @@ def window(signature: Signature) -> Kernel:
         (
             BLOCK_SIZE,
             VECTOR_SIZE,
-            Parameter("Taps", "t", "0", least=0, most=5),
+            Parameter("Taps", "t", "0", least=0, most=7),
+            Parameter("Stride", "s", "0", least=0, most=4),
             Parameter("PlacesPerTurn", "p", "1", most=16),
             Parameter("Turns", "r", "1", most=64),
             Parameter("ImageByLane", "l", "0", least=0, most=1),
             *ACCESS,
         ),
-        (power_of_two("VectorSize"), INDEX_BITS),
+        (power_of_two("VectorSize"), INDEX_BITS, Rule("(Taps > 0) == (Stride > 0)", "Taps and Stride go together")),
         Recipe(
             steps=(Step("cdiv(threads, BlockSize)"),),
             arguments={"planes": "planes.axes", **passed(" ".join(values)), **strides},
@@ -122,9 +126,12 @@ def _walk(
     return Walk(
         accesses=batches * batch,
         width=VectorSize,
-        registers=32 + batch * -(-VectorSize * work.read_bytes // 4),
+        registers=32 + (Taps**2 or batch) * -(-VectorSize * work.read_bytes // 4),
         trips=batches,
-        traffic={"short pieces": is_strided * SECTOR_BYTES / (VectorSize * work.size)},
+        traffic={
+            "short pieces": is_strided * SECTOR_BYTES / (VectorSize * work.size),
+            "taps that are read again": not Taps,
+        },
         instructions={
             "weights by lane": 4 * ImageByLane * VectorSize * batches * batch,
             "wide indices": 10 * batches * batch * ((IndexBits > 32) + (not Taps)),

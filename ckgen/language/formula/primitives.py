@@ -134,6 +134,13 @@ PRIMITIVES = {
     "_root": Primitive("math::sqrt({})", np.sqrt, ("where(y == 0, 0, g / (2 * y))",)),
     "_each": _exact("{}", np.positive, "g"),  # It gives a row's value to each element.
     "_normal": _exact("{}", np.positive, "g"),  # A shipped text promises that a divisor is a normal number.
+    "_masked": _exact(  # What fails the test never wins a maximum, and an integer stays one.
+        "({} ? {} : -infinity<Real>())",
+        lambda test, value: np.where(test, value, -np.inf),
+        None,
+        "g",
+        integer_cpp="({} ? {} : -0x7fffffffffffffff - 1)",
+    ),
     **{name: _library(name, derivative) for name, derivative in _LIBRARY_DERIVATIVES.items()},
     # The translator of PyTorch's graphs writes the rest.
     "_integer": _exact("truncated({})", np.trunc, None, integer_cpp="{}"),

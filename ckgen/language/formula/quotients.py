@@ -16,8 +16,13 @@ _F32 = {"far": 2.0**96, "step": 2.0**64, "epsilon": 2.0**-23}
 _F64 = {"far": 2.0**960, "step": 2.0**128, "epsilon": 2.0**-52}
 
 
-def with_quotients(program: Program, narrow_outputs: Collection[int], is_f64: bool) -> Program:
-    """Writes out each `a * (1 / b)`. The steps in `narrow_outputs` are stored as integers or in a byte."""
+def with_quotients(
+    program: Program, narrow_outputs: Collection[int], is_f64: bool, powers_of_two: Collection[str]
+) -> Program:
+    """Writes out each `a * (1 / b)`. The steps in `narrow_outputs` are stored as integers or in a byte.
+
+    What is rounded to one of the operands in `powers_of_two` has an exact reciprocal.
+    """
     steps = program.steps
     jumps = jumps_of(program)
     stored = program.needed([*narrow_outputs, *(i for i, step in enumerate(steps) if step.kind == "rounded")])
@@ -28,6 +33,8 @@ def with_quotients(program: Program, narrow_outputs: Collection[int], is_f64: bo
         if not (quotient := program.quotient(index)):
             return None
         a, b = quotient
+        if steps[b].kind == "_normal" and steps[steps[b].operands[0]].atom in powers_of_two:
+            return None
         # Rounding to the nearest differs only at a tie, which an approximate dividend does not meet.
         is_exact = index in jumps or (index in stored and a not in approximate)
         is_normal = steps[b].kind in ("_total", "_normal", "count")

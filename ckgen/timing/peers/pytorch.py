@@ -5,8 +5,8 @@ import torch
 from ckgen.operators.options import Named
 from ckgen.problems.problem import Problem
 from ckgen.problems.references import into_space, out_of_space, values_of
-from ckgen.tensors.dtypes import stored
-from ckgen.timing.peers import backward, forward
+from ckgen.tensors.dtypes import F4, stored
+from ckgen.timing.peers import backward, forward, indexed
 from ckgen.timing.peers.forms import Form, Tensors, torch_dtype
 from ckgen.timing.peers.fused import Run, own_run
 from ckgen.torch.references import arithmetic
@@ -20,16 +20,20 @@ def form_of(problem: Problem, device: torch.device | None = None) -> Form | None
     is_plain = type(operator.options) is Named if operator.name == "elementwise" else not operator.is_derived
     if is_plain and problem.op in _FORMS:
         return _FORMS[problem.op](problem)
+    if problem.op in indexed.FORMS and (form := indexed.FORMS[problem.op](problem)):
+        return form
 
     def prepare(tensors: Tensors) -> Tensors:
-        return {
-            o.name: into_space(problem, o, tensors[o.name], torch)
-            for o in problem.operands
-            if o.name in tensors
-        }
+        return _in_space(problem, tensors, of_images=False)
 
     run = own_run(problem) or (operator.program and _steps(problem, device))
     return Form(run, prepare, is_traced=True) if run else None
+
+
+def _in_space(problem: Problem, tensors: Tensors, of_images: bool) -> Tensors:
+    """Images are unfolded, which is work that must be timed. The others are only viewed."""
+    chosen = (o for o in problem.operands if o.name in tensors and o.is_image == of_images)
+    return tensors | {o.name: into_space(problem, o, tensors[o.name], torch) for o in chosen}
 
 
 def _steps(problem: Problem, device: torch.device | None) -> Run:
@@ -38,12 +42,22 @@ def _steps(problem: Problem, device: torch.device | None) -> Run:
 
     def run(tensors: Tensors) -> Tensors:
         values = values_of(problem, {}, arithmetic(device, compute))
-        vars(values).update({name: tensor.to(compute) for name, tensor in tensors.items()})
+        seeds = problem.operator.program.seeds if problem.operator.program else ()
+        for name, tensor in _in_space(problem, tensors, of_images=True).items():
+            setattr(values, name, tensor if name in seeds else tensor.to(compute))
         results = problem.operator.reference(values)
         shaped = {
             o.name: out_of_space(problem, o, values._evaluator.filled(results[o.name]), torch)
             for o in problem.outputs
         }
-        return {name: stored(value, problem.tensors[name].dtype, torch) for name, value in shaped.items()}
+        return {o.name: _stored(shaped[o.name], o.value_type(problem.tensors[o.name].dtype)) for o in problem.outputs}
 
     return run
+
+
+def _stored(value: torch.Tensor, dtype: str) -> torch.Tensor:
+    if dtype != F4:
+        return stored(value, dtype, torch)
+    size = value.abs()
+    codes = (torch.minimum(torch.minimum(2 * size, size + 2), size / 2 + 4).round().clamp(max=7) + 8 * (value < 0)).byte()
+    return codes[..., ::2] + 16 * codes[..., 1::2]

@@ -11,6 +11,7 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from ckgen.problems.tolerances import Bound
+from ckgen.tensors.dtypes import unpacked
 from ckgen.timing.peers.forms import Form, Tensors
 from ckgen.timing.peers.libraries import liger_form, quack_form
 from ckgen.timing.peers.pytorch import form_of
@@ -104,7 +105,8 @@ def _error(results: Tensors, expected: dict[str, Bound]) -> float:
     errors = []
     for name in results.keys() & expected.keys():
         value, allowed = expected[name]
-        difference = (results[name].reshape(value.shape).double() - value).abs_().sub_(allowed).clamp_(min=0)
+        result = results[name] if results[name].numel() == value.numel() else unpacked(results[name], torch)
+        difference = (result.reshape(value.shape).double() - value).abs_().sub_(allowed).clamp_(min=0)
         difference.masked_fill_(~value.isfinite(), 0)
         errors.append(difference.norm() / value.nan_to_num(0, 0, 0).norm().clamp(min=1e-300))
     return float(torch.stack(errors).max())
