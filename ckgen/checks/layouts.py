@@ -141,7 +141,9 @@ def _choosing(operator: Operator, padding: int, is_full: bool, width: int, choic
     inputs = [o for o in operator.inputs if o.spans == "all" and not o.is_table]
     operands = {o.name: {"shape": [3, choices, *[width if is_full else 1] * has_dims]} for o in inputs}
     strides = dense_strides([*shape[:-1], width + padding])
-    return {"shape": shape, "strides": list(strides), "operands": operands} | ({"dims": 1} if has_dims else {})
+    return {"shape": shape, "strides": list(strides), "operands": operands} | (
+        {"dims": 1} if has_dims else {}
+    )
 
 
 def _gathering(operator: Operator) -> list[Layout]:

@@ -85,7 +85,9 @@ def _quantizing(
             raise InputError(
                 "group, power_of_two and scale_dtype are for a scale that is found; this one is given"
             )
-        return replace(codes, source="qnumber" if isinstance(scale, Real) else "qtensor"), own | {"scale": scale}
+        return replace(codes, source="qnumber" if isinstance(scale, Real) else "qtensor"), own | {
+            "scale": scale
+        }
     if group is not None and not 0 < integer("group", group) <= MAX_GROUP:
         raise InputError(f"group must be from 1 to {MAX_GROUP}; it is {group}")
     found = replace(

@@ -34,7 +34,9 @@ def typed_program(operator: Operator, dtypes: Mapping[str, str]) -> tuple[Progra
             program, list(compress(program.outputs, is_narrow)), not operator.numerics.approximates
         )
     powers = [operand.name for operand in operator.outputs if dtypes.get(operand.role) == "e8m0"]
-    program = with_quotients(program, list(compress(program.outputs, is_narrow)), dtypes["compute"] == "f64", powers)
+    program = with_quotients(
+        program, list(compress(program.outputs, is_narrow)), dtypes["compute"] == "f64", powers
+    )
     whole = (step for step, dtype in zip(program.outputs, outputs, strict=True) if dtype in INTEGERS)
     return program, program.integers(integer_inputs(operator, dtypes), whole)
 

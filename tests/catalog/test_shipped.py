@@ -16,7 +16,8 @@ from ckgen.paths import INSTANCES, WORKLOADS
 from ckgen.selection.registry import shipped_registry
 
 TARGETS = ["gfx942", "sm_90"]
-ROWS = [workload.row for workload in read_workloads(WORKLOADS)]
+UNBUILT = ("indexed", "both ways", "indexed decode", "routing")
+ROWS = [workload.row for workload in read_workloads(WORKLOADS) if workload.set not in UNBUILT]
 IMAGES = ("groupnorm", "groupnorm_backward", "batchnorm_train", "batchnorm_backward", "batchnorm_infer")
 VARIANTS = defaultdict(list)  # the file's examples of each, by its operator, options and epilogue
 for problem, is_exact in InstancesFile(INSTANCES).examples:

@@ -70,7 +70,9 @@ def test_max(shape, window, stride, dilation, padding, is_channels_last, ceil_mo
 @pytest.mark.parametrize(("ceil_mode", "counts"), [(False, True), (True, True), (True, False)])
 def test_mean(shape, window, stride, dilation, padding, ceil_mode, counts):
     x = in_layout(draw(*shape), counts)
-    y = ckgen.pool("mean", x, window, stride=stride, padding=padding, ceil_mode=ceil_mode, count_padding=counts)
+    y = ckgen.pool(
+        "mean", x, window, stride=stride, padding=padding, ceil_mode=ceil_mode, count_padding=counts
+    )
     right = getattr(F, f"avg_pool{x.dim() - 2}d")(x, window, stride, padding, ceil_mode, counts)
     assert_same_both_ways(y, right, x)
 
@@ -83,7 +85,12 @@ def test_a_padding_on_one_side(shape, stride, left):
 
 
 def test_a_maximum_keeps_the_type_and_every_digit():
-    for dtype, base in (torch.int8, -100), (torch.int64, 2**60), (torch.bfloat16, 0), (torch.float8_e4m3fn, -9):
+    for dtype, base in (
+        (torch.int8, -100),
+        (torch.int64, 2**60),
+        (torch.bfloat16, 0),
+        (torch.float8_e4m3fn, -9),
+    ):
         x = (torch.tensor([[[1, 5, 3, 2, 7, 8]]]) + base).to(dtype)
         y = ckgen.pool("max", x, 3, stride=2, padding=1)
         assert y.dtype == dtype and y.tolist() == [[[base + 5, base + 5, base + 8]]]

@@ -23,8 +23,12 @@ def shrunk(row):
 
 
 ROWS = [each.row for each in read_workloads(WORKLOADS)]
-SHIPPED = [shrunk(row) for row in ROWS if row["set"] not in ("fused", "decode")]
+SHIPPED = [shrunk(row) for row in ROWS if row["set"] in ("seed", "model", "hard", "family", "functor")]
 DECODE = [row | {"shape": [3, *row["shape"][1:]]} for row in ROWS if row["set"] == "decode"]
+INDEXED = [row for row in ROWS if row["set"] == "indexed decode" or row.get("top_groups")]
+INDEXED = [row | {"shape": [16, *row["shape"][1:]]} for row in INDEXED]
+INDEXED += [shrunk(row) for row in ROWS if "window" in row or row["op"] == "dropout_add_norm"]
+INDEXED += [{"op": "column_to_image", "dtype": "f32", "shape": [9, 8], "image": [1, 2, 4, 4], "window": 2}]
 LOSS = {"op": "cross_entropy", "dtype": "bf16", "shape": [9, 50], "gradient": True, "label_smoothing": 0.25}
 OTHERS = [
     {"op": "layernorm", "dims": [0, 2], "save_stats": True, "epilogue": "gelu"},
@@ -65,7 +69,7 @@ def test_peers_run_and_compile_traces_one_graph(monkeypatch, full):
         return graph
 
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
-    for row in [*SHIPPED, *DECODE, LOSS]:
+    for row in [*SHIPPED, *DECODE, *INDEXED, LOSS]:
         fixture = TorchFixture(problem_of(row), "cpu-wave64")
         assert time_peer("eager", fixture).get("reason") is None, row
         if full or row["op"] == "groupnorm_backward":

@@ -92,7 +92,11 @@ def window(signature: Signature) -> Kernel:
             Parameter("ImageByLane", "l", "0", least=0, most=1),
             *ACCESS,
         ),
-        (power_of_two("VectorSize"), INDEX_BITS, Rule("(Taps > 0) == (Stride > 0)", "Taps and Stride go together")),
+        (
+            power_of_two("VectorSize"),
+            INDEX_BITS,
+            Rule("(Taps > 0) == (Stride > 0)", "Taps and Stride go together"),
+        ),
         Recipe(
             steps=(Step("cdiv(threads, BlockSize)"),),
             arguments={"planes": "planes.axes", **passed(" ".join(values)), **strides},

@@ -56,6 +56,11 @@ def _pooled_at(xp: ModuleType, v: Array) -> Array:
     return xp.where(_sum(is_nan) > 0, last_nan, _argmax(xp, v))
 
 
+def _pooled(xp: ModuleType, v: Array) -> Array:
+    """It is one element, so that autograd does not share a gradient among ties."""
+    return _sum(xp.where(xp.ones_like(v).cumsum(-1) - 1 == _pooled_at(xp, v), v, 0))
+
+
 def _ties(xp: ModuleType, v: Array) -> Array:
     return xp.asarray(_sum(v == _max(xp, v)), dtype=v.dtype)
 
@@ -161,7 +166,7 @@ REDUCTIONS = {
         None,
     ),
     # These two are PyTorch's max pooling, in which the last NaN wins, and the padding never does.
-    "_pooled": _extreme(_POOLED, True, "where(index == _pooled_at(a), g, 0)"),
+    "_pooled": _extreme(_POOLED, True, "where(index == _pooled_at(a), g, 0)")._replace(fold=_pooled),
     "_pooled_at": Reduction(
         _POOLED, "greater({state}.index, e.frame.first_inside())", _pooled_at, nan, _argmax_error, None
     ),

@@ -17,7 +17,11 @@ def _pool(problem: Problem) -> Form | None:
         return None
     if options.name == "mean":
         mean, settings = getattr(F, f"avg_pool{len(size)}d"), (options.ceil, not options.unpadded)
-        return None if max(dilation) > 1 else Form(lambda t: {"y": mean(t["x"], size, stride, before, *settings)})
+        return (
+            None
+            if max(dilation) > 1
+            else Form(lambda t: {"y": mean(t["x"], size, stride, before, *settings)})
+        )
     largest, is_ceil, is_indexed = getattr(F, f"max_pool{len(size)}d"), options.ceil, options.indexed
 
     def run(t: Tensors) -> Tensors:

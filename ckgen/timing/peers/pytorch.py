@@ -50,7 +50,10 @@ def _steps(problem: Problem, device: torch.device | None) -> Run:
             o.name: out_of_space(problem, o, values._evaluator.filled(results[o.name]), torch)
             for o in problem.outputs
         }
-        return {o.name: _stored(shaped[o.name], o.value_type(problem.tensors[o.name].dtype)) for o in problem.outputs}
+        return {
+            o.name: _stored(shaped[o.name], o.value_type(problem.tensors[o.name].dtype))
+            for o in problem.outputs
+        }
 
     return run
 
@@ -59,5 +62,7 @@ def _stored(value: torch.Tensor, dtype: str) -> torch.Tensor:
     if dtype != F4:
         return stored(value, dtype, torch)
     size = value.abs()
-    codes = (torch.minimum(torch.minimum(2 * size, size + 2), size / 2 + 4).round().clamp(max=7) + 8 * (value < 0)).byte()
+    codes = (
+        torch.minimum(torch.minimum(2 * size, size + 2), size / 2 + 4).round().clamp(max=7) + 8 * (value < 0)
+    ).byte()
     return codes[..., ::2] + 16 * codes[..., 1::2]

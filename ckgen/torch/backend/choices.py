@@ -1,10 +1,12 @@
 """Which regions ckgen takes, and why."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 import torch
 from torch.fx import Graph, Node
 
+from ckgen.calls.registries import is_any_in_use
 from ckgen.errors import CkgenError
 from ckgen.kernels.instances import Instance
 from ckgen.torch.backend import inductor
@@ -14,16 +16,31 @@ from ckgen.torch.backend.nodes import count_of, is_reduced, tensors_of
 from ckgen.torch.backend.offers import Offer
 from ckgen.torch.backend.partition import Found
 from ckgen.torch.backend.races import race
+from ckgen.torch.functional import image_layout
+from ckgen.torch.translator.axes import hint
 from ckgen.torch.translator.rules import name_of
 
 TAKES = ("faster", "timed", "all")
 _MARGIN = 1.1  # by which an estimate must favour ckgen
 _LEAST_TIMED = 1 << 20  # elements, in a region with no reduction
+_LEAST_POOLED = 1 << 20  # elements of the result
+_LEFT_ALONE = ("cpp_wrapper", "fx_wrapper", "emulate_precision_casts")  # under these options of Inductor's
 _EXTREMES = ("amax", "amin", "aminmax", "max", "min", "linalg_vector_norm")
 
 
+def wants_pooling(takes: str, config: Mapping[str, Any], node: Node, name: str) -> bool:
+    """Inductor is slow only at the gradient of a maximum. It may turn an image that is not channels-last."""
+    has_tangents = any("dual" in str(each.target) for each in node.graph.nodes)
+    if has_tangents or is_any_in_use() or any(inductor.setting(option, config) for option in _LEFT_ALONE):
+        return False
+    y = node.meta["example_value"]
+    is_large = (hint(y.numel()) or 0) >= _LEAST_POOLED
+    is_slow = name == "max" and y.requires_grad and image_layout(y) != torch.contiguous_format
+    return takes == "all" or (is_large and is_slow)
+
+
 def objection_to_graph(graph: Graph) -> str | None:
-    for option in ("cpp_wrapper", "fx_wrapper", "emulate_precision_casts"):
+    for option in _LEFT_ALONE:
         if inductor.setting(option, {}):
             return f"Inductor's option {option} is set"
     calls = [node for node in graph.nodes if node.op == "call_function"]

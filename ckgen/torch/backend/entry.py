@@ -12,13 +12,14 @@ from ckgen.errors import InputError
 from ckgen.selection.heuristic import factors_in_use
 from ckgen.tensors.torch_private import Function, tree_leaves
 from ckgen.torch.backend import inductor
-from ckgen.torch.backend.choices import TAKES, Chooser, objection_to_graph
+from ckgen.torch.backend.choices import TAKES, Chooser, objection_to_graph, wants_pooling
 from ckgen.torch.backend.kernels import start_compiling
 from ckgen.torch.backend.layouts import Layouts
 from ckgen.torch.backend.partition import Partition
 from ckgen.torch.backend.replacing import replace
 from ckgen.torch.backend.report import note
 from ckgen.torch.backend.rewrites import add_bias_apart, mask_from_the_norm, repeat_for_upsampling
+from ckgen.torch.translator.pooling import pooling_of, replace_pooling
 
 
 def compile_graph(
@@ -36,6 +37,7 @@ def compile_graph(
     usual = "timed" if inductor.setting("max_autotune", compiler.config) else "faster"
     takes, devices = takes or usual, ("cuda", "cpu") if takes in ("timed", "all") else ("cuda",)
     _rewrite(repeat_for_upsampling, devices, module.graph)
+    _rewrite(partial(_take_pooling, takes, compiler.config), devices, module.graph)
     module.recompile()
     passes = {
         inductor.JOINT_PASS: partial(_rewrite, mask_from_the_norm, devices),
@@ -59,6 +61,13 @@ def take_regions(takes: str, devices: Collection[str], graph: Graph) -> None:
         note(found.nodes, *(chooser.consider(found, layouts) if found.calls else (False, found.reason)))
     start_compiling(chooser.instances)
     replace(graph, chooser.offers, layouts)
+
+
+def _take_pooling(takes: str, config: Mapping[str, Any], node: Node) -> None:
+    """Its gradient must be derived with it, so this cannot wait for Inductor's graphs."""
+    if (arguments := pooling_of(node)) and wants_pooling(takes, config, node, arguments["name"]):
+        note([node], True, "ckgen's pooling gathers its gradient")
+        replace_pooling(node, arguments)
 
 
 def _rewrite(rule: Callable[[Node], None], devices: Collection[str], graph: Graph) -> None:

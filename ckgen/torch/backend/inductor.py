@@ -27,6 +27,7 @@ from ckgen import paths
 from ckgen.errors import InputError
 from ckgen.tensors.torch_private import Function, Operator, on_plain_tensors
 from ckgen.torch.backend.kernels import Kernel
+from ckgen.torch.translator.axes import hint
 
 Buffer = Any  # a tensor of Inductor's, as a lowering is given it
 GraphPass = CustomGraphPass
@@ -165,9 +166,26 @@ def counting(count: int, device: torch.device) -> Buffer:
     return lowering.iota(count, start=0, step=1, dtype=torch.uint8, device=device, requires_grad=False)
 
 
-def in_order(buffer: Buffer, strides: Sequence[int]) -> Buffer:
+def in_order(buffer: Buffer, strides: Sequence[Any]) -> Buffer:
     """Its axes lie in memory in the order that these strides have. Inductor copies it if it must."""
-    return ir.ExternKernel.require_stride_order(buffer, ir.get_stride_order(strides))
+    wanted = [*map(_expression, strides)]
+    if not any(getattr(stride, "free_symbols", ()) for stride in wanted):
+        return ir.ExternKernel.require_stride_order(buffer, ir.get_stride_order(wanted))
+    # To compare the order of symbols, Inductor would add guards, and it fails on some quotients.
+    is_fixed = ir.is_storage_and_layout(buffer) and isinstance(buffer.get_layout(), ir.FixedLayout)
+    if is_fixed and _long_axes(buffer, buffer.get_stride()) == _long_axes(buffer, wanted):
+        return buffer
+    return ir.ExternKernel.require_exact_strides(buffer, wanted)
+
+
+def _long_axes(buffer: Buffer, strides: Sequence[Any]) -> list[int]:
+    """Those that are longer than 1 in the call that is being compiled, from the innermost."""
+
+    def now(number: Any) -> int:
+        return hint(V.graph.sizevars.shape_env.create_symintnode(sympy.sympify(number), hint=None))
+
+    long = (axis for axis, length in enumerate(buffer.get_size()) if now(length) > 1)
+    return sorted(long, key=lambda axis: now(strides[axis]))
 
 
 class _Printed(str):

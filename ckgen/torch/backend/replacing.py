@@ -10,7 +10,7 @@ from ckgen.torch.backend import inductor
 from ckgen.torch.backend.in_place import destination
 from ckgen.torch.backend.inductor import Buffer
 from ckgen.torch.backend.layouts import Layouts
-from ckgen.torch.backend.offers import Offer, in_this_call, recipe_of
+from ckgen.torch.backend.offers import Offer, recipe_of
 from ckgen.torch.fusing.nodes import whole
 from ckgen.torch.sites import text_of
 from ckgen.torch.translator.translation import Call
@@ -102,4 +102,4 @@ class _Launch:
     def _laid_out(self, source: Node, buffer: Buffer) -> Buffer:
         if source.op != "call_function":
             return buffer
-        return inductor.in_order(buffer, in_this_call(self.layouts.dense_strides(source)))
+        return inductor.in_order(buffer, self.layouts.dense_strides(source))

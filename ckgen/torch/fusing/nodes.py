@@ -33,6 +33,10 @@ def whole(node: Any) -> Node:
     return node.args[0] if node.target is getitem else node
 
 
+def is_own_call(node: Node) -> bool:
+    return node.target is torch.ops.ckgen.call.default
+
+
 def is_view(node: Node) -> bool:
     return name_of(whole(node)) in forms.VIEWS
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx import GraphModule
+from torch.fx import Graph, GraphModule
 
 from ckgen.tensors.overlap import overlap
 from ckgen.tensors.torch_private import are_transforms_active, is_legacy_batched, share_storage, tree_leaves
@@ -23,6 +23,7 @@ from ckgen.torch.fusing.tracing import examples_of, floats_of, joint_of
 from ckgen.torch.gradients import Context
 from ckgen.torch.sites import spec_of
 from ckgen.torch.translator.axes import hint
+from ckgen.torch.translator.pooling import pooling_of, replace_pooling
 
 Function = Callable[..., Any]
 
@@ -42,6 +43,15 @@ def fused_graph(module: GraphModule) -> Function:
     )
 
 
+def _with_own_pooling(module: GraphModule) -> GraphModule:
+    graph = Graph()
+    graph.output(graph.graph_copy(module.graph, {}))
+    for node in [*graph.nodes]:
+        if arguments := pooling_of(node):
+            replace_pooling(node, arguments)
+    return GraphModule(module, graph)
+
+
 class Passes:
     """It knows arguments and values by their places."""
 
@@ -51,7 +61,7 @@ class Passes:
             (on, torch.get_autocast_dtype(on), torch.is_autocast_enabled(on)) for on in ("cpu", "cuda")
         ]
         self.floats = floats_of(module.graph)
-        joint = self.joint = simplified(joint_of(module))
+        joint = self.joint = simplified(joint_of(_with_own_pooling(module)))
         arguments = dict(enumerate(joint.arguments))
         self.tensors = [
             place for place, node in arguments.items() if isinstance(node.meta.get("val"), Tensor)

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.fx import Node
 
 from ckgen.tensors.torch_private import tree_leaves
-from ckgen.torch.fusing.nodes import ancestors, base_of, has_tensors, reduced_dims
+from ckgen.torch.fusing.nodes import ancestors, base_of, has_tensors, is_own_call, reduced_dims, whole
 from ckgen.torch.fusing.tracing import Joint
 from ckgen.torch.translator import forms
 from ckgen.torch.translator.axes import hint
@@ -39,6 +39,7 @@ def saved_nodes(joint: Joint) -> list[Node]:
     known = tied | {
         node for node in of_rows if isinstance(node.meta["val"], Tensor) and base_of(node) is node
     }
+    known |= {node for node in forward if node.target is getitem and is_own_call(whole(node))}
     read = ancestors(joint.gradients.values(), known.__contains__)
     return [node for node in joint.graph.nodes if node in known and node in read]
 

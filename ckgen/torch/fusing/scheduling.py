@@ -6,7 +6,7 @@ from typing import Any
 
 from torch.fx import Node
 
-from ckgen.torch.fusing.nodes import ancestors, base_of, has_tensors, is_view, whole
+from ckgen.torch.fusing.nodes import ancestors, base_of, has_tensors, is_own_call, is_view, whole
 from ckgen.torch.fusing.refusals import Untranslatable
 from ckgen.torch.translator import forms
 from ckgen.torch.translator.rules import name_of
@@ -15,6 +15,8 @@ from ckgen.torch.translator.translation import Call, Refusal, translate
 # These only move or make values. PyTorch runs them where no formula can. In a gradient, it may run anything.
 _MOVES = (*forms.VIEWS, *forms.COPIES, *forms.CASTS, *forms.FILLS)
 _MOVES += ("cat", "arange", "repeat", "slice_scatter", "select_scatter")
+# A formula could not raise PyTorch's error for a wrong index.
+_MOVES += ("embedding", "index", "index_select", "gather", "index_put", "index_copy", "scatter")
 
 
 def regions_of(
@@ -61,7 +63,7 @@ def _for_pytorch(node: Node, pending: Sequence[Node], is_gradient: bool) -> Coll
     try:
         translate([node, *items], items or [node], is_gradient)
     except Refusal as refusal:
-        if not is_gradient and name_of(node) not in _MOVES:
+        if not is_gradient and name_of(node) not in _MOVES and not is_own_call(node):
             raise Untranslatable.at(node, refusal.reason) from None
         is_refused_alone = True
     waiting = set(pending)
