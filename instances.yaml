@@ -340,22 +340,30 @@ tiles:
 
   windows:
     - kernel: window  # Channels lie together.
-      columns: [Taps, Stride, PlacesPerTurn, Turns]
+      params: {BlockSize: 128}
+      columns: [Taps, Stride, VectorSize, PlacesPerThread]
       rows:
-        - [0, 0, 1, 2]
-        - [2, 2, 1, 2]
-        - [3, 2, 1, 2]
-        - [3, 1, 3, 1]
+        - [0, 0, full_vector, 1]
+        - [2, 1, full_vector, 4 if reduces else 1]
+        - [2, 2, full_vector, 1]
+        - [3, 1, full_vector, 4 if reduces else 1]
+        - [3, 2, full_vector, 2 if reduces else 1]
+        - [5, 1, half_vector, 4 if reduces else 1]
     - kernel: window
-      params: {VectorSize: 1}
-      columns: [Taps, Stride, PlacesPerTurn, Turns]
+      params: {BlockSize: 128, VectorSize: 1}
+      columns: [Taps, Stride, PlacesPerThread]
       rows:
-        - [0, 0, 4, 1]
-        - [2, 2, 4, 2]
-        - [3, 2, 4, 2]
-        - [3, 1, 8, 1]
+        - [0, 0, 4]
+        - [2, 1, 8]
+        - [2, 2, 8]
+        - [3, 1, 8]
+        - [3, 2, 7 if reduces else 4]
+        - [3, 3, 4]
+        - [4, 4, 2]
+        - [5, 1, 4]
+        - [7, 2, 1]
     - kernel: window  # Columns have their channels together, and the image does not.
-      params: {ImageByLane: 1, Turns: 2}
+      params: {ImageByLane: 1}
       where: writes_elements
 
   groups:  # A thread with more of a group shares its scale's arithmetic among more elements.
@@ -365,7 +373,7 @@ tiles:
 
   gathers:
     - kernel: gather
-      params: {ElementsPerBatch: 8 if reduces else 1, Broadcast: [1, 0]}
+      params: {ElementsPerBatch: 4 if reduces else 1, Broadcast: [1, 0]}
     - kernel: gather
       params: {VectorSize: 1, ElementsPerBatch: 8 if reduces else 1}
 

@@ -53,6 +53,8 @@ class FormulaCode(NamedTuple):
     peaks: int  # how many maxima over groups it has
     peaks_are_magnitudes: bool
     peak_terms: list[str]
+    group_values: int  # how many it has, with those maxima
+    finish_group: list[str]  # the statements that set the others
     picked: list[StateCode]
     is_near_pick: list[str]
     picks: list[str]  # the statements that add an element to them
@@ -107,6 +109,8 @@ class _Printer:
         results = [*stores.values(), *(state.argument for state in streamed)]
         terms = [program.steps[peak].operands[0] for peak in program.peaks]
         peak_stores = (f"terms[{place}] = v{index};" for place, index in enumerate(terms))
+        derived = self._of_group[len(terms) :]
+        group_stores = (f"e.of_group[{self._of_group.index(index)}] = v{index};" for index in derived)
         written = (operand for operand in self.signature.operands if operand.written)
         return FormulaCode(
             states=[self._state(state) for state in program.states],
@@ -124,13 +128,22 @@ class _Printer:
             peaks=len(terms),
             peaks_are_magnitudes=all(map(self._is_magnitude, terms)),
             peak_terms=[*self._statements(terms, program.kept), *peak_stores],
+            group_values=len(self._of_group),
+            finish_group=[*self._statements(derived, program.kept), *group_stores],
             picked=[self._state(state) for state in self._picks],
             is_near_pick=self._is_near_pick(),
             picks=self._add_picks(),
-            apply=[*self._statements(results, program.kept), *stores, *self._additions(streamed)],
+            apply=[*self._statements(results, [*program.kept, *derived]), *stores, *self._additions(streamed)],
             scaled=[self._state(self._scaled_by(unit)) for unit in self._units],
             floors=self._floors(),
         )
+
+    @cached_property
+    def _of_group(self) -> list[int]:
+        """The maxima over a group, and the reals that follow from them. A compiler would repeat those in each lane."""
+        steps = enumerate(self.program.steps)
+        own = (index for index, step in steps if step.level == Level.GROUP and index not in self.integers)
+        return list(dict.fromkeys([*self.program.peaks, *own]))
 
     @cached_property
     def _units(self) -> list[int]:
@@ -308,12 +321,16 @@ class _Printer:
         reductions += self.program.peaks
         lines = []
         for index in self.program.needed(results, {*held, *reductions}):
-            text = f"{self._holder}.v{index}" if index in held else self._expression(index)
+            text = self._held(index) if index in held else self._expression(index)
             if index in self._shared_terms and index not in fresh:
                 place = self._shared_terms.index(index)
                 text = f"{place} < KeptTerms ? e.terms[{place}] : Real({text})"
             lines.append(f"const {self._type(index)} v{index} = {text};")
         return lines
+
+    def _held(self, index: int) -> str:
+        is_of_group = index in self._of_group
+        return f"e.of_group[{self._of_group.index(index)}]" if is_of_group else f"{self._holder}.v{index}"
 
     def _type(self, index: int) -> str:
         return "i64" if index in self.integers else "Real"
@@ -347,7 +364,7 @@ class _Printer:
             case "count_along":
                 return f"e.{self.fields[step.atom]}_length"
             case "group_max":
-                return f"e.peaks[{self.program.peaks.index(index)}]"
+                return self._held(index)
             case "_placed":
                 return "placed<Real>(e.{}, e.{}, e.index)".format(*map(self.fields.get, step.atom.split()))
             case "largest":

@@ -21,9 +21,7 @@ Layout = Callable[[int, int], Row]  # from the number of rows and their length
 
 # Each has a window, a stride, a padding and a dilation. Between them they take every tile, both ways.
 _WINDOWS: list[tuple[list[int], Any, Any, Any]] = [
-    ([3, 3], 2, 1, 1),
-    ([3, 3], 1, 1, 1),
-    ([2, 2], 2, 0, 1),
+    *(([n, n], stride, (n - 1) // 2, 1) for n, stride in ((2, 2), (3, 1), (3, 2), (3, 3), (4, 4), (5, 1), (7, 2))),
     ([2, 2], 1, [[1, 0], [0, 1]], 1),
     ([2, 2], 2, [[3, 0], [1, 4]], 1),
     ([3, 2], [2, 3], [[2, 0], [1, 2]], 2),
@@ -126,7 +124,7 @@ def _layouts(operator: Operator) -> list[Layout]:
 def _images(operator: Operator, slides: Sequence[Any], layout: str, channels: int, places: int) -> Row:
     settings = dict(zip(("window", "stride", "padding", "dilation"), slides, strict=True))
     rank, side = len(slides[0]), isqrt(places)
-    shape = [2, channels, *[[places + 9], [side + 4, places // side + 1], [3, side + 1, side + 2]][rank - 1]]
+    shape = [2, channels, *[[places + 9], [side + 4, places // side + 2], [3, side + 1, side + 2]][rank - 1]]
     if operator.lead.is_image:
         return {"shape": shape, "layout": layout, **settings}
     images, _, *lengths = window_space(tuple(shape), **settings).shape

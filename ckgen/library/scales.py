@@ -109,7 +109,7 @@ def finished(maths: Maths, scale: Scale | None, largest: str = "max(abs(v))") ->
 
 def _found_scale(scale: Scale, largest: str) -> list[str]:
     if scale.byte:
-        return [f"scale = rounded(global_scale * {largest} / top, scale)"]
+        return [f"scale = rounded(global_scale * {largest} * (1 / _normal(top)), scale)"]
     if scale.floor or scale.even:
         lines = [
             f"ratio = max({largest} / {_power_below('top')}, _least(scale))",

@@ -33,7 +33,8 @@ template <int N, class Cursor>
 DEVICE void apply_in_group(const Arguments& a, const Place& base, const Cursor& cursor, const Piece<N>& piece, Element row,
                            const Row& result, Index index, const Peaks::State& peaks) {
     #pragma unroll
-    for (int i = 0; i < Peaks::Count; ++i) row.peaks[i] = peaks.value[i];
+    for (int i = 0; i < Peaks::Count; ++i) row.of_group[i] = peaks.value[i];
+    Op::finish_group(row, result);
     apply<1>(a, cursor, piece, &row, &result, index);
     if (index % GroupSize != 0) return;
     Element first = element(piece, 0, row, index);

@@ -97,7 +97,7 @@ struct Element : Kept {
     bool inside;
 {% endif %}
 {% if group %}
-    Real peaks[{{ formula.peaks }}];  // the maxima over its group
+    Real of_group[{{ formula.group_values }}];  // the maxima over its group, and what follows from them
 {% endif %}
 {% if stages > 1 %}
     int stage;

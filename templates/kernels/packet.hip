@@ -7,23 +7,28 @@ template <class Real> DEVICE Real sigmoid(Real x) { return math::rcp(1 + math::e
 template <class Real> DEVICE Real minimum(Real a, Real b) { return a < b || a != a ? a : b; }
 template <class Real> DEVICE Real maximum(Real a, Real b) { return a > b || a != a ? a : b; }
 
-// Python's % and //. Of integers, a divisor of 0 gives 0.
-template <class T>
-DEVICE T modulo(T a, T b) {
-    T rest;
-    if constexpr (is_real<T>) rest = math::fmod(a, b);
-    else rest = b == 0 || b == -1 ? 0 : a % b;
-    return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
-}
-
+// Python's // and %. Of integers, a divisor of 0 gives 0.
 template <class T>
 DEVICE T floored_quotient(T a, T b) {
     if constexpr (is_real<T>) {
         const T rest = math::fmod(a, b);
         return b == 0 ? a / b : math::rint((a - rest) / b) - (rest != 0 && (rest < 0) != (b < 0));
     } else {
+        // The test reads this, so that it stays before the branch, where it is computed once for all its uses.
+        const u32 quick = u32(a) / greater(u32(b), 1u);
+        if ((u64(a) | (u64(b) - 1) | quick) >> 31 == 0) return quick;
         if (b == 0 || b == -1) return u64(a) * u64(b);  // Either division could trap.
         return a / b - (a % b != 0 && (a < 0) != (b < 0));
+    }
+}
+
+template <class T>
+DEVICE T modulo(T a, T b) {
+    if constexpr (is_real<T>) {
+        const T rest = math::fmod(a, b);
+        return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+    } else {
+        return (u64(a) - u64(floored_quotient(a, b)) * u64(b)) & -u64(b != 0);
     }
 }
 

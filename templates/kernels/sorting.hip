@@ -1,7 +1,7 @@
 {% set options = operator.options %}
 // sorting: a stable counting sort with no atomics. A block takes a stretch of the choices, a thread's worth a round.
 // One step counts each block's choices by expert. The next adds those counts up, ranks the choices again, and places them.
-// A lone block needs only that second step.
+// Where one stretch is all, only that second step runs. Several blocks then rank it alike, and share out the padding.
 
 enum Step { Count, Place };
 constexpr int Team = 32, Teams = BlockSize / Team;
@@ -54,8 +54,8 @@ struct Choice {
     int id = -1;
     bool exists;
 
-    DEVICE Choice(const Arguments& a, int round) {
-        index = (u32(block_index()) * u32(a.rounds) + round) * BlockSize + threadIdx.x;
+    DEVICE Choice(const Arguments& a, u32 stretch, int round) {
+        index = (stretch * u32(a.rounds) + round) * BlockSize + threadIdx.x;
         exists = index < a.tokens * a.choices;
         if (!exists) return;
         token = index / u32(a.choices);
@@ -76,35 +76,46 @@ struct Layout {
 
     DEVICE int padded(int e) const { return (u32(totals[e]) + u32(a.block) - 1) / u32(a.block) * u32(a.block); }
 
-    DEVICE void add_up(const int* counts) {
+    // Loads come in batches, since each trip to memory costs as much as a whole batch.
+    DEVICE void add_up(const int* counts, int stretch) {
+        constexpr int Batch = BlockSize > 512 ? 32 : 64;
         for (int e = threadIdx.x; e < experts; e += BlockSize) {
             int total = 0, before = 0;
-            #pragma unroll 16
-            for (int block = 0; block < int(a.blocks); ++block) {
-                const int count = counts[block * experts + e];
-                total += count;
-                before += block < int(block_index()) ? count : 0;
+            #pragma unroll 1
+            for (int first = 0; first < int(a.stretches); first += Batch) {
+                int batch[Batch];
+                #pragma unroll
+                for (int i = 0; i < Batch; ++i) batch[i] = first + i < int(a.stretches) ? counts[(first + i) * experts + e] : 0;
+                #pragma unroll
+                for (int i = 0; i < Batch; ++i) {
+                    total += batch[i];
+                    before += first + i < stretch ? batch[i] : 0;
+                }
             }
             totals[e] = total;
             earlier[e] = before;
-            starts[e] = padded(e);
         }
+    }
+
+    // `sizes` is scratch, with room for all experts.
+    DEVICE void find_starts(int* sizes) {
+        for (int e = threadIdx.x; e < experts; e += BlockSize) sizes[e] = padded(e);
         __syncthreads();
-        for (int first = threadIdx.x * Team; first < experts; first += BlockSize * Team) {
-            int sum = 0;
-            for (int e = first; e < lesser(first + Team, experts); ++e) {
-                const int count = starts[e];
-                starts[e] = sum;
-                sum += count;
-            }
-            by_team[first / Team] = sum;
+        for (int e = threadIdx.x; e < experts; e += BlockSize) {
+            const int first = e / Team * Team;
+            int start = 0;
+            #pragma unroll
+            for (int i = 0; i < Team - 1; ++i) start += first + i < e ? sizes[first + i] : 0;
+            starts[e] = start;
+            if (e % Team == Team - 1) by_team[e / Team] = start + sizes[e];
         }
         __syncthreads();
         for (int e = threadIdx.x; e < experts; e += BlockSize) {
             int start = starts[e];
+            #pragma unroll 8
             for (int team = 0; team < e / Team; ++team) start += by_team[team];
             starts[e] = start;
-            if (e == experts - 1) starts[experts] = start + padded(e);
+            if (e == experts - 1) starts[experts] = start + sizes[e];
         }
         __syncthreads();
     }
@@ -150,14 +161,20 @@ DEVICE void run(const Arguments& a) {
     Ranking ranking = {a};
     Layout layout = {a, ranking.seen + ranking.experts};
     int* counts = (int*)a.workspace;
+    const bool is_alone = a.stretches == 1;
+    const int stretch = is_alone ? 0 : block_index();
     ranking.start();
     #pragma unroll 1
     for (int round = 0; round < int(a.rounds); ++round) {
-        const Choice choice(a, round);
+        const Choice choice(a, stretch, round);
         const int rank = ranking.rank(choice.id);
         if (a.step == Count) continue;
-        if (round == 0) layout.add_up(a.blocks > 1 ? counts : ranking.seen);
-        if (choice.exists) write_choice(a, choice, choice.id < 0 ? -1 : layout.starts[choice.id] + layout.earlier[choice.id] + rank);
+        if (round == 0) {
+            for (int e = threadIdx.x; is_alone && e < ranking.experts; e += BlockSize) layout.totals[e] = ranking.seen[e], layout.earlier[e] = 0;
+            if (!is_alone) layout.add_up(counts, stretch);
+            layout.find_starts(ranking.by_team);
+        }
+        if (choice.exists && stretch == block_index()) write_choice(a, choice, choice.id < 0 ? -1 : layout.starts[choice.id] + layout.earlier[choice.id] + rank);
     }
     if (a.step == Place) return write_the_rest(a, layout);
     for (int e = threadIdx.x; e < ranking.experts; e += BlockSize) counts[block_index() * a.experts + e] = ranking.seen[e];

@@ -1,15 +1,15 @@
-// window: a thread takes whole windows, for a vector of channels. Neighbouring threads follow memory, and each moves on down
-// the image, so that the cache serves the taps which windows share.
+// window: a thread takes whole windows, for a vector of channels. Neighbouring threads follow memory, and each takes a few
+// places down the image, which share their taps.
 // Where the outputs are images, a thread takes places of those instead, and adds up the windows that cover each.
 //
-// A tile may fix the Taps and the Stride of two axes. No load then has a condition, and the compiler merges those that a turn repeats.
+// A tile may fix the Taps and the Stride of two axes. No load then has a condition, and the compiler merges those that are repeated.
 // In an image, a thread then takes cells of Stride x Stride places, so that it knows which taps fall on each.
 
 {% include "kernels/operands.hip" %}
 
 constexpr bool Overlaps = {{ operator.overlaps | lower }};
 constexpr int Side = Taps && Overlaps ? Stride : 1;  // of a cell
-constexpr int Places = PlacesPerTurn * Side * Side;
+constexpr int Places = PlacesPerThread * Side * Side;
 constexpr int Across = Taps ? (Taps + Side - 1) / Side : 4;  // A batch has so many taps along the last axis, and Down along the one before.
 constexpr int Down = Taps ? Across : 1;
 constexpr int Batch = Across * Down;
@@ -108,7 +108,7 @@ struct Walk {
         return Overlaps ? across.has(across.image) & down.has(down.image) : p == 0 || down.exists();
     }
 
-    DEVICE bool has_more() const {
+    DEVICE bool has_any() const {
         const Slide& down = tracks[1].slide;
         return Overlaps ? down.image < down.length : down.exists();
     }
@@ -141,7 +141,7 @@ struct Walk {
 };
 {% if operator.overlaps %}
 
-DEVICE void run_turn(const Arguments& a, const Walk& walk) {
+DEVICE void run_places(const Arguments& a, const Walk& walk) {
     const Element none[Places][V] = {};
     Real sums[Places][Summed][V] = {};
     for_batches(a, walk, none, [&](auto each) {
@@ -166,7 +166,7 @@ DEVICE void run_turn(const Arguments& a, const Walk& walk) {
 }
 {% else %}
 
-DEVICE void run_turn(const Arguments& a, const Walk& walk) { run_rows(a, walk); }
+DEVICE void run_places(const Arguments& a, const Walk& walk) { run_rows(a, walk); }
 {% endif %}
 
 // A thread's number gives, from its lowest digit: its vector if channels lie together, its places, and its plane.
@@ -188,14 +188,10 @@ DEVICE void run(const Arguments& a) {
         if (axis == 1) {  // Its later places have the same taps, which in an image takes a gap of a stride.
             const bool has_gaps = Overlaps && !Taps;
             const Index band = has_gaps ? divide(place, track.slide.stride, track.stride_reciprocal) : place;
-            place += band * (has_gaps ? track.slide.stride : 1) * (PlacesPerTurn * Turns - 1);
+            place += band * (has_gaps ? track.slide.stride : 1) * (PlacesPerThread - 1);
         }
         track.start(place);
     }
     walk.base = locate(a.planes, (rest * a.vectors + vector) * V);
-    #pragma unroll 1
-    for (int turn = 0; turn < Turns && walk.has_more(); ++turn) {
-        run_turn(a, walk);
-        walk.tracks[1].slide = walk.tracks[1].at(0, PlacesPerTurn, 0);
-    }
+    if (walk.has_any()) run_places(a, walk);
 }

@@ -65,16 +65,6 @@ struct Op : Steps {
 {% endfor %}
     }
 {% endfor %}
-{% if formula.passes.terms %}
-
-    static DEVICE void keep_terms(const Element& e, Real* terms) {
-{% for stage in formula.stages %}
-        if (stage_of(e) == {{ loop.index0 }}) {
-{{ statements(stage.keep_terms) | indent(first=true) | trim("\n") }}
-        }
-{% endfor %}
-    }
-{% endif %}
 {% if formula.picks %}
 
     // A pick is a sum whose terms are 0 at all places but one. This says whether `count` elements from e on may hold one.
@@ -117,10 +107,23 @@ struct Op : Steps {
 {% endfor %}
         return row;
     }
+{% if formula.passes.terms %}
+
+    static DEVICE void keep_terms(const Element& e, Real* terms) {
+{% for stage in formula.stages %}
+        if (stage_of(e) == {{ loop.index0 }}) {
+{{ statements(stage.keep_terms) | indent(first=true) | trim("\n") }}
+        }
+{% endfor %}
+    }
+{% endif %}
 {% if formula.peaks %}
 
     static DEVICE void peak_terms(const Element& e, const Row& row, Real* terms) {
 {{ statements(formula.peak_terms) }}    }
+
+    static DEVICE void finish_group(Element& e, const Row& row) {
+{{ statements(formula.finish_group) }}    }
 {% endif %}
 {% if formula.look_up %}
 

@@ -15,7 +15,8 @@ def sorting(signature: Signature) -> Kernel:
         "block": "space.listed",
         "capacity": "entries.shape[0]",
         "rounds": f"max(1, cdiv(ids.count, {_MOST_BLOCKS} * BlockSize))",
-        "blocks": "max(1, cdiv(ids.count, rounds * BlockSize))",
+        "stretches": "max(1, cdiv(ids.count, rounds * BlockSize))",
+        "blocks": f"where(stretches > 1, stretches, max(1, min(cdiv(capacity, 2 * BlockSize), {_MOST_BLOCKS})))",
     }
     pitches = {
         f"{operand.field}_pitch{axis}": f"{operand.field}.strides[{axis}]"
@@ -28,10 +29,10 @@ def sorting(signature: Signature) -> Kernel:
         (Parameter("BlockSize", "b", "512"),),
         (WHOLE_WAVES,),
         Recipe(
-            steps=(Step("blocks", shared="shared", when="blocks > 1"), Step("blocks", shared="shared")),
+            steps=(Step("blocks", shared="shared", when="stretches > 1"), Step("blocks", shared="shared")),
             arguments=passed(" ".join(values)) | pitches,
             rules=(SHARED_FITS,),
             values=values | {"shared": shared},
-            workspace="where(blocks > 1, 4 * blocks * experts, 0)",
+            workspace="where(stretches > 1, 4 * blocks * experts, 0)",
         ),
     )

@@ -31,7 +31,7 @@ def _track(axis: int, overlaps: bool) -> dict[str, str]:
         "tap_step": "stride# // gcd(stride#, dilation#)" if overlaps else "1",
         "window_step": "dilation# // gcd(stride#, dilation#)",
         "visits": "cdiv(size#, tap_step#)",
-        "places": f"{gap} * cdiv({places}, {gap} * PlacesPerTurn * Turns)" if axis == 1 else places,
+        "places": f"{gap} * cdiv({places}, {gap} * PlacesPerThread)" if axis == 1 else places,
     }
     named = {f"{name}#": text for name, text in values.items()}
     for name in "size", "stride", "dilation", "places":
@@ -87,8 +87,7 @@ def window(signature: Signature) -> Kernel:
             VECTOR_SIZE,
             Parameter("Taps", "t", "0", least=0, most=7),
             Parameter("Stride", "s", "0", least=0, most=4),
-            Parameter("PlacesPerTurn", "p", "1", most=16),
-            Parameter("Turns", "r", "1", most=64),
+            Parameter("PlacesPerThread", "p", "1", most=16),
             Parameter("ImageByLane", "l", "0", least=0, most=1),
             *ACCESS,
         ),
@@ -115,8 +114,7 @@ def _walk(
     *,
     VectorSize: int,
     Taps: int,
-    PlacesPerTurn: int,
-    Turns: int,
+    PlacesPerThread: int,
     ImageByLane: int,
     IndexBits: int,
     visits0: int,
@@ -124,8 +122,8 @@ def _walk(
     visits2: int,
     has_channels_together: int,
 ) -> Walk:
-    batches = Turns * (1 if Taps else -(-visits0 // _ANY_TAPS) * visits1 * visits2)
-    batch = PlacesPerTurn * (Taps**2 or _ANY_TAPS)
+    batches = 1 if Taps else -(-visits0 // _ANY_TAPS) * visits1 * visits2
+    batch = PlacesPerThread * (Taps**2 or _ANY_TAPS)
     is_strided = has_channels_together and any(work.terms[f"{name}.planes.stride"] > 1 for name in work.full)
     return Walk(
         accesses=batches * batch,

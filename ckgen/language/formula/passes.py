@@ -34,7 +34,8 @@ def passes_of(program: Program, streams: bool, ignored: frozenset[int] = frozens
     """The `ignored` steps are neither kept, nor added to a state in any pass."""
     steps = program.steps
     results = _results(program, streams, ignored)
-    uses = Counter(index for each in results for index in program.needed(each, program.kept))
+    finished = program.kept if program.stages else program.peaks
+    uses = Counter(index for each in results for index in program.needed(each, finished))
     read = {index for each in results for index in each}
     read |= {operand for index, count in uses.items() if count == 1 for operand in steps[index].operands}
     shared = {
@@ -67,7 +68,9 @@ def _results(program: Program, streams: bool, ignored: Collection[int]) -> list[
     if streams:
         return [outputs + terms]
     stages = [[term for term in terms if steps[term].stage == stage] for stage in range(program.stages)]
-    return [*stages, _peaks(program), outputs]
+    # Terms are kept only up to the last reduction, and groups come after that.
+    groups = [steps[peak].operands[0] for peak in program.peaks if not program.stages]
+    return [*stages, _peaks(program), groups, outputs]
 
 
 def _peaks(program: Program) -> list[int]:

@@ -145,7 +145,7 @@ class Program:
         if kind != "*" or self.steps[operands[1]].kind != "/":
             return None
         one, divisor = self.steps[operands[1]].operands
-        is_hoisted = self.steps[divisor].level < self.steps[operands[0]].level == Level.ELEMENT
+        is_hoisted = self.steps[divisor].level < self.steps[operands[0]].level >= Level.GROUP
         return (operands[0], divisor) if is_hoisted and self.steps[one][:3] == ("number", (), "1") else None
 
     def rewritten(self, rewrite: "Rewrite", first: Iterable[int] = ()) -> "Program":

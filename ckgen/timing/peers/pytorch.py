@@ -2,7 +2,7 @@
 
 import torch
 
-from ckgen.operators.options import Named
+from ckgen.operators.options import Gradient, Named, Saving
 from ckgen.problems.problem import Problem
 from ckgen.problems.references import into_space, out_of_space, values_of
 from ckgen.tensors.dtypes import F4, stored
@@ -20,7 +20,8 @@ def form_of(problem: Problem, device: torch.device | None = None) -> Form | None
     is_plain = type(operator.options) is Named if operator.name == "elementwise" else not operator.is_derived
     if is_plain and problem.op in _FORMS:
         return _FORMS[problem.op](problem)
-    if problem.op in indexed.FORMS and (form := indexed.FORMS[problem.op](problem)):
+    is_variant = isinstance(operator.options, Saving | Gradient)
+    if problem.op in indexed.FORMS and not is_variant and (form := indexed.FORMS[problem.op](problem)):
         return form
 
     def prepare(tensors: Tensors) -> Tensors:
