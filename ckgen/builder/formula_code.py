@@ -133,14 +133,18 @@ class _Printer:
             picked=[self._state(state) for state in self._picks],
             is_near_pick=self._is_near_pick(),
             picks=self._add_picks(),
-            apply=[*self._statements(results, [*program.kept, *derived]), *stores, *self._additions(streamed)],
+            apply=[
+                *self._statements(results, [*program.kept, *derived]),
+                *stores,
+                *self._additions(streamed),
+            ],
             scaled=[self._state(self._scaled_by(unit)) for unit in self._units],
             floors=self._floors(),
         )
 
     @cached_property
     def _of_group(self) -> list[int]:
-        """The maxima over a group, and the reals that follow from them. A compiler would repeat those in each lane."""
+        """A group's maxima, and the reals that follow from them, which a compiler repeats for each lane."""
         steps = enumerate(self.program.steps)
         own = (index for index, step in steps if step.level == Level.GROUP and index not in self.integers)
         return list(dict.fromkeys([*self.program.peaks, *own]))

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ckgen.language.formula.windows import Slide
 from ckgen.operators.addressing import USUAL_ENTRIES
 from ckgen.operators.operand import Domain, Operand, distinct_entries
 from ckgen.problems.problem import Problem
@@ -88,7 +89,8 @@ def _finite_interval(problem: Problem) -> Domain | None:
     """The first range on which a program is finite. A formula that takes any real gets hard data too."""
     operator = problem.operator
     assert operator.program
-    evaluator = replace(evaluator_of(problem), lengths=(17,), axes=(0,), cut=17)
+    window = (Slide(length=17, size=17),) * operator.has_windows
+    evaluator = replace(evaluator_of(problem), lengths=(1, 17), axes=(1,), cut=17, window=window)
     for interval in _INTERVALS:
         row = np.linspace(*interval, 17)
         inputs = {
@@ -97,7 +99,7 @@ def _finite_interval(problem: Problem) -> Domain | None:
         }
         for o in operator.inputs:
             entries = (USUAL_ENTRIES,) * o.addressing.indexed
-            inputs[o.name] = np.broadcast_to(inputs[o.name], (*entries, len(inputs[o.name])))
+            inputs[o.name] = np.broadcast_to(inputs[o.name], (*entries, 1, len(inputs[o.name])))
         with np.errstate(all="ignore"):
             results = evaluator.results(operator.program, {**problem.scalars, **inputs})
         if all(np.isfinite(result).all() for result in results):

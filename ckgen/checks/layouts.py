@@ -21,7 +21,10 @@ Layout = Callable[[int, int], Row]  # from the number of rows and their length
 
 # Each has a window, a stride, a padding and a dilation. Between them they take every tile, both ways.
 _WINDOWS: list[tuple[list[int], Any, Any, Any]] = [
-    *(([n, n], stride, (n - 1) // 2, 1) for n, stride in ((2, 2), (3, 1), (3, 2), (3, 3), (4, 4), (5, 1), (7, 2))),
+    *(
+        ([n, n], stride, (n - 1) // 2, 1)
+        for n, stride in ((2, 2), (3, 1), (3, 2), (3, 3), (4, 4), (5, 1), (7, 2))
+    ),
     ([2, 2], 1, [[1, 0], [0, 1]], 1),
     ([2, 2], 2, [[3, 0], [1, 4]], 1),
     ([3, 2], [2, 3], [[2, 0], [1, 2]], 2),

@@ -66,14 +66,14 @@ def parse(text: str) -> Node:
                 return Node("number", column, number=number + 0)
             case ast.Name(id=name):
                 return Node("name", column, name=name)
-            case ast.Attribute(value=ast.Name() | ast.Attribute() as owner, attr=attribute):
+            case ast.Attribute(value=ast.Name() | ast.Attribute() as owner, attr=attribute) if _is_dotted(
+                owner
+            ):
                 return Node("name", column, name=f"{convert(owner, depth + 1).name}.{attribute}")
             case ast.Attribute(value=ast.Subscript(value=ast.Name() as table, slice=index), attr=part):
                 return apply("item", ast.copy_location(ast.Attribute(table, part), table), *_indices(index))
-            case ast.Attribute(attr=part) if part in ("even", "odd", "first", "second"):
-                raise ExpressionError(
-                    text, column, f"only an operand has .{part}; compute each part from its own"
-                )
+            case ast.Attribute(value=value, attr="even" | "odd" | "first" | "second" as part):
+                return apply(f".{part}", value)
             case ast.UnaryOp(op=ast.UAdd(), operand=operand):
                 return convert(operand, depth + 1)
             case ast.UnaryOp(op=op, operand=operand) if type(op) in _SYMBOLS:
@@ -104,6 +104,10 @@ def parse(text: str) -> Node:
         raise ExpressionError(text, indent + (error.offset or len(line.strip())), error.msg) from None
     except (RecursionError, MemoryError):
         raise ExpressionError(text, 1, f"nested more than {MAX_DEPTH} deep") from None
+
+
+def _is_dotted(node: ast.expr) -> bool:
+    return _is_dotted(node.value) if isinstance(node, ast.Attribute) else isinstance(node, ast.Name)
 
 
 def _indices(index: ast.expr) -> list[ast.expr]:

@@ -49,8 +49,10 @@ def _space(options: Sorting, ids: TensorSpec, experts: int, block: int) -> Space
         raise InputError(f"experts and block must be at least 1; they are {experts} and {block}")
     if options.packed and (ids.shape[0] >= 2**_TOKEN_BITS or ids.shape[1] >= 2 ** (31 - _TOKEN_BITS)):
         raise InputError(f"packed entries hold under 2^24 tokens and 128 choices; ids has shape {ids.shape}")
-    space = Space(ids.shape, dense=True, entries=int(experts), listed=int(block))
-    if _capacity(options, space) >= 2**31 - 2**_TOKEN_BITS:
+    room = 2**31 - 2**_TOKEN_BITS - int(experts) * int(block)
+    most = min(room // max(1, ids.shape[1]), 2**_TOKEN_BITS - 1 if options.packed else room)
+    space = Space(ids.shape, dense=True, entries=int(experts), listed=int(block), most_rows=most)
+    if ids.shape[0] > most:
         raise InputError(f"the entries must number under 2^31; there would be {_capacity(options, space)}")
     return space
 

@@ -54,6 +54,7 @@ class Dense:
     """It has a value for each place along the axes that it spans. A formula may cut its rows into parts."""
 
     kind: ClassVar[str] = "dense"
+    is_recast: ClassVar[bool] = False  # Its tensor's axes are none of the space's.
     parts: tuple[str, ...] = ()
     part: str = ""
     lacks_rest: bool = False  # It has only the two halves of rows that go on after them.
@@ -202,6 +203,7 @@ class Swizzled(Listed):
     """The scales of groups, as one matrix that is padded with zeros and reordered for a tensor core."""
 
     kind: ClassVar[str] = "swizzled"
+    is_recast: ClassVar[bool] = True
     # Rows and columns are each cut into an outer axis and ones of these lengths. All then take this order.
     rows: Shape = ()
     columns: Shape = ()
@@ -251,6 +253,7 @@ class Apart(Dense):
     """It has one axis, which is none of the space's. Only its operator's own kernel can write it."""
 
     kind: ClassVar[str] = "apart"
+    is_recast: ClassVar[bool] = True
     size: Callable[[Extents], int] = field(default=lambda space: 1, repr=False)
 
     def shape(self, spanned: Shape, space: Extents) -> Shape:

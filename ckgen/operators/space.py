@@ -79,6 +79,7 @@ class Space:
     entries: int = USUAL_ENTRIES
     whole_count: int = 1  # in a part of a plan, the length of the whole operator's rows
     window: tuple[Slide, ...] = ()  # see operators/windows.py
+    most_rows: int = 2**62  # The operator takes no longer first axis.
 
     @cached_property
     def lengths(self) -> tuple[int, ...]:

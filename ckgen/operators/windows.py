@@ -27,6 +27,7 @@ class Columns(Dense):
     """A matrix with a line of taps and channels for each window. It may also have the space's own axes."""
 
     kind: ClassVar[str] = "columns"
+    is_recast: ClassVar[bool] = True
 
     def shape(self, spanned: Shape, space: Extents) -> Shape:
         places = len(spanned) - len(space.window)

@@ -105,7 +105,11 @@ class Opening:
         self.axis = axis
         self.count = problem.space.shape[axis]
         self.followers: dict[str, Follower] = {}
-        for operand in problem.operands:
+        # No one axis of these outputs is the count. The space gives their shapes.
+        self.recast = [
+            o for o in problem.outputs if o.addressing.is_recast and _is_row_major(problem.tensors[o.name])
+        ]
+        for operand in (operand for operand in problem.operands if operand not in self.recast):
             own_axis = self._own_axis(operand)
             if own_axis is not None:
                 spec = problem.tensors[operand.name]
@@ -116,6 +120,9 @@ class Opening:
         old = self.problem
         tensors = {**old.tensors, **{name: follower.at(count) for name, follower in self.followers.items()}}
         arguments = {**old.keywords, **{o.name: tensors.get(o.name) for o in old.operator.inputs}}
+        for operand in self.recast:
+            shape = old.operator.space_for(arguments).shape_of(operand)
+            tensors[operand.name] = replace(tensors[operand.name], shape=shape, strides=dense_strides(shape))
         options = {
             "out": tuple(tensors[operand.name] for operand in old.outputs),
             "compute_dtype": old.dtypes["compute"],
@@ -137,7 +144,7 @@ class Opening:
         """How many rows make the largest tensor about this big."""
         specs = (follower.at(2) for follower in self.followers.values())
         row_bytes = max((max(spec.size, spec.span[1] - spec.span[0]) // 2 for spec in specs), default=0)
-        return max(self.count, most_bytes // max(1, row_bytes))
+        return max(self.count, min(most_bytes // max(1, row_bytes), self.problem.space.most_rows))
 
     def _own_axis(self, operand: Operand) -> int | None:
         """The tensor's axis that is the open one: that which it may lengthen, and step along."""
@@ -153,6 +160,10 @@ class Opening:
                 if longer.view(operand, probe)[1][self.axis]:
                     return axis
         return None
+
+
+def _is_row_major(spec: TensorSpec) -> bool:
+    return spec.strides == dense_strides(spec.shape)
 
 
 def _with(values: Sequence[int], index: int, value: Number) -> tuple[int, ...]:

@@ -115,6 +115,13 @@ class OpenCallCache(CallCache):
 
     def open(self, key: Key, tensors: tuple[Tensor, ...], call: Call, rows: OpenRows) -> None:
         """Lets a call that was added serve other counts too. Its own must be over FEW_ROWS."""
+        given = (
+            o
+            for o, tensor in zip(call.binding.arguments.operands, tensors, strict=False)
+            if tensor is not None
+        )
+        if any(operand in rows.opening.recast for operand in given):  # No pattern could check its shape.
+            return
         layout = _key_without_row_count(key)
         alike = self._open.get(layout, ())
         if not any(other.count_in(key) for other in alike):

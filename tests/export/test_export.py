@@ -222,3 +222,19 @@ def test_an_integer_parameter_a_seed_a_gather_and_a_scatter(tmp_path, forget_def
     pointers = [array.ctypes.data for array in arrays.values()]
     assert library.call(library.functions[0], 5, pointers, case.problem.scalars.values(), 0, 0) == c.OK
     assert case.first_wrong(arrays) is None and (arrays["y"] != case.arrays["y"]).any()
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"op": "moe_sort", "dtype": "i32", "shape": [5, 3], "experts": 6, "block": 4},
+        {"op": "image_to_column", "shape": [5, 8, 4, 4], "window": 3, "padding": 1},
+        {"op": "quantize", "shape": [5, 64], "group": 32, "scale_layout": "128x4"},
+    ],
+    ids=lambda row: row["op"],
+)
+def test_an_output_with_no_axis_for_the_rows(row, tmp_path):
+    library = c.Exported([{"dtype": "f32"} | row], ckgen.Registry.from_yaml(target="cpu-wave64"), tmp_path)
+    for count in 1, 2, 200:
+        case, arrays = run(library, 0, count)
+        assert case.first_wrong(arrays) is None

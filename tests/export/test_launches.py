@@ -198,7 +198,10 @@ def compare(exported, driver, registry, counts):
 
 
 def test_launches_are_pythons_at_every_count(tmp_path):
-    listed = {name_of(w, opening_of(w)): w.row for w in (*read_workloads(WORKLOADS), *map(workload, MORE))}
+    plain = (
+        w for w in read_workloads(WORKLOADS) if not w.problem.operator.lead.is_table
+    )  # as with_rows needs
+    listed = {name_of(w, opening_of(w)): w.row for w in (*plain, *map(workload, MORE))}
     registry = ckgen.Registry.from_yaml(target="sm_90")
     seen, refused = compare(*on_stand_in(listed.values(), registry, tmp_path), registry, COUNTS)
     assert 0 < refused < len(listed) * len(COUNTS) // 4

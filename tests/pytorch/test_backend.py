@@ -101,6 +101,15 @@ def test_a_region_has_a_norm_with_all_around_it(layout):
     assert len([region for region in taken() if has(region, "sum")]) == 2
 
 
+def test_pooling_on_images_of_any_size():
+    model = nn.Sequential(nn.BatchNorm2d(8), nn.MaxPool2d(3, 2, 1), nn.Flatten(), nn.Softmax(-1)).to(DEVICE)
+    run = compiled(model, dynamic=True)
+    assert_trains_alike(model, run, [images(3, 7)])
+    assert any("pooling" in region.reason for region in taken())
+    with torch.compiler.set_stance("fail_on_recompile"):
+        assert_trains_alike(model, run, [images(4, 10)])
+
+
 def test_dynamic_shapes_need_no_more_graphs():
     model = nn.Sequential(nn.GroupNorm(2, 8), nn.SiLU(), nn.Upsample(scale_factor=2)).to(DEVICE)
     run = compiled(model, dynamic=True)

@@ -145,6 +145,9 @@ IN_PIECES = {
     "mixed axes": lambda x, w: (x * w).view(8, 9).softmax(-1),
     "two shapes": lambda x, w: (x * w, w * 2),
     "an empty part": lambda x, w: torch.cat([x[..., :0].sin(), x * w], -1),
+    "pooling": lambda x, w: F.avg_pool1d(F.max_pool2d((x * w).relu()[None], 3, 2, 1)[0].sin(), 2),
+    "a gather": lambda x, w: F.layer_norm(F.embedding(x[0].argmax(-1), x[1]), (6,), w),
+    "a call of ckgen": lambda x, w: ckgen.rmsnorm(x.cos(), w).sin(),
     "views alone": lambda x, w: (x.transpose(1, 2), w),
     "a tensor of tensors": lambda x, w: x[..., :2] * torch.tensor([w[0], w[1]], device=w.device),
 }

@@ -23,7 +23,11 @@ def test_large_workloads_move_in_vectors(target):
     for workload in read_workloads(WORKLOADS):
         for task in registry.plan(workload.problem).tasks if workload.set != "seed" else ():
             params = task.instance.params
-            if task.instance.kernel in ("packed", "choice"):  # These have no such parameter.
+            if task.instance.kernel in ("packed", "choice", "sorting"):  # These have no such parameter.
+                continue
+            if (
+                task.instance.kernel == "window" and workload.row["layout"] == "nchw"
+            ):  # Its vectors are channels.
                 continue
             width = params.get("VectorSize") or params["InScalarPerVector"][0]
             assert width * task.instance.constants["bytes"] >= 8, (workload.label, task.instance.name)

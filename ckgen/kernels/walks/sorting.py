@@ -16,7 +16,8 @@ def sorting(signature: Signature) -> Kernel:
         "capacity": "entries.shape[0]",
         "rounds": f"max(1, cdiv(ids.count, {_MOST_BLOCKS} * BlockSize))",
         "stretches": "max(1, cdiv(ids.count, rounds * BlockSize))",
-        "blocks": f"where(stretches > 1, stretches, max(1, min(cdiv(capacity, 2 * BlockSize), {_MOST_BLOCKS})))",
+        "padders": f"max(1, min(cdiv(capacity, 2 * BlockSize), {_MOST_BLOCKS}))",
+        "blocks": "where(stretches > 1, stretches, padders)",
     }
     pitches = {
         f"{operand.field}_pitch{axis}": f"{operand.field}.strides[{axis}]"

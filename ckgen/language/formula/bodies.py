@@ -12,6 +12,7 @@ from ckgen.language.formula.parts import HALVES, ORDER, PAIRS, split_key, with_u
 from ckgen.language.formula.primitives import ARITIES, CONSTANTS, PRIMITIVES
 from ckgen.language.formula.programs import Level, Program, Writer
 from ckgen.language.formula.reductions import REDUCTIONS, STABLE_FORMS
+from ckgen.language.formula.splitting import split
 
 MAX_BODY = 30_000  # characters
 MAX_STEPS = 1000
@@ -122,6 +123,8 @@ class _Reader(Writer):
                 return self.expression(node, {})
             case "item", [table, *indices]:
                 return self._item(table.name, indices)
+            case ".even" | ".odd" | ".first" | ".second", [value]:
+                return self._part(self.read(value), node.kind[1:])
             case "largest", [operand]:
                 return self.add("largest", atom=self._operand(operand))
             case "rounded", [value, operand]:
@@ -177,9 +180,11 @@ class _Reader(Writer):
         return step.atom
 
     def _value(self, key: str) -> int:
-        name = split_key(key)[0]
+        name, part = split_key(key)
         if key in self.names:
             return self.names[key]
+        if name in self.names and part in (*HALVES, *PAIRS):
+            return self._part(self.names[name], part)
         if self.inputs.get(name) == "table":
             raise InputError(f"{name} is a table; write {key}[i], where i is an integer")
         if name in self.inputs:
@@ -187,6 +192,11 @@ class _Reader(Writer):
         if name in self.typed:
             raise InputError(f"{key} has no value here; an output is read only after it is assigned")
         raise unknown("name", key, [*self.names, *self.inputs])
+
+    def _part(self, value: int, part: str) -> int:
+        if self.steps[value].level != Level.ELEMENT:
+            raise InputError(f"only a value for each element has .{part}")
+        return self.add("_part", value, atom=part)
 
     def _input(self, key: str) -> int:
         name, part = split_key(key)
@@ -201,8 +211,10 @@ class _Reader(Writer):
             raise unknown(f"part of {name}", part, (*HALVES, *PAIRS))
         met = self.parts.setdefault(name, set())
         met.add(part)
-        if sum(bool(met.intersection(way)) for way in ([""], HALVES, PAIRS)) > 1:
-            raise InputError(f"{name} is used whole, in halves or in pairs, but not in two of these ways")
+        if met.intersection(HALVES) and met.intersection(PAIRS):
+            raise InputError(f"{name} is cut in halves or in pairs, but not in both ways")
+        if name not in self.inputs and "" in met and len(met) > 1:
+            raise InputError(f"{name} is assigned whole or in parts, but not in both ways")
 
     def parts_of(self, name: str) -> tuple[str, ...]:
         """A part brings its other half with it."""
@@ -334,7 +346,9 @@ def read_body(
     for key in keys:
         if key not in assigned:
             raise InputError(f"the body never assigns the output {key}")
-    program = within_limits(reader.program([*map(reader.result, keys)]))
+    program, ways = split(reader.program([*map(reader.result, keys)]), keys)
+    parts |= ways
+    within_limits(program)
     for seed in program.seeds.intersection(reader.parts):
         raise InputError(f"{seed} is a seed, so only random may read it")
     check_bits(program, [*program.atoms("input"), *params])

@@ -265,7 +265,7 @@ class Writer:
             )
         return [places[output] for output in program.outputs]
 
-    def copy(self, step: Step, places: Sequence[int]) -> int:
+    def copy(self, step: Step, places: Sequence[int] | Mapping[int, int]) -> int:
         """Adds a step of another program. `places` says where that program's steps are in this one."""
         level = Level.CONSTANT if step.operands and step.kind != "_unit" else step.level
         return self.add(
