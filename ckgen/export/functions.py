@@ -70,7 +70,7 @@ def opening_of(workload: Workload) -> Opening:
     spelt = {name for name, fields in workload.row.get("operands", {}).items() if "strides" in (fields or ())}
     spelt |= {lead} if "strides" in workload.row else set()
     axis = first_axis(problem)
-    if problem.space.broadcast:
+    if problem.space.broadcast and not (problem.operator.lead.is_table or problem.space.window):
         axis += len(problem.space.shape) - len(problem.tensors[lead].shape)
     free = Opening(problem, axis).followers
     # Fixed strides would make such an output, as column-major scales are, overlap itself.

@@ -16,7 +16,7 @@ from ckgen.simulator.interface import Outcome, Region, Variation
 from ckgen.simulator.interpreter import library
 from ckgen.simulator.kernel import Kernel, loaded
 
-TARGETS = ("gfx90a", "gfx942", "gfx1100", "gfx1201")
+TARGETS = ("gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201")
 _NEAR = 1 << 20  # A stray access within this many bytes of a tensor is described by its distance.
 
 

@@ -56,6 +56,8 @@ def vector_steps(statement: Statement, target: Target, is_legacy: bool) -> list[
         name = name.replace("subrev", "sub")
         first = _first_source(name)
         operands[first : first + 2] = operands[first + 1], operands[first]
+    if name.startswith("v_bitop3"):
+        operands.append(Operand(statement.number("bitop3")))
     if target.name == "gfx942":
         name = re.sub(r"(fp8|bf8)", r"\1fnuz", name)
     clamps = modifiers.pop("clamp", None) is not None
@@ -92,7 +94,7 @@ def _select_parts(statement: Statement, zeroes_high_half: bool) -> None:
         if side and not name.startswith("v_permlane"):
             operands[place] = operands[place].half(1)
     is_float8 = bool(re.match(r"v_cvt_pk_(fp8|bf8)", name))
-    is_narrow = is_float8 or re.match(r"v_(?!cmp)[a-z_]+\d?_[bfiu]16", name)
+    is_narrow = is_float8 or re.match(r"v_(?!cmp|cvt_pk_)[a-z_]+\d?_[bfiu]16", name)
     if is_narrow and not operands[0].bits:
         operands[0] = operands[0].half(destination_side)._replace(preserves=is_float8 or not zeroes_high_half)
     unused = modifiers.pop("dst_unused", "UNUSED_PAD")

@@ -1,12 +1,15 @@
-// A stand-in for libhiprtc and, built again under that name, for the list of chips in libamd_comgr.
+// A stand-in for libhiprtc and, built again under that name, for the list of chips and the disassembler in libamd_comgr.
 // It hands each program to the executable `clang` that lies beside it, as the real pair hands it to clang.
+// The libLLVM.so beside it disassembles.
 // Like a current ROCm, it adds -nogpuinc only together with its built-in header.
 
 #include <dlfcn.h>
 
+#include <cstdint>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <filesystem>
 #include <iterator>
 #include <string>
 
@@ -41,6 +44,23 @@ struct Scratch {
     }
 };
 
+// LLVM needs a newer C++ library than this process has, and finds that beside its real path.
+void* llvm_symbol(const char* name) {
+    static void* const library = dlmopen(LM_ID_NEWLM, std::filesystem::canonical(own_folder() + "/libLLVM.so").c_str(), RTLD_NOW);
+    return dlsym(library, name);
+}
+
+template <class Result = void, class... Arguments>
+Result llvm(const char* name, Arguments... arguments) {
+    return reinterpret_cast<Result (*)(Arguments...)>(llvm_symbol(name))(arguments...);
+}
+
+struct Disassembly {
+    void* context;
+    uint64_t (*read)(uint64_t, uint8_t*, uint64_t, void*);
+    void (*print)(const char*, void*);
+};
+
 }  // namespace
 
 extern "C" {
@@ -52,6 +72,29 @@ int amd_comgr_get_isa_count(size_t* count) {
 
 int amd_comgr_get_isa_name(size_t index, const char** name) {
     *name = chips[index];
+    return success;
+}
+
+int amd_comgr_create_disassembly_info(const char* isa, decltype(Disassembly::read) read, decltype(Disassembly::print) print,
+                                      void*, Disassembly** info) {
+    for (const std::string part : {"TargetInfo", "TargetMC", "Disassembler"}) llvm(("LLVMInitializeAMDGPU" + part).c_str());
+    void* context = llvm<void*>("LLVMCreateDisasmCPU", "amdgcn-amd-amdhsa", strrchr(isa, '-') + 1, nullptr, 0, nullptr, nullptr);
+    *info = new Disassembly{context, read, print};
+    return !context;
+}
+
+int amd_comgr_disassemble_instruction(Disassembly* info, uint64_t address, void* user, uint64_t* size) {
+    uint8_t bytes[20];
+    char text[256];
+    const uint64_t count = info->read(address, bytes, sizeof bytes, user);
+    *size = llvm<size_t>("LLVMDisasmInstruction", info->context, bytes, count, address, text, sizeof text);
+    if (*size) info->print(text, user);
+    return !*size;
+}
+
+int amd_comgr_destroy_disassembly_info(Disassembly* info) {
+    llvm("LLVMDisasmDispose", info->context);
+    delete info;
     return success;
 }
 

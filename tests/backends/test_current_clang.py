@@ -68,13 +68,14 @@ def clang():
             create = ["micromamba", "create", "--yes", "--quiet", "--prefix", prefix]
             subprocess.run([*create, "--override-channels", "-c", "conda-forge", *PACKAGES], check=True)
             (prefix / "installed").touch()
-    return CLANG.format(prefix=prefix)
+    return prefix
 
 
 @pytest.fixture
 def mi350(machine, clang, monkeypatch):
     machine.add_driver(90500)
-    machine.add_compiler("opt/rocm/lib", clang)
+    machine.add_compiler("opt/rocm/lib", CLANG.format(prefix=clang))
+    (machine.root / "opt/rocm/lib/libLLVM.so").symlink_to(clang / "lib/libLLVM-23.so")
     machine.add_runtime("opt/rocm/lib")
     monkeypatch.setenv("ROCM_PATH", str(machine.root / "opt/rocm"))
     monkeypatch.setenv("STAND_IN_DEVICES", "gfx950:sramecc+:xnack-")
@@ -114,6 +115,18 @@ def test_formulas_build_with_the_chips_fp8_conversions_and_the_device_library(mi
     built = build_and_launch(mi350, "formulas.yaml")
     assert {instance.op for instance in built} == {"normalized_fp8", "elementwise"}
     assert "cvt_pk_fp8" in codegen.source(built[0])
+
+
+def test_the_simulator_runs_this_clangs_code(mi350):
+    """Those tests take each chip that the compiler knows."""
+    options = ["tests/checks/test_simulated_matrix.py", "tests/simulator", "-k", "gfx950", "--full", "-q"]
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", *options],
+        cwd=Path(__file__).parents[2],
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout[-8000:]
 
 
 def test_this_clang_wants_headers_without_nogpuinc(mi350):

@@ -39,7 +39,7 @@ def lengths(path):
 def test_the_shipped_list():
     workloads = read_workloads(WORKLOADS)
     assert {"seed", "model", "hard"} <= {w.set for w in workloads}
-    assert len({w.label for w in workloads}) == len(workloads)
+    assert len({(w.set, w.label) for w in workloads}) == len(workloads)
     assert "groupnorm f16 16x320x64x64 swish groups=32 nhwc" in {w.label for w in workloads}
 
 

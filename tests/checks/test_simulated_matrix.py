@@ -16,9 +16,10 @@ from ckgen.operators.builtin_functors import BUILT_IN
 from ckgen.operators.table import DEFINITIONS
 from ckgen.selection.registry import shipped_registry
 from ckgen.selection.source import Source
-from ckgen.simulator import TARGETS, simulating
+from ckgen.simulator import simulating
 from tests.checks.test_matrix import sample
 from tests.formulas.examples import EXAMPLES, define, problem_for
+from tests.simulator.harness import TARGETS
 
 ROOT = Path(__file__).parents[2]
 MAIN_TARGETS = ("gfx942", "gfx1100")
@@ -117,6 +118,12 @@ def test_fused_variants_that_no_list_ships(target, full):
         {"op": "topk_softmax", "k": 4, "bias": True, "groups": 4, "top_groups": 2, "scale": 2.5},
         {"op": "store_kv", "k_scale": 0.5, "operands": {"k_cache": {"dtype": "f8e4m3fnuz"}}},
         {"op": "moe_combine"},
+        {"op": "pool", "name": "max", "shape": [2, 8, 5, 5], "window": 3, "indices": True},
+        {"op": "pool", "name": "mean", "shape": [2, 8, 5, 5], "window": 3, "count_padding": False},
+        {"op": "image_to_column", "shape": [2, 8, 5, 5], "window": 3},
+        {"op": "column_to_image", "shape": [9, 8], "image": [1, 2, 4, 4], "window": 2},
+        {"op": "quantize", "group": [128, 128]},
+        {"op": "gated", "quantize": ["f4e2m1", {"group": 32, "scale_dtype": "e8m0"}]},
         {"op": "moe_sort", "dtype": "i32", "experts": 8, "block": 4, "weights": True},
         {
             "op": "quantize",

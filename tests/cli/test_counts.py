@@ -41,7 +41,7 @@ def test_counts_for_a_list(run):  # noqa: F811
     ("words", "status", "cause"),
     [
         ("verify --simulate --target sm_90", 2, "the simulator does not know sm_90; it knows gfx90a"),
-        ("inspect add --shape 8 --dtype f16 --target gfx950", 2, "the simulator does not know gfx950"),
+        ("inspect add --shape 8 --dtype f16 --target gfx908", 2, "the simulator does not know gfx908"),
         ("inspect add --shape 0 --dtype f16", 2, "nothing to count"),
         ("inspect add --shape 8 --dtype f16 --asm", 2, "take an instance"),
         ("inspect add --shape 7 --dtype f16 --instance *_tile_*", 1, "no instance that matches"),

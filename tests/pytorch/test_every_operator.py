@@ -69,7 +69,7 @@ CALLS = {
     "pool": lambda x, w: ckgen.pool("max", (x * w)[:, None], 3, stride=2, padding=1),
     "pool mean": lambda x, w: ckgen.pool("mean", x * w, 3, padding=1, count_padding=False),
     "image_to_column": lambda x, w: ckgen.image_to_column(x * w, 2, dilation=2),
-    "column_to_image": lambda x, w: ckgen.column_to_image((x * w).view(-1, 4), (len(x), 2, 5), 2),
+    "column_to_image": lambda x, w: ckgen.column_to_image((x * w).reshape(-1, 4), (len(x), 2, 5), 2),
     "layernorm_backward": lambda x, w: ckgen.layernorm_backward(x.cos(), x, x[..., 1], statistic(x), w),
     "rmsnorm_backward": lambda x, w: ckgen.rmsnorm_backward(x.cos(), x, statistic(x), w),
     "groupnorm_backward": lambda x, w: ckgen.groupnorm_backward(x.cos(), x, 4, x[..., 1], statistic(x), w),

@@ -3,11 +3,15 @@
 import struct
 from functools import cache
 
-from ckgen.backends import resolve
+from ckgen import simulator
+from ckgen.backends import comgr, resolve
 from ckgen.backends.protocol import Launch
 from ckgen.builder import codegen
 from ckgen.simulator import Extent, Simulator
 
+TARGETS = [
+    target for target in simulator.TARGETS if target in comgr.targets()
+]  # gfx950 needs a current ROCm.
 KERNEL = """
 DEVICE void %(name)s_body(const Arguments& a) {
     const u32 thread = (blockIdx.y * gridDim.x + blockIdx.x) * blockDim.x + threadIdx.x;

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from ckgen.backends import resolve
-from ckgen.simulator import TARGETS, Simulator
+from ckgen.simulator import Simulator
 from ckgen.tensors.dtypes import DTYPES, numpy_dtype
 from tests.backends.test_preludes import FUNCTIONS
-from tests.simulator.harness import compiled, launch
+from tests.simulator.harness import TARGETS, compiled, launch
 
 CPU = "cpu-wave64"
 

@@ -7,9 +7,9 @@ import pytest
 
 from ckgen.backends import comgr, resolve
 from ckgen.errors import CkgenError
-from ckgen.simulator import TARGETS, Simulator, kernel
+from ckgen.simulator import Simulator, kernel
 from ckgen.simulator.program import Program
-from tests.simulator.harness import compiled, launch
+from tests.simulator.harness import TARGETS, compiled, launch
 
 # A line under test takes the place of the sleep. It finds x in v20 and v21, and leaves y there.
 FRAME = """

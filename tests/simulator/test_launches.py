@@ -5,8 +5,8 @@ import pytest
 
 from ckgen.backends import resolve
 from ckgen.errors import CkgenError, InputError
-from ckgen.simulator import TARGETS, Simulator, interpreter, simulating
-from tests.simulator.harness import compiled, launch
+from ckgen.simulator import Simulator, interpreter, simulating
+from tests.simulator.harness import TARGETS, compiled, launch
 
 BODIES = {
     "read": "a.y[thread] = a.x[int(a.x[0])];",

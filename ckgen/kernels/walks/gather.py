@@ -15,6 +15,7 @@ from ckgen.kernels.walks.access import (
 )
 from ckgen.language.integers.rules import Rule
 from ckgen.operators.addressing import Counter
+from ckgen.tensors.specs import WIDEST_ACCESS
 
 
 @register_kernel("gather")
@@ -75,5 +76,6 @@ def _walk(work: Work, *, VectorSize: int, ElementsPerBatch: int, Broadcast: int)
         width=VectorSize,
         registers=32 + ElementsPerBatch * (2 + VectorSize // 2),
         trips=2 * batches,
+        is_overkill=VectorSize == 1 and work.run_bytes("kept") % WIDEST_ACCESS == 0,
         instructions={"weights by lane": 2 * VectorSize * length * work.inputs * (not Broadcast)},
     )

@@ -20,6 +20,15 @@ inline u32 permuted_bytes(u64 bytes, u32 selectors) {
     return result;
 }
 
+// Each bit of the result is looked up in a table of eight, by the same bit of a, b and c. That of a counts four.
+inline u32 by_truth_table(u32 a, u32 b, u32 c, u32 table) {
+    u32 result = 0;
+    for (u32 row = 0; row < 8; ++row) {
+        if (table >> row & 1) result |= (row & 4 ? a : ~a) & (row & 2 ? b : ~b) & (row & 1 ? c : ~c);
+    }
+    return result;
+}
+
 #define COMPARISON(name, T) VECTOR("v_cmp_" name, bool, (T a, T b, u32 relations), holds(a, b, relations))
 #define ORDERED(T) \
     COMPARISON(#T, T), \
@@ -91,6 +100,8 @@ inline const Operation IntegerOperations[] = {
     VECTOR("v_xnor_b32", u32, (u32 a, u32 b), ~(a ^ b)),
     VECTOR("v_or3_b32", u32, (u32 a, u32 b, u32 c), a | b | c),
     VECTOR("v_xor3_b32", u32, (u32 a, u32 b, u32 c), a ^ b ^ c),
+    VECTOR("v_bitop3_b16", u16, (u16 a, u16 b, u16 c, u32 table), by_truth_table(a, b, c, table)),
+    VECTOR("v_bitop3_b32", u32, (u32 a, u32 b, u32 c, u32 table), by_truth_table(a, b, c, table)),
     VECTOR("v_and_or_b32", u32, (u32 a, u32 b, u32 c), (a & b) | c),
     VECTOR("v_lshl_or_b32", u32, (u32 a, u32 b, u32 c), a << b % 32 | c),
     VECTOR("v_lshlrev_b16", u16, (u16 count, u16 a), a << count % 16),

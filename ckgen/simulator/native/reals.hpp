@@ -78,6 +78,7 @@ inline const Operation RealOperations[] = {
     VECTOR("v_cvt_f32_ubyte2", f32, (u32 a), u8(a >> 16)),
     VECTOR("v_cvt_f32_ubyte3", f32, (u32 a), u8(a >> 24)),
     VECTOR("v_pack_b32_f16", u32, (Half a, Half b), to_half(a) | to_half(b) << 16),
+    VECTOR("v_cvt_pk_f16_f32", u32, (f32 a, f32 b), to_half(a) | to_half(b) << 16),
     FLOAT8("fp8", Float8<3, false>),
     FLOAT8("bf8", Float8<2, false>),
     FLOAT8("fp8fnuz", Float8<3, true>),
