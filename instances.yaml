@@ -347,7 +347,7 @@ tiles:
         - [2, 1, full_vector, 4 if reduces else 1]
         - [2, 2, full_vector, 1]
         - [3, 1, full_vector, 4 if reduces else 1]
-        - [3, 2, full_vector, 2 if reduces else 1]
+        - [3, 2, full_vector, 2 if reduces and state_bytes < 8 else 1]
         - [5, 1, half_vector, 4 if reduces else 1]
     - kernel: window
       params: {BlockSize: 128, VectorSize: 1}
@@ -368,12 +368,12 @@ tiles:
 
   groups:  # A thread with more of a group shares its scale's arithmetic among more elements.
     kernel: row
-    params: {VectorSize: 16, VectorsPerThread: 2, MaxSplits: many, ClusterSize: 1}
-    where: 0 < group <= 32 and bytes == 2 and not reduces
+    params: {VectorSize: 16, VectorsPerThread: 2 * bytes // held_bytes, MaxSplits: many, ClusterSize: 1}
+    where: 0 < group <= 32 and bytes == 2 and held_bytes <= 4 and not reduces
 
   gathers:
     - kernel: gather
-      params: {ElementsPerBatch: 4 if reduces else 1, Broadcast: [1, 0]}
+      params: {BlockSize: 128, ElementsPerBatch: 4 if reduces else 1, Broadcast: [1, 0]}
     - kernel: gather
       params: {VectorSize: 1, ElementsPerBatch: 8 if reduces else 1}
 

@@ -75,7 +75,8 @@ def milliseconds(steps: list[Step], tiny: bool) -> list[float]:
 
 
 def difference(steps: list[Step]) -> float:
-    pairs = zip(*(step() for step in steps[:2]), strict=True)
+    """Both start from one seed, since Swin drops paths at random."""
+    pairs = zip(*(torch.manual_seed(0) and step() for step in steps[:2]), strict=True)
     errors = [(b.float() - a.float()).norm() / a.float().norm() for a, b in pairs]
     return torch.stack(errors).max().item()
 

@@ -37,6 +37,12 @@ def layouts(operator: Operator) -> list[Layout]:
     """The first two have rows along and across memory; the others have more axes."""
     found = _layouts(operator)
     if isinstance(operator.options, Part):
+        if operator.group:  # Groups lie along the last axis, though a part's space does not insist on it.
+            found = [
+                layout
+                for layout in found
+                if (row := layout(2, 2)).get("dims", [-1]) in ([-1], [len(row["shape"]) - 1])
+            ]
         kinds = product((False, True), range(1, 2 + bool(operator.summed)))
         return [partial(_broadcast, operator, *kind, layout) for kind in kinds for layout in found]
     return [partial(_doubled, layout) for layout in found] if operator.lead.addressing.parts else found

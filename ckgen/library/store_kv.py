@@ -18,6 +18,7 @@ from ckgen.tensors.aliases import Tensor
 from ckgen.tensors.dtypes import REALS, WIDE_INTEGERS
 from ckgen.tensors.specs import TensorSpec
 
+_MOST_SLOTS = 2**31  # so that a slot's page takes only a short division
 _SLOTS = Operand("slots", "kept", default="i64", kind="real", accepts=WIDE_INTEGERS, domain=distinct_entries)
 
 
@@ -33,16 +34,16 @@ def _maths(options: Scales) -> Maths:
     inputs = [Operand("k", leads=True), Operand("v"), _SLOTS]
     caches = [Operand(f"{name}_cache", output=True, default=name) for name in "kv"]
     keywords: dict[str, float] = {"skip": Whole(-1)}
-    lines = ["slot = where(slots == skip, -1, slots)"]
+    lines = [f"slot = where(0 <= slots < {_MOST_SLOTS} and slots != skip, slots, {_MOST_SLOTS})"]
     for name, is_tensor in zip("kv", (options.ktensor, options.vtensor), strict=True):
         scale = f"{name}_scale"
         if is_tensor:
             inputs.append(Operand(scale, "weights", default="wide", accepts=REALS, domain=(0.5, 2.0)))
         else:
             keywords[scale] = 1.0
-        lines.append(f"size = _entries({name}_cache, 1)")
+        lines.append(f"size = _entries({name}_cache, 1); page = _short_quotient(slot, size)")
         scaled = f"{name} / {scale}" if is_tensor else f"{name} * (1 / {scale})"  # Both are exact quotients.
-        lines.append(f"{name}_cache[slot // size, slot % size] = {scaled}")
+        lines.append(f"{name}_cache[page, slot - page * size] = {scaled}")
     return Maths((*inputs, *caches), "\n".join(lines), _space, keywords)
 
 
@@ -51,7 +52,7 @@ def _space(usual: Callable[..., Space], k: TensorSpec, v: TensorSpec | None = No
         raise InputError(f"k and v must both be [tokens, heads, D]; they have {k.shape} and {(v or k).shape}")
     space = usual(k=k, dims=tuple(range(1, len(k.shape))))
     by_head = dict.fromkeys(("k_scale", "v_scale"), (1,))
-    return replace(space, axes=by_head, entries=k.shape[0] // USUAL_ENTRIES + 1)
+    return replace(space, axes=by_head, entries=k.shape[0] // USUAL_ENTRIES + 1, most_entries=_MOST_SLOTS)
 
 
 @function(_maths, Scales())

@@ -44,6 +44,8 @@ class Extents(Protocol):
     @property
     def entries(self) -> int: ...
     @property
+    def most_entries(self) -> int | None: ...
+    @property
     def whole_count(self) -> int: ...
     @property
     def window(self) -> tuple[Slide, ...]: ...
@@ -165,6 +167,10 @@ class Table(Dense):
                 raise InputError(
                     f"the table {name} needs an entry along axis {axis}; its shape is {spec.shape}"
                 )
+        if space.most_entries and prod(spec.shape[: self.indices]) > space.most_entries:
+            raise InputError(
+                f"the table {name} may have {space.most_entries} entries; its shape is {spec.shape}"
+            )
         entry = replace(spec, shape=spec.shape[self.indices :], strides=spec.strides[self.indices :])
         return super().spanning(f"each entry of {name}", entry, usual[self.indices :], space)
 

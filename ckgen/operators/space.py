@@ -77,6 +77,7 @@ class Space:
     rest: int = 0
     listed: int = 0  # the length of a listed operand's last axis
     entries: int = USUAL_ENTRIES
+    most_entries: int | None = None  # of any table
     whole_count: int = 1  # in a part of a plan, the length of the whole operator's rows
     window: tuple[Slide, ...] = ()  # see operators/windows.py
     most_rows: int = 2**62  # The operator takes no longer first axis.

@@ -32,6 +32,7 @@ LAST_RESORT = 4  # for each drawback, so that a tile without it, which a plain b
 OVERLAP = 2  # memory, instructions and waiting overlap: together they take this norm of their times
 _LAUNCH_US = 1.0  # the least that a launch adds
 _FIRST_CACHE = 64 << 10  # Larger weights come from the last cache each time that they are read.
+_LAST_CACHE = 8 << 20  # A larger operand that is read by lane wastes most of each sector that it moves.
 _MOST_SPILT = 32  # More registers than these in memory take about as long as the tensors do.
 _UNITS_IN_CLUSTER_REACH = 16
 
@@ -91,6 +92,8 @@ def terms(instance: Instance, problem: Problem, walk: Walk) -> Terms:
     uncached = sum(work.broadcast_bytes[field] > _FIRST_CACHE for field in work.accesses) * (
         not walk.holds_weights
     )
+    by_lane = (field for field, (access, _) in work.accesses.items() if access.stride is None)
+    scattered = sum(size for field in by_lane if (size := work.broadcast_bytes[field]) > _LAST_CACHE)
     spilt = spilt_registers(instance, walk)
     return Terms(
         memory={
@@ -98,6 +101,7 @@ def terms(instance: Instance, problem: Problem, walk: Walk) -> Terms:
             "a second read": reading * rereads,
             "broadcast operands": copy * sum(work.broadcast_bytes.values()) / (elements * moved),
             "weights from the last cache": reading / max(1, work.inputs) * uncached * passes / 4,
+            "large operands by lane": 8 * copy * scattered / (elements * moved),
             "the workspace": 2 * copy * evaluate(instance.recipe.workspace, scope) / (elements * moved),
             "heavy spills": copy * (spilt > _MOST_SPILT),
             "idle compute units": copy * (on_each_unit * scope["compute_units"] / blocks - 1) / 4,

@@ -2,8 +2,8 @@
 
 import re
 
-from ckgen.simulator.interface import Space
-from ckgen.simulator.steps import Step, together
+from ckgen.simulator.interface import Kind, Space
+from ckgen.simulator.steps import SPARE, Step, together
 from ckgen.simulator.syntax import NotModelled, Operand, Statement, operand
 
 ACCESS = re.compile(r"([a-z]+)_(load|store)(_2addr(?:st64)?)?(_d16(?:_hi)?)?_([biu])(\d+)")
@@ -29,7 +29,7 @@ def access_steps(statement: Statement, parts: re.Match[str]) -> list[Step]:
         statement.modifiers.pop(hint, None)
     if unit == "s" and direction == "load":
         return [Step(f"s_{name}", [*operands, offset], bytes=size)]
-    if unit not in _SPACES or (unit == "buffer" and operands[3] != Operand(0)):
+    if unit not in _SPACES:
         raise NotModelled
     data, address, *others = operands
     if direction == "store" and unit != "buffer":
@@ -37,6 +37,11 @@ def access_steps(statement: Statement, parts: re.Match[str]) -> list[Step]:
     if d16:
         data = data.half(d16.endswith("hi"))
     base = others[0] if unit in ("global", "scratch") else Operand(0)
+    if unit == "buffer" and others[1] != Operand(0):  # A stack pointer counts the bytes of all 64 lanes.
+        spare = Operand(SPARE, Kind.VECTOR)
+        own = Step("v_lshrrev_b32", [spare, Operand(6), others[1]])
+        moved = Step("v_add_nc_u32", [spare, spare, address])
+        return [own, moved, Step(name, [data, spare, base, offset], Space.PRIVATE, size)]
     if not pair:
         return [Step(name, [data, address, base, offset], _SPACES[unit], size)]
     stride = size * (64 if pair.endswith("st64") else 1)

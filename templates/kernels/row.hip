@@ -316,12 +316,12 @@ DEVICE void run_block(const Arguments& a, Index block) {
     Elements elements = {a, team, share, {shared_memory() + {{ constant("scratch") }}, int(a.chunk)}};
     // The step before writes no input, so a second read need not wait for it either.
     if (!Resident && !team.resumed) await_predecessor();
-    // Where tables are only written, the loads need not wait for the indices.
-    constexpr bool ReadsTables = {{ operator.inputs | selectattr("is_table") | list | count }} > 0;
-    if (ReadsTables) share.base = in_tables(a, a.kept, share.base, a.length);
+    // Where tables are only written, plain loads need not wait for the indices. The others note their places for the stores.
+    constexpr bool LooksUpFirst = {{ operator.inputs | selectattr("is_table") | list | count }} || EdgeElements || RunByRun || SharedKB;
+    if (LooksUpFirst) share.base = in_tables(a, a.kept, share.base, a.length);
     hoist_addresses(a);
     elements.load();
-    if (!ReadsTables) share.base = in_tables(a, a.kept, share.base, a.length);
+    if (!LooksUpFirst) share.base = in_tables(a, a.kept, share.base, a.length);
     if (team.resumed) await_predecessor();
     Element row = read_row(a, a.kept, share.base, a.length);
     hoist_values(row);

@@ -92,6 +92,10 @@ def test_mistakes():
         (lambda: ckgen.store_kv(k, k, cache, None, slots), "v_cache"),
         (lambda: ckgen.store_kv(k, k, cache, cache.copy(), 1.0 * slots), "slots must be i32 or i64"),
         (lambda: ckgen.store_kv(k, k, cache, cache.copy(), slots, skip=0.5), "skip must be a whole number"),
+        (
+            lambda: ckgen.problem("store_kv", k, k, cache, ckgen.TensorSpec((2**30, 3, 3, 4), "f32"), slots),
+            "2147483648 entries",
+        ),
         (lambda: ckgen.moe_combine(k, slots, slots), r"y must be \[rows, hidden\]"),
         (lambda: ckgen.moe_combine(k[0], np.ones((2, 3), "i4"), np.ones((2, 2))), "weights must have shape"),
     ]:

@@ -101,12 +101,18 @@ class Evaluator:
                 error = abs(self.rounded(value, "compute") - value)
             errors.append(self._without_nan(error))
         for index in program.outputs:
-            if (step := program.steps[index]).kind == "_pivot" and self.count:  # It is about the mean.
-                terms, off = (self._rows(each[step.operands[0]]) for each in (values, errors))
-                errors[index] = self._kept(
-                    REDUCTIONS["_offset"].error(self.arithmetic.xp, terms, off, tolerance)
-                )
+            if (step := program.steps[index]).kind in ("_pivot", "_offset") and self.count:
+                terms, off = (each[step.operands[0]] for each in (values, errors))
+                errors[index] = errors[index] + self._play_of_pivot(terms, off, tolerance)
         return [errors[index] for index in program.outputs]
+
+    def _play_of_pivot(self, value: Value, error: Value, tolerance: float) -> Value:
+        """A kernel may take any pivot among a row's values. The offset then makes up the mean."""
+        terms = self._rows(value)
+        largest = REDUCTIONS["_max"].fold
+        xp = self.arithmetic.xp
+        spread = largest(xp, terms) + largest(xp, -terms)
+        return self._kept(spread + largest(xp, self._rows(error) + tolerance * abs(terms)))
 
     def _pointwise_error(
         self, step: Step, operands: list[Value], errors: list[Value], value: Value, share: float

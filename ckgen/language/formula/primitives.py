@@ -134,6 +134,8 @@ PRIMITIVES = {
     "_root": Primitive("math::sqrt({})", np.sqrt, ("where(y == 0, 0, g / (2 * y))",)),
     "_each": _exact("{}", np.positive, "g"),  # It gives a row's value to each element.
     "_normal": _exact("{}", np.positive, "g"),  # A shipped text promises that a divisor is a normal number.
+    # A shipped text promises two integers that fit 32 bits with no sign, and no divisor of 0.
+    "_short_quotient": _exact("i64(u32({}) / u32({}))", np.floor_divide, None, None),
     "_masked": _exact(  # What fails the test never wins a maximum, and an integer stays one.
         "({} ? {} : -infinity<Real>())",
         lambda test, value: np.where(test, value, -np.inf),

@@ -21,7 +21,7 @@ from ckgen.torch.translator.axes import hint
 from ckgen.torch.translator.rules import name_of
 
 TAKES = ("faster", "timed", "all")
-_MARGIN = 1.1  # by which an estimate must favour ckgen
+_MARGIN = 1.05  # by which an estimate must favour ckgen
 _LEAST_TIMED = 1 << 20  # elements, in a region with no reduction
 _LEAST_POOLED = 1 << 20  # elements of the result
 _LEFT_ALONE = ("cpp_wrapper", "fx_wrapper", "emulate_precision_casts")  # under these options of Inductor's

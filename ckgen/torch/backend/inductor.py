@@ -78,6 +78,7 @@ def is_library_call(node: Node) -> bool:
         target not in lowering.lowerings
         or target in lowering.fallbacks
         or target in lowering.needs_realized_inputs
+        or lowering.lowerings[target].__module__.startswith("torch._inductor.kernel.")  # as addmm's is
     )
 
 
