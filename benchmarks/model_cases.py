@@ -139,22 +139,34 @@ def qwen3(tiny: bool) -> Iterator[Case]:
     yield compiled_case(f"Qwen3, a training step on {_shape(tokens)}", model, partial(train, tokens))
 
 
-def language_models(tiny: bool) -> Iterator[Case]:
-    """Four layers of Llama 3.2 1B and of Gemma 2 2B, and all of GPT-2."""
-    small = {"hidden_size": 32, "num_attention_heads": 2, "num_hidden_layers": 1, "vocab_size": 64}
-    llama = {"hidden_size": 2048, "intermediate_size": 8192, "num_key_value_heads": 8, "vocab_size": 128256}
-    for name, kind, sizes in ("Llama", "llama", llama), ("Gemma", "gemma2", {}):
-        sizes = small | {"intermediate_size": 32, "num_key_value_heads": 2} if tiny else sizes
-        config = transformers.AutoConfig.for_model(kind, **{"num_hidden_layers": 4} | sizes)
-        forms = patched(transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16))
-        tokens = torch.randint(config.vocab_size, (1, 8) if tiny else (2, 2048))
-        keys = torch.randn(1, config.num_key_value_heads, tokens.shape[1], config.head_dim).bfloat16()
-        context = [keys] * config.num_hidden_layers
-        yield Case(f"{name}, prefill of {_shape(tokens)}", forms, partial(forward, (tokens,)), False)
-        yield Case(f"{name}, a decode step", forms, partial(decode, tokens[:1, :1], context), False)
-        yield Case(f"{name}, a training step on {_shape(tokens)}", forms, partial(train, tokens), False)
+# Llama 3.2 1B and Gemma 2 2B, each with its name in transformers.
+LANGUAGE = {
+    "Llama": (
+        "llama",
+        {"hidden_size": 2048, "intermediate_size": 8192, "num_key_value_heads": 8, "vocab_size": 128256},
+    ),
+    "Gemma": ("gemma2", {}),
+}
+_TINY = {"hidden_size": 32, "num_attention_heads": 2, "num_hidden_layers": 1, "vocab_size": 64}
+
+
+def language_model(name: str, tiny: bool) -> Iterator[Case]:
+    """It has four layers."""
+    kind, sizes = LANGUAGE[name]
+    sizes = _TINY | {"intermediate_size": 32, "num_key_value_heads": 2} if tiny else sizes
+    config = transformers.AutoConfig.for_model(kind, **{"num_hidden_layers": 4} | sizes)
+    forms = patched(transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16))
+    tokens = torch.randint(config.vocab_size, (1, 8) if tiny else (2, 2048))
+    keys = torch.randn(1, config.num_key_value_heads, tokens.shape[1], config.head_dim).bfloat16()
+    context = [keys] * config.num_hidden_layers
+    yield Case(f"{name}, prefill of {_shape(tokens)}", forms, partial(forward, (tokens,)), False)
+    yield Case(f"{name}, a decode step", forms, partial(decode, tokens[:1, :1], context), False)
+    yield Case(f"{name}, a training step on {_shape(tokens)}", forms, partial(train, tokens), False)
+
+
+def gpt2(tiny: bool) -> Iterator[Case]:
     quiet = dict.fromkeys(("attn_pdrop", "resid_pdrop", "embd_pdrop"), 0.0)
-    forms = patched(transformers.GPT2LMHeadModel(transformers.GPT2Config(**quiet | (small if tiny else {}))))
+    forms = patched(transformers.GPT2LMHeadModel(transformers.GPT2Config(**quiet | (_TINY if tiny else {}))))
     for shape in [(1, 8)] if tiny else [(8, 1024), (1, 128)]:
         tokens = torch.randint(64, shape)
         yield Case(f"GPT-2, a training step on {_shape(tokens)}", forms, partial(train, tokens), False)
@@ -251,7 +263,8 @@ def _shape(tensor: Tensor) -> str:
 
 
 GROUPS: dict[str, Callable[[bool], Iterator[Case]]] = {
-    "language": language_models,
+    **{name.lower(): partial(language_model, name) for name in LANGUAGE},
+    "gpt-2": gpt2,
     "images": image_models,
     "loss": losses,
     "layer": decoder_layers,

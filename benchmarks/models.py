@@ -98,7 +98,7 @@ def device_milliseconds(step: Step) -> float:
 def compiled(case: Case, tiny: bool, descent: bool) -> Contest:
     """Compiling counts up to the end of the first step."""
     ours = {"backend": "ckgen", "options": {"ckgen_takes": "all"} if tiny else None}
-    settings = [{}, ours, {"options": DESCENT}][: 2 + descent]
+    settings = [{}, ours, {"options": DESCENT}][: 2 + (descent and case.is_only_compiled)]
     contest = Contest([], {"case": case.title, "mode": "compiled"})
     earlier = sum(region.taken for region in ckgen.torch.regions())
     for runner, form, own in zip(RUNNERS, (*case.forms, case.forms[0]), settings, strict=False):
@@ -178,7 +178,9 @@ def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"of {', '.join(GROUPS)}; by default all")
     parser.add_argument("--tiny", action="store_true", help="run small models on the CPU")
-    parser.add_argument("--descent", action="store_true", help="also time Inductor with coordinate descent")
+    parser.add_argument(
+        "--descent", action="store_true", help="also try coordinate descent on the whole models"
+    )
     parser.add_argument("--jobs", type=int, default=8, help="how many groups compile at once")
     options = parser.parse_args(arguments)
     if unknown := set(options.groups) - set(GROUPS):

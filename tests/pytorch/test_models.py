@@ -24,7 +24,10 @@ def test_pretrained_models_keep_their_predictions(name, norms, prediction, capsy
 
 
 def test_the_benchmark_prints_its_report(capsys, full):
-    groups = ["layer", *(["language", "images", "loss", "decoder", "unet:8", "qwen3"] if full else [])]
+    groups = [
+        "layer",
+        *(["llama", "gemma", "gpt-2", "images", "loss", "decoder", "unet:8", "qwen3"] if full else []),
+    ]
     models.main(["--tiny", "--jobs", "2", *groups])
     rows = json.loads(capsys.readouterr().out)["rows"]
     assert len(rows) == (16 if full else 1)

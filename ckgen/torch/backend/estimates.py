@@ -40,7 +40,7 @@ def inductors_time(offer: Offer) -> float:
 
 
 def _is_slowed_by_indices(offer: Offer) -> bool:
-    """Inductor gathers inside its kernels. That is slow for short entries, and in a norm's sums onto weights."""
+    """Inductor gathers inside its kernels. That is slow for short entries, and for a norm's weight sums."""
     gathered = [node for node in offer.inputs if name_of(node) == "index" and not _is_stored(node)]
     has_sums = any(p.operator.reduces and any(p.summed_axes.values()) for p in offer.problems)
     lengths = (hint(length) for node in gathered for length in node.meta["val"].shape[-1:])
