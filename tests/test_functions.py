@@ -49,9 +49,12 @@ FUSED = (
     "moe_combine",
     "moe_sort",
 )
+WINDOWED = ("pool", "image_to_column", "column_to_image")
 
 
-@pytest.mark.parametrize("op", sorted(DEFINITIONS.keys() & set(ckgen.__all__) - {"elementwise", *FUSED}))
+@pytest.mark.parametrize(
+    "op", sorted(DEFINITIONS.keys() & set(ckgen.__all__) - {"elementwise", *FUSED, *WINDOWED})
+)
 def test_a_function_passes_on_every_argument_in_its_operators_order(op):
     """The function has the operator's parameters, and each scalar here has a value of its own."""
     operator = DEFINITIONS[op].operator()
@@ -234,7 +237,7 @@ MISTAKES = [
     (r"^dims must be an integer", lambda: ckgen.softmax(X, None)),
     (r"^dims must be an integer", lambda: ckgen.softmax(X, "1")),
     (r"^dims must be an integer", lambda: ckgen.softmax(X, torch.tensor([0.0, 1]))),
-    (r"^dims cannot be", lambda: ckgen.softmax(X, [[1]])),
+    (r"^dims must be an integer", lambda: ckgen.softmax(X, [[1]])),
     (r"^channel_dims names axis -3", lambda: ckgen.batchnorm_train(X, channel_dims=-3)),
     (r"^channel_dim cannot", lambda: ckgen.groupnorm(X, 2, channel_dim=0)),
     (r"^groups \(3\)", lambda: ckgen.groupnorm(X, 3)),

@@ -114,6 +114,8 @@ def test_a_folded_grid(monkeypatch, full):
     problems += [matrix("softmax", (900, 160), dims=0)]
     problems += [ckgen.problem("topk_softmax", ckgen.TensorSpec((4500, 8), "f32"), 2)]
     problems += [ckgen.problem("moe_sort", ckgen.TensorSpec((4500, 2), "i32"), 5, 4)]
+    problems += [ckgen.problem("pool", "max", ckgen.TensorSpec((9, 5, 40, 30), "f32"), 3, stride=1)]
+    problems += [problem_of({"op": "moe_combine", "dtype": "f32", "shape": [90, 260]})]
     kernels = set()
     for problem in problems:
         folded = [p for p in plans(problem, full) if any(s.grid[1] > 1 for s in p.tasks[-1].launches)]
