@@ -4,7 +4,6 @@ import os
 import shutil
 import tempfile
 from collections import Counter
-from zlib import crc32
 
 import pytest
 
@@ -22,22 +21,21 @@ def pytest_ignore_collect(collection_path, config):
 
 
 def pytest_collection_modifyitems(config, items):
-    """Tests start their samples at different cases, so that between them they meet every case."""
+    """Tests that share their cases give different starts, so that between them they meet every case."""
     if config.getoption("--full"):
         return
-    turns, kept, left = Counter(), [], []
+    seen, kept, left = Counter(), [], []
     for item in items:
         sampled = item.get_closest_marker("sampled")
-        turns[item.function] += 1
-        turn = turns[item.function] + crc32(item.originalname.encode())
-        is_left = sampled and hasattr(item, "callspec") and turn % sampled.args[0]
+        is_left = sampled and seen[item.function] % sampled.args[0] != sampled.kwargs.get("start", 0)
+        seen[item.function] += 1
         (left if is_left or item.get_closest_marker("full_only") else kept).append(item)
     config.hook.pytest_deselected(items=left)
     items[:] = kept
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "sampled(n): without --full, only every nth of its cases runs")
+    config.addinivalue_line("markers", "sampled(n, start=0): without --full, only every nth case runs")
     config.addinivalue_line("markers", "full_only: it runs only with --full")
     if hasattr(config, "workerinput"):  # pytest-xdist's workers inherit the environment set below
         return

@@ -8,6 +8,8 @@ import pytest
 import ckgen
 from benchmarks import publish
 from ckgen.operators.builtin_functors import BUILT_IN
+from tests.operators.harness import CPU
+from tests.processes import command, run
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -59,5 +61,22 @@ def test_published_tables_are_those_of_the_reports(page):
 
 
 def test_every_public_name_and_functor_is_in_the_manual():
-    words = set(re.findall(r"\w+", "".join(page.read_text() for page in PAGES)))
-    assert not {*ckgen.__all__, *BUILT_IN} - words
+    """A name counts only in code, and one of ckgen's only after `ckgen.` or at the start of a span."""
+    spans = [span for page in PAGES for span in re.findall(r"`([^`\n]+)`", prose(page))]
+    assert not {*BUILT_IN} - set(re.findall(r"\w+", " ".join(spans)))
+    qualified = re.findall(r"ckgen\.(\w+)", "".join(page.read_text() for page in PAGES))
+    assert not {*ckgen.__all__} - {*qualified, *(re.match(r"\w*", span)[0] for span in spans)}
+
+
+def test_the_first_pages_formula_is_recorded_tuned_built_and_run_with_no_compiler(tmp_path, monkeypatch):
+    """Only the weight needs a gradient there, so the backward pass writes no full-size tensor."""
+    program = blocks(ROOT / "docs/start.md", "python")[-1]
+    with monkeypatch.context() as recording:
+        recording.setenv("CKGEN_RECORD", "met.yaml")
+        run(tmp_path, "-c", program)
+    command(tmp_path, f"tune met.yaml --target {CPU} --out tuning.yaml")
+    command(tmp_path, f"build --for met.yaml --target {CPU}")
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.setenv("CKGEN_CACHE_DIR", str(tmp_path / "empty"))
+    run(tmp_path, "-c", 'import ckgen; ckgen.use(ckgen.Registry.load("build"))' + program)
+    assert not list(tmp_path.glob("empty/compiled/*"))

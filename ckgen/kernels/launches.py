@@ -81,8 +81,12 @@ def support_of(instance: Instance, problem: Problem) -> Number:
 
 def parts_with(main: Instance, way: Way) -> tuple[Problem, ...]:
     """A second reduction goes first, if this instance leaves the weight gradients to one."""
-    second = way.main.second_reduction  # checked in any case, so that no call's validity depends on the tile
-    is_needed = second and not (main.recipe.sums_weights and way.main.has_work)
+    problem = way.main
+    second = problem.second_reduction  # checked in any case, so that no call's validity depends on the tile
+    has_results = any(problem.tensors[operand.name].size for operand in problem.outputs)
+    if has_results and problem.sums_weights and not (second or problem.has_work):
+        raise UnsupportedProblem(f"{problem} launches no kernel, so its weight sums need weight_sums")
+    is_needed = second and not (main.recipe.sums_weights and problem.has_work)
     return (second, *way.parts) if second and is_needed else way.parts
 
 

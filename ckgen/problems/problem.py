@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ckgen.errors import InputError, UnsupportedProblem
+from ckgen.errors import InputError
 from ckgen.operators.addressing import Dense
 from ckgen.operators.definition import DTYPE_OPTIONS
 from ckgen.operators.operand import TAP, Operand
@@ -134,11 +134,7 @@ class Problem:
     @cached_property
     def second_reduction(self) -> "Problem | None":
         """The problem, over the same memory, that gives this one's weight gradients."""
-        if not self.sums_weights:
-            return None
-        if not self.operator.weight_sums:
-            if not self.has_work and any(self.tensors[operand.name].size for operand in self.outputs):
-                raise UnsupportedProblem(f"{self} launches no kernel, so its weight sums need weight_sums")
+        if not (self.sums_weights and self.operator.weight_sums):
             return None
         try:
             operator = find_operator(self.operator.weight_sums, epilogue=self.operator.epilogue)

@@ -138,7 +138,7 @@ def test_fused_variants_that_no_list_ships(target, full):
 
 
 @pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(2, start=1)
 def test_functors(target, full):
     """The compiler narrows arithmetic to f16 where that is exact, so each type has its own instructions."""
     rows = [{"op": "elementwise", "functor": name, "dtype": dtype} for name in BUILT_IN for dtype in DTYPES]

@@ -105,7 +105,7 @@ def threads(plan):
     return sum(prod(launch.grid) * launch.block for task in plan.tasks for launch in task.launches)
 
 
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(2, start=1)
 def test_the_results_are_right(trial, full):
     registry = registry_of(trial.instances)
     plans = [registry.plan(trial.problem, instance) for instance in registry.supported(trial.problem)]

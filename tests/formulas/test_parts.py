@@ -44,7 +44,7 @@ def spread(x, b, w):
 @pytest.mark.parametrize("target", ["sm_90", "gfx942"])
 @pytest.mark.parametrize("dims", [(2,), (1,), (0, 1), (1, 2)])
 @pytest.mark.parametrize("b", [(1024,), (200, 1), (64, 1, 1024), (200, 1024), (64, 200, 1)])
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(3, start=1)
 def test_no_broadcast_makes_a_large_operand_move_by_element_or_writes_a_temporary(target, dims, b):
     define("spread", SPREAD)
     specs = (TensorSpec(shape, "bf16") for shape in ((64, 200, 1024), b, (1024,)))

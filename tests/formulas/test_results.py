@@ -63,7 +63,7 @@ def test_stages_meet_in_a_cluster_and_no_row_is_too_long():
 
 
 @pytest.mark.parametrize("target", GPU_TARGETS)
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(2, start=1)
 def test_they_compile_for_gpus(target, full):
     turn = GPU_TARGETS.index(target)
     names = list(EXAMPLES) if full else [list(EXAMPLES)[turn], "norm_to_fp8"]

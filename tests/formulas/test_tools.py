@@ -1,9 +1,6 @@
 """A formula is built, recorded, tuned and exported like any operator, and then needs no Python."""
 
 import json
-import shlex
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -13,6 +10,7 @@ from ckgen.catalog.workloads import read_workloads, record
 from ckgen.errors import InputError
 from tests.formulas.examples import define, problem_for
 from tests.operators.harness import CPU
+from tests.processes import command, run
 
 FILE = """
 version: 2
@@ -41,16 +39,6 @@ import ckgen, numpy as np
 x = np.array([[1, 2], [3, 4]], "f4")
 print([gradient.tolist() for gradient in ckgen.backward("weighted", np.ones_like(x), x, x[0])])
 """
-
-
-def run(folder, *words):
-    done = subprocess.run([sys.executable, *words], cwd=folder, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
-
-
-def command(folder, line):
-    return run(folder, "-m", "ckgen", *shlex.split(line))
 
 
 def test_from_a_file_to_a_build_that_stands_alone(tmp_path):

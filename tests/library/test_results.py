@@ -63,7 +63,7 @@ def test_adaln_takes_slices_of_one_tensor(dtype):
 
 @pytest.mark.parametrize(("dtype", "width"), [(BF16, 768), (BF16, 13), (F64, 40)])
 @pytest.mark.parametrize("layout", ["halves", "pairs", "apart"])
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(2, start=1)
 def test_gated(layout, dtype, width):
     activation, in_pytorch = {
         "halves": ("silu", F.silu),
@@ -120,7 +120,7 @@ def test_rotary_in_place_on_q_and_k_with_vllms_cache():
 
 @pytest.mark.parametrize("dtype", [BF16, F64])
 @pytest.mark.parametrize(("kind", "causal"), [(None, False), (None, True), ("bool", True), ("real", False)])
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(2, start=1)
 def test_softmax(kind, causal, dtype):
     mask = draw(2, 1, 7, 40, dtype=dtype, seed=1)
     inputs = {"x": draw(2, 3, 7, 40, dtype=dtype)}

@@ -86,7 +86,7 @@ ROWS = {
 )
 @pytest.mark.parametrize("op", ROWS)
 @pytest.mark.parametrize(("shape", "dims"), [([8, 37], 1), ([8, 2999], 1), ([8, 70000], 1), ([600, 8], 0)])
-@pytest.mark.sampled(5)
+@pytest.mark.sampled(5, start=2)
 def test_every_tile_keeps_each_row_in_its_own_range(target, op, shape, dims):
     """Huge, tiny, ordinary and mixed rows are neighbours."""
     scalars = {} if op == "reduce" else {"eps": 0.0}

@@ -66,7 +66,7 @@ def test_offsets_past_32_bits_in_layernorm():
 
 
 @every_op
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(3, start=1)
 def test_offsets_past_32_bits(op):
     problems = []
     for name, spec in matrix(op, (3, 4)).tensors.items():
@@ -99,7 +99,7 @@ def test_every_launch_is_legal(target):
 
 
 @every_op
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(4, start=1)
 def test_more_rows_than_a_grids_height(op, full):
     """The registry's choice alone, since a block for each row is slow on the CPU."""
     for shape in [(65537, 4)] + [(2**24 + 1, 3)] * (full and op == "softmax"):
@@ -129,7 +129,7 @@ def test_a_folded_grid(monkeypatch, full):
 
 
 @every_op
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(3, start=1)
 def test_a_misaligned_operand(op):
     aligned = matrix(op, (4, 64))
     plan = shipped_registry(CPU).plan(aligned)
@@ -147,7 +147,7 @@ def test_softmax_of_an_odd_width_in_f64():
 
 
 @every_op
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(3, start=1)
 def test_odd_widths(op, full):
     some = [1, 2, 3, 5, 31, 33, 63, 65, 127, 255, 257, 513, 1023, 1025, 1100]
     widths = range(1, 1101) if full or op == "softmax" else some

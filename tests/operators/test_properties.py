@@ -187,7 +187,7 @@ def distinct(strategy, examples, config):
 
 
 @pytest.mark.parametrize("op", OPS)
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(2, start=1)
 def test_the_function_and_whatever_supports_a_problem_get_it_right(op, full, pytestconfig):
     """The result matches the reference, and no byte but the outputs' changes."""
     drawn = distinct(trials(op, varied=False), 150 if full else 10, pytestconfig)

@@ -143,7 +143,7 @@ def at_edges(arguments, values, dtype):
     "dtype", [torch.float32, torch.bfloat16, torch.int32, torch.uint8, torch.bool], ids=str
 )
 @pytest.mark.parametrize("name", TAKEN)
-@pytest.mark.sampled(37)
+@pytest.mark.sampled(37, start=29)
 def test_values_and_gradients(name, dtype, full):
     op = operators()[name]
     if not op.supports_dtype(dtype, DEVICE):

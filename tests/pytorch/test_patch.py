@@ -243,7 +243,7 @@ CHANGES = [
 
 
 @pytest.mark.parametrize("seed", range(6))
-@pytest.mark.sampled(6)
+@pytest.mark.sampled(6, start=5)
 def test_a_module_that_changes_between_calls(seed):
     rng = random.Random(seed)
     model, original = ChangingNorm(), ChangingNorm()

@@ -52,7 +52,7 @@ def supported_counts(plan):
 
 
 @pytest.mark.parametrize("op", OPS)
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(2, start=1)
 def test_open_plans(op, launches, planned, monkeypatch, full):  # noqa: F811
     monkeypatch.setattr(resolve(CPU)[0], "allocate", lambda size, device: 1 << 62)  # for the workspace
     monkeypatch.setattr(resolve(CPU)[0], "free", lambda pointer, device: None)
@@ -79,7 +79,7 @@ def test_open_plans(op, launches, planned, monkeypatch, full):  # noqa: F811
 
 
 @pytest.mark.parametrize("op", OPS)
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(2, start=1)
 def test_exported_functions(op, tmp_path, full):
     tiles = tiles_of(op, "sm_90")
     for instance in tiles if full else {tile.kernel: tile for tile in tiles}.values():

@@ -135,7 +135,7 @@ ROWS = [
 
 
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row["op"])
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(3, start=1)
 def test_every_kernel_moves_single_bytes(row, full):
     """Without --full, one tile of each kernel, and the operators take turns at them."""
     instances = shipped_registry(CPU).candidates(problem_of(row | {"shape": [8, 8]}))

@@ -35,7 +35,7 @@ def pytest_generate_tests(metafunc):
     metafunc.parametrize("workload", chosen, ids=lambda workload: workload.label)
 
 
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(2, start=1)
 def test_load_waves_and_reads(workload, full):
     registry = shipped_registry("gfx942")
     instance = registry.select(workload.problem)

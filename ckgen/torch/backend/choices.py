@@ -63,7 +63,7 @@ class Chooser:
         """A reason to leave some nodes that shows without translating them."""
         device = tensors_of(nodes[-1])[0].device.type
         if device not in self.devices:
-            return f"it runs on the device {device}"
+            return f"its tensors are on the {device}, and ckgen takes only regions on a GPU"
         if not self.is_inference and any(map(_is_about_ties, nodes)):
             return "a gradient looks for ties in it, so both passes must round alike"
         is_small = self.takes == "faster" or max(map(count_of, nodes)) < _LEAST_TIMED
