@@ -1,4 +1,8 @@
-"""The entries of instances.yaml that say what to build as problems."""
+"""The entries of instances.yaml that say what to build as problems.
+
+An example stands for its layout, and brings every tile that is not made for a harder one. Sampling the
+heuristic over sizes would take a minute, and would miss the tiles that win rarely.
+"""
 
 from collections.abc import Iterable, Mapping
 from itertools import product

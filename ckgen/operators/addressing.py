@@ -1,4 +1,8 @@
-"""How an operand's values lie in its tensor. Each kind has its shape, its view and its kernel arguments."""
+"""How an operand's values lie in its tensor. Each kind has its shape, its view and its kernel arguments.
+
+A kernel sees a part of a row, or each index of a table, as an operand of its own. A row looks up its entries
+once and moves those operands' offsets, so gathers and scatters keep their vectors.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace

@@ -1,4 +1,9 @@
-"""The operator that gives the gradients of another, which has a program. It is a variant of that one."""
+"""The operator that gives the gradients of another, which has a program. It is a variant of that one.
+
+It is derived from the forward steps. Saved values then take the place of their steps, so the forward
+reductions fall away. The backward operators of the library keep their own few lines, since Composable
+Kernel's signatures fix what they are given.
+"""
 
 from collections.abc import Collection, Iterable
 from dataclasses import replace

@@ -1,4 +1,9 @@
-"""From a program to its operator. The steps give the code and the reference, and may give all the rest."""
+"""From a program to its operator. The steps give the code and the reference, and may give all the rest.
+
+The operators that Composable Kernel has also declare their dtypes and tolerance, take the chip's
+approximations for quotients and inverse roots, and keep no terms between passes. On gfx942 such terms would
+take the split rows of `layernorm_backward` from 64 registers to 98, and halve their occupancy.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace

@@ -1,4 +1,8 @@
-"""The choices that are compiled into an operator, and the words that spell them in names and files."""
+"""The choices that are compiled into an operator, and the words that spell them in names and files.
+
+A word is only a spelling. Caches and PyTorch's graphs hold an operator or its text, so defining a name again
+changes no call that exists.
+"""
 
 import re
 from collections.abc import Mapping

@@ -1,4 +1,8 @@
-"""An operator's program as a kernel computes it for some dtypes."""
+"""An operator's program as a kernel computes it for some dtypes.
+
+The reference and the gradient are taken from the plain program, and builds know a formula by its digest. So a
+better lowering here leaves them all valid.
+"""
 
 from collections.abc import Mapping
 from itertools import compress

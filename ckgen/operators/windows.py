@@ -1,6 +1,9 @@
 """Operands that are seen through a window, and the space of an operator that has them.
 
 That space has the image's first axes, then axes that count the windows, and then the taps, which make a row.
+
+A window is more axes of the space, so a pool is an ordinary reduction and has a derived gradient. An output
+that is an image is gathered: each of its places walks the windows that cover it.
 """
 
 from collections.abc import Sequence

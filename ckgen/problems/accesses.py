@@ -1,4 +1,8 @@
-"""How a part of a plan reads each input. That follows from its strides, whatever it was declared to span."""
+"""How a part of a plan reads each input. That follows from its strides, whatever it was declared to span.
+
+An access belongs to the operator and not to the tile. The strides then choose it, and no tile set is
+multiplied by the ways to broadcast.
+"""
 
 from collections.abc import Mapping
 

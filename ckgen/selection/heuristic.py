@@ -3,6 +3,8 @@
 An estimate is a time, made of named terms. A kernel's model says how its threads walk the problem; the terms
 follow from that, from the launch and from the target's rates. Each kernel has a factor for each term, which
 `ckgen refit` fits to timings.
+
+A kernel with no model never beats one that has one.
 """
 
 import json

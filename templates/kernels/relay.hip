@@ -1,7 +1,7 @@
 // A relay keeps memory's accesses full where no vector divides a run. The whole block copies the aligned vectors
 // that cover its runs to shared memory; threads read and write there, element by element if they like; and the
 // results leave as aligned vectors again, but for the few elements at a run's ends.
-// It serves full-size operands that are dense, aligned and laid out alike.
+// It serves full-size operands that are dense, aligned and laid out alike. Masked vectors are slower.
 
 // `count` runs of `length` elements, which lie `stride` apart in memory and `pitch` apart in shared memory.
 // The two are congruent modulo Granule, so that a vector that is aligned in one is aligned in the other.

@@ -2,6 +2,8 @@
 // their states meet in the workspace. Each takes the work of several ordinary blocks in turn.
 // A driver may refuse such a launch. The kernel is then launched once for each phase, and `step` is the phase's complement.
 // A phase ends where a block would wait for another, so it needs no peer beside it. It adds in the same order.
+// Two things do not pay on an H100. Bulk copies into shared memory are 5% slower than each thread's own, and loading
+// the next item into the cache during a meeting gains at most a point.
 
 DEVICE bool runs_phase(const Arguments& a, int phase) { return !Resident || a.step == 0 || ~a.step == phase; }
 DEVICE bool ends_with_phase(const Arguments& a, int phase) { return Resident && ~a.step == phase; }

@@ -1,3 +1,4 @@
+// This is no formula, since a formula's value has one type. Here an i64 stays exact if the scale is 1.
 struct Op : Steps {
     static DEVICE void apply(Element& e, const Row&) {
         using Result = decltype(e.y);

@@ -1,4 +1,8 @@
-"""How long Inductor's own kernels would take for a region, from its measured rates on an H100."""
+"""How long Inductor's own kernels would take for a region, from its measured rates on an H100.
+
+That time is bytes over a rate. Inductor is as fast as a copy in each pass of a plain norm, so ckgen gains
+there only by reading once.
+"""
 
 from collections.abc import Collection
 from math import prod

@@ -2,6 +2,9 @@
 
 A wall is a library call, or a node that no formula has. A node's level counts the walls on its longest path
 from the inputs. A region gives what must be stored at one level, from what has been stored before.
+
+Inductor can compute through a gather or a pooling. So before such a wall a region gives only what is costly
+to compute again, such as a norm's statistics.
 """
 
 from collections import defaultdict

@@ -1,4 +1,8 @@
-"""`fuse` itself. Dynamo captures a function as one graph, and its guards say when that graph is stale."""
+"""`fuse` itself. Dynamo captures a function as one graph, and its guards say when that graph is stale.
+
+The shortcuts in those guards are turned off, and guards for methods are added. A repeated call enters
+Dynamo's C++ directly, since its Python wrapper costs more than the launch.
+"""
 
 import builtins
 import sys

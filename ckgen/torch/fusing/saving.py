@@ -1,4 +1,8 @@
-"""What a forward pass saves: its rows' values. The backward pass computes all else again."""
+"""What a forward pass saves: its rows' values. The backward pass computes all else again.
+
+A gradient that looks for ties reads stored values. Another kernel may round a last bit otherwise, and then no
+element would equal the maximum.
+"""
 
 from operator import getitem
 from typing import Any

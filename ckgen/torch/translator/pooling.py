@@ -1,4 +1,8 @@
-"""In Dynamo's graph, PyTorch's pooling becomes a call of ckgen's, whose gradient is a gather."""
+"""In Dynamo's graph, PyTorch's pooling becomes a call of ckgen's, whose gradient is a gather.
+
+Later is too late: Inductor's forward and backward graphs have already chosen what to save, in a form that
+differs between releases.
+"""
 
 from typing import Any
 

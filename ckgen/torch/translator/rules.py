@@ -1,4 +1,9 @@
-"""For each kind of operator, the arithmetic and the axes of its results, from those of its operands."""
+"""For each kind of operator, the arithmetic and the axes of its results, from those of its operands.
+
+A sum that is not over the row waits: its terms are carried through linear steps, so a weight's gradient
+becomes an output that the plan sums onto its shape. A slice moves to the inputs and a `cat` is a choice, so
+the parts of a row need no kernel of their own.
+"""
 
 from collections.abc import Callable, Collection, Sequence
 from functools import reduce
