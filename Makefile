@@ -1,4 +1,5 @@
 # make            installs ckgen into .venv, builds instances.yaml and runs an example
+# make check      lints, checks types and runs the quick tests, in about two minutes
 # make test       lints, checks types and runs the tests, with a fixed sample of the longest
 # make test-full  the same, with nothing left out; it needs micromamba, for a current clang and the oldest Python
 # make clean      removes all that these made here; the user's cache stays
@@ -11,6 +12,10 @@ TORCH ?= 'torch==2.13.0; python_version < "3.15"' 'nvidia-cuda-nvrtc==13.0.*; py
 # The number of test processes, and more options for pytest.
 JOBS ?= auto
 PYTEST_FLAGS ?=
+# The tests of `make check` touch each layer once. They keep what they compile for the next run.
+QUICK := test_layers.py test_functions.py backends calls catalog language problems tensors simulator/test_launches.py \
+  operators/test_contract.py kernels/test_instances.py selection/test_registry.py formulas/test_gradients.py \
+  library/test_serving.py released/test_formats.py export/test_launches.py pytorch/test_models.py
 
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
@@ -26,7 +31,7 @@ INSTALLED_FOR_TESTS := $(VENV)/installed-for-tests-$(firstword $(shell echo $(TO
 # The tests start many processes, which are slow without bytecode.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: all test test-full clean prerequisites micromamba
+.PHONY: all check test test-full clean prerequisites micromamba
 .NOTPARALLEL:
 
 all: $(INSTALLED)
@@ -34,14 +39,17 @@ all: $(INSTALLED)
 	$(BIN)/ckgen build instances.yaml
 	$(BIN)/python examples/layernorm.py
 
+check: export CKGEN_TEST_CACHE ?= $(VENV)/test-cache
+check: SELECTION = $(QUICK:%=tests/%) --ignore tests/catalog/test_shipped.py
+test-full: SELECTION = --full
 test-full: micromamba
-test test-full: $(INSTALLED_FOR_TESTS)
+check test test-full: $(INSTALLED_FOR_TESTS)
 	@$(BIN)/python -m compileall -q ckgen
 	$(BIN)/ckgen doctor --fetch
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	PATH="$(abspath $(BIN)):$$PATH" pytest -n $(JOBS) --dist worksteal $(if $(filter test-full,$@),--full) $(PYTEST_FLAGS)
+	PATH="$(abspath $(BIN)):$$PATH" pytest -n $(JOBS) --dist worksteal $(SELECTION) $(PYTEST_FLAGS)
 
 clean:
 	rm -rf $(VENV) build dist .hypothesis .mypy_cache .pytest_cache .ruff_cache

@@ -107,7 +107,7 @@ def test_pooling_on_images_of_any_size():
     assert_trains_alike(model, run, [images(3, 7)])
     assert any("pooling" in region.reason for region in taken())
     with torch.compiler.set_stance("fail_on_recompile"):
-        assert_trains_alike(model, run, [images(4, 10)])
+        assert_trains_alike(model, run, [images(4, 11)])  # PyTorch 2.11 itself guards on an odd side.
 
 
 def test_dynamic_shapes_need_no_more_graphs():

@@ -1,7 +1,8 @@
 """How long Inductor's own kernels would take for a region, from its measured rates on an H100.
 
 That time is bytes over a rate. Inductor is as fast as a copy in each pass of a plain norm, so ckgen gains
-there only by reading once.
+there only by reading once. Regions that gather or reorder rows get the plain rates too: with lower ones,
+ckgen takes so many of Swin-T's that the model runs 6% slower than under Inductor on an H200.
 """
 
 from collections.abc import Collection
@@ -16,8 +17,6 @@ from ckgen.problems.problem import Problem
 from ckgen.selection.heuristic import copy_time
 from ckgen.torch.backend.nodes import bytes_of, is_library_call, readers_of
 from ckgen.torch.backend.offers import Offer
-from ckgen.torch.translator.axes import hint
-from ckgen.torch.translator.rules import name_of
 
 # Each is a share of a copy's speed, over all the bytes that Inductor's kernels move.
 _ALONG_ROWS = 0.97
@@ -26,8 +25,6 @@ _ACROSS_ROWS = 0.93  # for a row that is long, or that has other rows between it
 _ACROSS_ODD_ROWS = 0.75  # where the number of those rows is no multiple of _WHOLE_BLOCK
 _IN_GROUPS = 0.5  # for rows that interleave in runs, as the groups of a channels-last image do
 _TRANSPOSING = 0.5  # where it saves a tensor with another axis innermost
-_REORDERING = 0.5  # where its tensors have their rows in different orders, as windows of an image do
-_THROUGH_INDICES = 0.35
 _WHOLE_BLOCK = 64
 _LONGEST_GROUP = 48  # A longer run is as good as a row of its own.
 _LONGEST_CACHED_ROW = 16384  # One kernel takes such a row, and reads it again from the cache.
@@ -38,17 +35,8 @@ _LAUNCH_US = 2.0
 
 def inductors_time(offer: Offer) -> float:
     """All times here are in microseconds."""
-    rate = _TRANSPOSING if any(map(offer.layouts.is_saved_awry, offer.outputs)) else None
-    rate = _THROUGH_INDICES if _is_slowed_by_indices(offer) else rate
-    return sum(_time_of(problem, offer.registry.target, rate) for problem in offer.problems)
-
-
-def _is_slowed_by_indices(offer: Offer) -> bool:
-    """Inductor gathers inside its kernels. That is slow for short entries, and for a norm's weight sums."""
-    gathered = [node for node in offer.inputs if name_of(node) == "index" and not _is_stored(node)]
-    has_sums = any(p.operator.reduces and any(p.summed_axes.values()) for p in offer.problems)
-    lengths = (hint(length) for node in gathered for length in node.meta["val"].shape[-1:])
-    return any(has_sums or length <= _LONGEST_GROUP for length in lengths)
+    is_transposing = any(map(offer.layouts.is_saved_awry, offer.outputs))
+    return sum(_time_of(problem, offer.registry.target, is_transposing) for problem in offer.problems)
 
 
 def least_time(offer: Offer) -> float:
@@ -68,7 +56,7 @@ def _is_stored(node: Node) -> bool:
     return is_library_call(node) or any(map(is_library_call, readers_of(node)))
 
 
-def _time_of(problem: Problem, target: str, rate: float | None) -> float:
+def _time_of(problem: Problem, target: str, is_transposing: bool) -> float:
     """Unless one kernel can take a whole row, each stage is a pass over it, and so is what follows."""
     work, length, lengths = work_of(problem), problem.terms["reduced.size"], problem.space.lengths
     is_one_pass = problem.terms[f"{work.lead}.reduced.run"] == length <= _LONGEST_CACHED_ROW
@@ -81,14 +69,12 @@ def _time_of(problem: Problem, target: str, rate: float | None) -> float:
     if writes_elements and sums:
         rereads += _REREAD_FOR_SUMS if work.reduces else 1
     reduced = sum(problem.tensors[name].distinct_bytes for name in _reduced_tensors(problem))
-    rate = rate or _rate(problem, stages)
+    rate = _TRANSPOSING if is_transposing else _rate(problem, stages)
     return copy_time(_bytes_of(problem) + rereads * reduced, target) / rate + (passes + splits) * _LAUNCH_US
 
 
 def _rate(problem: Problem, stages: int) -> float:
     terms = problem.terms
-    if not stages and problem.operator.reduces and terms["kept.rank"] > 3:
-        return _REORDERING
     if not stages:
         return _ALONG_ODD_ROWS if problem.operator.reduces and terms["reduced.size"] % 8 else _ALONG_ROWS
     if terms["depth.size"] > 1 < terms["interleave"] <= _LONGEST_GROUP:
