@@ -346,8 +346,8 @@ tiles:
         - [0, 0, full_vector, 1]
         - [2, 1, full_vector, 4 if reduces else 1]
         - [2, 2, full_vector, 1]
-        - [3, 1, full_vector, 4 if reduces else 1]
-        - [3, 2, full_vector, 2 if reduces and state_bytes < 8 else 1]
+        - [3, 1, full_vector, 4 if reduces else 1 if overlaps else 3]
+        - [3, 2, full_vector, 2 if reduces and outputs == 1 else 1]
         - [5, 1, half_vector, 4 if reduces else 1]
     - kernel: window
       params: {BlockSize: 128, VectorSize: 1}

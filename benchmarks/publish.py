@@ -20,7 +20,10 @@ WORKLOADS, BUILD, SURVEY, SWEEP, CK, FORMULAS, CALLS = (
     load(ROOT / f"docs/performance/h100{name}.json")
     for name in ("", "-build", "-survey", "-sweep", "-ck-tiles", "-formulas", "-calls")
 )
-MODELS = json.loads((ROOT / "docs/performance/h100-models.json").read_text())
+INDEXED = load(ROOT / "docs/performance/h200-indexed.json")
+MODELS, COMPILED_MODELS = (
+    json.loads((ROOT / f"docs/performance/{card}-models.json").read_text()) for card in ("h100", "h200")
+)
 _FUSED_SETS = ("fused", "decode")
 _FORMULA_HEADLINES = {"forward": "random formulas", "both ways": "the same with their gradients"}
 _HEADLINES = {
@@ -70,6 +73,26 @@ def _models() -> tables.Table:
     return ["case", *modes], [[case, *(own.get(mode, "-") for mode in modes)] for case, own in cells.items()]
 
 
+def _compiled_models() -> tables.Table:
+    def speed_up(row: Row, clock: str) -> str:
+        theirs = row[f"pytorch_{clock}"]
+        return f"{theirs / row[f'ckgen_{clock}']:.2f} ({theirs:.2f} ms)"
+
+    lines = [
+        [
+            row["case"],
+            speed_up(row, "device_ms"),
+            speed_up(row, "ms"),
+            str(row["regions"]),
+            f"{row['pytorch_compile_s']:.0f} s",
+            f"{row['ckgen_compile_s']:.0f} s",
+        ]
+        for row in COMPILED_MODELS["rows"]
+        if row["mode"] == "compiled"
+    ]
+    return ["case", "device", "wall clock", "regions taken", "Inductor compiles in", "ckgen in"], lines
+
+
 def _lengths() -> tables.Table:
     lines = [
         [name, str(group["rows"]), f"{group['score']['ckgen']:.0%}", f"{group['lowest_score']:.0%}"]
@@ -94,6 +117,8 @@ TABLES = {
     "survey": tables.survey_table(SURVEY),
     "formulas": tables.survey_table(FORMULAS),
     "fused": _rows(fused=True),
+    "indexed": tables.row_table(INDEXED, INDEXED["rows"]),
+    "compiled": _compiled_models(),
     "models": _models(),
     "sets": tables.summary_table(WORKLOADS),
     "rows": _rows(fused=False),

@@ -33,6 +33,8 @@ CLASS_TERMS: dict[str, Callable[[Signature], int]] = {
     "weight_sums": lambda signature: len(signature.summed),
     "writes_elements": lambda signature: int(signature.operator.applies),
     "reduces": lambda signature: int(signature.operator.reduces),
+    "outputs": lambda signature: sum(operand.output for operand in signature.operands),
+    "overlaps": lambda signature: int(signature.operator.overlaps),
     "has_epilogue": lambda signature: int(signature.operator.epilogue is not None),
 }
 

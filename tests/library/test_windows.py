@@ -143,3 +143,16 @@ def test_mistakes():
     ]:
         with pytest.raises(InputError, match=message):
             call()
+
+
+@pytest.mark.parametrize(
+    ("row", "places"),
+    [
+        ({"op": "pool", "name": "max", "stride": 2}, 2),
+        ({"op": "pool", "name": "max", "stride": 2, "indices": True}, 1),
+        ({"op": "image_to_column"}, 3),
+    ],
+)
+def test_a_large_image_gets_the_tile_that_was_timed_fastest(row, places):
+    problem = problem_of({"dtype": "bf16", "shape": [32, 64, 56, 56], "layout": "nhwc", "window": 3} | row)
+    assert ckgen.Registry.from_yaml(target="sm_90").select(problem).params["PlacesPerThread"] == places

@@ -241,7 +241,7 @@ def norm(x):
 def test_nothing_is_taken_on_the_cpu_by_default():
     x = torch.randn(4, 8)
     assert_close(torch.compile(norm, backend="ckgen")(x), norm(x))
-    assert not taken() and "device cpu" in reasons()
+    assert not taken() and "on the cpu" in reasons()
     with pytest.raises(Exception, match="ckgen_takes must be one of faster, timed, all"):
         torch.compile(norm, backend="ckgen", options={"ckgen_takes": "most"})(x)
 

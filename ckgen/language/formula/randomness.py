@@ -22,6 +22,7 @@ def _scrambled(bits: Array) -> Array:
 def uniform_bits(seed: Array, stream: int, position: Array) -> Array:
     """Integers from 0 to 2^24 - 1."""
     key = _scrambled(_scrambled(seed) + _signed((stream + 1) * 0x9E3779B97F4A7C15))
+    position = position + (key ^ key)  # Inductor would multiply a bare position in 32 bits, and fail.
     word = (position * 0x9E3779B1 + key) & _WORD
     word = (_folded(word, 16) * 0x85EBCA6B + (key >> 32) + (position >> 32) * 0x9E3779B1) & _WORD
     word = _folded(word, 13) * 0xC2B2AE35 & _WORD
