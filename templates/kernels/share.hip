@@ -58,7 +58,7 @@ struct Share {
     DEVICE Place place_of(Index run, Index index) const {
         if (!Flat && !ByRun) return locate<2>(a.reduced, index, base);
         Place place = base;
-        if (Flat && ShortParts) place.inner = index;
+        place.inner = Flat ? index : index - run * Index(a.run_length);
         #pragma unroll
         for (int o = 0; o < Operands; ++o) {
             if (Flat) place.offset[o] += index * spacing_of(o);

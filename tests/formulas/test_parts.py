@@ -9,13 +9,14 @@ from numpy.testing import assert_allclose
 import ckgen
 from ckgen import TensorSpec
 from ckgen.catalog.workloads import problem_of, record
+from ckgen.checks import Case
 from ckgen.problems.ways import least_bytes
 from ckgen.selection.registry import shipped_registry
 from ckgen.timing.fixture import bytes_moved
 from ckgen.timing.formula_survey import formula_rows
 from ckgen.timing.training import training_problems
-from tests.formulas.test_tools import command, run
 from tests.operators.harness import CPU
+from tests.processes import command, run
 
 SPREAD = "c = x + b - mean(x + b); y = c / (mean(abs(c)) + 0.001) * w"
 FROM_A_BUILD = """
@@ -140,3 +141,14 @@ def test_every_surveyed_formula_has_a_plan_with_no_last_resort(target, full):
     for problem in (each for row in rows for each in training_problems(problem_of(row))):
         kernels = {task.instance.kernel for task in shipped_registry(target).plan(problem).tasks}
         assert kernels.isdisjoint({"sweep", "split"}), problem
+
+
+def test_a_gathered_weight_in_rows_of_odd_runs():
+    """There are more rows than a run has elements, so a row's number cannot pass for a place in a run."""
+    define("weighted", "y = x * w + sum(x)", "xw")
+    x, w = TensorSpec((40, 3, 13), "f32"), TensorSpec((3, 13), "f32", (1, 3))
+    problem, registry = ckgen.problem("weighted", x, w, dims=(1, 2)), shipped_registry(CPU)
+    by_runs = (
+        i for i in registry.supported(problem) if i.params.get("RunByRun") and i.params["EdgeElements"]
+    )
+    assert Case(problem).run(registry.plan(problem, next(by_runs))) is None
