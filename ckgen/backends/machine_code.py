@@ -35,7 +35,7 @@ class Resources:
 
 
 def resources_of(code: bytes, symbol: str, target: Target, block: int, shared_bytes: int) -> Resources:
-    """One kernel of a code object, launched with this block size and dynamic shared memory."""
+    """What a code object's kernel uses when it is launched with this block size and dynamic shared memory."""
     read = _describe_amd if _is_amd(target) else _describe_nvidia
     return read(code, symbol, target, block, shared_bytes)
 
@@ -58,7 +58,7 @@ def kernel_code(code: bytes, symbol: str) -> bytes:
 
 
 def instructions_of(code: bytes) -> bytes:
-    """Those of all the kernels in one of AMD's code objects."""
+    """The instructions of all the kernels in one of AMD's code objects."""
     return _elf(code).get_section_by_name(".text").data()
 
 

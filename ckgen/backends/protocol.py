@@ -76,7 +76,7 @@ class Backend(Protocol):
         """The code object; the same input gives the same bytes. Runs in a worker, since it may crash."""
 
     def devices(self) -> list[Device]:
-        """Those present; none where there is no driver."""
+        """The devices that are present. With no driver there are none."""
 
     def load(self, launch: Launch, device: int) -> Callable[[int], None]:
         """Loads the code, once for each device and for good, and returns a function of a stream handle.

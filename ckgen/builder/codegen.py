@@ -169,7 +169,7 @@ def source(instance: Instance) -> str:
 
 
 def _files(folder: Path) -> Iterator[Path]:
-    """Those that may be templates. A user's folder may also hold a build, a repository or an environment."""
+    """The files that may be templates. A user's folder may also hold a build or an environment."""
     for path in sorted(folder.glob("[!.]*")):
         if path.is_file() and path.suffix not in (".pyc", ".yaml"):
             yield path

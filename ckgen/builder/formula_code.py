@@ -179,7 +179,7 @@ class _Printer:
         )
 
     def _states_of(self, stage: int) -> list[State]:
-        """Those that every element adds to, once this many stages have finished."""
+        """The states that every element adds to, once this many stages have finished."""
         states = (state for state in self.program.states if state not in self._picks)
         return [state for state in states if self.program.steps[state.argument].stage == stage]
 
@@ -411,7 +411,7 @@ class _Printer:
         )
 
     def _dtype(self, name: str) -> str:
-        """That of an operand, or a dtype's own name."""
+        """The dtype that a name stands for, which is an operand's or a dtype's own."""
         dtypes = self.signature.dtypes
         own = {o.name: o.value_type(dtypes[o.role]) for o in self.signature.operands}
         return own.get(name, dtypes.get(name, name))

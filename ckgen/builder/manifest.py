@@ -178,7 +178,7 @@ class Build:
         return cls(folder, manifest)
 
     def instances(self, target: str) -> list[Instance]:
-        """Those that have code, in the order in which they were listed."""
+        """The instances that have code, in the order in which they were listed."""
         return [self.manifest.instance(entry, target) for entry in self._listed(target) if entry.code]
 
     def left_out(self, target: str) -> dict[str, str]:

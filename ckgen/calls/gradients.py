@@ -39,7 +39,7 @@ class Forward(NamedTuple):
     stream: StreamLike = None
 
     def passed(self, *names: str) -> dict[str, Any]:
-        """Those of these tensors, settings and scalars that the call has."""
+        """The call's tensors, settings and scalars with these names, as far as it has them."""
         known = dict(zip(self.site.operator.scalars, self.scalars, strict=True))
         known |= self.site.settings
         known |= self.tensors

@@ -130,7 +130,7 @@ class Entry:
 def read_entries(
     document: Document, nodes: Sequence[Yaml], sets: TileSets, wanted: str | None
 ) -> list[Entry]:
-    """Those of one operator, or of all. Stops at once at a limit."""
+    """The entries of one operator, or of all. Stops at once at a limit."""
     entries: list[Entry] = []
     total = 0
     for node in nodes:

@@ -57,7 +57,7 @@ def read_where(node: Yaml, parameters: Sequence[Parameter], terms: Collection[st
 def read_grids(
     document: Document, table: Table, parameters: Sequence[Parameter], cell: CellReader
 ) -> list[Grid]:
-    """Those with a mistake, which is recorded, are left out."""
+    """Reads the grids. A grid with a mistake is left out, and its mistake is recorded."""
     common = _params(document, table, parameters, cell)
     if "columns" not in table and "rows" not in table:
         return common

@@ -42,7 +42,7 @@ MAX_INCLUDE_DEPTH = 32
 
 
 class InstancesFile:
-    """One file. Opening it reports every mistake in it and in what it includes.
+    """One list of instances. Opening it reports every mistake in it and in what it includes.
 
     The shipped file is known to have none, so its entries wait until their operator is asked for.
     """
@@ -86,7 +86,7 @@ class InstancesFile:
         document.finish()
 
     def instances(self, op: str | None = None) -> list[Instance]:
-        """Those of the entries that name their tiles, for one operator or for all."""
+        """The instances of the entries that name their tiles, for one operator or for all."""
         return self.gathered(instance for part in self.listers for instance in part.expanded(op)[0])
 
     def gathered(self, instances: Iterable[Instance]) -> list[Instance]:

@@ -33,7 +33,7 @@ class Winner(NamedTuple):
 
 
 def problem_key(problem: Problem) -> str:
-    """The same for problems that every instance runs alike. Scalars are no part of it."""
+    """Problems share this key if every instance runs them alike. Scalars are no part of it."""
     words = (
         problem.op,
         problem.functor,

@@ -87,7 +87,7 @@ PATHS = {
 
 
 def paths_of(instance: Instance, problem: Problem) -> set[str]:
-    """Those that PATHS names, and for any kernel the steps of its recipe that are launched."""
+    """The paths that PATHS names, and for any kernel the steps of its recipe that are launched."""
     scope = instance.scope(problem)
     named = PATHS.get(instance.kernel, {})
     taken = {name for name, condition in named.items() if evaluate(condition, scope)}

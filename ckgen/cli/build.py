@@ -140,7 +140,7 @@ def _workloads(path: Path) -> "list[Workload]":
 def _filtered(
     listed: Sequence[Instance], catalog: "Catalog", op: str | None, patterns: Sequence[str]
 ) -> list[Instance]:
-    """Those that --op and --instance ask for, listed or not."""
+    """The instances that --op and --instance ask for, listed or not."""
     more = requested(listing_of(listed), catalog.tiles, catalog.templates, op, patterns)
     known = {instance.name: instance for instance in (*listed, *more)}.values()
     if not patterns:

@@ -83,7 +83,7 @@ def fetch_compiler(target: str) -> None:
 
 
 def matching(instances: Iterable[Instance], op: str | None, pattern: str | None) -> list[Instance]:
-    """Those that --op and --instance leave. It is an error if there are none."""
+    """The instances that --op and --instance leave. It is an error if there are none."""
     name, functor = (None, None) if op is None else split_name(op)
     chosen = [
         instance
@@ -106,7 +106,7 @@ _SHOWN_SETS = {"small": "seed", "other": "family"}  # as bench's tables call the
 def matching_workloads(
     workloads: Sequence["Workload"], registry: Registry, sets: str | None, op: str | None, pattern: str | None
 ) -> list["Workload"]:
-    """Those that --set and --op leave. It is an error if there are none, or if --instance serves none."""
+    """The workloads that --set and --op leave. There must be some, and --instance must serve one."""
     names = sets.split(",") if sets else []
     known = {w.set for w in workloads if w.set}
     names = [name if name in known else _SHOWN_SETS.get(name, name) for name in names]

@@ -68,7 +68,7 @@ def export(
 def _functions(
     workloads: Iterable[Workload], registry: Registry, open_rows: bool, pattern: str
 ) -> list[CFunction]:
-    """One for each row. Rows that differ only in scalars or in their open length share the first one's."""
+    """A C function for each row. Rows that differ only in scalars or in their open length share one."""
     functions: dict[str, CFunction] = {}
     forms = {}
 

@@ -92,7 +92,7 @@ class Signature:
 
     @property
     def declared_weights(self) -> tuple[Operand, ...]:
-        """Those that have no access of their own, so that the tile says how they lie."""
+        """The weights that have no access of their own, so that the tile says how they lie."""
         return tuple(operand for operand in self.weights if not operand.access)
 
     @property

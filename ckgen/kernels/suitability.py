@@ -70,7 +70,7 @@ def spilt_registers(instance: Instance, walk: Walk) -> float:
 
 
 def made_for(able: Sequence[Instance], problem: Problem) -> Sequence[Instance]:
-    """Those that can win on this problem's layout, of some that support it."""
+    """Of some instances that support a problem, the ones that can win on its layout."""
 
     def loses(instance: Instance) -> bool:
         budget = instance.constants["registers_per_unit"] / instance.constants["BlockSize"]

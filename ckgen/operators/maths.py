@@ -108,7 +108,7 @@ def derived_operator(
     has_rows: bool | None = None,
     streams: bool = False,
 ) -> Operator:
-    """One whose dtypes, kernels and tolerance all follow from its steps."""
+    """An operator whose dtypes, kernels and tolerance all follow from its steps."""
     arguments = program.needed(program.outputs if streams else (state.argument for state in program.states))
     arguments += program.needed(chain(*program.tables.values()))
     early = {split_key(program.steps[index].atom)[0] for index in arguments}

@@ -131,7 +131,7 @@ class Operand:
         return isinstance(self.addressing, Packed)
 
     def value_type(self, dtype: str) -> str:
-        """That of its values, if its tensor has this dtype."""
+        """The dtype of its values, if its tensor has this dtype."""
         return F4 if self.is_packed else dtype
 
     @property

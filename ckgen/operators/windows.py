@@ -136,7 +136,7 @@ def _counted(slide: Slide, ceil_mode: bool) -> Slide:
 
 
 def _for_each(name: str, value: Any, count: int | None) -> list[Any]:
-    """One value stands for all."""
+    """An option's value for each axis. A single value stands for all axes."""
     value = value.tolist() if isinstance(value, np.ndarray) else value
     values = list(value) if isinstance(value, list | tuple) else [value]
     if count and len(values) not in (1, count):

@@ -92,7 +92,7 @@ class Problem:
 
     @property
     def tile_dtypes(self) -> dict[str, str]:
-        """Those from which a tile makes an instance for it. The lead's comes first."""
+        """The dtypes from which a tile makes an instance for it. The lead's comes first."""
         role = self.operator.lead.role
         return {role: self.dtypes[role]} | self.needed_dtypes
 

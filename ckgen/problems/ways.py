@@ -115,7 +115,7 @@ class _Splitter:
         self.idle = self._idle_axes()
 
     def _idle_axes(self) -> Axes:
-        """Those along which the rows' values of the first stage are the same, if they are no results."""
+        """The axes along which the rows' values of the first stage are the same, if they are no results."""
         steps = self.program.steps
         needed = [
             steps[i] for i in self.program.needed(i for i in self.program.passed if steps[i].stage == 1)
@@ -178,7 +178,7 @@ class _Splitter:
         return Way((*present, *totals), main or present[-1])
 
     def _riders(self, axes: Axes, operands: list[Operand]) -> list[Operand]:
-        """Those whose sums are over these axes, or can start with a sum over them."""
+        """The outputs whose sums are over these axes, or can start with a sum over them."""
         terms = prod(self.lengths[axis] for axis in axes)
         is_worth = isinstance(terms, Symbol) or terms >= _LEAST_SUMMED  # An open count is taken to be large.
         return [o for o in operands if self.sums[o].axes == axes or (is_worth and self.sums[o].axes > axes)]

@@ -33,7 +33,7 @@ def _served(
 def requested(
     listing: Listing, tiles: Sequence[Tile], templates: tuple[Path, ...], op: str | None, names: Sequence[str]
 ) -> list[Instance]:
-    """Those that `names` spell out; with none, all the tiles of an operator that has no listed instance."""
+    """The instances that `names` spell out, or else all tiles of an operator that has none listed."""
     spelt = [replace(instance, templates=templates) for instance in map(parse_name, names) if instance]
     if spelt or op is None:
         return spelt
@@ -45,7 +45,7 @@ def requested(
 
 
 class Candidates:
-    """One target's. Listed instances come before the sets', so a build breaks ties as its file does."""
+    """One target's candidates. The listed come before the sets', so a build breaks ties as its file does."""
 
     def __init__(
         self,
@@ -84,7 +84,7 @@ class Candidates:
             self._by_variant.clear()
 
     def matching(self, problem: Problem) -> list[Instance]:
-        """Those that compute what the problem asks, whatever its shapes."""
+        """The instances that compute what the problem asks, whatever its shapes."""
         operator = problem.operator
         key = (operator, *problem.dtypes.items(), *problem.needed_dtypes)
         if key not in self._by_variant:
@@ -96,7 +96,7 @@ class Candidates:
         return self._by_variant[key]
 
     def nearest(self, problem: Problem) -> list[Instance]:
-        """Those whose refusals say most about a problem."""
+        """The instances whose refusals say most about a problem."""
 
         def distance(instance: Instance) -> tuple[bool, bool, int]:
             dtypes = len(instance.dtypes.items() ^ problem.dtypes.items())
@@ -130,6 +130,6 @@ class Candidates:
         return self._placed(sorted(retyped, key=lambda instance: instance.name))
 
     def _placed(self, instances: Iterable[Instance]) -> list[Instance]:
-        """Those that the target can hold, each once."""
+        """The instances that the target can hold, each once."""
         placed = (i if i.target == self.target else replace(i, target=self.target) for i in instances)
         return list(dict.fromkeys(instance for instance in placed if not instance.target_refusal()))

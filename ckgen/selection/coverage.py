@@ -16,7 +16,7 @@ from ckgen.selection.registry import Registry
 def instances_for(
     registry: Registry, workloads: Iterable[Workload], open_rows: bool = False
 ) -> list[Instance]:
-    """Those that the workloads select, at any count if they are open, and for each a generic one, if any."""
+    """The instances that the workloads select, at any count if they are open, and a generic one for each."""
     needed: set[Instance] = set()
     order = dict.fromkeys(registry.instances())  # the candidates' order breaks the heuristic's ties
     for workload in workloads:

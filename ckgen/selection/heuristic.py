@@ -72,7 +72,7 @@ def _needs_second(instance: Instance, problem: Problem) -> bool:
 
 
 def terms(instance: Instance, problem: Problem, walk: Walk) -> Terms:
-    """Each is a rough guess at its time, which its factor corrects."""
+    """The terms of an estimate. Each is a rough guess at a time, which its factor corrects."""
     work = work_of(problem)
     scope = instance.scope(problem)
     launch = instance.recipe.steps[0]

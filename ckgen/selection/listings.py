@@ -39,7 +39,7 @@ class Catalog:
 
     @cached_property
     def instances(self) -> tuple[Instance, ...]:
-        """Those for either vendor."""
+        """The listed instances, for either vendor."""
         return tuple(listed(self.file, None, self.op))
 
 

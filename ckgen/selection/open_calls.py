@@ -19,7 +19,7 @@ _MOST_OPEN_CALLS = 16  # whose keys are alike but for the count of rows
 
 
 def _key_without_row_count(key: Key) -> Hashable:
-    """The same for all the keys of an open call, and for few others."""
+    """All the keys of an open call have this part in common, and few other keys do."""
     shape = key[0][1] if key[0] else ()
     return len(key), len(shape), shape[2:] if shape and shape[0] == 1 else shape[1:]
 

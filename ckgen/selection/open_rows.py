@@ -103,7 +103,7 @@ class OpenRows:
         return list(dict.fromkeys(needed))
 
     def _any_able(self, top: int) -> Iterator[Instance]:
-        """Those that closed plans could take in a class, as far as its smallest and largest counts show."""
+        """The instances that closed plans could take at a class's smallest and largest counts."""
         low = top - class_width(top) + 1
         for count in (low, top):
             with suppress(CkgenError):
@@ -120,7 +120,7 @@ class OpenRows:
 
 
 def _able(ranking: Iterable[Instance], problem: Problem) -> Iterator[tuple[Instance, Number]]:
-    """Those that support some of a class, each with its condition, up to one that supports all of it."""
+    """The instances that support some of a class, with their conditions, up to one that supports all."""
     for spec in problem.tensors.values():
         _ = spec.dense  # a representative depends on it, so a guard must keep it the same
     for instance in ranking:

@@ -80,14 +80,14 @@ class Selector:
         return next((device.name for device in able), None)
 
     def instances(self, op: str | None = None) -> list[Instance]:
-        """Those listed, of one operator or functor or of all."""
+        """The listed instances, of one operator or functor or of all."""
         if op is None or (isinstance(op, str) and self.pool.listed(op)):
             return list(self.pool.listed(op))
         name, functor = split_name(op)
         return [instance for instance in self.pool.listed(name) if functor in (None, instance.functor)]
 
     def candidates(self, problem: Problem) -> list[Instance]:
-        """Those, listed or derived, that compute what the problem asks, whatever its shapes.
+        """The listed and derived instances that compute what the problem asks, whatever its shapes.
 
         Of a plan with several parts, they compute the main one.
         """
@@ -155,13 +155,13 @@ class Selector:
         return None
 
     def supported(self, problem: Problem) -> list[Instance]:
-        """Those that can run the problem, or the main part of a plan for it. `select`'s is first."""
+        """The instances that can run the problem, or its plan's main part. `select`'s is first."""
         problem = self.prepare(problem)
         able, tuned = self.untuned(problem), self._tuned(problem)
         return [tuned, *(instance for instance in able if instance.name != tuned.name)] if tuned else able
 
     def untuned(self, problem: Problem) -> list[Instance]:
-        """The same in the heuristic's order."""
+        """The supported instances in the heuristic's order."""
         chosen = self.way(problem)
         others = (way for way in ways_of(problem) if way is not chosen and self.estimate(way) < inf)
         ways = [chosen, *sorted(others, key=self.estimate)]

@@ -33,7 +33,7 @@ class Source:
         return Registry.load(self.build, self.target, tuning=tuning, batch_invariant=batch_invariant)
 
     def flags(self) -> str:
-        """Those that open it again, without the filters."""
+        """The command line's options that open this source again, without the filters."""
         given = {"--build": self.build, "--instances": self.instances, "--target": self.target}
         return shlex.join(word for flag, value in given.items() if value for word in (flag, str(value)))
 

@@ -40,7 +40,7 @@ class Counts:
 
 
 class Simulator(CpuBackend):
-    """One chip. Launches are synchronous, and one thread makes them."""
+    """One simulated chip. Launches are synchronous, and one thread makes them."""
 
     dlpack_device = 12  # kDLExtDev
     suffix = HipBackend.suffix

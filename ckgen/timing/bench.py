@@ -53,7 +53,7 @@ def sweep_workloads() -> list[Workload]:
 
 
 def choose_peers(names: Sequence[str] | None, target: str) -> list[str]:
-    """Those named, each of which must be able to run; by default, all that can."""
+    """The peers that are named, each of which must be able to run; by default, all that can."""
     for name in names or ():
         if name not in PEERS:
             raise unknown("peer", name, [*PEERS, "none"])

@@ -120,7 +120,7 @@ def _is_short_and_odd(row: Row) -> bool:
 
 
 def _is_small_odd_image(row: Row) -> bool:
-    """These are rare too, and channels-first ones have runs that few tiles suit."""
+    """Small odd images are rare, and channels-first ones have runs that few tiles suit."""
     side = row["shape"][-1]
     return row.get("layout") == "nchw" and row["op"] != "batchnorm_infer" and side < _SMALL and side % 2 > 0
 
@@ -137,7 +137,7 @@ def _resized(row: Row, random: Random) -> Row:
 
 
 def parts_of(problem: Problem) -> list[Problem]:
-    """Those of every way to split it, each once."""
+    """The parts of every way to split a problem, each once."""
     return list(dict.fromkeys(part for way in ways_of(problem) for part in way.parts))
 
 

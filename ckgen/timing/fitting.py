@@ -52,7 +52,7 @@ def contests(registry: Registry, problems: Iterable[Timed]) -> list[Contest]:
 
 
 def split(problems: Sequence[Timed]) -> tuple[list[Timed], list[Timed]]:
-    """Those to fit to, and those held out."""
+    """The timings to fit to, and those held out."""
     fitted = [timed for i, timed in enumerate(problems) if i % HELD_OUT_ONE_IN]
     return fitted, list(problems[::HELD_OUT_ONE_IN])
 

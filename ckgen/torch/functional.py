@@ -35,7 +35,7 @@ def last(axes: int) -> int | tuple[int, ...]:
 
 
 def image_layout(x: Tensor) -> torch.memory_format:
-    """That of a group or batch norm's result. The other operators' are row-major, as PyTorch's."""
+    """The layout of a group or batch norm's result. Other results are row-major, as PyTorch's are."""
     if x.is_contiguous() or x.stride(1) != 1:
         return torch.contiguous_format
     return _CHANNELS_LAST.get(x.dim(), torch.contiguous_format)

@@ -10,7 +10,7 @@ _CURES = {"^": "; write ** for a power", "&": "; write and", "|": "; write or", 
 
 
 def check_bits(program: Program, integer_names: Collection[str], bool_names: Collection[str] = ()) -> None:
-    """Those who write `x ^ 2` or `~(x > 0)` mean something else, so neither may give a result."""
+    """Refuses `x ^ 2` of a real and `~(x > 0)`, since whoever writes them means something else."""
     if not program.uses(*BITS):
         return
     integers = program.integers(integer_names)

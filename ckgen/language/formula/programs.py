@@ -74,7 +74,7 @@ class Program:
 
     @cached_property
     def text(self) -> str:
-        """The same for formulas that differ only in their spacing and in the names of their own values."""
+        """Formulas share this text if they differ only in spacing and in the names of their own values."""
         return repr(([step[:3] for step in self.steps], self.outputs))
 
     def uses(self, *kinds: str) -> bool:

@@ -100,7 +100,7 @@ def turns_convolutions(graph: Graph) -> bool:
 
 
 def visible_outputs(graph: Graph) -> set[Node]:
-    """These must keep their strides. The other outputs are only saved for the backward pass."""
+    """The outputs that must keep their strides. The others are only saved for the backward pass."""
     return set(get_user_visible_output_strides(graph))
 
 
@@ -141,7 +141,7 @@ def current_node() -> Node:
 
 
 def buffer_of(node: Any) -> Buffer:
-    """That of one of the graph's inputs."""
+    """The buffer of one of the graph's inputs."""
     return V.graph.graph_inputs[node.target]
 
 
@@ -180,7 +180,7 @@ def in_order(buffer: Buffer, strides: Sequence[Any]) -> Buffer:
 
 
 def _long_axes(buffer: Buffer, strides: Sequence[Any]) -> list[int]:
-    """Those that are longer than 1 in the call that is being compiled, from the innermost."""
+    """The axes that are longer than 1 in the call that is being compiled, from the innermost."""
 
     def now(number: Any) -> int:
         return hint(V.graph.sizevars.shape_env.create_symintnode(sympy.sympify(number), hint=None))

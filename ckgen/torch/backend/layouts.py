@@ -68,7 +68,7 @@ class Layouts:
         return self._turns_convolutions and is_saved and is_other
 
     def dense_strides(self, node: Node) -> list[Any]:
-        """Those with which a kernel writes the node. They may be symbols."""
+        """The strides with which a kernel writes the node. They may be symbols."""
         tensor = node.meta["val"]
         order = _CHANNELS_LAST if node in self.turned else _order_of(tensor)
         strides, step = [0] * len(order), 1

@@ -30,7 +30,7 @@ def recipe_of(call: Call) -> tuple[list[list[View]], list[Any]]:
 
 
 def in_this_call(numbers: Any) -> Any:
-    """The same, with the value that each symbol has in the call that is being compiled."""
+    """A copy in which each symbol has its value in the call that is being compiled."""
     return map_aggregate(
         numbers, lambda each: hint(each) if isinstance(each, torch.SymInt | torch.SymFloat) else each
     )
@@ -80,7 +80,7 @@ class Offer:
         return sum(self.registry.estimate(self.registry.way(problem)) for problem in self.problems)
 
     def instances(self) -> list[Instance]:
-        """Those that must be compiled. It raises an UnsupportedProblem if the registry lacks one."""
+        """The instances to compile. It raises an UnsupportedProblem if the registry lacks one."""
         tasks = [task for problem in self.problems for task in self.registry.tasks(problem)[0]]
         return [task.instance for task in tasks if self.registry.compiles]
 
