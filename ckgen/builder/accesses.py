@@ -10,7 +10,7 @@ _IN_BLOCKS = " && ".join(
 )
 
 
-class Access(NamedTuple):
+class OperandCode(NamedTuple):
     tensor: str  # the address of its tensor, which is null if that is absent
     pointer: str  # the address of its own first value
     read: str  # an expression for its values at `cursor`
@@ -19,7 +19,7 @@ class Access(NamedTuple):
     fill: float  # its value where it is not read
 
 
-def access_to(operand: Operand, members: Mapping[str, str], scalars: Mapping[str, str]) -> Access:
+def access_to(operand: Operand, members: Mapping[str, str], scalars: Mapping[str, str]) -> OperandCode:
     """`members` has the name in `Arguments` of each field and scalar, and `scalars` each scalar's field."""
     field, addressing = operand.field, operand.addressing
     tensor = f"a.{members[field]}"
@@ -37,6 +37,6 @@ def access_to(operand: Operand, members: Mapping[str, str], scalars: Mapping[str
     blends = [f"a.{members[scalars[operand.prior]]} != 0"] if operand.prior else []
     has_entry = [f"Op::has_entry_in_{field}(rows[0])"] if operand.is_scattered else []
     fill = 0 if addressing.may_be_short else operand.fill or 0
-    return Access(
+    return OperandCode(
         tensor, pointer, read, " && ".join(conditions + blends), " && ".join(conditions + has_entry), fill
     )

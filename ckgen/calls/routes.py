@@ -9,7 +9,7 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 from ckgen.calls.sites import MOST_SITES, Scalars, Site, site_of
-from ckgen.operators.definition import Bound
+from ckgen.operators.definition import BoundCall
 from ckgen.operators.table import bind
 from ckgen.plugins import on_renaming
 from ckgen.problems.scalars import check_scalars, number
@@ -68,13 +68,13 @@ def _learn(op: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Routed:
     return site, tuple(map(arguments.get, _tensor_names(site, bound))), scalars
 
 
-def _tensor_names(site: Site, bound: Bound) -> list[str]:
+def _tensor_names(site: Site, bound: BoundCall) -> list[str]:
     """The inputs, and then the outputs that a function takes as arguments of its own."""
     return [*site.given, *(o.name for o in site.outputs if o.is_scattered and o.name in bound.arguments)]
 
 
 def _remember(
-    op: object, args: tuple[Any, ...], kwargs: dict[str, Any], bound: Bound, site: Site, scalars: Scalars
+    op: object, args: tuple[Any, ...], kwargs: dict[str, Any], bound: BoundCall, site: Site, scalars: Scalars
 ) -> None:
     values = (*args, *kwargs.values())
     names = [*bound.positional, *kwargs]

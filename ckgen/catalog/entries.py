@@ -10,7 +10,7 @@ from typing import Any
 from ckgen.catalog.grids import GRID_KEYS, Grid, integer_cell, read_grids, read_where
 from ckgen.catalog.reader import coercions as read
 from ckgen.catalog.reader.document import Document
-from ckgen.catalog.reader.nodes import Table, Yaml, located
+from ckgen.catalog.reader.nodes import MappingNode, Yaml, located
 from ckgen.catalog.tile_sets import TileSets, narrowed
 from ckgen.errors import InputError
 from ckgen.kernels.instances import ImpossibleTile, Instance, Value, definitions_of, instance_of
@@ -33,7 +33,7 @@ Variant = tuple[Operator, Mapping[str, str]]  # an operator with its functor and
 class _OwnTiles:
     """The tiles of an entry that gives a kernel and its parameters."""
 
-    table: Table
+    table: MappingNode
     kernel: str
     grids: Sequence[Grid]
     spellings: Mapping[str, str]  # the parameter that each name in `where` means
@@ -154,7 +154,7 @@ def read_entries(
     return entries
 
 
-def _table(document: Document, node: Yaml) -> Table:
+def _table(document: Document, node: Yaml) -> MappingNode:
     names_sets = isinstance(node, Mapping) and "tiles" in map(str.lower, node)
     required = ["op", "tiles" if names_sets else "kernel", "dtypes"]
     table = document.mapping(node, "an entry", ENTRY_KEYS, required=required)
@@ -166,7 +166,9 @@ def _table(document: Document, node: Yaml) -> Table:
     return table
 
 
-def _entry(document: Document, table: Table, sets: TileSets, op: str, implied: str | None) -> Entry | None:
+def _entry(
+    document: Document, table: MappingNode, sets: TileSets, op: str, implied: str | None
+) -> Entry | None:
     """None if a mistake, which is recorded, leaves nothing to multiply out."""
     if implied and table.get("functor"):
         raise InputError(f'op "{implied}" is a functor already; write "op: elementwise" beside "functor"')
@@ -183,13 +185,13 @@ def _entry(document: Document, table: Table, sets: TileSets, op: str, implied: s
     return Entry(op, [operator.functor for operator in operators], epilogues, dtypes, tiles)
 
 
-def _set_tiles(document: Document, table: Table, sets: TileSets) -> _SetTiles:
+def _set_tiles(document: Document, table: MappingNode, sets: TileSets) -> _SetTiles:
     names = document.each(table["tiles"], lambda node: read.name(node, "tile set", sets))
     tiles = [tile for name in names for tile in sets[name]]
     return _SetTiles(table["tiles"], narrowed(tiles, table.get("where")))
 
 
-def _own_tiles(document: Document, table: Table, operator: Operator) -> _OwnTiles:
+def _own_tiles(document: Document, table: MappingNode, operator: Operator) -> _OwnTiles:
     with located(table["kernel"]):
         kernel = read.name(table["kernel"], "kernel").lower()
         parameters = definitions_of(operator, kernel, "f32")[1].parameters

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from ckgen.catalog.entries import LISTS
 from ckgen.catalog.reader import coercions as read
 from ckgen.catalog.reader.document import Document
-from ckgen.catalog.reader.nodes import Table, Yaml, placed
+from ckgen.catalog.reader.nodes import MappingNode, Yaml, placed
 from ckgen.catalog.workload_rows import problem_of
 from ckgen.errors import InputError
 from ckgen.problems.problem import Problem
@@ -43,6 +43,6 @@ def read_examples(document: Document, entries: Iterable[Yaml]) -> list[Example]:
             for (key, row), *values in product(rows, *lists.values()):
                 with document.at(row):
                     given = read.variables(row, "a problem")
-                    whole = placed(Table(zip(lists, values, strict=True), **given), given.line)
+                    whole = placed(MappingNode(zip(lists, values, strict=True), **given), given.line)
                     examples.append(Example(problem_of(whole), is_exact=key == "for"))
     return examples

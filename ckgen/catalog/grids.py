@@ -8,7 +8,7 @@ from typing import Any
 
 from ckgen.catalog.reader import coercions as read
 from ckgen.catalog.reader.document import Document
-from ckgen.catalog.reader.nodes import Table, Yaml, located
+from ckgen.catalog.reader.nodes import MappingNode, Yaml, located
 from ckgen.errors import InputError
 from ckgen.kernels.instances import find_parameter, parameter_called
 from ckgen.kernels.kernel import Parameter
@@ -55,7 +55,7 @@ def read_where(node: Yaml, parameters: Sequence[Parameter], terms: Collection[st
 
 
 def read_grids(
-    document: Document, table: Table, parameters: Sequence[Parameter], cell: CellReader
+    document: Document, table: MappingNode, parameters: Sequence[Parameter], cell: CellReader
 ) -> list[Grid]:
     """Reads the grids. A grid with a mistake is left out, and its mistake is recorded."""
     common = _params(document, table, parameters, cell)
@@ -100,7 +100,7 @@ def _named(
 
 
 def _params(
-    document: Document, table: Table, parameters: Sequence[Parameter], cell: CellReader
+    document: Document, table: MappingNode, parameters: Sequence[Parameter], cell: CellReader
 ) -> list[Grid]:
     given = read.mapping({} if table.get("params") is None else table["params"], "params")
     choices = {}
@@ -112,7 +112,9 @@ def _params(
     return [Grid(given or table, choices)] if sound else []
 
 
-def _rows(document: Document, table: Table, parameters: Sequence[Parameter], cell: CellReader) -> list[Grid]:
+def _rows(
+    document: Document, table: MappingNode, parameters: Sequence[Parameter], cell: CellReader
+) -> list[Grid]:
     if None in (table.get("columns"), table.get("rows")):
         raise InputError('an entry has both "columns" and "rows", or neither')
     columns = _named(document, parameters, read.items(table["columns"], "columns"))

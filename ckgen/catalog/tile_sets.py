@@ -64,7 +64,7 @@ def narrowed(tiles: Sequence[Tile], where: Yaml) -> tuple[Tile, ...]:
 
 
 def parameters_of(kernels: Iterable[str], sought: set[str] | None = None) -> list[Parameter]:
-    """The parameters that these kernels have for any operator. It stops early once it has found the `sought` names."""
+    """The parameters that these kernels have for any operator. It stops once it has the `sought` names."""
     found: dict[Parameter, None] = {}
     for kernel in kernels:
         for operator in _operators(kernel):

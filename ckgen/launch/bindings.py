@@ -9,7 +9,7 @@ from operator import itemgetter
 
 from ckgen.errors import InputError
 from ckgen.kernels.launches import Task
-from ckgen.language.integers.partial import Getter, Numbers, Program
+from ckgen.language.integers.partial import Getter, Numbers, SymbolEvaluator
 from ckgen.language.integers.symbols import Count, Number, Symbol, largest
 from ckgen.launch.launchers import BoundLaunch, Code, Launcher
 from ckgen.operators.operand import Operand
@@ -70,7 +70,7 @@ class Binding:
 
         spans = {operand.name: problem.tensors[operand.name].span for operand in given}
         pairs = list(self._pairs(given, tasks))
-        self.program = program = Program([*(count.guards if count else ()), *conditions])
+        self.program = program = SymbolEvaluator([*(count.guards if count else ()), *conditions])
         self.spans = {name: program.getter(span) for name, span in spans.items()}
         self._layouts = {name: self._layout(problem.tensors[name]) for name in problem.tensors}
         self.outputs: list[tuple[Allocators, Getter, Getter]] = [

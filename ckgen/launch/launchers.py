@@ -11,8 +11,8 @@ from ckgen.backends import resolve
 from ckgen.backends.protocol import Launch, Refused
 from ckgen.kernels.instances import Instance
 from ckgen.kernels.launches import Geometry, Task
-from ckgen.language.integers.partial import Numbers, Program
-from ckgen.system.forks import Guarded
+from ckgen.language.integers.partial import Numbers, SymbolEvaluator
+from ckgen.system.forks import Locked
 
 Code = Callable[[Instance], bytes]
 Enqueue = Callable[[int], None]
@@ -23,7 +23,7 @@ _put_word = struct.Struct("q").pack_into
 class BoundLaunch:
     """A launch's argument block, and where in a call's addresses and numbers to find what it lacks."""
 
-    def __init__(self, task: Task, geometry: Geometry, head: Sequence[int], program: Program) -> None:
+    def __init__(self, task: Task, geometry: Geometry, head: Sequence[int], program: SymbolEvaluator) -> None:
         self.instance = task.instance
         self.symbol = task.instance.symbol
         self.backend = resolve(str(task.instance.target))[0]
@@ -63,7 +63,7 @@ def _resident(launch: BoundLaunch, together: Enqueue, apart: Enqueue) -> Enqueue
     return enqueue
 
 
-class Launcher(Guarded):
+class Launcher(Locked):
     """A change first clears `numbers` or `packed`, so one that is cut short is made again."""
 
     def __init__(self, launches: Sequence[BoundLaunch], code: Code, device: int) -> None:

@@ -37,18 +37,18 @@ _INDICES = Operand("indices", "kept", output=True, kind="index", when="indices",
 
 
 @dataclass(frozen=True)
-class Reduction(Named):
+class ReduceOptions(Named):
     indices: bool = False
 
     @property
     def label(self) -> str:
         return self.name
 
-    def fitted(self, given: Mapping[str, Any]) -> "Reduction":
+    def fitted(self, given: Mapping[str, Any]) -> "ReduceOptions":
         return replace(self, indices=bool(given.get("indices")))
 
 
-def _maths(options: Reduction) -> Maths:
+def _maths(options: ReduceOptions) -> Maths:
     name = options.name
     if options.indices and name not in _PICKS:
         raise InputError(f"indices=True is for min, max and amax, not {name}")
@@ -64,7 +64,7 @@ def _maths(options: Reduction) -> Maths:
     return Maths(operands, "\n".join(lines), partial(_space, options), keywords, declared=declared)
 
 
-def _space(options: Reduction, x: TensorSpec, dims: Axes | None, keepdims: bool) -> Space:
+def _space(options: ReduceOptions, x: TensorSpec, dims: Axes | None, keepdims: bool) -> Space:
     axes = axes_of("dims", range(len(x.shape)) if dims is None else dims, x)
     if options.name in _PICKS and any(x.shape[axis] == 0 for axis in axes):
         raise InputError(
@@ -79,7 +79,7 @@ def _factors(t: Array, v: Values) -> Array:
     return v.xp.copysign(v.xp.where(chance < 8, 0.9 + chance / 40, 1), t)
 
 
-@function(_maths, Reduction("sum"), tuple(_FOLDS))
+@function(_maths, ReduceOptions("sum"), tuple(_FOLDS))
 def reduce(
     name: str,
     x: Tensor,
@@ -92,4 +92,4 @@ def reduce(
     **shared: Any,
 ) -> Choice:
     """sum, mean, prod, min, max, amax, norm1, norm2 or logsumexp over `dims`."""
-    return Choice(Reduction(str(name).lower(), indices is not None and switch("indices", indices)))
+    return Choice(ReduceOptions(str(name).lower(), indices is not None and switch("indices", indices)))

@@ -30,7 +30,7 @@ class Choice:
         self.arguments = arguments
 
 
-class Bound(NamedTuple):
+class BoundCall(NamedTuple):
     """A call's operator, with its arguments by name."""
 
     operator: Operator
@@ -58,7 +58,7 @@ class Definition:
     def parse(self, word: object) -> Options:
         return parse_word(self.name, self.usual, str(word).lower())
 
-    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Bound:
+    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> BoundCall:
         """With a word in `functor`, the arguments are the operator's own, and not the function's."""
         own = self.signature.parameters
         shared = {key: value for key, value in kwargs.items() if key in SHARED and key not in own}
@@ -86,7 +86,7 @@ class Definition:
         for name in params.keys() - operator.scalars.keys():
             raise unknown("parameter", name, operator.scalars)
         arguments = {key: value for key, value in arguments.items() if key in taken} | params
-        return Bound(operator, arguments, shared, positional, tuple(choice.arguments))
+        return BoundCall(operator, arguments, shared, positional, tuple(choice.arguments))
 
     def _named(self, signature: Signature, args: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Any]:
         title = self.usual.word if self.name == "elementwise" else self.name

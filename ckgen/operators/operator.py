@@ -153,7 +153,7 @@ class Operator:
 
     @property
     def all_kernels(self) -> tuple[str, ...]:
-        """The kernels that it lists, then those that name it. `band` goes with `row`, and `box` with `tile`."""
+        """The kernels that it lists, and those that name it. `row` brings `band`, and `tile` brings `box`."""
         has_weights = any(operand.spans == "weights" for operand in self.inputs)
         holds_weights = self.is_derived and has_weights and "packed" in self.kernels and not self.streams
         summing = ("band",) if "row" in self.kernels and (self.summed or holds_weights) else ()

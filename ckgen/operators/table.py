@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ckgen.errors import InputError, unknown
-from ckgen.operators.definition import Bound, Definition
+from ckgen.operators.definition import BoundCall, Definition
 from ckgen.operators.formulas import Default, Formula, functor_called, read_formula
 from ckgen.operators.functors import DEFINED, Functor, find_functor
 from ckgen.operators.operator import Operator
@@ -113,7 +113,7 @@ def find_operator(name: object, functor: object = None, epilogue: object = None)
     return definition.operator(None if word is None else definition.parse(word), epilogue)
 
 
-def bind(op: object, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Bound:
+def bind(op: object, args: Sequence[Any], kwargs: Mapping[str, Any]) -> BoundCall:
     """Finds the operator of a call. `op` is a name, or a functor or a formula itself."""
     if isinstance(op, Functor | Formula):
         return definition_of(op).bind(args, kwargs)

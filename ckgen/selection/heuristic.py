@@ -41,7 +41,7 @@ _UNITS_IN_CLUSTER_REACH = 16
 Factors = Mapping[str, Mapping[str, float]]  # by kernel and term
 
 
-class Terms(NamedTuple):
+class Times(NamedTuple):
     """Microseconds by name, for each of the three things that can limit a kernel; then for its launches."""
 
     memory: Mapping[str, float]
@@ -71,7 +71,7 @@ def _needs_second(instance: Instance, problem: Problem) -> bool:
     return problem.sums_weights and not instance.recipe.sums_weights
 
 
-def terms(instance: Instance, problem: Problem, walk: Walk) -> Terms:
+def terms(instance: Instance, problem: Problem, walk: Walk) -> Times:
     """The terms of an estimate. Each is a rough guess at a time, which its factor corrects."""
     work = work_of(problem)
     scope = instance.scope(problem)
@@ -97,7 +97,7 @@ def terms(instance: Instance, problem: Problem, walk: Walk) -> Terms:
     by_lane = (field for field, (access, _) in work.accesses.items() if access.stride is None)
     scattered = sum(size for field in by_lane if (size := work.broadcast_bytes[field]) > _LAST_CACHE)
     spilt = spilt_registers(instance, walk)
-    return Terms(
+    return Times(
         memory={
             "traffic": copy,
             "a second read": reading * rereads,
@@ -160,7 +160,7 @@ def _resident_blocks(instance: Instance, threads: int, shared: int, cluster: int
     return max(cluster, places // cluster * cluster) / _UNITS_IN_CLUSTER_REACH
 
 
-def times(instance: Instance, problem: Problem, factors: Factors | None = None) -> Terms | None:
+def times(instance: Instance, problem: Problem, factors: Factors | None = None) -> Times | None:
     """The terms with their factors. None without a model."""
     walk = walk_of(instance, problem)
     if walk is None:
@@ -169,7 +169,7 @@ def times(instance: Instance, problem: Problem, factors: Factors | None = None) 
     own = factors.get(family_of(instance), factors.get(instance.kernel, {}))
     scale = LAST_RESORT ** drawbacks(instance, problem, walk)
     groups = terms(instance, problem, walk)
-    return Terms(
+    return Times(
         *({name: scale * own.get(name, 1) * time for name, time in group.items()} for group in groups)
     )
 

@@ -10,7 +10,7 @@ from ckgen.launch.call_cache import MOST_CALLS, CallCache, Found, Key, read
 from ckgen.launch.devices import demands
 from ckgen.launch.prepared import Call
 from ckgen.problems.openings import FEW_ROWS, class_top
-from ckgen.selection.open_rows import Choice, OpenRows
+from ckgen.selection.open_rows import ClassChoice, OpenRows
 from ckgen.tensors.aliases import Tensor
 from ckgen.tensors.library import Pattern
 
@@ -34,8 +34,8 @@ class OpenCall:
         self._arguments = binding.arguments
         self._place = binding.place
         self._rows = rows
-        self._choices: dict[int, list[Choice]] = {}  # by the top of their class
-        self._bindings: dict[Choice, Binding] = {}
+        self._choices: dict[int, list[ClassChoice]] = {}  # by the top of their class
+        self._bindings: dict[ClassChoice, Binding] = {}
         self._patterns = []
         for place, operand in enumerate(binding.arguments.operands):
             follower = rows.opening.followers.get(operand.name)
@@ -75,7 +75,7 @@ class OpenCall:
                 return Call(binding, numbers)
         return None
 
-    def _bind(self, choice: Choice) -> Binding:
+    def _bind(self, choice: ClassChoice) -> Binding:
         tasks = choice.tasks()
         fits = [demand.needed <= demand.limit for demand in demands(tasks, self._place)]
         conditions = [*choice.supports, *fits]

@@ -19,7 +19,7 @@ _DEVICE_BYTES = 2**39  # more than any device holds
 
 
 @dataclass(frozen=True, eq=False)
-class Choice:
+class ClassChoice:
     """Instances for the counts of a class. The first choice whose conditions hold is the registry's."""
 
     count: Count
@@ -45,7 +45,7 @@ class OpenRows:
         # A tuned choice is for one count, so a closed plan looks it up.
         self.tuned_counts = {size // row_size for size in registry.tuned_sizes if size % row_size == 0}
 
-    def choices(self, top: int) -> list[Choice]:
+    def choices(self, top: int) -> list[ClassChoice]:
         """For the class that ends at `top`. Where no choice holds, only a closed plan can tell."""
         count = Count(top - class_width(top) + 1, top, typical=top - 1)
         try:
@@ -53,7 +53,7 @@ class OpenRows:
         except Exception:  # a user's operator may do anything with a length that is not an int
             return []
 
-    def _choices(self, count: Count) -> Iterator[Choice]:
+    def _choices(self, count: Count) -> Iterator[ClassChoice]:
         problem, judged = self.opening.at(count.symbol), self.opening.at(count.high)
         if (axis := counting_axis(problem)) is None or problem.space.shape[axis] is not count.symbol:
             raise InputError("the heuristic does not judge this problem by the class of its count")
@@ -76,7 +76,7 @@ class OpenRows:
                 return
             for chosen in product(*able):
                 instances, supports = zip(*chosen, strict=True)
-                yield Choice(count, problem, parts, instances, supports)
+                yield ClassChoice(count, problem, parts, instances, supports)
 
     def instances(self, most_rows: int | None = None) -> list[Instance]:
         """All that a count up to `most_rows` can need; by default, up to what no device holds."""

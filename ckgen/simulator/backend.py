@@ -14,7 +14,7 @@ from ckgen.backends.protocol import Device, Launch, Target
 from ckgen.errors import CkgenError, InputError
 from ckgen.simulator.interface import Outcome, Region, Variation
 from ckgen.simulator.interpreter import library
-from ckgen.simulator.kernel import Kernel, loaded
+from ckgen.simulator.kernel import LoadedKernel, loaded
 
 TARGETS = ("gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201")
 _NEAR = 1 << 20  # A stray access within this many bytes of a tensor is described by its distance.
@@ -101,7 +101,7 @@ class Simulator(CpuBackend):
 
         return run
 
-    def _run(self, kernel: Kernel, launch: Launch) -> None:
+    def _run(self, kernel: LoadedKernel, launch: Launch) -> None:
         kernel.check(launch)
         content = kernel.argument_segment(launch)
         segment = ctypes.create_string_buffer(content, len(content))

@@ -9,7 +9,7 @@ from ckgen.backends import comgr, machine_code
 from ckgen.backends.protocol import Launch, Target
 from ckgen.errors import CkgenError
 from ckgen.simulator.interface import Dispatch
-from ckgen.simulator.program import Program
+from ckgen.simulator.program import MachineProgram
 from ckgen.simulator.syntax import TRAP_REGISTERS
 
 # These are LDS bytes, scratch bytes, the entry's offset, COMPUTE_PGM_RSRC1 and 2, and the code's properties.
@@ -22,7 +22,7 @@ _USUAL_FLOAT_MODE = 0xF0  # It rounds to nearest even, and keeps denormals.
 _ALL_REGISTERS = 512
 
 
-class Kernel:
+class LoadedKernel:
     def __init__(self, code: bytes, symbol: str, target: Target) -> None:
         self.target = target
         self.metadata = machine_code.amd_kernel(code, symbol)
@@ -36,7 +36,7 @@ class Kernel:
             raise CkgenError("the simulator knows only the usual rounding, with denormals")
         if bool(self._properties & _WAVE_32) != (target.wave_size == 32):
             raise CkgenError(f"the code is not for {target.name}'s waves of {target.wave_size}")
-        self.program = Program(self._lines(image, functions), descriptor + entry, target)
+        self.program = MachineProgram(self._lines(image, functions), descriptor + entry, target)
 
     def _lines(self, image: bytes, functions: list[range]) -> Iterator[tuple[int, str]]:
         for function in functions:
@@ -115,4 +115,4 @@ class Kernel:
         return tuple(next(after_user_scalars) if self._system >> 7 + axis & 1 else -1 for axis in range(3))
 
 
-loaded = lru_cache(maxsize=64)(Kernel)
+loaded = lru_cache(maxsize=64)(LoadedKernel)

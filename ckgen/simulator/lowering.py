@@ -6,8 +6,8 @@ from ckgen.backends.protocol import Target
 from ckgen.simulator.interpreter import operations
 from ckgen.simulator.memory_steps import ACCESS, access_steps, exchange_step
 from ckgen.simulator.spellings import respelt
-from ckgen.simulator.steps import Step, compared, together
-from ckgen.simulator.syntax import NotModelled, Operand, Statement, parse
+from ckgen.simulator.steps import MachineStep, compared, together
+from ckgen.simulator.syntax import NotModelled, ParsedOperand, Statement, parse
 from ckgen.simulator.vector_steps import packed_steps, vector_steps
 
 _NO_EFFECT = re.compile(
@@ -23,11 +23,11 @@ def cost_of(text: str) -> int:
     return 4 if _QUARTER_RATE.match(name) else int(name.startswith("v_"))
 
 
-def lower(text: str, target: Target) -> list[Step]:
+def lower(text: str, target: Target) -> list[MachineStep]:
     if pending := _loads_left(text):
-        return [Step("s_wait_loadcnt", [pending])]
+        return [MachineStep("s_wait_loadcnt", [pending])]
     if _NO_EFFECT.match(text):
-        return [Step("s_nop", [])]
+        return [MachineStep("s_nop", [])]
     if " :: " in text:
         first, second = (step for half in text.split(" :: ") for step in lower(half, target))
         return together(first, second)
@@ -50,22 +50,22 @@ def lower(text: str, target: Target) -> list[Step]:
     return steps
 
 
-def _loads_left(text: str) -> Operand | None:
+def _loads_left(text: str) -> ParsedOperand | None:
     """How many accesses to global memory a wait leaves in flight."""
     if match := re.match(r"s_waitcnt .*vmcnt\((\d+)\)|s_wait_loadcnt (\w+)", text):
-        return Operand(int(match[1] or match[2], 0))
+        return ParsedOperand(int(match[1] or match[2], 0))
     if match := re.match(r"s_wait_loadcnt_dscnt (\w+)", text):
-        return Operand(int(match[1], 0) >> 8)
+        return ParsedOperand(int(match[1], 0) >> 8)
     return None
 
 
-def _scalar_step(statement: Statement) -> Step:
+def _scalar_step(statement: Statement) -> MachineStep:
     name, operands, _ = statement
     if match := re.fullmatch(r"s_(mov|add|mul|cmp)k(_\w+)", name):
         register, constant = operands
         if name.endswith("i32"):
-            constant = Operand((constant.value & 0xFFFF ^ 0x8000) - 0x8000)
+            constant = ParsedOperand((constant.value & 0xFFFF ^ 0x8000) - 0x8000)
         updates = match[1] in ("add", "mul")
         name = "s_mov_b32" if match[1] == "mov" else f"s_{match[1]}{match[2]}"
-        return Step(name, [register, register, constant] if updates else [register, constant])
-    return Step(name, [*operands, operands[0]] if name.startswith("s_bitset") else operands)
+        return MachineStep(name, [register, register, constant] if updates else [register, constant])
+    return MachineStep(name, [*operands, operands[0]] if name.startswith("s_bitset") else operands)

@@ -14,7 +14,7 @@ from ckgen.simulator.syntax import NotModelled
 _SIZE = ctypes.sizeof(interface.Instruction)
 
 
-class Program:
+class MachineProgram:
     """`lines` has each instruction's offset in the code object, ascending, and its text."""
 
     def __init__(self, lines: Iterable[tuple[int, str]], entry: int, target: Target) -> None:

@@ -12,7 +12,7 @@ class NotModelled(Exception):
     """The simulator does not know an instruction, or this form of it."""
 
 
-class Operand(NamedTuple):
+class ParsedOperand(NamedTuple):
     """Its fields are those of interface.Operand."""
 
     value: int
@@ -26,25 +26,25 @@ class Operand(NamedTuple):
     absolute: bool = False
     negated: bool = False
 
-    def half(self, which: int) -> "Operand":
+    def half(self, which: int) -> "ParsedOperand":
         """The low or high 16 bits. Writing them leaves the others as they are."""
         return self._replace(shift=16 * which, bits=16, preserves=True)
 
-    def part(self, which: int, words: int = 1) -> "Operand":
+    def part(self, which: int, words: int = 1) -> "ParsedOperand":
         """One of the equal parts of a run of registers, or a word of an inline constant."""
         if self.kind >= Kind.SCALAR:
             return self._replace(value=self.value + which * words, words=words)
         if not which:
             return self
-        return Operand(self.value >> 32 if self.kind == Kind.INTEGER else 0)
+        return ParsedOperand(self.value >> 32 if self.kind == Kind.INTEGER else 0)
 
-    def overlaps(self, other: "Operand") -> bool:
+    def overlaps(self, other: "ParsedOperand") -> bool:
         return self.kind == other.kind and -other.words < other.value - self.value < self.words
 
 
 class Statement(NamedTuple):
     name: str
-    operands: list[Operand]
+    operands: list[ParsedOperand]
     modifiers: dict[str, str]  # `offset:4` gives "4", and `clamp` gives "".
 
     def flags(self, modifier: str, default: int = 0) -> list[int]:
@@ -65,13 +65,13 @@ _FILES = {
     "a": (Kind.VECTOR, 256),
 }
 _NAMED = {
-    "off": Operand(0),
-    "null": Operand(0),
-    "m0": Operand(124, Kind.SCALAR),
-    "src_shared_base": Operand(1 << 60),
-    "src_private_base": Operand(1 << 61),
+    "off": ParsedOperand(0),
+    "null": ParsedOperand(0),
+    "m0": ParsedOperand(124, Kind.SCALAR),
+    "src_shared_base": ParsedOperand(1 << 60),
+    "src_private_base": ParsedOperand(1 << 61),
     **{
-        name + suffix: Operand(first + word, Kind.SCALAR, words)
+        name + suffix: ParsedOperand(first + word, Kind.SCALAR, words)
         for name, first in (("flat_scratch", 102), ("vcc", 106), ("exec", 126))
         for suffix, word, words in (("", 0, 2), ("_lo", 0, 1), ("_hi", 1, 1))
     },
@@ -93,13 +93,13 @@ def parse(text: str) -> Statement:
 
 
 @lru_cache(maxsize=4096)
-def operand(text: str) -> Operand:
+def operand(text: str) -> ParsedOperand:
     if text in _NAMED:
         return _NAMED[text]
     if match := _REGISTER.fullmatch(text):
         file, first, last, half = match.groups()
         kind, base = _FILES[file]
-        whole = Operand(base + int(first), kind, int(last or first) - int(first) + 1)
+        whole = ParsedOperand(base + int(first), kind, int(last or first) - int(first) + 1)
         return whole.half("lh".index(half)) if half else whole
     for pattern, field in _WRAPPERS:
         if match := pattern.fullmatch(text):
@@ -107,9 +107,9 @@ def operand(text: str) -> Operand:
     if match := re.fullmatch(r"lit\((.*)\)", text):
         return operand(match[1])
     if re.fullmatch(r"-?\d+\.\d+", text):
-        return Operand(struct.unpack("Q", struct.pack("d", float(text)))[0], Kind.REAL)
+        return ParsedOperand(struct.unpack("Q", struct.pack("d", float(text)))[0], Kind.REAL)
     if re.fullmatch(r"0x[0-9a-f]{1,8}", text):
-        return Operand(int(text, 0), Kind.LITERAL)
+        return ParsedOperand(int(text, 0), Kind.LITERAL)
     if re.fullmatch(r"-?(0x[0-9a-f]+|\d+)", text):
-        return Operand(int(text, 0))
+        return ParsedOperand(int(text, 0))
     raise NotModelled(f"the operand {text}")

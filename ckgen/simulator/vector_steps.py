@@ -5,13 +5,13 @@ import re
 from ckgen.backends.protocol import Target
 from ckgen.simulator.interface import Kind
 from ckgen.simulator.spellings import respelt
-from ckgen.simulator.steps import SPARE, Step, compared, together
-from ckgen.simulator.syntax import NotModelled, Operand, Statement, operand
+from ckgen.simulator.steps import SPARE, MachineStep, compared, together
+from ckgen.simulator.syntax import NotModelled, ParsedOperand, Statement, operand
 
 _MIRRORS = {"row_mirror": 15, "row_half_mirror": 7}
 
 
-def packed_steps(statement: Statement) -> list[Step]:
+def packed_steps(statement: Statement) -> list[MachineStep]:
     """A packed instruction is a plain one on the low halves and another on the high."""
     destination, *sources = statement.operands
     name = respelt(statement.name.replace("_pk", ""))
@@ -19,23 +19,23 @@ def packed_steps(statement: Statement) -> list[Step]:
     negations = statement.flags("neg_lo"), statement.flags("neg_hi")
     if name == "v_mov_b32":
         moves = ([destination.part(side), sources[side].part(choices[0][side])] for side in (0, 1))
-        return together(*(Step(name, operands) for operands in moves))
-    pick = Operand.part if name.endswith("32") else Operand.half
+        return together(*(MachineStep(name, operands) for operands in moves))
+    pick = ParsedOperand.part if name.endswith("32") else ParsedOperand.half
     halves = []
     for side in (0, 1):
         described = zip(sources, choices[side], negations[side], strict=False)
         picked = [
             pick(source, choice)._replace(negated=bool(negated)) for source, choice, negated in described
         ]
-        halves.append(Step(name, [pick(destination, side), *picked]))
+        halves.append(MachineStep(name, [pick(destination, side), *picked]))
     return together(*halves)
 
 
-def vector_steps(statement: Statement, target: Target, is_legacy: bool) -> list[Step]:
+def vector_steps(statement: Statement, target: Target, is_legacy: bool) -> list[MachineStep]:
     name, operands, modifiers = statement
     zeroes_high_half = target.wave_size == 64 and (len(operands) < 4 or is_legacy)  # with a 16-bit result
     if name.startswith("v_swap_b"):
-        return together(Step("v_mov_b32", operands), Step("v_mov_b32", operands[::-1]))
+        return together(MachineStep("v_mov_b32", operands), MachineStep("v_mov_b32", operands[::-1]))
     if name.startswith("v_cmpx") and target.wave_size == 32:
         name = name.replace("cmpx", "cmp")
         operands.insert(0, operand("exec_lo"))
@@ -57,13 +57,13 @@ def vector_steps(statement: Statement, target: Target, is_legacy: bool) -> list[
         first = _first_source(name)
         operands[first : first + 2] = operands[first + 1], operands[first]
     if name.startswith("v_bitop3"):
-        operands.append(Operand(statement.number("bitop3")))
+        operands.append(ParsedOperand(statement.number("bitop3")))
     if target.name == "gfx942":
         name = re.sub(r"(fp8|bf8)", r"\1fnuz", name)
     clamps = modifiers.pop("clamp", None) is not None
     if clamps and not re.search(r"_f\d+$", name):
         name += " clamp"
-    return [*before, compared(Step(name, operands, clamps=clamps))]
+    return [*before, compared(MachineStep(name, operands, clamps=clamps))]
 
 
 def _first_source(name: str) -> int:
@@ -113,7 +113,7 @@ def _select_parts(statement: Statement, zeroes_high_half: bool) -> None:
             )
 
 
-def _across_lanes(statement: Statement) -> list[Step]:
+def _across_lanes(statement: Statement) -> list[MachineStep]:
     """DPP is a step of its own, which brings the first source from other lanes into a spare register."""
     name, operands, modifiers = statement
     if "row_mask" not in modifiers:
@@ -131,7 +131,11 @@ def _across_lanes(statement: Statement) -> list[Step]:
         lanes = [lane ^ flipped for lane in range(16)]
     selectors = sum(source << 4 * lane for lane, source in enumerate(lanes))
     place = _first_source(name)
-    source = Operand(operands[place].value, Kind.VECTOR)
+    source = ParsedOperand(operands[place].value, Kind.VECTOR)
     operands[place] = operands[place]._replace(value=SPARE)
-    spare = Operand(SPARE, Kind.VECTOR)
-    return [Step("v_permlane16_b32", [spare, source, Operand(selectors), Operand(selectors >> 32)])]
+    spare = ParsedOperand(SPARE, Kind.VECTOR)
+    return [
+        MachineStep(
+            "v_permlane16_b32", [spare, source, ParsedOperand(selectors), ParsedOperand(selectors >> 32)]
+        )
+    ]

@@ -7,7 +7,7 @@ from threading import Lock, RLock
 from weakref import WeakSet
 
 
-class Guarded:
+class Locked:
     """An object with a `lock`. What that guards must be sound wherever its holder is stopped."""
 
     def __init__(self) -> None:
@@ -15,7 +15,7 @@ class Guarded:
         _guarded.add(self)
 
 
-_guarded: WeakSet[Guarded] = WeakSet()
+_guarded: WeakSet[Locked] = WeakSet()
 
 
 def _renew_guards() -> None:

@@ -83,7 +83,7 @@ class _Table:
         self.columns = sorted({column for line in lines for column, time in line.items() if time})
         self.terms = np.array([[line.get(column, 0) for column in self.columns] for line in lines])
         groups = np.array([group for _, group, _ in self.columns])
-        self.in_group = [groups == group for group in range(len(heuristic.Terms._fields))]
+        self.in_group = [groups == group for group in range(len(heuristic.Times._fields))]
         self.contest = np.repeat(range(len(contests)), [len(c.times_us) for c in contests])
         self.measured = np.log([time for c in contests for time in c.times_us.values()])
         self.excess = self.measured - np.log([min(c.times_us.values()) for c in contests])[self.contest]

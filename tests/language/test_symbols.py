@@ -5,7 +5,7 @@ import random
 import pytest
 
 from ckgen.errors import InputError
-from ckgen.language.integers.partial import PartialScope, Program
+from ckgen.language.integers.partial import PartialScope, SymbolEvaluator
 from ckgen.language.integers.rules import evaluate
 from ckgen.language.integers.symbols import Count, Symbol
 
@@ -30,7 +30,7 @@ def test_random_expressions_agree_with_plain_evaluation():
             result = PartialScope({}, {}, {"n": count.symbol}).evaluate(text)
         except InputError:
             continue
-        program = Program(count.guards)
+        program = SymbolEvaluator(count.guards)
         slot = program.slot(result)
         for n in range(count.low, count.high + 1):
             try:
@@ -52,7 +52,7 @@ def test_what_is_the_same_over_the_range_is_an_int():
 def test_an_undecided_branch_leaves_a_guard():
     count = Count(9, 14, 13)
     assert max(count.symbol, 11) is count.symbol
-    assert [n for n in range(9, 15) if Program(count.guards).run(n)] == [11, 12, 13, 14]
+    assert [n for n in range(9, 15) if SymbolEvaluator(count.guards).run(n)] == [11, 12, 13, 14]
 
 
 def test_a_fraction_cannot_be_left_open():

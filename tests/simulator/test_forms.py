@@ -8,7 +8,7 @@ import pytest
 from ckgen.backends import comgr, resolve
 from ckgen.errors import CkgenError
 from ckgen.simulator import Simulator, kernel
-from ckgen.simulator.program import Program
+from ckgen.simulator.program import MachineProgram
 from tests.simulator.harness import TARGETS, compiled, launch
 
 # A line under test takes the place of the sleep. It finds x in v20 and v21, and leaves y there.
@@ -123,4 +123,4 @@ def test_any_instruction_is_either_decoded_or_named(target):
                 lines += comgr.instructions(sparse.tobytes()[:size], target)
                 break
     with pytest.raises(CkgenError, match="does not know .*the instruction `global_atomic"):
-        Program(lines, 0, resolve(target)[1])
+        MachineProgram(lines, 0, resolve(target)[1])

@@ -10,8 +10,8 @@ from typing import Any, NoReturn
 from ckgen.catalog.reader.nodes import (
     MAX_ERRORS,
     Items,
+    MappingNode,
     Mistakes,
-    Table,
     Text,
     Yaml,
     duplicate_key,
@@ -43,12 +43,12 @@ def _spellings(known: Iterable[str], aliases: Mapping[str, str] | None) -> dict[
 
 def sort_keys(
     value: Yaml, what: str, known: Iterable[str] | None, aliases: Mapping[str, str] | None, kind: str
-) -> tuple[Table, list[tuple[int, str]]]:
+) -> tuple[MappingNode, list[tuple[int, str]]]:
     """The entries whose keys are good, under their proper spelling, and the mistakes in the others."""
     if not isinstance(value, Mapping):
         _refuse(value, what, "a mapping (key: value)")
     spellings = _spellings(known or (), aliases)
-    table = placed(Table(), line_of(value))
+    table = placed(MappingNode(), line_of(value))
     found = []
     given: dict[str, str] = {}
     for key, item in value.items():
@@ -68,7 +68,7 @@ def sort_keys(
     return table, found
 
 
-def missing_keys(table: Table, what: str, required: Iterable[str]) -> list[tuple[int, str]]:
+def missing_keys(table: MappingNode, what: str, required: Iterable[str]) -> list[tuple[int, str]]:
     return [(table.line, f'{what} needs "{key}"') for key in required if table.get(key) is None]
 
 
@@ -80,7 +80,7 @@ def mapping(
     required: Iterable[str] = (),
     aliases: Mapping[str, str] | None = None,
     kind: str = "key",
-) -> Table:
+) -> MappingNode:
     """A mapping whose keys, in any letter case or by an alias, are respelt as in `known` (None: any key)."""
     table, found = sort_keys(value, what, known, aliases, kind)
     if found := found + missing_keys(table, what, required):
@@ -88,7 +88,7 @@ def mapping(
     return table
 
 
-def variables(value: Yaml, what: str) -> Table:
+def variables(value: Yaml, what: str) -> MappingNode:
     """A mapping whose keys may be a formula's names, in which letter case matters."""
     return mapping(value, what, map(str, value) if isinstance(value, Mapping) else ())
 

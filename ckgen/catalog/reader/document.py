@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from ckgen.catalog.reader.coercions import items, missing_keys, sort_keys, version
-from ckgen.catalog.reader.nodes import MAX_ERRORS, Mistakes, Table, Yaml, line_of, mistakes
+from ckgen.catalog.reader.nodes import MAX_ERRORS, MappingNode, Mistakes, Yaml, line_of, mistakes
 from ckgen.catalog.reader.parsing import MAX_BYTES, decode, parse
 from ckgen.errors import InputError, printable
 
@@ -64,7 +64,7 @@ class Document:
         required: Iterable[str] = (),
         aliases: Mapping[str, str] | None = None,
         kind: str = "key",
-    ) -> Table:
+    ) -> MappingNode:
         """Like `mapping`, but records unknown and repeated keys and returns the rest, to be checked too."""
         table, found = sort_keys(value, what, known, aliases, kind)
         for line, cause in found:

@@ -8,7 +8,8 @@ from ckgen.errors import InputError
 
 MAX_ERRORS = 200
 
-Yaml = Any  # a Text, Items, Table or None from a file, or the plain value that a program gives in its place
+# From a file it is a Text, Items, MappingNode or None. A program gives a plain value in its place.
+Yaml = Any
 
 
 class Text(str):
@@ -19,7 +20,7 @@ class Items(list[Yaml]):
     line: int
 
 
-class Table(dict[str, Yaml]):
+class MappingNode(dict[str, Yaml]):
     """A mapping. In a file, its keys are Text."""
 
     line: int

@@ -13,7 +13,7 @@ import yaml
 from ckgen.catalog.reader.nodes import (
     MAX_ERRORS,
     Items,
-    Table,
+    MappingNode,
     Text,
     Yaml,
     duplicate_key,
@@ -77,7 +77,7 @@ def parse(source: str, record: Record) -> Yaml:
 
 def count_values(node: Yaml) -> int:
     """What a node takes of MAX_VALUES."""
-    if isinstance(node, Table):
+    if isinstance(node, MappingNode):
         return 1 + len(node) + sum(map(count_values, node.values()))
     return 1 + sum(map(count_values, node)) if isinstance(node, Items) else 1
 
@@ -180,7 +180,7 @@ class _Composer:
             return None
         return placed(Text(event.value), line)
 
-    def table(self, flat: Items) -> Table:
+    def table(self, flat: Items) -> MappingNode:
         own: dict[str, tuple[Text, Yaml]] = {}
         for key, value in zip(flat[::2], flat[1::2], strict=True):
             if not isinstance(key, Text):
@@ -190,11 +190,11 @@ class _Composer:
                 self.record(key.line, duplicate_key(key, own[key][0]))
             else:
                 own[key] = key, value
-        table = placed(Table(), flat.line)
+        table = placed(MappingNode(), flat.line)
         if merge := own.pop("<<", None):
             taken = {key.lower() for key in own}
             for source in merge[1] if isinstance(merge[1], list) else [merge[1]]:
-                if isinstance(source, Table):
+                if isinstance(source, MappingNode):
                     table.update({key: value for key, value in source.items() if key.lower() not in taken})
                     taken.update(key.lower() for key in source)
                 else:

@@ -93,7 +93,7 @@ def _rank(name: str, axis: int) -> str:
 
 
 def _dense_output(signature: Signature, output: Operand) -> Rule:
-    """Rules that an element's index in the output's order is also its offset, and that vectors are aligned."""
+    """Rules that an element's index in the output's order is its offset, and that vectors are aligned."""
     field = output.field
     size = f"min(16, VectorSize * {signature.bytes[field]})"
     axes = (f"(stored.rank <= {i} or {field}.stored.strides[{i}] == faster{i})" for i in range(MAX_RANK))

@@ -10,7 +10,7 @@ from ckgen.language.expressions import Node
 from ckgen.language.integers.rules import NO_VALUE, Names, evaluate, tree_of
 from ckgen.language.integers.symbols import CALCULATIONS, Number, Symbol, apply
 
-Numbers = list[int]  # what a Program computes for one count
+Numbers = list[int]  # what a SymbolEvaluator computes for one count
 Getter = Callable[[Numbers], tuple[int, ...]]
 _Step = tuple[int, Callable[[Any, Any], Any], int, int]  # the slot of a result, its function and its operands
 
@@ -66,7 +66,7 @@ def _value(node: Node, names: Names) -> Any:
     return branch(bool(test))
 
 
-class Program:
+class SymbolEvaluator:
     """Computes symbols for a count, each once. Its users first ask for the slots of those that they need."""
 
     def __init__(self, conditions: Iterable[Number] = ()) -> None:

@@ -41,7 +41,7 @@ def _lowered(tensors: Sequence[Buffer], text: str, scalars: Scalars) -> list[Buf
             results.append(inductor.buffer_of(target) if target else inductor.allocated(fake, fake.stride()))
         buffers[operand.name] = results[-1]
     operands = [buffers[operand.name] for operand in (*site.inputs, *site.outputs)]
-    inductor.Launch(text, ([()] * len(operands), tuple(scalars)), operands, results)
+    inductor.LaunchNode(text, ([()] * len(operands), tuple(scalars)), operands, results)
     return results
 
 

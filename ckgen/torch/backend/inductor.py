@@ -26,7 +26,7 @@ from torch.utils._ordered_set import OrderedSet
 from ckgen import paths
 from ckgen.errors import InputError
 from ckgen.tensors.torch_private import Function, Operator, on_plain_tensors
-from ckgen.torch.backend.kernels import Kernel
+from ckgen.torch.backend.kernels import SiteLauncher
 from ckgen.torch.translator.axes import hint
 
 Buffer = Any  # a tensor of Inductor's, as a lowering is given it
@@ -193,8 +193,8 @@ class _Printed(str):
     __repr__ = str.__str__
 
 
-class Launch(ir.ExternKernel):
-    """A call of a Kernel. `recipe` is what its Recipe gives, in terms of the graph's symbols."""
+class LaunchNode(ir.ExternKernel):
+    """A call of a SiteLauncher. `recipe` is what its Recipe gives, in terms of the graph's symbols."""
 
     def __init__(self, text: str, recipe: Any, buffers: Sequence[Buffer], written: Sequence[Buffer]) -> None:
         stored = [self.realize_input(buffer) for buffer in buffers]
@@ -228,8 +228,8 @@ class Launch(ir.ExternKernel):
         while hasattr(module, "parent_wrapper"):
             module = module.parent_wrapper
         name, symbols = f"ckgen_{wrapper.next_kernel_suffix()}", "".join(f"{each}, " for each in self.symbols)
-        module.add_import_once(f"from {Kernel.__module__} import Kernel as CkgenKernel")
-        module.header.writeline(f"{name} = CkgenKernel({self.text!r}, lambda {symbols}: {self.recipe})")
+        module.add_import_once(f"from {SiteLauncher.__module__} import SiteLauncher")
+        module.header.writeline(f"{name} = SiteLauncher({self.text!r}, lambda {symbols}: {self.recipe})")
         wrapper.writeline(
             f"{name}.run(({symbols}), {', '.join(each.codegen_reference() for each in self.inputs)})"
         )

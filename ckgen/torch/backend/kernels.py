@@ -32,7 +32,7 @@ class _Prepared(NamedTuple):
     offsets: list[int]  # of the operands in their buffers; empty if all are 0
 
 
-class Kernel:
+class SiteLauncher:
     def __init__(self, text: str, recipe: Recipe) -> None:
         self.site = read_site(text)
         self.recipe = recipe

@@ -21,11 +21,11 @@ from ckgen.torch.backend.kernels import viewed
 from ckgen.torch.backend.layouts import Layouts
 from ckgen.torch.backend.partition import Found
 from ckgen.torch.translator.axes import View, hint
-from ckgen.torch.translator.translation import Call
+from ckgen.torch.translator.translation import FormulaCall
 
 
-def recipe_of(call: Call) -> tuple[list[list[View]], list[Any]]:
-    """What a Kernel's recipe gives, in terms of the graph's symbols."""
+def recipe_of(call: FormulaCall) -> tuple[list[list[View]], list[Any]]:
+    """What a SiteLauncher's recipe gives, in terms of the graph's symbols."""
     return [*(views for _, views in call.inputs), *(each.as_result for each in call.outputs)], call.scalars
 
 
@@ -50,7 +50,7 @@ class Offer:
         with on_plain_tensors():
             self.problems = [*map(self._problem, self.calls)]
 
-    def examples(self, call: Call) -> list[Tensor]:
+    def examples(self, call: FormulaCall) -> list[Tensor]:
         """Tensors with no memory, for the buffers that a call is given."""
         inputs = (
             self.layouts.example(source)
@@ -60,7 +60,7 @@ class Offer:
         )
         return [*inputs, *(self.layouts.example(each.node, is_written=True) for each in call.outputs)]
 
-    def _problem(self, call: Call) -> Problem:
+    def _problem(self, call: FormulaCall) -> Problem:
         """A buffer's strides may differ from the example's, so its views must suit one with gaps too."""
         examples, views = self.examples(call), in_this_call(recipe_of(call)[0])
         try:

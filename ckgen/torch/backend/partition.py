@@ -18,12 +18,12 @@ from ckgen.torch.backend import inductor
 from ckgen.torch.backend.nodes import bytes_of, count_of, is_library_call, is_reduced, tensors_of, written_for
 from ckgen.torch.fusing.nodes import ancestors, has_tensors, whole
 from ckgen.torch.translator.rules import RULES, name_of
-from ckgen.torch.translator.translation import UNKNOWN, Call, Refusal, translate
+from ckgen.torch.translator.translation import UNKNOWN, FormulaCall, Refusal, translate
 
 
 class Found(NamedTuple):
     nodes: list[Node]
-    calls: list[Call]
+    calls: list[FormulaCall]
     reason: str = ""  # why it has no calls
 
 

@@ -7,11 +7,11 @@ from torch import Tensor
 from torch.fx import Graph, GraphModule, Node
 
 from ckgen.torch.backend import inductor
-from ckgen.torch.backend.kernels import Kernel
+from ckgen.torch.backend.kernels import SiteLauncher
 from ckgen.torch.backend.offers import Offer, in_this_call, recipe_of
 from ckgen.torch.fusing.nodes import has_tensors
 from ckgen.torch.sites import text_of
-from ckgen.torch.translator.translation import Call
+from ckgen.torch.translator.translation import FormulaCall
 
 _results: dict[object, tuple[float, float]] = {}
 
@@ -33,8 +33,8 @@ def _filled(example: Tensor, device: torch.device) -> Tensor:
 
 
 def _ours(offer: Offer) -> float:
-    def time_of(call: Call) -> float:
-        kernel = Kernel(text_of(call.site), lambda: in_this_call(recipe_of(call)))
+    def time_of(call: FormulaCall) -> float:
+        kernel = SiteLauncher(text_of(call.site), lambda: in_this_call(recipe_of(call)))
         buffers = [_filled(example, offer.device) for example in offer.examples(call)]
         return inductor.microseconds(lambda: kernel.run((), *buffers), offer.device)
 

@@ -13,7 +13,7 @@ from ckgen.torch.backend.layouts import Layouts
 from ckgen.torch.backend.offers import Offer, recipe_of
 from ckgen.torch.fusing.nodes import whole
 from ckgen.torch.sites import text_of
-from ckgen.torch.translator.translation import Call
+from ckgen.torch.translator.translation import FormulaCall
 
 
 def replace(graph: Graph, offers: Sequence[Offer], layouts: Layouts) -> None:
@@ -40,7 +40,7 @@ def _ancestors(node: Node) -> set[Node]:
 class _Launch:
     """A node whose results are a call's outputs. An output is among them once for each of its users."""
 
-    def __init__(self, graph: Graph, call: Call, layouts: Layouts) -> None:
+    def __init__(self, graph: Graph, call: FormulaCall, layouts: Layouts) -> None:
         self.call = call
         self.layouts = layouts
         self.items: list[list[Node]] = [[] for _ in call.outputs]  # the nodes that stand for each output
@@ -96,7 +96,7 @@ class _Launch:
                 )
             results |= {item.args[1]: outputs[-1] for item in items}
             inductor.keep_layouts(items)
-        inductor.Launch(text_of(call.site), recipe_of(call), [*inputs, *outputs], outputs)
+        inductor.LaunchNode(text_of(call.site), recipe_of(call), [*inputs, *outputs], outputs)
         return [results[place] for place in range(len(results))]
 
     def _laid_out(self, source: Node, buffer: Buffer) -> Buffer:

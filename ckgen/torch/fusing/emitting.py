@@ -16,7 +16,7 @@ from ckgen.tensors.torch_private import as_function, on_plain_tensors
 from ckgen.torch.fusing.nodes import has_tensors
 from ckgen.torch.fusing.scheduling import regions_of
 from ckgen.torch.translator.axes import View
-from ckgen.torch.translator.translation import Call
+from ckgen.torch.translator.translation import FormulaCall
 
 _SYMBOLS = (torch.SymInt, torch.SymFloat)
 _VIEWS = (torch.ops.aten.view.default, torch.ops.aten._unsafe_view.default)
@@ -100,7 +100,7 @@ class _Emitter:
         is_on_host = source.meta["val"].device != device  # PyTorch lets a tensor with no axes stay there.
         return self._viewed(tensor.to(device) if is_on_host else tensor, views)
 
-    def launch(self, call: Call, targets: Mapping[Node, Node]) -> None:
+    def launch(self, call: FormulaCall, targets: Mapping[Node, Node]) -> None:
         name_formula(call.formula)  # A recording finds it by its name.
         site = call.site
 
@@ -120,7 +120,9 @@ class _Emitter:
             self.known[node] = result
 
 
-def _targets_of(call: Call, calls: Sequence[Call], targets: Mapping[Node, Node]) -> dict[Node, Node]:
+def _targets_of(
+    call: FormulaCall, calls: Sequence[FormulaCall], targets: Mapping[Node, Node]
+) -> dict[Node, Node]:
     """An output may replace an input of full size that needs no view, and that no other call reads."""
     reads = Counter(source for each in calls for source, _ in each.inputs)
     inputs = zip(call.inputs, call.formula.inputs, strict=True)

@@ -11,7 +11,7 @@ from ckgen.torch.gradients import Context
 Seeds = Sequence[Tensor | None]
 
 
-class Step(Protocol):
+class Runnable(Protocol):
     """What a Function runs."""
 
     forward: Callable[..., Any]
@@ -26,7 +26,7 @@ class Transformed(torch.autograd.Function):
     generate_vmap_rule = True
 
     @staticmethod
-    def forward(step: Step, *arguments: Any) -> Any:
+    def forward(step: Runnable, *arguments: Any) -> Any:
         return step.forward(*arguments)
 
     @staticmethod
@@ -41,7 +41,7 @@ class Transformed(torch.autograd.Function):
 
 class ckgen_fused(torch.autograd.Function):  # its name shows in a result's grad_fn
     @staticmethod
-    def forward(ctx: Context, step: Step, *arguments: Any) -> Any:
+    def forward(ctx: Context, step: Runnable, *arguments: Any) -> Any:
         values = step.forward(*arguments)
         ctx.step = step
         step.keep(ctx, arguments, values)

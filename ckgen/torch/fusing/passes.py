@@ -34,7 +34,7 @@ def fused_graph(module: GraphModule) -> Function:
     every = tree_leaves([node.meta.get("example_value") for node in module.graph.nodes])
     if any(isinstance(each, Tensor) and hint(each.numel()) == 0 for each in every):
         return module.forward  # There is nothing to compute.
-    passes = Passes(module)
+    passes = TracedPasses(module)
     has_autograd = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
     return (
         passes.run
@@ -52,7 +52,7 @@ def _with_own_pooling(module: GraphModule) -> GraphModule:
     return GraphModule(module, graph)
 
 
-class Passes:
+class TracedPasses:
     """It knows arguments and values by their places."""
 
     def __init__(self, module: GraphModule) -> None:

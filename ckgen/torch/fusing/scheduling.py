@@ -10,7 +10,7 @@ from ckgen.torch.fusing.nodes import ancestors, base_of, has_tensors, is_own_cal
 from ckgen.torch.fusing.refusals import Untranslatable
 from ckgen.torch.translator import forms
 from ckgen.torch.translator.rules import name_of
-from ckgen.torch.translator.translation import Call, Refusal, translate
+from ckgen.torch.translator.translation import FormulaCall, Refusal, translate
 
 # These only move or make values. PyTorch runs them where no formula can. In a gradient, it may run anything.
 _MOVES = (*forms.VIEWS, *forms.COPIES, *forms.CASTS, *forms.FILLS)
@@ -21,7 +21,7 @@ _MOVES += ("embedding", "index", "index_select", "gather", "index_put", "index_c
 
 def regions_of(
     nodes: Sequence[Node], inputs: Collection[Node], outputs: Sequence[Any], is_gradient: bool
-) -> Iterator[list[Call]]:
+) -> Iterator[list[FormulaCall]]:
     """The calls of each region in turn. Any node that they or the outputs then lack is for PyTorch to run."""
     known = {*inputs, *(node for node in nodes if node.op != "call_function" or not has_tensors(node))}
     later: set[Node] = set()  # These wait for the next region.

@@ -7,10 +7,10 @@ import torch
 from ckgen.errors import InputError
 from ckgen.tensors.dtypes import dtype_name
 from ckgen.tensors.torch_private import on_plain_tensors
-from ckgen.torch.translator.terms import Terms
+from ckgen.torch.translator.terms import Arithmetic
 
 
-def converted(terms: Terms, step: int, old: torch.dtype, new: torch.dtype) -> int:
+def converted(terms: Arithmetic, step: int, old: torch.dtype, new: torch.dtype) -> int:
     """A value as PyTorch casts it."""
     if old == new:
         return step
@@ -29,7 +29,7 @@ def converted(terms: Terms, step: int, old: torch.dtype, new: torch.dtype) -> in
     return terms.add("rounded", step, atom=dtype_name(torch.float32 if is_exact else new))
 
 
-def wrapped(terms: Terms, step: int, dtype: torch.dtype) -> int:
+def wrapped(terms: Arithmetic, step: int, dtype: torch.dtype) -> int:
     """A value as an integer, less the bits that its type lacks."""
     step = terms.form("_integer(v)", v=step)
     if dtype.itemsize == 8:
@@ -38,7 +38,7 @@ def wrapped(terms: Terms, step: int, dtype: torch.dtype) -> int:
     return terms.form(f"(v + {least}) % {span} - {least}", v=step)
 
 
-def stored(terms: Terms, step: int, dtype: torch.dtype) -> int:
+def stored(terms: Arithmetic, step: int, dtype: torch.dtype) -> int:
     """Between casts a formula keeps f32. This is a value as a tensor of 16 bits would have held it."""
     is_computed = terms.steps[step].kind not in ("input", "number", "rounded")
     is_narrow = dtype.is_floating_point and dtype.itemsize == 2

@@ -11,7 +11,7 @@ from ckgen.errors import InputError
 from ckgen.language.formula.reductions import REDUCTIONS
 from ckgen.tensors.dtypes import DTYPES, dtype_name
 from ckgen.torch.translator.axes import Axis, View, hint, join, leaves, merged, size, views_between
-from ckgen.torch.translator.terms import Terms
+from ckgen.torch.translator.terms import Arithmetic
 
 Number = Any  # Python's, or a symbol for one
 _LITERALS = (0, 0.5, 1)  # The rewrites look for these.
@@ -34,7 +34,7 @@ class Region:
         """In a gradient, most sums are onto a broadcast input and are no row."""
         self.nodes = set(nodes)
         self.is_gradient = is_gradient
-        self.terms = Terms()
+        self.terms = Arithmetic()
         self.values: dict[Node, Any] = {}  # a Value, or a list of them
         self.inputs: list[Input] = []
         self.shapes: set[tuple[Axis, ...]] = set()  # of every value

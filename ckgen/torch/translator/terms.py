@@ -44,7 +44,7 @@ _MOST_PRODUCTS = 6
 Products = dict[int, int]  # a sum of products, as the row's factor for each term
 
 
-class Terms(Writer):
+class Arithmetic(Writer):
     def __init__(self) -> None:
         super().__init__()
         self.count = self.add("count")

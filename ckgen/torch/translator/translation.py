@@ -43,7 +43,7 @@ class Output(NamedTuple):
     may_replace: list[Node | int]  # the sources of those inputs that it can be written over
 
 
-class Call(NamedTuple):
+class FormulaCall(NamedTuple):
     formula: Formula
     dims: tuple[int, ...]
     compute_dtype: str
@@ -58,7 +58,7 @@ class Call(NamedTuple):
         return site_of(operator, settings, tuple(operand.name for operand in operator.inputs))
 
 
-def translate(nodes: Sequence[Node], outputs: Sequence[Node], is_gradient: bool = False) -> list[Call]:
+def translate(nodes: Sequence[Node], outputs: Sequence[Node], is_gradient: bool = False) -> list[FormulaCall]:
     """Gives one call for all the outputs that have the same axes. Raises a Refusal if there is none."""
     region = Region(nodes, is_gradient)
     for node in nodes:
@@ -122,7 +122,7 @@ def _space_of(region: Region, value: Value) -> frozenset[Axis]:
     return frozenset(leaves(axis for axes in (value.axes, value.summed, row, *sources) for axis in axes))
 
 
-def _call(region: Region, outputs: dict[Node, Value], compute_dtype: str, middle: Node) -> Call:
+def _call(region: Region, outputs: dict[Node, Value], compute_dtype: str, middle: Node) -> FormulaCall:
     with _blaming(next(iter(outputs))):
         layout = Layout(region, [*outputs.values()])
     dtypes = [dtype_name(node.meta["val"].dtype) for node in outputs]
@@ -147,7 +147,7 @@ def _call(region: Region, outputs: dict[Node, Value], compute_dtype: str, middle
         results.append(Output(node, *views, layout.replaceable(value, [*outputs.values()])))
     with _blaming(middle):  # It is too large, and half of it may not be.
         formula = _formula([*layout.kinds.values()], dtypes, "\n".join(lines), [*scalars])
-    return Call(
+    return FormulaCall(
         formula,
         dims=tuple(sorted(map(layout.space.index, layout.row))),
         compute_dtype=compute_dtype,
