@@ -107,8 +107,9 @@ class Signature:
 
     @property
     def weight_bytes(self) -> int:
-        """For one value of every weight, as operands.hip's `Weights` holds them."""
-        return sum(max(4, self.bytes[operand.field]) for operand in self.weights)
+        """For one value of every weight, as operands.hip's `Weights` holds and aligns them."""
+        words = sum(max(1, self.bytes[operand.field] // 4) for operand in self.weights)
+        return 4 * (words if len(self.weights) % 2 else words + words % 2)
 
     @property
     def held_bytes(self) -> int:

@@ -152,3 +152,14 @@ def test_a_gathered_weight_in_rows_of_odd_runs():
         i for i in registry.supported(problem) if i.params.get("RunByRun") and i.params["EdgeElements"]
     )
     assert Case(problem).run(registry.plan(problem, next(by_runs))) is None
+
+
+@pytest.mark.parametrize(("kernel", "shape", "dims"), [("packed", (300, 13), 1), ("column", (200, 64), 0)])
+def test_a_table_of_weights_of_two_sizes_fits_its_shared_memory(kernel, shape, dims):
+    inputs = {"x": "all", "keeps": "weights", "w": "weights"}
+    ckgen.formula("masked", inputs, {"y": "x"}, "y = where(keeps, x, w) - mean(x)")
+    weights = (TensorSpec((shape[dims],), dtype) for dtype in ("bool", "f64"))
+    problem = ckgen.problem("masked", TensorSpec(shape, "f64"), *weights, dims=dims)
+    registry = shipped_registry(CPU)
+    tabled = (i for i in registry.supported(problem) if i.kernel == kernel and i.params.get("LineWeights"))
+    assert Case(problem).run(registry.plan(problem, next(tabled))) is None
