@@ -45,7 +45,8 @@ DEVICE bool keep_in_range(State* states, const Element* rows, ForPieces for_piec
             set_units(scaled[row], ranges[row]);
             states[row] = State();
         }
-        #pragma unroll 1
+        // With both passes in one loop, AMD's compiler takes up to 200 more registers for the whole kernel.
+        #pragma unroll {{ 2 if target.scarce_arithmetic else 1 }}
         for (int pass = 0; pass < 2; ++pass) {
             for_pieces([&](auto piece, Index index) {
                 keep_terms(piece, scaled[0], index);
