@@ -496,6 +496,7 @@ instances:
     dtypes: bf16
     for:
       - {shape: [1, 32768], residual: true, quantize: f8e4m3}
+      - {shape: [63, 29472], residual: true, quantize: f8e4m3}
       - {shape: [1, 32768], residual: true, quantize: [f8e4m3, {group: 128}]}
   - op: layernorm
     dtypes: bf16
@@ -506,7 +507,11 @@ instances:
       - {shape: [7, 17360], gamma_offset: 1, quantize: f8e4m3}
   - {op: quantize, dtypes: bf16, for: {shape: [1, 32768]}}
   - {op: gated, dtypes: bf16, for: {shape: [1, 32768], quantize: f8e4m3}}
-  - {op: softmax, dtypes: bf16, for: {shape: [1, 32768], scale: 0.125, mask: true}}
+  - op: softmax
+    dtypes: bf16
+    for:
+      - {shape: [1, 32768], scale: 0.125, mask: true}
+      - {shape: [40, 30824], scale: 0.125, mask: true}
 
   # The rest of workloads.yaml.
   - op: layernorm
