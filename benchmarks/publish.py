@@ -62,11 +62,15 @@ def _rows(fused: bool) -> tables.Table:
     return [*header, "ckgen's plain build"], [[*line, f"{built[line[1]]:.0%}"] for line in lines]
 
 
+def _speed_up(row: Row, clock: str) -> str:
+    theirs = row[f"pytorch_{clock}"]
+    return f"{theirs / row[f'ckgen_{clock}']:.2f} ({theirs:.2f} ms)"
+
+
 def _models() -> tables.Table:
     cells: dict[str, dict[str, str]] = defaultdict(dict)
     for row in MODELS["rows"]:
-        speed_up = row["pytorch_ms"] / row["ckgen_ms"]
-        cells[row["case"]][row["mode"]] = f"{speed_up:.2f} ({row['pytorch_ms']:.2f} ms)"
+        cells[row["case"]][row["mode"]] = _speed_up(row, "ms")
     modes = dict.fromkeys(
         sorted((row["mode"] for row in MODELS["rows"]), key=lambda mode: "eager" not in mode)
     )
@@ -74,15 +78,11 @@ def _models() -> tables.Table:
 
 
 def _compiled_models() -> tables.Table:
-    def speed_up(row: Row, clock: str) -> str:
-        theirs = row[f"pytorch_{clock}"]
-        return f"{theirs / row[f'ckgen_{clock}']:.2f} ({theirs:.2f} ms)"
-
     lines = [
         [
             row["case"],
-            speed_up(row, "device_ms"),
-            speed_up(row, "ms"),
+            _speed_up(row, "device_ms"),
+            _speed_up(row, "ms"),
             str(row["regions"]),
             f"{row['pytorch_compile_s']:.0f} s",
             f"{row['ckgen_compile_s']:.0f} s",

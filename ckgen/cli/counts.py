@@ -14,7 +14,7 @@ from ckgen.problems.problem import Problem
 from ckgen.selection.registry import Registry
 from ckgen.simulator import Simulator
 from ckgen.timing import precompile
-from ckgen.timing.counts import Counts, count
+from ckgen.timing.counts import WorkCounts, count
 
 _HEADER = ("workload", "instance", "instructions", "load", "trips", "waves", "reads")
 
@@ -27,7 +27,7 @@ def show_counts(
     chosen = [(workload.problem, _instances(registry, workload.problem, pattern)) for workload in workloads]
     if not any(instances for _, instances in chosen):
         raise UnsupportedProblem(f"no instance that matches {pattern} can run it; `ckgen explain` says why")
-    counted: list[tuple[Workload, Instance, Counts]] = []
+    counted: list[tuple[Workload, Instance, WorkCounts]] = []
     with progress_bar("compiling") as update:
         precompile(registry, chosen, update)
         for done, (workload, (problem, instances)) in enumerate(zip(workloads, chosen, strict=True)):
@@ -46,7 +46,7 @@ def _instances(registry: Registry, problem: Problem, pattern: str | None) -> lis
     return [instance for instance in registry.supported(problem) if fnmatchcase(instance.name, pattern)]
 
 
-def _cells(workload: Workload, instance: Instance, work: Counts) -> tuple[object, ...]:
+def _cells(workload: Workload, instance: Instance, work: WorkCounts) -> tuple[object, ...]:
     """Weights are read once for each row, from a cache, so the table leaves them out."""
     full = (operand.name for operand in workload.problem.operands if operand.spans == "all")
     reads = ", ".join(f"{name} {work.reads[name]:.2f}" for name in full if name in work.reads)

@@ -83,8 +83,8 @@ def parts_with(main: Instance, way: Way) -> tuple[Problem, ...]:
     """A second reduction goes first, if this instance leaves the weight gradients to one."""
     problem = way.main
     second = problem.second_reduction  # checked in any case, so that no call's validity depends on the tile
-    has_results = any(problem.tensors[operand.name].size for operand in problem.outputs)
-    if has_results and problem.sums_weights and not (second or problem.has_work):
+    is_unwritten = problem.sums_weights and not (second or problem.has_work)
+    if is_unwritten and any(problem.tensors[operand.name].size for operand in problem.outputs):
         raise UnsupportedProblem(f"{problem} launches no kernel, so its weight sums need weight_sums")
     is_needed = second and not (main.recipe.sums_weights and problem.has_work)
     return (second, *way.parts) if second and is_needed else way.parts

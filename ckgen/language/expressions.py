@@ -66,9 +66,7 @@ def parse(text: str) -> Node:
                 return Node("number", column, number=number + 0)
             case ast.Name(id=name):
                 return Node("name", column, name=name)
-            case ast.Attribute(value=ast.Name() | ast.Attribute() as owner, attr=attribute) if _is_dotted(
-                owner
-            ):
+            case ast.Attribute(value=owner, attr=attribute) if _is_dotted(owner):
                 return Node("name", column, name=f"{convert(owner, depth + 1).name}.{attribute}")
             case ast.Attribute(value=ast.Subscript(value=ast.Name() as table, slice=index), attr=part):
                 return apply("item", ast.copy_location(ast.Attribute(table, part), table), *_indices(index))

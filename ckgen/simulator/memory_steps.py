@@ -37,9 +37,8 @@ def access_steps(statement: Statement, parts: re.Match[str]) -> list[MachineStep
     if d16:
         data = data.half(d16.endswith("hi"))
     base = others[0] if unit in ("global", "scratch") else ParsedOperand(0)
-    if unit == "buffer" and others[1] != ParsedOperand(
-        0
-    ):  # A stack pointer counts the bytes of all 64 lanes.
+    if unit == "buffer" and others[1] != ParsedOperand(0):
+        # A stack pointer counts the bytes of all 64 lanes.
         spare = ParsedOperand(SPARE, Kind.VECTOR)
         own = MachineStep("v_lshrrev_b32", [spare, ParsedOperand(6), others[1]])
         moved = MachineStep("v_add_nc_u32", [spare, spare, address])

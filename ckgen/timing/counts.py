@@ -15,7 +15,7 @@ from ckgen.timing.fixture import bytes_moved
 
 
 @dataclass(frozen=True)
-class Counts:
+class WorkCounts:
     instructions: float  # It counts the vector instructions for each element.
     load: float  # It is their share of those that the chip can issue while the bytes move.
     serial_trips: int
@@ -23,7 +23,7 @@ class Counts:
     reads: dict[str, float]  # It says how many times over each input is read.
 
 
-def count(registry: Registry, case: Case, instance: Instance | None = None) -> Counts:
+def count(registry: Registry, case: Case, instance: Instance | None = None) -> WorkCounts:
     """Runs every launch of an instance, or of the registry's choice."""
     problem = case.problem
     if not (problem.has_work and size_of(problem)):
@@ -34,7 +34,7 @@ def count(registry: Registry, case: Case, instance: Instance | None = None) -> C
             raise CkgenError(f"{plan.instance.name}: {fault}")
     chip, counts = simulator.chip, simulator.counts
     budget = bytes_moved(problem) * chip.instructions_per_us / chip.bytes_per_us
-    return Counts(
+    return WorkCounts(
         instructions=counts.vector_instructions / size_of(problem),
         load=counts.vector_cost / budget,
         serial_trips=counts.serial_trips,

@@ -70,12 +70,8 @@ _BITS: dict[str, TensorFunction] = {
 _STEPS: dict[str, TensorFunction] = {  # those that torch does not know by the formula's name
     **{"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv},
     **{"**": operator.pow, "negate": operator.neg, "rint": torch.round, "detached": torch.detach},
-    **{
-        "//": operator.floordiv,
-        "_short_quotient": operator.floordiv,
-        "%": operator.mod,
-        "_integer": torch.trunc,
-    },
+    **{"%": operator.mod, "_integer": torch.trunc},
+    **dict.fromkeys(("//", "_short_quotient"), operator.floordiv),
     **dict.fromkeys(("_normal", "_each"), torch.positive),
     "_root": lambda v: (v != 0) * (v + (v == 0)).sqrt(),
     "_masked": lambda test, value: _where(test, value, -torch.inf),

@@ -51,7 +51,6 @@ constexpr int Summed = {{ summed | length }};  // outputs that are sums over the
 constexpr bool WeightsRecur = {{ params.get("SameWeights", distinct.values() | unique | list == [1]) | int }};
 // So many values of an element that several of a formula's passes need are computed once, and kept in registers.
 constexpr int KeptTerms = {{ terms }};
-constexpr bool ShortParts = {{ operands | selectattr("addressing.may_be_short") | list | count }} > 0;  // whether any ends before the row
 constexpr int StateBytes = {{ state_bytes }};
 
 // How far an operand's offset moves from one element of a contiguous row to the next.
