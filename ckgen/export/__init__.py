@@ -9,7 +9,7 @@ from typing import Any
 
 from ckgen.backends import resolve
 from ckgen.backends.cpu import CpuBackend
-from ckgen.backends.cuda import CudaBackend
+from ckgen.backends.cuda import CudaBackend, may_overlap
 from ckgen.backends.hazards import check_for_real_chip
 from ckgen.backends.hip import HipBackend
 from ckgen.catalog.workloads import Workload
@@ -59,6 +59,7 @@ def export(
         "instances": instances,
         "codes": [(len(code), _words(code)) for code in codes],
         "code_of": [codes.index(registry.code(instance)) for instance in instances],
+        "awaits_predecessor": [may_overlap(registry.code(instance)) for instance in instances],
     }
     files = {f"{name}.h": "header.h", f"{name}.c": "source.c", "CMakeLists.txt": "CMakeLists.txt"}
     _write(Path(out), {file: _render(template, context) for file, template in files.items()})

@@ -11,6 +11,7 @@ from typing import Any
 from ckgen.catalog.workload_rows import row_scalars, second_input
 from ckgen.catalog.workloads import Workload
 from ckgen.errors import CkgenError, InputError
+from ckgen.export.overlaps import Overlap, overlaps_in
 from ckgen.export.printing import Printer
 from ckgen.kernels.instances import Instance
 from ckgen.kernels.launches import Sources, parts_with, sources_for
@@ -45,6 +46,7 @@ class CTask:
     arguments: Mapping[str, list[str]]
     steps: Mapping[int, list[str]]  # when, blocks, threads, shared, cluster, phases
     workspace: str
+    overlaps: list[Overlap]  # The first task tests those of the whole call.
 
 
 @dataclass(frozen=True)
@@ -201,11 +203,14 @@ def _special(problem: Problem, main: Instance, chosen: Sequence[Instance], regis
 
 
 def _tasks(whole: Problem, parts: Sequence[Problem], instances: Sequence[Instance]) -> list[CTask]:
-    each = zip(instances, parts, sources_for(whole, parts, instances), strict=True)
-    return [_task(instance, part, sources, whole) for instance, part, sources in each if part.has_work]
+    sources = list(sources_for(whole, parts, instances))
+    working = [each for each in zip(instances, parts, sources, strict=True) if each[1].has_work]
+    return [_task(*each, whole, None if index else sources) for index, each in enumerate(working)]
 
 
-def _task(instance: Instance, problem: Problem, sources: Sources, whole: Problem) -> CTask:
+def _task(
+    instance: Instance, problem: Problem, sources: Sources, whole: Problem, tested: Sequence[Sources] | None
+) -> CTask:
     recipe = instance.recipe
     printer = Printer(instance, problem)
     names = [operand.name for operand in whole.operands]
@@ -235,6 +240,7 @@ def _task(instance: Instance, problem: Problem, sources: Sources, whole: Problem
         {re.sub(r"\W", "_", name): printer.words(text) for name, text in recipe.arguments.items()},
         steps,
         f"{printer.number(sources.workspace)} + {printer.word(recipe.workspace)}",
+        list(overlaps_in(whole, tested, printer.number)) if tested else [],
     )
 
 

@@ -3,7 +3,7 @@
 A binding serves one count of rows or a class of them. What differs by count is in its program's numbers.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from operator import itemgetter
 
@@ -11,11 +11,11 @@ from ckgen.errors import InputError
 from ckgen.kernels.launches import Task
 from ckgen.language.integers.partial import Getter, Numbers, SymbolEvaluator
 from ckgen.language.integers.symbols import Count, Number, Symbol, largest
+from ckgen.launch.hazards import pairs_at_risk
 from ckgen.launch.launchers import BoundLaunch, Code, Launcher
 from ckgen.operators.operand import Operand
 from ckgen.problems.problem import Problem
 from ckgen.tensors import TensorFacts
-from ckgen.tensors.dtypes import BYTES
 from ckgen.tensors.library import Allocators
 from ckgen.tensors.specs import TensorSpec
 
@@ -69,7 +69,7 @@ class Binding:
         self.written = [(place, mark) for place, mark in marks.items() if mark]
 
         spans = {operand.name: problem.tensors[operand.name].span for operand in given}
-        pairs = list(self._pairs(given, tasks))
+        pairs = list(pairs_at_risk(problem, given, [task.sources for task in tasks]))
         self.program = program = SymbolEvaluator([*(count.guards if count else ()), *conditions])
         self.spans = {name: program.getter(span) for name, span in spans.items()}
         self._layouts = {name: self._layout(problem.tensors[name]) for name in problem.tensors}
@@ -115,23 +115,6 @@ class Binding:
         pointers = map(place, (*task.sources.pointers, task.sources.workspace))
         return [*pointers, *(null + 1 + scalars.index(each) for each in task.sources.scalars)]
 
-    def _pairs(
-        self, given: Sequence[Operand], tasks: Sequence[Task]
-    ) -> Iterator[tuple[Operand, Operand, bool]]:
-        """Each tensor that is written with each other one, once, and whether they may be the same view."""
-        filled = [operand for operand in given if self.problem.tensors[operand.name].size]
-        last_use = {
-            name: place
-            for place, task in enumerate(tasks)
-            for name in task.sources.pointers
-            if isinstance(name, str)
-        }
-        for index, written in enumerate(filled):
-            others = [o for position, o in enumerate(filled) if position < index or not o.written]
-            for other in others if written.written else ():
-                is_read_later = last_use.get(other.name, 0) > last_use.get(written.name, 0)
-                yield written, other, is_same_view(self.problem, written, other) and not is_read_later
-
     def _hazard(self, written: Operand, other: Operand, same_view: bool) -> Hazard:
         written_low, written_high = self.problem.tensors[written.name].span
         other_low, other_high = self.problem.tensors[other.name].span
@@ -144,16 +127,3 @@ class Binding:
             ),
             same_view=same_view,
         )
-
-
-def is_same_view(problem: Problem, a: Operand, b: Operand) -> bool:
-    """Whether each element of `a` may replace that of `b`, which the same thread has read just before."""
-    sizes = {BYTES[problem.tensors[operand.name].dtype] for operand in (a, b)}
-    return (
-        not b.written
-        and a.spans == b.spans == "all"
-        and a.addressing == b.addressing
-        and not (a.is_table or a.is_image)
-        and len(sizes) == 1
-        and problem.views[a.name] == problem.views[b.name]
-    )

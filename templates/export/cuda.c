@@ -16,6 +16,7 @@ enum {
     CUDA_ERROR_NOT_SUPPORTED = 801,
     CU_LAUNCH_ATTRIBUTE_COOPERATIVE = 2,
     CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION = 4,
+    CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION = 6,
     CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES = 1,
     CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8,
     CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED = 14,
@@ -93,11 +94,17 @@ static Status check_resident(void* function, const Shape* shape) {
 
 static Status enqueue(void* function, const Shape* shape, void* arguments, void* stream) {
     if (shape->resident) TRY(check_resident(function, shape));
-    LaunchAttribute cluster = {CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, {shape->cluster, 1, 1}};
-    LaunchAttribute cooperative = {CU_LAUNCH_ATTRIBUTE_COOPERATIVE, {1}};
+    const LaunchAttribute cluster = {CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, {shape->cluster, 1, 1}};
+    const LaunchAttribute cooperative = {CU_LAUNCH_ATTRIBUTE_COOPERATIVE, {1}};
+    const LaunchAttribute early = {CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, {1}};
+    LaunchAttribute attributes[3];
+    unsigned count = 0;
+    if (shape->cluster > 1) attributes[count++] = cluster;
+    if (shape->resident) attributes[count++] = cooperative;
+    if (shape->starts_early) attributes[count++] = early;
     const LaunchConfig config = {
         {shape->grid[0], shape->grid[1], shape->grid[2]}, {shape->block, 1, 1}, shape->shared_bytes,
-        stream, shape->resident ? &cooperative : &cluster, shape->resident || shape->cluster > 1,
+        stream, attributes, count,
     };
     const int error = cuLaunchKernelEx(&config, function, &arguments, NULL);
     const int is_refusal = error == CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE || error == CUDA_ERROR_NOT_SUPPORTED;

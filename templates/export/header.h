@@ -24,7 +24,8 @@ typedef enum {{ prefix }}_status {
     {{ PREFIX }}_NULL_POINTER = 2,
     {{ PREFIX }}_MISALIGNED = 3,
     {{ PREFIX }}_WORKSPACE_TOO_SMALL = 4,
-    {{ PREFIX }}_DRIVER_ERROR = 5
+    {{ PREFIX }}_DRIVER_ERROR = 5,
+    {{ PREFIX }}_OVERLAP = 6
 } {{ prefix }}_status;
 
 /* Such as "{{ PREFIX }}_MISALIGNED". */

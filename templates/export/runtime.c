@@ -77,6 +77,22 @@ HELPER Status refuse(Int rows, const char* why) {
     return fail({{ PREFIX }}_UNSUPPORTED_SIZE, "cannot run %lld rows: %s", (long long)rows, why);
 }
 
+typedef struct {
+    Int stride, last; /* A stride of 0 ends a list. */
+} Axis;
+
+/* Whether some steps along each of these axes add up to `distance`. */
+HELPER int reaches(const Axis* axes, Int distance) {
+    if (!axes->stride) return distance == 0;
+    Int rest = 0;
+    for (const Axis* axis = axes + 1; axis->stride; ++axis) rest += axis->stride * axis->last;
+    const Int most = lesser(axes->last, floor_div(distance, axes->stride));
+    for (Int steps = greater(0, cdiv(distance - rest, axes->stride)); steps <= most; ++steps) {
+        if (reaches(axes + 1, distance - steps * axes->stride)) return 1;
+    }
+    return 0;
+}
+
 /* With `phases`, the blocks wait for each other. If the driver refuses that, each phase is a launch of its own. */
 HELPER Status launch(Job* job, int kernel, Int* arguments, size_t bytes, Int* step,
                      Int blocks, Int threads, Int shared, Int cluster, Int phases) {
@@ -89,6 +105,7 @@ HELPER Status launch(Job* job, int kernel, Int* arguments, size_t bytes, Int* st
     Shape shape = {
         {(uint32_t)lesser(blocks, width), (uint32_t)cdiv(blocks, width), 1},
         (uint32_t)threads, (uint32_t)shared, (uint32_t)cluster, (uint32_t)bytes, phases > 0,
+        kernels[kernel].awaits_predecessor,
     };
     const Status status = enqueue(job->loaded->functions[kernel], &shape, arguments, job->stream);
     if (status != REFUSED) return status;
@@ -124,6 +141,7 @@ static Status perform(Work* work, Int rows, const Tensor* expected, Job* job, si
         return fail({{ PREFIX }}_WORKSPACE_TOO_SMALL, "workspace must hold %zu bytes; it holds %zu", needed, workspace_bytes);
     }
     if (needed) TRY(check_address("workspace", job->workspace, 16));
+    job->workspace_bytes = (Int)needed;
     return work(job, rows);
 }
 
@@ -136,7 +154,7 @@ const char* {{ prefix }}_last_error(void) { return message; }
 
 const char* {{ prefix }}_status_name(Status status) {
     switch (status) {
-{% for status in ("OK", "UNSUPPORTED_SIZE", "NULL_POINTER", "MISALIGNED", "WORKSPACE_TOO_SMALL", "DRIVER_ERROR") %}
+{% for status in ("OK", "UNSUPPORTED_SIZE", "NULL_POINTER", "MISALIGNED", "WORKSPACE_TOO_SMALL", "DRIVER_ERROR", "OVERLAP") %}
         case {{ PREFIX }}_{{ status }}: return "{{ PREFIX }}_{{ status }}";
 {% endfor %}
     }

@@ -39,7 +39,7 @@ __attribute__((format(printf, 2, 3))) static Status fail(Status status, const ch
 }
 
 typedef struct {
-    uint32_t grid[3], block, shared_bytes, cluster, argument_bytes, resident;
+    uint32_t grid[3], block, shared_bytes, cluster, argument_bytes, resident, starts_early;
 } Shape;
 
 typedef struct {
@@ -67,11 +67,12 @@ static const Code codes[] = {
 static const struct {
     int code;
     const char* symbol;
+    uint32_t awaits_predecessor; /* If so, it may be launched before that ends. */
 } kernels[] = {
 {% for instance in instances %}
-    { {{- code_of[loop.index0] }}, "{{ instance.symbol }}"},
+    { {{- code_of[loop.index0] }}, "{{ instance.symbol }}", {{ awaits_predecessor[loop.index0] | int }}},
 {% endfor %}
-    {0, NULL},
+    {0, NULL, 0},
 };
 
 {% include "arithmetic.c" %}

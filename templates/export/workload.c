@@ -8,6 +8,16 @@
 {% for text, broken in task.rules.items() %}
     if ({{ broken }}) return refuse(rows, "{{ task.instance.name }} needs {{ text }}");
 {% endfor %}
+{% for overlap in task.overlaps %}
+{% set in_workspace = overlap.written is none %}
+    if (job->tensors{{ " && job->workspace_bytes" if in_workspace }}) {
+        const Axis axes[] = { {% for axis in overlap.axes %}{ {{- axis | join(", ") }}}, {% endfor %}{{ "{1, job->workspace_bytes - 1}, " if in_workspace }}{0, 0} };
+        const Int distance = address(job, {{ overlap.other }}) - {{ "(Int)(uintptr_t)job->workspace" if in_workspace else "address(job, %d)" % overlap.written }};
+        if ({{ "distance && " if overlap.same_view }}reaches(axes, distance + {{ overlap.reach }})) {
+            return fail({{ PREFIX }}_OVERLAP, "{{ "workspace" if in_workspace else function.tensors[overlap.written].parameter }} overlaps {{ function.tensors[overlap.other].parameter }}");
+        }
+    }
+{% endfor %}
     job->workspace_bytes = greater(job->workspace_bytes, {{ task.workspace }});
     __attribute__((unused)) Int arguments[] = {
 {% for pointer in task.pointers %}

@@ -7,7 +7,7 @@ from ckgen.catalog.workload_rows import typed_row
 from ckgen.catalog.workloads import Workload, problem_of
 from ckgen.export import export
 
-OK, UNSUPPORTED_SIZE, NULL_POINTER, MISALIGNED, WORKSPACE_TOO_SMALL, DRIVER_ERROR = range(6)
+OK, UNSUPPORTED_SIZE, NULL_POINTER, MISALIGNED, WORKSPACE_TOO_SMALL, DRIVER_ERROR, OVERLAP = range(7)
 STRICT = ["-Wall", "-Wextra", "-pedantic", "-Werror"]
 
 

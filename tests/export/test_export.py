@@ -90,6 +90,8 @@ def test_threads_may_call_at_once(exported):
         ({"workspace": None}, c.NULL_POINTER, "workspace is null"),
         ({"workspace": 8}, c.MISALIGNED, "workspace is not aligned"),
         ({"short": 1}, c.WORKSPACE_TOO_SMALL, "workspace must hold"),
+        ({"y": 16 - 16000}, c.OVERLAP, "y overlaps x"),
+        ({"workspace": 9584 - 16000}, c.OVERLAP, "workspace overlaps y"),
     ],
 )
 def test_a_refused_call_says_why_and_writes_nothing(exported, change, status, words):
@@ -103,6 +105,24 @@ def test_a_refused_call_says_why_and_writes_nothing(exported, change, status, wo
     assert words in exported.error
     assert getattr(c, exported.library.k_status_name(status).decode().removeprefix("K_")) == status
     assert not memory.any()
+
+
+@pytest.mark.parametrize("x_strides", [(12, 1), (-12, 1), (12, -2), (3, 1), (0, 1)])
+def test_exactly_the_tensors_that_share_a_byte_are_refused(registry, tmp_path, x_strides):
+    operands = {"x": {"alignment": 8}, "y": {"alignment": 8, "strides": [12, 1]}}
+    row = {"op": "softmax", "dtype": "f64", "shape": [4, 3], "strides": [*x_strides], "operands": operands}
+    exported = c.Exported([row], registry, tmp_path)
+    (function,) = exported.functions
+    memory, workspace = np.zeros(400), np.empty(1 << 16, np.uint8)
+    for rows, shift in product((1, 2, 5), range(-120, 120)):
+        x, y = (
+            np.lib.stride_tricks.as_strided(memory[start:], (rows, 3), np.multiply(strides, 8))
+            for start, strides in ((200, x_strides), (200 + shift, (12, 1)))
+        )
+        is_same_view = not shift and x.strides[rows == 1 :] == y.strides[rows == 1 :]
+        pointers = x.ctypes.data, y.ctypes.data
+        status = exported.call(function, rows, pointers, (1, 0), workspace.ctypes.data, workspace.size)
+        assert status == (c.OVERLAP if np.shares_memory(x, y) and not is_same_view else c.OK), (rows, shift)
 
 
 def test_the_source_is_also_cpp_and_the_header_is_plain_c(exported, folder):

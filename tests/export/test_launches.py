@@ -52,6 +52,7 @@ COUNTS = [
 ]
 FUNCTION, DEVICE = cuda.CUfunction_attribute, cuda.CUdevice_attribute
 STATIC_SHARED, ALL_SHARED = 0, 227 << 10
+ATTRIBUTE, ATTRIBUTE_BYTES = cuda.CUlaunchAttributeID, 72
 
 
 def put(address, value, kind=ctypes.c_int):
@@ -71,6 +72,7 @@ class Driver:
         self.sizes = {}  # of each kernel's arguments
         self.units = 132
         self.cooperative = []  # the symbols of such launches
+        self.early = []  # and of those that may start before their predecessor ends
         self.hook = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p, *[ctypes.c_long] * 4)(self.dispatch)
         ctypes.c_void_p.in_dll(library, "hook").value = ctypes.cast(self.hook, ctypes.c_void_p).value
 
@@ -118,13 +120,17 @@ class Driver:
 
     def launch(self, context, config, function, parameters):
         cluster = 1
-        if config.numAttrs:  # the bindings follow only a pointer that they have set; it is after the stream
-            attribute = cuda.CUlaunchAttribute(_ptr=word_at(config.hStream.getPtr() + 8))
-            if attribute.id == cuda.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_COOPERATIVE:
+        first = word_at(config.hStream.getPtr() + 8)  # The bindings follow only a pointer that they have set.
+        for index in range(config.numAttrs):
+            attribute = cuda.CUlaunchAttribute(_ptr=first + index * ATTRIBUTE_BYTES)
+            if attribute.id == ATTRIBUTE.CU_LAUNCH_ATTRIBUTE_COOPERATIVE:
                 assert attribute.value.cooperative == 1
                 self.cooperative.append(function["module"][1])
+            elif attribute.id == ATTRIBUTE.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION:
+                assert attribute.value.programmaticStreamSerializationAllowed == 1
+                self.early.append(function["module"][1])
             else:
-                assert attribute.id == cuda.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+                assert attribute.id == ATTRIBUTE.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
                 sides = attribute.value.clusterDim
                 cluster = sides.x * sides.y * sides.z
         assert function["module"][0] == context
@@ -137,8 +143,9 @@ class Driver:
         self.launches.append((symbol, *shape, int(config.hStream), arguments))
 
 
-def on_stand_in(rows, registry, folder):
-    registry.code = lambda instance: instance.symbol.encode()  # no compiler is needed to compare launches
+def on_stand_in(rows, registry, folder, tail=b""):
+    """No compiler is needed to compare launches, so an instance's code is its symbol, and then `tail`."""
+    registry.code = lambda instance: instance.symbol.encode() + tail
     exported = Exported(rows, registry, folder, Path(__file__).with_name("cuda_stand_in.c"))
     return exported, Driver(exported.library)
 
@@ -172,7 +179,7 @@ def compare(exported, driver, registry, counts):
                 tasks = planned(registry, function, problem) if count <= function.most_rows else None
             except ckgen.CkgenError:
                 tasks = None
-            addresses = {o.name: (index + 1) << 20 for index, o in enumerate(listed.problem.operands)}
+            addresses = {o.name: (index + 1) << 58 for index, o in enumerate(listed.problem.operands)}
             scalars = {name: 0.25 + index for index, name in enumerate(listed.problem.scalars)}
             expected = []
             for part in tasks or ():
@@ -264,6 +271,13 @@ def test_the_arithmetic_is_pythons(arithmetic, tmp_path):
     assert exported.error == "cannot run 8 rows: sums_sums_f32 needs rows != 8"
 
 
+@pytest.mark.parametrize("awaits", [False, True])
+def test_only_a_kernel_that_awaits_its_predecessor_starts_early(arithmetic, tmp_path, awaits):
+    exported, driver = on_stand_in(SUMS, arithmetic, tmp_path, b"\0ckgen_awaits_predecessor" * awaits)
+    assert exported.call(exported.functions[0], 5, (1024, 2048), (), 0, 0) == OK
+    assert len(driver.early) == awaits
+
+
 def test_each_context_loads_once_and_a_failed_load_is_tried_again(arithmetic, tmp_path):
     exported, driver = on_stand_in(SUMS, arithmetic, tmp_path)
     driver.failing = "cuModuleGetFunction"
@@ -273,7 +287,7 @@ def test_each_context_loads_once_and_a_failed_load_is_tried_again(arithmetic, tm
 
     def run(context):
         driver.thread.context = context  # with 0, the thread has none
-        return exported.call(exported.functions[0], 5, (16, 32), (), 0, 0)
+        return exported.call(exported.functions[0], 5, (1024, 2048), (), 0, 0)
 
     with ThreadPoolExecutor(8) as pool:
         assert set(pool.map(run, [0, 1, 2, 3] * 10)) == {OK}, driver.faults

@@ -8,7 +8,7 @@ from torch.fx import Node
 
 from ckgen.calls.sites import Scalars, Site
 from ckgen.errors import InputError
-from ckgen.launch.bindings import is_same_view
+from ckgen.launch.hazards import is_same_view
 from ckgen.operators.operand import Operand
 from ckgen.tensors.specs import TensorSpec
 from ckgen.torch.backend import inductor
