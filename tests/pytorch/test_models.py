@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from benchmarks import models
+from benchmarks import interfaces, models
 from examples import patch_models
 
 
@@ -32,3 +32,11 @@ def test_the_benchmark_prints_its_report(capsys, full):
     rows = json.loads(capsys.readouterr().out)["rows"]
     assert len(rows) == (16 if full else 1)
     assert all(row["ckgen_ms"] > 0 and row["launches"] > 0 for row in rows)
+
+
+@pytest.mark.full_only
+def test_every_interface_is_timed(capsys, forget_definitions):
+    interfaces.main(["--tiny"])
+    (row,) = json.loads(capsys.readouterr().out)["rows"]
+    assert {"function", "plan of a build", "fuse", "back end", "exported C"} < row["us"].keys()
+    assert min(row["us"].values()) > 0
