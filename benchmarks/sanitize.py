@@ -17,40 +17,37 @@ import numpy as np
 import ckgen
 from ckgen.backends import resolve
 from ckgen.builder.cache import compile_ahead
+from ckgen.catalog.workloads import problem_of
 from ckgen.checks import Case, device_of
 from ckgen.checks.paths import paths_of
 from ckgen.checks.samples import samples, size_of
 from ckgen.operators.table import find_operator
 from ckgen.tensors.library import view_of
+from ckgen.timing.formula_survey import formula_rows
+from ckgen.timing.scores import BOTH_WAYS
+from ckgen.timing.training import training_problems
 
 # A functor or a variant follows a colon.
 OPERATORS = """
     groupnorm_backward layernorm_backward layernorm softmax reduce:sum batchnorm_infer permute add
     layernorm:offset_qrow rmsnorm:add_qgroup128 rotary:halves_placed_normed cross_entropy:loss_gradient
-    topk_softmax
+    topk_softmax:sigmoid_biased_grouped8_top4 pool:max_indexed pool:mean image_to_column column_to_image
+    quantize:qgroup32_f4 store_kv moe_combine moe_sort:weighted formulas
 """
+FORMULAS = 16  # The name `formulas` stands for this many random ones, with their gradients.
 SMALL = 20_000  # elements
 LARGE = 600_000  # a path that needs more is taken once, whatever the switches
 # Each picks other code in a kernel, by being 0, 1 or more.
-SWITCHES = (
-    *("EdgeElements", "RunByRun", "Contiguous", "SumsWeights", "Prefetches", "Relays", "Folds", "WholeRows"),
-    *(
-        "Rounds",
-        "DepthAxes",
-        "WeightsPerVector",
-        "SameWeights",
-        "LineWeights",
-        "Gathers",
-        "Dense",
-        "Resident",
-    ),
-)
+SWITCHES = """
+    EdgeElements RunByRun Contiguous SumsWeights Prefetches Relays Folds WholeRows Rounds DepthAxes
+    WeightsPerVector SameWeights LineWeights Gathers Dense Resident Taps Stride ImageByLane Broadcast
+"""
 
 
 def form_of(instance: ckgen.Instance) -> tuple[object, ...]:
     """What decides which of its kernel's code an instance has."""
     params = instance.params
-    switches = (min(int(params.get(name, 0)), 2) for name in SWITCHES)
+    switches = (min(int(params.get(name, 0)), 2) for name in SWITCHES.split())
     is_staged = bool(params.get("SharedKB"))
     in_registers = int(params.get("ElementsPerThread", 16)) < 16
     operator = instance.definitions()[0].operator
@@ -61,7 +58,8 @@ def form_of(instance: ckgen.Instance) -> tuple[object, ...]:
 def instances_of(registry: ckgen.Registry, op: str) -> list[ckgen.Instance]:
     """One for each form among the tile sets."""
     operator = find_operator(*op.split(":"))
-    served = filter(None, (tile.serving(operator, "f16") for tile in registry.pool.tiles))
+    dtype = "i32" if operator.name == "moe_sort" else "f16"
+    served = filter(None, (tile.serving(operator, dtype) for tile in registry.pool.tiles))
     placed = (replace(instance, target=registry.target) for instance in served)
     return list({form_of(i): i for i in placed if not i.target_refusal()}.values())
 
@@ -88,6 +86,11 @@ def chosen_plans(registry: ckgen.Registry, operators: list[str]) -> list[ckgen.P
         missing -= covers[instance, problem]
         chosen.append(registry.plan(problem, instance))
     return chosen
+
+
+def formula_plans(registry: ckgen.Registry) -> list[ckgen.Plan]:
+    rows = (row for row in formula_rows(FORMULAS, most_bytes=LARGE) if row["set"] == BOTH_WAYS)
+    return [registry.plan(problem) for row in rows for problem in training_problems(problem_of(row))]
 
 
 def fault_of(plan: ckgen.Plan, target: str) -> str | None:
@@ -123,7 +126,8 @@ def main() -> int:
     arguments = parser.parse_args()
 
     registry = ckgen.Registry.from_yaml(target=arguments.target)
-    plans = chosen_plans(registry, arguments.operators)
+    plans = chosen_plans(registry, [op for op in arguments.operators if op != "formulas"])
+    plans += formula_plans(registry) if "formulas" in arguments.operators else []
     instances = {task.instance: None for plan in plans for task in plan.tasks}
     faults = list(compile_ahead(instances).values())
     for plan in [] if faults or arguments.compile_only else plans:
