@@ -336,6 +336,19 @@ def test_an_argument_that_is_written_keeps_its_history():
     assert_close(step(fuse(lambda h, w: h.mul_(w).sin_())), step(lambda h, w: h.mul_(w).sin_()))
 
 
+def test_a_change_of_layout_is_ckgens_own_copy():
+    def turned(x):
+        return (x + x).permute(2, 0, 1).contiguous()
+
+    x, fused = torch.randn(3, 4, 5, requires_grad=True), fuse(turned)
+    before = ckgen.launch_count()
+    y = fused(x)
+    assert ckgen.launch_count() == before + 2 and y.is_contiguous()
+    assert_close(with_gradients(y.add_(1), [x]), with_gradients(turned(x).add_(1), [x]))
+    batch = torch.randn(2, 3, 4, 5)
+    assert_close(torch.vmap(fused)(batch), torch.vmap(turned)(batch))
+
+
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
 def test_a_block_of_norms_trains_and_keeps_its_layout(layout):
     ours, theirs = (nn.Sequential(nn.BatchNorm2d(4), nn.ReLU(), nn.GroupNorm(2, 4)) for _ in range(2))

@@ -11,7 +11,9 @@ from torch.fx import Graph, GraphModule, Node, Proxy
 from torch.fx.node import map_aggregate
 from torch.fx.proxy import GraphAppendingTracer
 
+from ckgen.library.elementwise import permute
 from ckgen.operators.table import name_formula
+from ckgen.problems.terms import MAX_RANK
 from ckgen.tensors.torch_private import as_function, on_plain_tensors
 from ckgen.torch.fusing.nodes import has_tensors
 from ckgen.torch.fusing.scheduling import regions_of
@@ -150,4 +152,7 @@ def _laid_out(result: Tensor, strides: tuple[int, ...]) -> Tensor:
     places = zip(result.shape, result.stride(), strides, strict=True)
     if all(length == 1 or own == wanted for length, own, wanted in places):
         return result
-    return result.new_empty_strided(result.shape, strides).copy_(result)
+    if result.dim() > MAX_RANK:
+        return result.new_empty_strided(result.shape, strides).copy_(result)
+    order = sorted(range(result.dim()), key=strides.__getitem__, reverse=True)
+    return permute(result, tuple(order)).movedim(tuple(range(result.dim())), order).detach()
