@@ -263,6 +263,8 @@ def test_the_estimates_for_an_h100(monkeypatch):
     assert is_taken(norm, 128, 64, 56, 56)
     assert is_taken(lambda x: F.silu(F.group_norm(x, 32)), 4, 256, 128, 128)
     assert not is_taken(lambda x: F.layer_norm(x, [768]), 65536, 768)
+    assert is_taken(lambda x: F.layer_norm(x, [1160]), 65536, 1160)
+    assert not is_taken(lambda x: x * (x * x).mean(-1, keepdim=True).rsqrt(), 16384, 4096)
     assert not is_taken(lambda x: F.gelu(x) + x, 65536, 768)
 
 

@@ -1,8 +1,8 @@
 """How long Inductor's own kernels would take for a region, from its measured rates on an H100.
 
-That time is bytes over a rate. Inductor is as fast as a copy in each pass of a plain norm, so ckgen gains
-there only by reading once. Regions that gather or reorder rows get the plain rates too: with lower ones,
-ckgen takes so many of Swin-T's that the model runs 6% slower than under Inductor on an H200.
+That time is bytes over a rate. Inductor is as fast as a copy on a plain norm of short rows. Regions that
+gather or reorder rows get the plain rates too: with lower ones, ckgen takes so many of Swin-T's that the
+model runs 6% slower than under Inductor on an H200.
 """
 
 from collections.abc import Collection
@@ -21,12 +21,14 @@ from ckgen.torch.backend.offers import Offer
 # Each is a share of a copy's speed, over all the bytes that Inductor's kernels move.
 _ALONG_ROWS = 0.97
 _ALONG_ODD_ROWS = 0.85
+_MERGING_IN_A_LOOP = 0.75  # for a variance or a softmax along a row that it does not hold
 _ACROSS_ROWS = 0.93  # for a row that is long, or that has other rows between its elements
 _ACROSS_ODD_ROWS = 0.75  # where the number of those rows is no multiple of _WHOLE_BLOCK
 _IN_GROUPS = 0.5  # for rows that interleave in runs, as the groups of a channels-last image do
 _TRANSPOSING = 0.5  # where it saves a tensor with another axis innermost
 _WHOLE_BLOCK = 64
 _LONGEST_GROUP = 48  # A longer run is as good as a row of its own.
+_LONGEST_HELD_ROW = 1024  # It loops over a longer one, in steps that a multiple of this suits best.
 _LONGEST_CACHED_ROW = 16384  # One kernel takes such a row, and reads it again from the cache.
 _LONGEST_UNSPLIT = 512  # A reduction across more rows than this takes a second kernel.
 _REREAD_FOR_SUMS = 0.2  # Beside a row's reduction, sums onto weights read this share of their terms again.
@@ -76,10 +78,17 @@ def _time_of(problem: Problem, target: str, is_transposing: bool) -> float:
 def _rate(problem: Problem, stages: int) -> float:
     terms = problem.terms
     if not stages:
-        return _ALONG_ODD_ROWS if problem.operator.reduces and terms["reduced.size"] % 8 else _ALONG_ROWS
+        return _rate_along(terms["reduced.size"], problem) if problem.operator.reduces else _ALONG_ROWS
     if terms["depth.size"] > 1 < terms["interleave"] <= _LONGEST_GROUP:
         return _IN_GROUPS
     return _ACROSS_ODD_ROWS if terms["line.size"] % _WHOLE_BLOCK else _ACROSS_ROWS
+
+
+def _rate_along(length: int, problem: Problem) -> float:
+    is_held = length <= _LONGEST_HELD_ROW
+    if not is_held and work_of(problem).state_size > 1:
+        return _MERGING_IN_A_LOOP
+    return _ALONG_ODD_ROWS if length % (8 if is_held else _LONGEST_HELD_ROW) else _ALONG_ROWS
 
 
 def _bytes_of(problem: Problem) -> int:
