@@ -22,9 +22,9 @@ Step = Callable[[], tuple[Tensor, ...]]
 class Case(NamedTuple):
     title: str
     forms: tuple[Any, Any]  # a module or a function: PyTorch's, and ckgen's
-    step: Callable[[Any], tuple[Tensor, ...]]  # runs either form, compiled or not
+    step: Callable[[Any], tuple[Tensor, ...]]  # runs either form
     can_be_captured: bool = True
-    is_only_compiled: bool = False  # Its forms are the same model, so only the back end tells them apart.
+    is_compiled: bool = False  # If so, its forms are the same model, and only the back end tells them apart.
 
 
 def patched(model: nn.Module) -> tuple[nn.Module, nn.Module]:
@@ -86,7 +86,7 @@ def train_on_images(inputs: tuple[Tensor, ...], model: Any) -> tuple[Tensor, ...
 
 
 def compiled_case(title: str, model: nn.Module, step: Callable[[Any], tuple[Tensor, ...]]) -> Case:
-    return Case(title, (model, copy.deepcopy(model)), step, can_be_captured=False, is_only_compiled=True)
+    return Case(title, (model, copy.deepcopy(model)), step, can_be_captured=False, is_compiled=True)
 
 
 def _images(*shape: int) -> Tensor:
@@ -164,12 +164,15 @@ def language_model(name: str, tiny: bool) -> Iterator[Case]:
     yield Case(f"{name}, a training step on {_shape(tokens)}", forms, partial(train, tokens), False)
 
 
-def gpt2(tiny: bool) -> Iterator[Case]:
+def gpt2(is_compiled: bool, tiny: bool) -> Iterator[Case]:
     quiet = dict.fromkeys(("attn_pdrop", "resid_pdrop", "embd_pdrop"), 0.0)
-    forms = patched(transformers.GPT2LMHeadModel(transformers.GPT2Config(**quiet | (_TINY if tiny else {}))))
+    model = transformers.GPT2LMHeadModel(transformers.GPT2Config(**quiet | (_TINY if tiny else {})))
+    forms = (model, copy.deepcopy(model)) if is_compiled else patched(model)
     for shape in [(1, 8)] if tiny else [(8, 1024), (1, 128)]:
         tokens = torch.randint(64, shape)
-        yield Case(f"GPT-2, a training step on {_shape(tokens)}", forms, partial(train, tokens), False)
+        yield Case(
+            f"GPT-2, a training step on {_shape(tokens)}", forms, partial(train, tokens), False, is_compiled
+        )
 
 
 def image_models(tiny: bool) -> Iterator[Case]:
@@ -263,17 +266,18 @@ def _shape(tensor: Tensor) -> str:
 
 
 GROUPS: dict[str, Callable[[bool], Iterator[Case]]] = {
+    **{f"{title.lower()}:128": partial(vision_model, title, 128) for title in VISION},
+    "decoder": decoder,
+    "unet:32": partial(unet, 32),
+    "resnet-50:8": partial(vision_model, "ResNet-50", 8),
+    "qwen3": qwen3,
+    "gpt-2": partial(gpt2, True),
     **{name.lower(): partial(language_model, name) for name in LANGUAGE},
-    "gpt-2": gpt2,
+    "patched-gpt-2": partial(gpt2, False),
     "images": image_models,
     "loss": losses,
     "layer": decoder_layers,
-    **{
-        f"{title.lower()}:{count}": partial(vision_model, title, count)
-        for count in (128, 8)
-        for title in VISION
-    },
-    "decoder": decoder,
-    **{f"unet:{count}": partial(unet, count) for count in (32, 8)},
-    "qwen3": qwen3,
 }
+PUBLISHED = [*GROUPS]  # These run if none is named.
+GROUPS |= {f"{title.lower()}:8": partial(vision_model, title, 8) for title in VISION}
+GROUPS["unet:8"] = partial(unet, 8)

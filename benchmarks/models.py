@@ -3,7 +3,7 @@
     python -m benchmarks.models [GROUP ...]    # on a GPU
     python -m benchmarks.models --tiny         # on the CPU; only shows that the script works
 
-Eager, ckgen's form is a patched model or explicit calls. Compiled, it also has ckgen's back end.
+In an eager case, ckgen's form is a patched model or explicit calls. In a compiled case, it is the back end.
 Each group compiles in a process of its own, from empty caches. The groups are then timed one by one.
 """
 
@@ -11,7 +11,6 @@ import argparse
 import json
 import multiprocessing
 import os
-import statistics
 import sys
 import tempfile
 import time
@@ -25,12 +24,12 @@ import torch
 from torch._inductor.utils import fresh_cache
 
 import ckgen.torch
-from benchmarks.model_cases import GROUPS, Case, Step
+from benchmarks.model_cases import GROUPS, PUBLISHED, Case, Step
 from ckgen.timing.scores import Row
 
-CALLS = 4  # in a turn
-FEWEST_TURNS = 5
-LEAST_SECONDS = 1.0  # for the turns of a row
+CALLS = 2  # in a turn
+FEWEST_TURNS = 12
+LEAST_SECONDS = 1.5  # for the turns of a row
 TOLERANCE = 0.05  # relative, in the 2-norm: far more than 16-bit rounding, far less than a wrong result
 RUNNERS = ("pytorch", "ckgen", "descent")
 DESCENT = {"coordinate_descent_tuning": True}
@@ -58,7 +57,7 @@ def captured(step: Step) -> Step:
 
 
 def milliseconds(steps: list[Step], tiny: bool) -> list[float]:
-    """Each step's median time. They take turns, so that a change in the clock's speed affects both."""
+    """Each step's lower quartile, which a shared host's pauses do not reach. The steps take turns."""
     wait = torch.cpu.synchronize if tiny else torch.cuda.synchronize
     calls, turns, seconds = (1, 1, 0) if tiny else (CALLS, FEWEST_TURNS, LEAST_SECONDS)
     times = [[] for _ in steps]
@@ -71,7 +70,7 @@ def milliseconds(steps: list[Step], tiny: bool) -> list[float]:
                 step()
             wait()
             found.append((time.perf_counter() - start) / calls * 1e3)
-    return [statistics.median(found) for found in times]
+    return [sorted(found)[len(found) // 4] for found in times]
 
 
 def difference(steps: list[Step]) -> float:
@@ -98,7 +97,7 @@ def device_milliseconds(step: Step) -> float:
 def compiled(case: Case, tiny: bool, descent: bool) -> Contest:
     """Compiling counts up to the end of the first step."""
     ours = {"backend": "ckgen", "options": {"ckgen_takes": "all"} if tiny else None}
-    settings = [{}, ours, {"options": DESCENT}][: 2 + (descent and case.is_only_compiled)]
+    settings = [{}, ours, {"options": DESCENT}][: 2 + descent]
     contest = Contest([], {"case": case.title, "mode": "compiled"})
     earlier = sum(region.taken for region in ckgen.torch.regions())
     for runner, form, own in zip(RUNNERS, (*case.forms, case.forms[0]), settings, strict=False):
@@ -107,29 +106,24 @@ def compiled(case: Case, tiny: bool, descent: bool) -> Contest:
             start = time.perf_counter()
             contest.steps[-1]()
             contest.row[f"{runner}_compile_s"] = round(time.perf_counter() - start, 1)
+        torch.cuda.empty_cache()
     contest.row["regions"] = sum(region.taken for region in ckgen.torch.regions()) - earlier
     return contest
 
 
 def contests(case: Case, tiny: bool, descent: bool) -> Iterator[Contest]:
-    plain = []
-    if not case.is_only_compiled:
-        plain.append(
-            Contest([partial(case.step, form) for form in case.forms], {"case": case.title, "mode": "eager"})
-        )
-    if case.is_only_compiled or not tiny:
-        plain.append(compiled(case, tiny, descent))
-    for steps, row in plain:
-        start = ckgen.launch_count()
-        row["difference"] = float(f"{difference(steps):.2g}")
-        row["launches"] = ckgen.launch_count() - start  # of ckgen's kernels
-        yield Contest(steps, row)
-        if case.can_be_captured and not tiny:
-            graphs = [*map(captured, steps)]
-            error = float(f"{difference(graphs):.2g}")
-            yield Contest(
-                graphs, {"case": case.title, "mode": f"{row['mode']}, as a graph", "difference": error}
-            )
+    if case.is_compiled:
+        steps, row = compiled(case, tiny, descent)
+    else:
+        steps, row = [partial(case.step, form) for form in case.forms], {"case": case.title, "mode": "eager"}
+    start = ckgen.launch_count()
+    row["difference"] = float(f"{difference(steps):.2g}")
+    row["launches"] = ckgen.launch_count() - start  # of ckgen's kernels
+    yield Contest(steps, row)
+    if case.can_be_captured and not tiny:
+        graphs = [*map(captured, steps)]
+        error = float(f"{difference(graphs):.2g}")
+        yield Contest(graphs, {"case": case.title, "mode": "eager, as a graph", "difference": error})
 
 
 def timed(contest: Contest, tiny: bool) -> Row:
@@ -137,7 +131,7 @@ def timed(contest: Contest, tiny: bool) -> Row:
     row = dict(contest.row)
     for runner, step, wall in zip(RUNNERS, contest.steps, milliseconds(contest.steps, tiny), strict=False):
         row[f"{runner}_ms"] = round(wall, 4)
-        if not tiny:
+        if row["mode"] == "compiled" and not tiny:
             row[f"{runner}_device_ms"] = round(device_milliseconds(step), 4)
     return row
 
@@ -150,7 +144,7 @@ def rows_of(group: str, tiny: bool, descent: bool, all_compiled: Any, turn: Any)
         try:
             with torch.device("cpu" if tiny else "cuda"):
                 cases = list(GROUPS[group](tiny))
-                if not tiny:  # The first compilation of a process also loads the compiler.
+                if cases[0].is_compiled and not tiny:  # A first compilation also loads the compiler.
                     torch.compile(torch.sin)(torch.zeros(2))
             ready = [contest for case in cases for contest in contests(case, tiny, descent)]
             torch.cuda.empty_cache()
@@ -164,30 +158,31 @@ def rows_of(group: str, tiny: bool, descent: bool, all_compiled: Any, turn: Any)
         return rows
 
 
-def rows(groups: list[str], tiny: bool, descent: bool, jobs: int) -> Iterator[Row]:
+def rows(groups: list[str], tiny: bool, descent: list[str], jobs: int) -> Iterator[Row]:
     context = multiprocessing.get_context("spawn")
     for first in range(0, len(groups), jobs):
         wave = groups[first : first + jobs]
         with context.Manager() as manager, ProcessPoolExecutor(len(wave), context) as pool:
             shared = manager.Barrier(len(wave)), manager.Lock()
-            for future in [pool.submit(rows_of, group, tiny, descent, *shared) for group in wave]:
+            futures = [pool.submit(rows_of, group, tiny, group in descent, *shared) for group in wave]
+            for future in futures:
                 yield from future.result()
 
 
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"of {', '.join(GROUPS)}; by default all")
+    parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"of {', '.join(GROUPS)}")
     parser.add_argument("--tiny", action="store_true", help="run small models on the CPU")
     parser.add_argument(
-        "--descent", action="store_true", help="also try coordinate descent on the whole models"
+        "--descent", nargs="+", default=[], metavar="GROUP", help="also try coordinate descent on these"
     )
-    parser.add_argument("--jobs", type=int, default=8, help="how many groups compile at once")
+    parser.add_argument("--jobs", type=int, default=11, help="how many groups compile at once")
     options = parser.parse_args(arguments)
-    if unknown := set(options.groups) - set(GROUPS):
+    if unknown := {*options.groups, *options.descent} - set(GROUPS):
         parser.error(f"there is no group {min(unknown)}")
     if not options.tiny and not torch.cuda.is_available():
         sys.exit("PyTorch finds no GPU; --tiny runs on the CPU")
-    measured = list(rows(options.groups or list(GROUPS), options.tiny, options.descent, options.jobs))
+    measured = list(rows(options.groups or PUBLISHED, options.tiny, options.descent, options.jobs))
     device = "CPU" if options.tiny else torch.cuda.get_device_name()
     print(json.dumps({"device": device, "torch": torch.__version__, "rows": measured}, indent=1))
     if not all("failed" not in row and row["difference"] <= TOLERANCE for row in measured):

@@ -26,11 +26,15 @@ def test_pretrained_models_keep_their_predictions(name, norms, prediction, capsy
 def test_the_benchmark_prints_its_report(capsys, full):
     groups = [
         "layer",
-        *(["llama", "gemma", "gpt-2", "images", "loss", "decoder", "unet:8", "qwen3"] if full else []),
+        *(
+            ["llama", "gemma", "gpt-2", "patched-gpt-2", "images", "loss", "decoder", "unet:8", "qwen3"]
+            if full
+            else []
+        ),
     ]
     models.main(["--tiny", "--jobs", "2", *groups])
     rows = json.loads(capsys.readouterr().out)["rows"]
-    assert len(rows) == (16 if full else 1)
+    assert len(rows) == (17 if full else 1)
     assert all(row["ckgen_ms"] > 0 and row["launches"] > 0 for row in rows)
 
 
