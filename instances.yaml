@@ -288,6 +288,15 @@ tiles:
       params: {VectorSize: 1, Relays: 1, StripBytes: 256, SharedKB: 44, DepthAxes: [1, 2], MinBlocks: 4}
       where: accesses or (is_part and DepthAxes == 2)
 
+  one_byte:  # A vector of 16 lanes fits few lengths, and its values take many registers.
+    - kernel: row
+      params: {BlockSize: 1024, VectorSize: 8, VectorsPerThread: [2, 4]}
+      where: bytes == 1 and has_registers
+    - kernel: column
+      vendor: nvidia
+      params: {VectorSize: 4, SharedKB: [32, 64], MinBlocks: 3}
+      where: bytes == 1
+
   elements:
     - kernel: map
       params: {WeightsPerVector: ScalarPerVector}

@@ -13,6 +13,7 @@ from ckgen.problems.problem import Problem
 from ckgen.problems.terms import MAX_RANK
 
 _SURE_TO_SPILL = 1.15  # a thread's estimated registers over those that it may have
+_REGISTERS_FOR_F64 = 16  # beyond those that the models count
 _CACHED_BYTES = 8 << 20  # The next launch may find the tensors of a smaller problem in the cache.
 _HUGE_PRIME = 2**61 - 1
 _AWKWARD = {"run": 1, "repeat": 1, "stride": 3, "rank": MAX_RANK, "batch_invariant": True}
@@ -47,6 +48,8 @@ def walk_of(instance: Instance, problem: Problem) -> Walk | None:
     given = {name: scope[name] for name in (*model.needs, *model.may_read) if name in known}
     work = work_of(problem)
     walk = model.walk(work, **given)
+    if problem.dtypes["compute"] == "f64":  # Each value takes two registers, and two shuffles in a merge.
+        walk = replace(walk, merges=2 * walk.merges, registers=walk.registers + _REGISTERS_FOR_F64)
     if is_non_temporal(instance) and (walk.reads_twice or work.moved_bytes < _CACHED_BYTES):
         return replace(walk, is_overkill=True)
     return walk

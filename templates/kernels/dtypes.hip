@@ -91,6 +91,11 @@ DEVICE T converted(Value value) {
     } else {
         constexpr T Most = same_type<T, u8> ? 255 : ~u64(0) >> (65 - 8 * sizeof(T));
         constexpr T Least = same_type<T, u8> ? 0 : -Most - 1;
+        if constexpr (sizeof(T) == 1 && same_type<Value, f32>) {
+            // The last bit of this sum is worth 1, so it rounds, and at four times the rate of a conversion.
+            const float held = math::min(math::max(value != value ? 0 : value, float(Least)), float(Most));
+            return T(bit_cast<u32>(held + 0x1.8p23f));
+        }
         if constexpr (is_real<Value>) value = value != value ? 0 : math::rint(value);
         return value >= Value(Most) ? Most : T(greater(value, Value(Least)));
     }

@@ -68,3 +68,17 @@ def test_a_recipe_with_other_values_still_ranks():
     problem, listed = rows("softmax", 64, 1024), shipped_registry("sm_90").instances("softmax")[0]
     older = replace(listed, recipe=replace(listed.recipe, values={}))
     assert heuristic.cost(older, problem) > heuristic.cost(listed, problem)
+
+
+def test_a_transpose_with_weights_is_known_to_be_slow():
+    """On an H200 this takes 162 us, and a copy 58 us."""
+    row = {"op": "batchnorm_infer", "dtype": "bf16", "shape": [80, 384, 44, 44], "layout": "nhwc"}
+    problem = problem_of(row | {"operands": {"y": {"strides": [743424, 1936, 44, 1]}}})
+    chosen = shipped_registry("sm_90").select(problem)
+    assert chosen.kernel == "box" and 125 < heuristic.duration(chosen, problem) < 190
+
+
+def test_f64_takes_fewer_merges():
+    """On an H200, this runs at 46% of a copy's speed with two vectors for a thread, and at 56% with four."""
+    chosen = shipped_registry("sm_90").select(rows("softmax", 17920, 256, "f64"))
+    assert chosen.params["VectorsPerThread"] >= 4

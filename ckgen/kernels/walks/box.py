@@ -28,6 +28,7 @@ from ckgen.operators.operand import Operand
 from ckgen.problems.terms import MAX_RANK
 
 _AXES = range(3)
+_TO_LOCATE = 70  # instructions, to find and read a weight of one vector, as timed on an H200
 _SOURCE_ORDER = ("near", "next", "far")
 _ARGUMENTS = (
     *("blocks", "fewest_tiles", "more_tiles", "most_tiles", "middle"),
@@ -249,6 +250,8 @@ def _walk(
         accesses=vectors,
         width=VectorSize,
         registers=48,
+        trips=1 + vectors * bool(work.weights),
         is_overkill=all(_is_in_order(work, name) for name in work.full) or work.terms["stored.rank"] < 2,
         traffic={"ragged pieces": ragged / 10},
+        instructions={"locating weights": _TO_LOCATE * vectors * work.weights},
     )
