@@ -17,7 +17,7 @@ _PASS_DEVICES = "start the container with `--device /dev/kfd --device /dev/dri`"
 
 
 def present() -> bool:
-    """Whether a runtime has anything to ask."""
+    """Whether AMD's driver is there, without which no runtime can find a GPU."""
     return any(os.path.exists(_SYSTEM / name) for name in (_COMPUTE, _WSL))
 
 

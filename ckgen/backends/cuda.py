@@ -196,7 +196,7 @@ class CudaBackend:
 
 
 def count_devices() -> int:
-    """At least one, or an error that says why not."""
+    """The number of devices. If there is none, it raises an error that says why."""
     if count := _call(_driver().cuDeviceGetCount):
         return count
     raise CkgenError("the NVIDIA driver shows no device")
@@ -274,7 +274,7 @@ def _driver() -> ModuleType:
 
 
 def _is_started() -> bool:
-    """Before cuInit, the driver answers nothing."""
+    """Whether the process has called cuInit, before which the driver answers no query."""
     try:
         return not _library().cuDeviceGetCount(ctypes.byref(ctypes.c_int()))
     except CkgenError:
@@ -309,7 +309,7 @@ def _most_resident(function: int, block: int, shared_bytes: int, device: int) ->
 
 @cache
 def _largest_cluster(target: Target) -> int:
-    """A whole chip is not asked."""
+    """The most blocks that a cluster may have. Only a part of a chip needs a query of the driver."""
     device = _device_for(target)
     if device is None or _count_units(device) >= target.compute_units:
         return target.cluster_size

@@ -185,7 +185,7 @@ class _Printer:
 
     @property
     def _holder(self) -> str:
-        """What holds the `kept` values."""
+        """The C++ variable that holds the values of the `kept` inputs."""
         return "e" if self.program.stages > 1 else "row"
 
     def _stores(self, level: Level, stages: Collection[int]) -> dict[str, int]:

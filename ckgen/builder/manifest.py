@@ -26,7 +26,7 @@ _OWN_FILE = re.compile(r"[A-Za-z0-9][\w.+-]*/(code/|sources/\w+-)[0-9a-f]{8,}\.[
 
 
 class DamagedManifest(InputError):
-    """It is ckgen's, so a build may replace it."""
+    """A manifest that cannot be read. ckgen wrote it, so a build may replace it."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class File:
             raise ValueError(f"{self.path!r:.80} is not the name of a build's file")
 
     def within(self, folder: Path) -> Path:
-        """Its path, given the folder's real one."""
+        """The file's path in a folder whose own links have been resolved."""
         path = os.path.join(folder, self.path)
         if not os.path.realpath(path).startswith(os.path.join(folder, "")):
             raise InputError(f"{path} is a link that leads out of the build folder")
@@ -118,7 +118,7 @@ class Manifest:
 
 
 def read_manifest(folder: Path) -> Manifest | None:
-    """None if the folder has none."""
+    """The folder's manifest, or None if it has none."""
     import msgspec
 
     path = folder / NAME
@@ -182,7 +182,7 @@ class Build:
         return [self.manifest.instance(entry, target) for entry in self._listed(target) if entry.code]
 
     def left_out(self, target: str) -> dict[str, str]:
-        """For each of the others, by name, the reason."""
+        """Why each instance that has no code was left out, by its name."""
         return {entry.name: str(entry.reason) for entry in self._listed(target) if not entry.code}
 
     def code(self, instance: Instance) -> bytes:

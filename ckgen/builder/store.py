@@ -74,7 +74,7 @@ class Store:
                 self._code |= dict.fromkeys(note.holds, note.file)
 
     def has(self, file: File | None) -> bool:
-        """Whether it is there, with the right checksum."""
+        """Whether the file is there, with the right checksum."""
         if file and file not in self._sound:
             self._sound[file] = file.read(self.folder) is not None
         return file is not None and self._sound[file]

@@ -101,7 +101,7 @@ class _Child:
         self._listener.start()
 
     def answer(self, request: bytes) -> bytes | str:
-        """The code, or what went wrong."""
+        """Sends a request, and gives the compiled code or a text that says what went wrong."""
         try:
             self._process.stdin.write(request)
             self._process.stdin.flush()

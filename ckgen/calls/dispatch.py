@@ -17,7 +17,7 @@ def call(op: Any, /, *args: Any, **kwargs: Any) -> Results:
 
 
 def function_for(op: Any) -> Callable[..., Results]:
-    """`call` for one name."""
+    """A function that does what `call` does, for one operator's name."""
 
     def function(*args: Any, out: Results = None, stream: StreamLike = None, **kwargs: Any) -> Results:
         site, tensors, scalars = route(op, args, kwargs)

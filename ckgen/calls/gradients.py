@@ -47,7 +47,7 @@ class Forward(NamedTuple):
 
     @property
     def epilogue(self) -> tuple[Functor, dict[str, float]] | None:
-        """As the call was given it."""
+        """The call's epilogue, with the values of its parameters."""
         if functor := self.site.operator.epilogue:
             own = self.scalars[len(self.scalars) - len(functor.params) :]
             return functor, dict(zip(dict(functor.params), own, strict=True))

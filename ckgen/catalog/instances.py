@@ -90,7 +90,7 @@ class InstancesFile:
         return self.gathered(instance for part in self.listers for instance in part.expanded(op)[0])
 
     def gathered(self, instances: Iterable[Instance]) -> list[Instance]:
-        """Each once, and with this file's templates."""
+        """These instances without repeats, each set to use this file's templates."""
         found: dict[str, Instance] = {}
         for instance in instances:
             if found.setdefault(instance.name, instance).vendor != instance.vendor:
@@ -99,7 +99,7 @@ class InstancesFile:
 
     @cached_property
     def examples(self) -> list[Example]:
-        """The problems of its own entries."""
+        """The example problems of this file's own entries."""
         return read_examples(self._document, self._examples)
 
     def expanded(self, op: str | None) -> tuple[list[Instance], int]:

@@ -14,7 +14,7 @@ Names = Mapping[str, str]
 
 
 def read_names(document: Document, value: Yaml) -> Names:
-    """Each may use those before it."""
+    """Reads the names under `define`. Each may use those before it."""
     names: dict[str, str] = {}
     with document.at(value):
         for name, given in document.mapping({} if value is None else value, "define").items():

@@ -34,7 +34,7 @@ def _ref(name: str) -> Schema:
 
 
 def _some(item: Schema) -> Schema:
-    """One, or a list of them."""
+    """The schema of one such item, or of a list of them."""
     return {"if": {"type": "array"}, "then": {"items": item}, "else": item}
 
 

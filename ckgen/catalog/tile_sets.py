@@ -86,7 +86,7 @@ def _operators(kernel: str) -> list[Operator]:
 
 
 def _dtypes(operator: Operator) -> Sequence[str]:
-    """Some that its lead may have."""
+    """Some dtypes that the operator's lead input may have."""
     accepts = operator.lead.accepts or FLOATS
     return FLOATS if "f32" in accepts else accepts
 

@@ -79,7 +79,7 @@ def read_workloads(path: str | os.PathLike[str]) -> list[Workload]:
 
 
 def _contents(document: Document) -> tuple[Mapping[str, Any], list[Any]]:
-    """Its top mapping, and the nodes of its rows."""
+    """A workload list's top mapping, and the nodes of its rows."""
     with document.at(document.root):
         top = document.mapping(document.root, "a workload list", ("version", *KEYS, "workloads"))
         if "workloads" not in top:
@@ -159,7 +159,7 @@ def _extended(
 
 
 def _plain_contents(document: Document) -> tuple[Definitions, list[Any]]:
-    """Its definitions, which are not defined, and its rows."""
+    """A workload list's definitions and rows, as plain data. This defines nothing."""
     top, rows = _contents(document)
     definitions = {
         (key, name.lower()): given for (key, name), given in read_definitions(document, top).items()

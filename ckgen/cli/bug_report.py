@@ -59,7 +59,7 @@ def _verify(registry: Registry) -> Iterator[tuple[str, bool]]:
 
 
 def _bench(registry: Registry) -> Iterator[tuple[str, bool]]:
-    """In a process of its own, which a faulty kernel may end."""
+    """Runs a short bench in a process of its own, since a faulty kernel may end that."""
     shape = [4, 1024] if registry.target.startswith("cpu") else [8192, 1024]
     rows = [{"op": op, "dtype": "f16", "shape": list(shape)} for op in ("layernorm", "softmax", "add")]
     with tempfile.TemporaryDirectory(prefix="ckgen-") as folder:

@@ -51,7 +51,7 @@ def _schema_text() -> str:
 
 
 def _create(path: Path, text: str) -> bool:
-    """False if the file exists."""
+    """Writes a new file, and gives False if one is there already."""
     try:
         stream = open(path, "x")  # noqa: SIM115
     except FileExistsError:

@@ -86,7 +86,7 @@ class Work:
 
     @property
     def moved_bytes(self) -> int:
-        """Of all full-size operands."""
+        """The bytes of all full-size operands."""
         return self.terms["rows"] * self.terms["reduced.size"] * sum(self.full.values())
 
     @property
@@ -96,7 +96,7 @@ class Work:
 
     @property
     def size(self) -> int:
-        """Of an element of the lead, in bytes."""
+        """The bytes of one element of the lead."""
         return self.full[self.lead]
 
     def formula_steps(self, room: int) -> int:

@@ -102,7 +102,7 @@ class Signature:
 
     @property
     def real_bytes(self) -> int:
-        """For one value of the compute type."""
+        """The bytes of one value of the compute type."""
         return BYTES[self.dtypes["compute"]]
 
     @property
@@ -113,7 +113,7 @@ class Signature:
 
     @property
     def held_bytes(self) -> int:
-        """For one element of every full-size input; at least one."""
+        """The bytes of one element of every full-size input together, and at least 1."""
         return sum(self.bytes[operand.field] for operand in self.full if not operand.output) or 1
 
 

@@ -120,7 +120,7 @@ def tasks_for(whole: Problem, parts: Sequence[Problem], instances: Sequence[Inst
 
 
 def launches_of(instance: Instance, problem: Problem) -> tuple[tuple[Geometry, ...], int]:
-    """Also gives the size of their workspace."""
+    """An instance's launches for a problem, and the size of their workspace."""
     recipe = instance.recipe
     scope = scope_of(instance, problem)
     head = head_of(instance)

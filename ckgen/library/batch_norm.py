@@ -133,7 +133,7 @@ def _infer_reads(forward: Forward) -> tuple[str, ...] | None:
 
 
 def _infer_gradients(forward: Forward, seeds: Tensors) -> Tensors:
-    """The weights' sums are those of training."""
+    """The gradients of inference. Those of the weights are the same sums as in training."""
     shapes = {shape_of(tensor) for name, tensor in forward.tensors.items() if name != "x"}
     if len(shapes) > 1 or (len(*shapes) > 1 and any(name in forward.needed for name in _WEIGHTS)):
         return derived_gradients(forward, seeds)

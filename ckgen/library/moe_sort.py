@@ -97,7 +97,7 @@ def _samples(params: Mapping[str, Any]) -> list[dict[str, Any]]:
 
 
 def _some_ids(t: Array, v: Values) -> Array:
-    """They are uneven, and a few name no expert."""
+    """Ids to check a kernel on. They are uneven, and a few name no expert."""
     return v.xp.floor(t * t % 1 * (v._space.entries + 2) + 1) % (v._space.entries + 2) - 1
 
 

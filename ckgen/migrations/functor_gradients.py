@@ -44,7 +44,7 @@ def _successor(op: object, word: object, functors: Sequence[Functor]) -> _Succes
 
 
 def current_row(row: Any) -> Any:
-    """A workload row."""
+    """A stored workload row, as this release writes it."""
     successor = isinstance(row, Mapping) and _successor(row.get("op"), row.get("functor"), ())
     if not successor:
         return row

@@ -297,7 +297,7 @@ class Packed(Dense):
         return 2 * shape[-1]
 
     def arranged(self, values: Array, shape: Shape, xp: ModuleType) -> Array:
-        """They stay apart, as a reference gives them."""
+        """Packed codes stay one to an element, since a reference gives them so."""
         return values
 
 

@@ -32,7 +32,7 @@ _ROW_KEYS = "op set shape dtype strides alignment layout other operands open_row
 
 @dataclass(frozen=True)
 class Formula:
-    """Builds and exported programs store it."""
+    """A formula as plain data, which builds and exported programs store."""
 
     name: str
     inputs: Pairs  # each with what it spans
@@ -44,7 +44,7 @@ class Formula:
 
     @property
     def declared_params(self) -> dict[str, Default]:
-        """As a user writes them."""
+        """The parameters' defaults, as a user writes them."""
         return {key: {"i64": int(value)} if key in self.integers else value for key, value in self.params}
 
     @cached_property

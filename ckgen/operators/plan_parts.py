@@ -211,7 +211,7 @@ def _plain(operand: Operand, name: str, spans: Spans) -> Operand:
 
 
 def _check(whole: Operator, part: Part) -> None:
-    """A word may come from a file."""
+    """Refuses a part that does not suit the operator, since its word may come from a file."""
     results = results_of(whole) if can_be_split(whole) else {}
     if not results or (len(part.reads), len(part.writes)) != (len(whole.inputs) + 1, len(results)):
         raise InputError(f"{part.word} does not suit the operands of {whole.name}")

@@ -137,7 +137,7 @@ class Space:
         name, spec = operand.addressing.spanning(operand.name, spec, self.shape_of(operand), self)
 
         def whole(shape: tuple[int, ...]) -> tuple[int, ...]:
-            """With the last axis as its tensor has it."""
+            """The shape with its last axis as long as the operand's tensor has it."""
             return operand.addressing.shape(shape, self)[operand.addressing.indexed :]
 
         if self.broadcast and (

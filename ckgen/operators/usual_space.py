@@ -18,7 +18,7 @@ _TIED_TO_ROWS = ("table", "packed", "windows", "blocks")
 
 
 def needs_rows(program: Program, operands: Sequence[Operand]) -> bool:
-    """False where a flat walk will do."""
+    """Whether a kernel must walk whole rows. If not, a flat walk will do."""
     pieces = [piece for operand in operands for piece in operand.pieces]
     return (
         any(

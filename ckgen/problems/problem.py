@@ -73,7 +73,7 @@ class Problem:
         return Terms(self.space, operands, self.tensors, strides, self.batch_invariant)
 
     def _strides(self, piece: Operand) -> tuple[int, ...]:
-        """Along the axes of the space."""
+        """A piece's strides along the axes of the space."""
         absent = (0,) * len(self.space.lengths)
         spanning = self.views[piece.name][1] if piece.name in self.views else absent
         return piece.addressing.strides(spanning, self.space)

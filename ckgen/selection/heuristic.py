@@ -51,7 +51,7 @@ class Times(NamedTuple):
 
 
 def combined(memory: Array, instructions: Array, waiting: Array, launches: Array) -> Array:
-    """For numbers or arrays."""
+    """The time that the four groups of terms take together. They are numbers or arrays."""
     return (memory**OVERLAP + instructions**OVERLAP + waiting**OVERLAP) ** (1 / OVERLAP) + launches
 
 

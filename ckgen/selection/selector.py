@@ -45,7 +45,7 @@ def _compiled(instance: Instance) -> bytes:
 
 
 class Advice(Protocol):
-    """It knows what a build lacks."""
+    """What tells a user of the tiles that a build lacks."""
 
     def warn_if_slow(self, chosen: Instance, problem: Problem) -> None: ...
     def remedy(self, problem: Problem) -> str | None: ...

@@ -35,7 +35,7 @@ class DeviceArray:
 
     @property
     def strides(self) -> tuple[int, ...]:
-        """In elements."""
+        """The strides count elements."""
         return self.spec.strides
 
     def numpy(self) -> np.ndarray:

@@ -81,7 +81,7 @@ class TensorSpec:
 
     @property
     def distinct_bytes(self) -> int:
-        """An axis that is broadcast counts once."""
+        """The bytes of its elements, where an axis that is broadcast counts once."""
         lengths = (n if stride else min(n, 1) for n, stride in zip(self.shape, self.strides, strict=True))
         return prod(lengths) * BYTES[self.dtype]
 

@@ -87,7 +87,7 @@ def constant_to_dynamo(function: _Marked) -> _Marked:
 
 
 def parameters_of(op: Operator) -> list[Any]:
-    """Each has a `name` and a `default_value`."""
+    """An operator's parameters. Each has a `name` and a `default_value`."""
     return op._schema.arguments
 
 

@@ -13,7 +13,7 @@ from ckgen.timing.tables import markdown
 
 
 def save(report: Report, path: Path) -> None:
-    """With the summary, and a line for each row."""
+    """Writes a report as JSON, with its summary and with a line for each row."""
     head = {key: value for key, value in report.items() if key not in ("summary", "rows")}
     text = json.dumps(head, indent=1).removesuffix("\n}")
     for key, rows in (("summary", summary(report)), ("rows", report["rows"])):

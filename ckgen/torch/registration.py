@@ -4,8 +4,8 @@ Tracers, dispatch modes and tensor subclasses go through the operator. A plain e
 same kernel and gradient, because the dispatcher's trips through Python cost more than the launch.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -23,6 +23,7 @@ from ckgen.tensors.torch_tensors import is_recorded, is_stand_in
 from ckgen.torch.batching import batched
 from ckgen.torch.gradients import Context, gradients, keep
 from ckgen.torch.sites import Tensors, allocated, read_site, results_in_graph, text_of
+from ckgen.torch.transforms import Transformed
 
 LIBRARY = torch.library.Library("ckgen", "DEF")
 # The results' layout follows from the inputs', so the compiler must not change that.
@@ -65,7 +66,7 @@ def _with_autograd(
 ) -> list[Tensor]:
     """Unlike `register_autograd`, it spares a compiled graph a second trip through the dispatcher."""
     if torch.is_grad_enabled() and any_requires_grad(*tensors):
-        return [*_Transformed.apply(_Static(read_site(text), tuple(scalars)), *tensors)]
+        return [*Transformed.apply(_Dispatched(read_site(text), tuple(scalars)), *tensors)]
     later = keys & KEYS_BELOW_AUTOGRAD
     if later.highestPriorityTypeId() in _DEVICE_KEYS:
         return _functional(tensors, text, scalars)
@@ -84,28 +85,19 @@ torch.library.register_vmap("ckgen::call", batched, lib=LIBRARY)
 
 
 @dataclass(frozen=True)
-class _Static:
+class _Dispatched:
+    """A call that goes through the operator, as a Function runs it."""
+
     site: Site
     scalars: Scalars
 
+    def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
+        return tuple(torch.ops.ckgen.call(tensors, text_of(self.site), self.scalars))
 
-class _Transformed(torch.autograd.Function):
-    """torch.func's gradients take only a Function of this form."""
+    def keep(self, ctx: Context, tensors: Sequence[Tensor], results: Sequence[Tensor]) -> None:
+        keep(ctx, self.site, self.scalars, tensors, results)
 
-    generate_vmap_rule = True
-
-    @staticmethod
-    def forward(call: _Static, *tensors: Tensor) -> tuple[Tensor, ...]:
-        return tuple(torch.ops.ckgen.call(tensors, text_of(call.site), call.scalars))
-
-    @staticmethod
-    def setup_context(ctx: Context, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-        call, *tensors = inputs
-        keep(ctx, call.site, call.scalars, tensors, output)
-
-    @staticmethod
-    def backward(ctx: Context, *seeds: Tensor | None) -> tuple[Tensor | None, ...]:
-        return None, *gradients(ctx, seeds)
+    pull_back = staticmethod(gradients)
 
 
 class ckgen_call(torch.autograd.Function):  # its name shows in a result's grad_fn
@@ -129,7 +121,7 @@ def results_of(site: Site, tensors: Tensors, scalars: Scalars, out: Tensors) -> 
     """Each of the site's results by name. Where it can, this writes `out` and what is updated itself."""
     given = tensors.values()
     if are_transforms_active():
-        results = _Transformed.apply(_Static(site, scalars), *given)
+        results = Transformed.apply(_Dispatched(site, scalars), *given)
     elif is_recorded() or any(map(is_stand_in, given)) or not out.keys().isdisjoint(tensors):
         # A graph need not keep a tensor that gives only its layout, or compute it again.
         unread = {o.name: torch.empty_like(tensors[o.name]) for o in site.inputs if o.is_idle}

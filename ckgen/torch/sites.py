@@ -93,7 +93,7 @@ def allocated(site: Site, tensors: Tensors) -> tuple[Tensor, ...]:
 
 
 def spec_of(tensor: Tensor) -> TensorSpec:
-    """With no look at its memory, which it may not have."""
+    """A tensor's spec, with no look at its memory, since it may have none."""
     return TensorSpec(tensor.shape, tensor.dtype, tensor.stride())
 
 

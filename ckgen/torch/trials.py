@@ -81,7 +81,7 @@ def _inputs_for(module: nn.Module) -> list[Tensor]:
 
 
 def _shapes(module: nn.Module) -> Iterator[tuple[int, ...]]:
-    """Channels last, and then first."""
+    """Shapes of input to try a module on, with the channels last and then first."""
     stated = [tuple(tree_leaves(getattr(module, name, 0))) for name in _WIDTHS]
     widths = [tuple(tensor.squeeze().shape) for tensor in (*module.parameters(), *module.buffers())]
     widths += [width for width in stated if all(type(length) is int and length > 1 for length in width)]

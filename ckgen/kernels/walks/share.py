@@ -12,7 +12,7 @@ SHARE_ARGUMENTS = (
 
 
 def share_values(signature: Signature, staged: str = "0") -> dict[str, str]:
-    """The kernel adds `by_run`, `flat` and `parts`."""
+    """The values that share out a row. A kernel's recipe must add `by_run`, `flat` and `parts`."""
     aligned = signature.steady
     size = signature.bytes[aligned.field]
     values = {

@@ -123,7 +123,7 @@ def _resident(signature: Signature) -> dict[str, str]:
 
 
 def _memory(signature: Signature, summing: str) -> dict[str, str]:
-    """The shared memory and the workspace."""
+    """The recipe's values that lay out the shared memory and the workspace."""
     state = signature.state_bytes
     stages = signature.operator.stages
     period = largest(signature, "line.period")

@@ -217,7 +217,7 @@ class _Reader(Writer):
             raise InputError(f"{name} is assigned whole or in parts, but not in both ways")
 
     def parts_of(self, name: str) -> tuple[str, ...]:
-        """A part brings its other half with it."""
+        """The parts of a name that the body uses. Using one half or pair counts as using both."""
         met = self.parts.get(name, set())
         met = met.union(*(both for both in (HALVES, PAIRS) if met.intersection(both)))
         return tuple(part for part in ORDER if part in met)

@@ -288,7 +288,7 @@ class Evaluator:
         return xp.concatenate([joined, self.whole_rows(parts[REST])[..., : self.rest]], -1)
 
     def _group_max(self, value: Value, size: int) -> Array:
-        """For each element, that of its group."""
+        """Gives each element the maximum of its group."""
         xp = self.arithmetic.xp
         *kept, length = self.lengths
         size = max(1, min(size, length))

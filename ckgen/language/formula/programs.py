@@ -276,7 +276,7 @@ class Writer:
         return self.expression(parse(text), names)
 
     def program(self, outputs: Iterable[int]) -> Program:
-        """Without the steps that no output needs."""
+        """The program for these outputs, without the steps that none of them needs."""
         whole = Program(tuple(self.steps), tuple(outputs))
         places = {old: new for new, old in enumerate(whole.needed(whole.outputs))}
         live = (self.steps[old] for old in places)

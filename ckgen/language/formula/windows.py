@@ -26,7 +26,7 @@ class Slide(NamedTuple):
 
     @property
     def padded_length(self) -> int:
-        """With all the padding that a window reaches."""
+        """The axis's length, with all the padding that a window reaches."""
         return max(self.before + self.length, (self.windows - 1) * self.stride + self.span)
 
     def places_of(self, tap: int) -> slice:

@@ -30,7 +30,7 @@ def epilogue_params(problem: Problem) -> dict[str, float]:
 
 
 def to_the_end(problem: Problem) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """The reduced axes, and as many last ones."""
+    """The two arguments of a `movedim` that puts the reduced axes last."""
     axes = problem.space.reduced
     rank = len(problem.space.lengths)
     return axes, tuple(range(rank - len(axes), rank))

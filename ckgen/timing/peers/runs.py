@@ -42,7 +42,7 @@ def _unrolled(form: Form, example: Tensors) -> Callable[[Tensors], Tensors]:
 
 
 def _own_form(fixture: TorchFixture) -> Form:
-    """It is ckgen's function."""
+    """ckgen's own function, in the form that a peer has."""
     site = site_for(fixture.problem)
     scalars = tuple(fixture.problem.scalars.values())
 

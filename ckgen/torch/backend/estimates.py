@@ -36,7 +36,7 @@ _LAUNCH_US = 2.0
 
 
 def inductors_time(offer: Offer) -> float:
-    """All times here are in microseconds."""
+    """The estimate for a region. All times here are in microseconds."""
     is_transposing = any(map(offer.layouts.is_saved_awry, offer.outputs))
     return sum(_time_of(problem, offer.registry.target, is_transposing) for problem in offer.problems)
 

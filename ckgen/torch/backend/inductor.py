@@ -254,5 +254,5 @@ def compiled_alone(module: GraphModule, inputs: Sequence[Tensor]) -> Function:
 
 
 def microseconds(work: Callable[[], object], device: torch.device) -> float:
-    """As Inductor times its own choices."""
+    """Times some work as Inductor times its own choices."""
     return 1e3 * (benchmarker.benchmark_cpu if device.type == "cpu" else benchmarker.benchmark_gpu)(work)

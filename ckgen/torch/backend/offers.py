@@ -76,7 +76,7 @@ class Offer:
 
     @cached_property
     def estimate(self) -> float:
-        """In microseconds."""
+        """How many microseconds ckgen's plans should take."""
         return sum(self.registry.estimate(self.registry.way(problem)) for problem in self.problems)
 
     def instances(self) -> list[Instance]:

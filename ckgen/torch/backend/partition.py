@@ -39,7 +39,7 @@ class Partition:
         self.refused: set[Node] = set()
 
     def regions(self) -> Iterator[Found]:
-        """Each comes after those that it reads."""
+        """The graph's regions. Each comes after those that it reads."""
         for node, reason in self.walls.items():
             if node is whole(node) and not is_library_call(node):
                 yield Found([node], [], reason)

@@ -1,42 +1,12 @@
-"""The autograd Functions of a fused function, and the derivatives of its gradient."""
+"""The autograd Function of a fused function, and the derivatives of its gradient."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import torch
-from torch import Tensor
 
 from ckgen.torch.gradients import Context
-
-Seeds = Sequence[Tensor | None]
-
-
-class Runnable(Protocol):
-    """What a Function runs."""
-
-    forward: Callable[..., Any]
-
-    def keep(self, ctx: Context, arguments: Sequence[Any], values: Sequence[Any]) -> None: ...
-    def pull_back(self, ctx: Context, seeds: Seeds) -> Seeds: ...
-
-
-class Transformed(torch.autograd.Function):
-    """torch.func takes only a Function of this form."""
-
-    generate_vmap_rule = True
-
-    @staticmethod
-    def forward(step: Runnable, *arguments: Any) -> Any:
-        return step.forward(*arguments)
-
-    @staticmethod
-    def setup_context(ctx: Context, inputs: tuple[Any, ...], output: tuple[Any, ...]) -> None:
-        ctx.step, *arguments = inputs
-        ctx.step.keep(ctx, arguments, output)
-
-    @staticmethod
-    def backward(ctx: Context, *seeds: Tensor | None) -> tuple[Tensor | None, ...]:
-        return None, *ctx.step.pull_back(ctx, seeds)
+from ckgen.torch.transforms import Runnable, Seeds, Transformed
 
 
 class ckgen_fused(torch.autograd.Function):  # its name shows in a result's grad_fn

@@ -15,13 +15,14 @@ from ckgen.tensors.torch_private import are_transforms_active, is_legacy_batched
 from ckgen.tensors.torch_tensors import is_stand_in
 from ckgen.torch.calls import CallError
 from ckgen.torch.fusing.emitting import emitted
-from ckgen.torch.fusing.functions import Differentiable, Seeds, Transformed, run_eagerly
+from ckgen.torch.fusing.functions import Differentiable, run_eagerly
 from ckgen.torch.fusing.nodes import ancestors
 from ckgen.torch.fusing.pruning import simplified, without
 from ckgen.torch.fusing.saving import saved_nodes
 from ckgen.torch.fusing.tracing import examples_of, floats_of, joint_of
 from ckgen.torch.gradients import Context
 from ckgen.torch.sites import spec_of
+from ckgen.torch.transforms import Seeds, Transformed
 from ckgen.torch.translator.axes import hint
 from ckgen.torch.translator.pooling import pooling_of, replace_pooling
 
@@ -165,7 +166,7 @@ class TracedPasses:
 
 
 def _check_apart(written: Tensor, other: Tensor) -> None:
-    """A graph takes its arguments to be distinct."""
+    """Refuses tensors that overlap, since a graph takes its arguments to be distinct."""
     if is_stand_in(written) or overlap(
         spec_of(written), written.data_ptr(), spec_of(other), other.data_ptr()
     ):

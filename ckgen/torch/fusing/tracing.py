@@ -67,7 +67,7 @@ def _float_in(node: Any) -> Any:
 
 
 def floats_of(graph: Graph) -> list[int]:
-    """The places of those among a graph's arguments."""
+    """The places of Python's floats among a graph's arguments."""
     return [
         place for place, node in enumerate(graph.find_nodes(op="placeholder")) if _float_in(node) is not None
     ]

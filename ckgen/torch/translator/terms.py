@@ -101,7 +101,7 @@ class Arithmetic(Writer):
         return products
 
     def unrounded(self, index: int, dtype: str) -> int:
-        """An output is rounded as it is stored."""
+        """The step without a last rounding to this dtype, which storing an output does anyway."""
         step = self.steps[index]
         return step.operands[0] if (step.kind, step.atom) == ("rounded", dtype) else index
 
