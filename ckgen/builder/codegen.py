@@ -125,6 +125,7 @@ def _inputs(instance: Instance) -> tuple[tuple[Path, ...], dict[str, Any]]:
         "operator": signature.operator,
         "operands": signature.operands,
         "state_bytes": signature.state_bytes,
+        "weight_bytes": signature.weight_bytes,
         "arguments": instance.recipe.arguments,
         "index_arguments": kernel.index_arguments,
         "widths": {field: evaluate(text, scope) for field, text in kernel.widths.items()},

@@ -186,6 +186,9 @@ struct alignas({{ 8 if weights | length is even else 4 }}) Weights {
 {% endfor %}
     }
 };
+{% if weights %}
+static_assert(sizeof(Weights) == {{ weight_bytes }}, "the recipes reserve this much for each entry of a table");
+{% endif %}
 
 template <int N>
 DEVICE void copy_streamed(Piece<N>& to, const Piece<N>& from) {
