@@ -23,7 +23,8 @@ expected = model(x)
 written_out = ckgen.torch.fuse(lambda x: torch.softmax(torch.nn.functional.layer_norm(x, [8]), -1))
 compiled = torch.compile(lambda x: ckgen.softmax(ckgen.layernorm(x)), backend="aot_eager", fullgraph=True)
 ckgen.torch.patch(model)
-for function in (model, written_out, compiled):
+taken = torch.compile(model, backend="ckgen", options={"ckgen_takes": "all"})
+for function in (model, written_out, compiled, taken):
     torch.testing.assert_close(function(x), expected)
     gradients = [torch.autograd.grad(y[0, 0], x, retain_graph=True) for y in (function(x), expected)]
     torch.testing.assert_close(*gradients)

@@ -173,7 +173,7 @@ def _onto_image(forward: Problem, name: str) -> Sum:
     return partial(
         call,
         "column_to_image",
-        shape=tuple(map(int, spec.shape)),
+        shape=(-1, *map(int, spec.shape[1:])),
         window=[slide.size for slide in slides],
         stride=[slide.stride for slide in slides],
         padding=[(slide.before, int(slide.padded_length - slide.before - slide.length)) for slide in slides],

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from math import prod
 from typing import Any, Literal
 
 from ckgen.errors import InputError, unknown
@@ -102,11 +103,16 @@ def image_to_column(
 
 
 def _space_of_columns(
-    image: Any, window: PerAxis, stride: PerAxis, padding: PerAxis, dilation: PerAxis
+    columns: TensorSpec, image: Any, window: PerAxis, stride: PerAxis, padding: PerAxis, dilation: PerAxis
 ) -> Space:
-    if not isinstance(image, list | tuple) or any(integer("a length in shape", n) < 0 for n in image):
+    lengths = [integer("a length in shape", n) for n in image] if isinstance(image, list | tuple) else []
+    if not lengths or lengths[0] < -1 or min(lengths[1:], default=0) < 0:
         raise InputError(f"shape must be that of the images, [N, C, ...]; it is {image!r:.80}")
-    return window_space(tuple(map(int, image)), window, stride, padding, dilation)
+    space = partial(window_space, window=window, stride=stride, padding=padding, dilation=dilation)
+    if lengths[0] == -1:
+        windows = prod(slide.windows for slide in space((1, *lengths[1:])).window)
+        lengths[0] = columns.shape[0] // max(1, windows) if columns.shape else 1
+    return space(tuple(lengths))
 
 
 @function(
@@ -130,5 +136,8 @@ def column_to_image(
     dilation: PerAxis = 1,
     **shared: Any,
 ) -> Choice:
-    """The adjoint of `image_to_column`. It gives images of that shape, in which overlaps add up."""
+    """The adjoint of `image_to_column`. It gives images of that shape, in which overlaps add up.
+
+    The first length may be -1, and then follows from the columns.
+    """
     return Choice(Options(), image=shape)

@@ -49,6 +49,7 @@ CALLS = {
     "softmax masked": lambda x, w: ckgen.softmax(x, scale=0.5, mask=w, causal=True),
     "log_softmax": lambda x, w: ckgen.log_softmax(x * w),
     "reduce": lambda x, w: ckgen.reduce("max", x * w, (1, 2), indices=True)[0],
+    "reduce sum": lambda x, w: ckgen.reduce("sum", x * w, 1),
     "reduce logsumexp": lambda x, w: ckgen.reduce("logsumexp", x * w, -1),
     "permute": lambda x, w: ckgen.permute(x * w, (0, 2, 1), scale=2.0),
     "elementwise": lambda x, w: ckgen.elementwise("add_fast_gelu", x, w),
@@ -69,7 +70,7 @@ CALLS = {
     "pool": lambda x, w: ckgen.pool("max", (x * w)[:, None], 3, stride=2, padding=1),
     "pool mean": lambda x, w: ckgen.pool("mean", x * w, 3, padding=1, count_padding=False),
     "image_to_column": lambda x, w: ckgen.image_to_column(x * w, 2, dilation=2),
-    "column_to_image": lambda x, w: ckgen.column_to_image((x * w).reshape(-1, 4), (len(x), 2, 5), 2),
+    "column_to_image": lambda x, w: ckgen.column_to_image((x * w).reshape(-1, 4), (-1, 2, 5), 2),
     "layernorm_backward": lambda x, w: ckgen.layernorm_backward(x.cos(), x, x[..., 1], statistic(x), w),
     "rmsnorm_backward": lambda x, w: ckgen.rmsnorm_backward(x.cos(), x, statistic(x), w),
     "groupnorm_backward": lambda x, w: ckgen.groupnorm_backward(x.cos(), x, 4, x[..., 1], statistic(x), w),
@@ -80,7 +81,7 @@ CALLS = {
         x[..., 2:], x, *ckgen.topk_softmax(x * w, 2)
     ),
 }
-COMMON = ("rmsnorm", "groupnorm", "formula", "elementwise", "rotary", "cross_entropy")
+COMMON = ("reduce sum", "rmsnorm", "groupnorm", "formula", "elementwise", "rotary", "cross_entropy")
 every_call = pytest.mark.parametrize("name", CALLS)
 
 

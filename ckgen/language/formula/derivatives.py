@@ -42,7 +42,11 @@ def gradients(writer: Writer, seeds: Iterable[tuple[int, int]], inputs: Collecti
             varying.add(index)
     shares = _Shares(writer)
     for result, gradient in seeds:
-        shares.whole[result].append(gradient)
+        # A row's value may be stored for each element, as the gradient of a sum is.
+        is_spread = (
+            forward.steps[result].level == Level.ROW and forward.steps[gradient].level == Level.ELEMENT
+        )
+        (shares.by_element if is_spread else shares.whole)[result].append(gradient)
     for index in sorted(varying - set(inputs), reverse=True):
         is_given = shares.whole[index] or shares.by_element[index]
         if is_given and not _pass_under_root(forward, index, shares):

@@ -10,8 +10,7 @@ import sympy
 import torch
 from torch import Tensor
 from torch._guards import tracing
-from torch._inductor import config, custom_graph_pass, ir, lowering
-from torch._inductor.async_compile import maybe_warm_pool
+from torch._inductor import async_compile, config, custom_graph_pass, ir, lowering
 from torch._inductor.codegen.wrapper import pexpr
 from torch._inductor.compile_fx import compile_fx
 from torch._inductor.custom_graph_pass import CustomGraphPass, get_hash_for_files
@@ -37,7 +36,8 @@ _SYMBOLS = (torch.SymInt, torch.SymFloat)
 
 def configured(mode: str | None, options: Mapping[str, Any]) -> Any:
     """The back end that `torch.compile` itself would make. Its `config` has the options that it will set."""
-    maybe_warm_pool()
+    if hasattr(async_compile, "maybe_warm_pool"):  # PyTorch 2.8 starts its workers on import.
+        async_compile.maybe_warm_pool()
     return torch._TorchCompileInductorWrapper(mode, dict(options), None)
 
 
