@@ -16,15 +16,14 @@ from ckgen.timing.scores import Row, sorted_scores, summary
 
 ROOT = Path(__file__).parents[1]
 PAGES = (ROOT / "README.md", ROOT / "docs/performance.md")
-WORKLOADS, BUILD, SURVEY, SWEEP, CK, FORMULAS, CALLS = (
-    load(ROOT / f"docs/performance/h100{name}.json")
-    for name in ("", "-build", "-survey", "-sweep", "-ck-tiles", "-formulas", "-calls")
+WORKLOADS, SURVEY, SWEEP, CK, FORMULAS, CALLS, SLOW = (
+    load(ROOT / f"docs/performance/h200{name}.json")
+    for name in ("", "-survey", "-sweep", "-ck-tiles", "-formulas", "-calls", "-slow")
 )
-INDEXED = load(ROOT / "docs/performance/h200-indexed.json")
-MODELS, COMPILED_MODELS = (
-    json.loads((ROOT / f"docs/performance/{card}-models.json").read_text()) for card in ("h100", "h200")
-)
+MODELS = json.loads((ROOT / "docs/performance/h200-models.json").read_text())["rows"]
 _FUSED_SETS = ("fused", "decode")
+_INDEXED_SETS = ("indexed", "both ways", "indexed decode", "routing")
+_PLAIN_SETS = ("seed", "model", "hard", "family forward", "family backward", "functor")
 _FORMULA_HEADLINES = {"forward": "random formulas", "both ways": "the same with their gradients"}
 _HEADLINES = {
     "fused": "fused operators, on thousands of tokens",
@@ -50,16 +49,13 @@ def _headline() -> tables.Table:
     for name, title in _FORMULA_HEADLINES.items():
         scores[title] = _groups(FORMULAS)[name]["score"]
     for name, title in _HEADLINES.items():
-        scores[title] = _groups(WORKLOADS)[name]["score"] | _groups(BUILD)[name]["score"]
+        scores[title] = _groups(WORKLOADS)[name]["score"]
     lines = [[title, *(f"{own[who]:.0%}" for who in runners)] for title, own in scores.items()]
     return ["workloads", "ckgen", "torch.compile", "PyTorch eager"], lines
 
 
-def _rows(fused: bool) -> tables.Table:
-    rows = [row for row in WORKLOADS["rows"] if (row["group"] in _FUSED_SETS) == fused]
-    header, lines = tables.row_table(WORKLOADS, rows)
-    built = {row["label"]: row["score"] for row in BUILD["rows"]}
-    return [*header, "ckgen's plain build"], [[*line, f"{built[line[1]]:.0%}"] for line in lines]
+def _rows(sets: tuple[str, ...]) -> tables.Table:
+    return tables.row_table(WORKLOADS, [row for row in WORKLOADS["rows"] if row["group"] in sets])
 
 
 def _speed_up(row: Row, clock: str) -> str:
@@ -69,11 +65,9 @@ def _speed_up(row: Row, clock: str) -> str:
 
 def _models() -> tables.Table:
     cells: dict[str, dict[str, str]] = defaultdict(dict)
-    for row in MODELS["rows"]:
+    modes = ("eager", "eager, as a graph")
+    for row in (row for row in MODELS if row["mode"] in modes):
         cells[row["case"]][row["mode"]] = _speed_up(row, "ms")
-    modes = dict.fromkeys(
-        sorted((row["mode"] for row in MODELS["rows"]), key=lambda mode: "eager" not in mode)
-    )
     return ["case", *modes], [[case, *(own.get(mode, "-") for mode in modes)] for case, own in cells.items()]
 
 
@@ -87,7 +81,7 @@ def _compiled_models() -> tables.Table:
             f"{row['pytorch_compile_s']:.0f} s",
             f"{row['ckgen_compile_s']:.0f} s",
         ]
-        for row in COMPILED_MODELS["rows"]
+        for row in MODELS
         if row["mode"] == "compiled"
     ]
     return ["case", "device", "wall clock", "regions taken", "Inductor compiles in", "ckgen in"], lines
@@ -102,26 +96,30 @@ def _lengths() -> tables.Table:
 
 
 def _tiles() -> tables.Table:
+    labels = {row["label"] for row in CK["rows"]}
+    own = _groups(WORKLOADS | {"rows": [row for row in WORKLOADS["rows"] if row["label"] in labels]})
     lines = [
         [
             tables.title_of(name),
-            *(f"{_groups(report)[name]['score']['ckgen']:.0%}" for report in (CK, WORKLOADS)),
+            str(group["rows"]),
+            *(f"{each['score']['ckgen']:.0%}" for each in (group, own[name])),
         ]
-        for name in ("seed", "model", "hard")
+        for name, group in _groups(CK).items()
     ]
-    return ["set", "CK's tiles in ckgen's templates", "ckgen's tiles"], lines
+    return ["set", "rows", "CK's tiles in ckgen's templates", "ckgen's tiles"], lines
 
 
 TABLES = {
     "headline": _headline(),
     "survey": tables.survey_table(SURVEY),
     "formulas": tables.survey_table(FORMULAS),
-    "fused": _rows(fused=True),
-    "indexed": tables.row_table(INDEXED, INDEXED["rows"]),
+    "fused": _rows(_FUSED_SETS),
+    "indexed": _rows(_INDEXED_SETS),
+    "slow": tables.row_table(SLOW, SLOW["rows"]),
     "compiled": _compiled_models(),
     "models": _models(),
     "sets": tables.summary_table(WORKLOADS),
-    "rows": _rows(fused=False),
+    "rows": _rows(_PLAIN_SETS),
     "lengths": _lengths(),
     "calls": tables.call_table(CALLS),
     "tiles": _tiles(),
