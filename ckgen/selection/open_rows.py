@@ -72,7 +72,8 @@ class OpenRows:
                 else list(_able(registry.source_of(own, judged).ranking(own), part))
                 for part, own in zip(parts, parts_with(main[0], judged_way), strict=True)
             ]
-            if not all(largest(0, *(support for _, support in each)) for each in able):
+            others = (each for each, part in zip(able, parts, strict=True) if part is not way.main)
+            if not all(largest(0, *(support for _, support in each)) for each in others):
                 return
             for chosen in product(*able):
                 instances, supports = zip(*chosen, strict=True)

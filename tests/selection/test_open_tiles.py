@@ -9,7 +9,7 @@ import pytest
 
 from ckgen import CkgenError, Registry
 from ckgen.backends import resolve
-from ckgen.catalog.workload_rows import row_of
+from ckgen.catalog.workload_rows import problem_of, row_of
 from ckgen.checks.paths import paths_of
 from ckgen.checks.samples import samples
 from ckgen.operators.table import find_operator
@@ -90,3 +90,11 @@ def test_exported_functions(op, tmp_path, full):
         exported, driver = on_stand_in(opened.values(), registry, tmp_path / instance.name)
         seen, _ = compare(exported, driver, registry, COUNTS)
         assert {symbol for symbol, *_ in seen} == {instance.symbol}
+
+
+def test_a_tile_that_takes_only_some_counts_of_a_class_is_planned_once():
+    instance = next(tile for tile in tiles_of("permute", CPU) if tile.kernel == "tile")
+    row = {"op": "permute", "dtype": "f16", "shape": [40, 13], "order": [0, 1]}
+    plan = Registry.from_instances([instance], CPU).plan(problem_of(row), open_rows=True)
+    (choice,) = plan._rows.choices(96)
+    assert not choice.count.guards
