@@ -111,7 +111,8 @@ def _space_of_columns(
     space = partial(window_space, window=window, stride=stride, padding=padding, dilation=dilation)
     if lengths[0] == -1:
         windows = prod(slide.windows for slide in space((1, *lengths[1:])).window)
-        lengths[0] = columns.shape[0] // max(1, windows) if columns.shape else 1
+        rows_each = max(1, windows) if len(columns.shape) == 2 else 1  # A gradient's terms are no matrix.
+        lengths[0] = prod(columns.shape[:1]) // rows_each
     return space(tuple(lengths))
 
 
