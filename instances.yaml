@@ -7,7 +7,8 @@ define:
   full_vector: 16 // bytes
   half_vector: 8 // bytes
   one_input: held_bytes == bytes
-  has_registers: reduces and (one_input or VectorsPerThread * BlockSize <= 2048 and VectorsPerThread < 8)
+  most_vectors: 2048 if weights < 4 else 1024  # of each input in a block, where there are several
+  has_registers: reduces and (one_input or VectorsPerThread * BlockSize <= most_vectors and VectorsPerThread < 8)
   only_reads: reduces and not writes_elements and one_input and state_bytes > 8
   is_lean: reduces and writes_elements and one_input and not weights and state_bytes < 16
   eight_vectors: 8 * bytes // held_bytes  # shared among the inputs

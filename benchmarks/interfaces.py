@@ -28,6 +28,7 @@ from torch import Tensor
 import ckgen.torch
 from ckgen.catalog.workloads import Workload, problem_of
 from ckgen.export import export
+from ckgen.export.functions import CFunction
 from ckgen.extend import build
 from ckgen.timing.fixture import bytes_moved
 from ckgen.timing.peers.forms import torch_dtype
@@ -84,9 +85,7 @@ def features() -> list[Feature]:
     ]
 
 
-def _exported(workload: Workload, registry: ckgen.Registry, inputs: list[Tensor], folder: Path) -> Call:
-    (function,) = export([workload], registry, folder / "c")
-    plan = registry.plan(workload.problem)
+def _exported(function: CFunction, plan: ckgen.Plan, inputs: list[Tensor], folder: Path) -> Call:
     driver = ["-l:libcuda.so.1"] if inputs[0].is_cuda else ["-ldl"]
     command = ["cc", "-O2", "-shared", "-fPIC", folder / "c/ckgen.c", *driver, "-o", folder / "ckgen.so"]
     subprocess.run(command, check=True)
@@ -129,7 +128,8 @@ def calls_of(feature: Feature, workload: Workload, folder: Path) -> Iterator[tup
     yield "plan of a build", partial(ckgen.Registry.load(folder / "build").plan(problem), *inputs)
     yield "fuse", partial(ckgen.torch.fuse(feature.theirs), *inputs)
     yield "back end", partial(torch.compile(feature.theirs, backend="ckgen", dynamic=False), *inputs)
-    yield "exported C", _exported(workload, registry, inputs, folder)
+    (function,) = export([workload], registry, folder / "c")
+    yield "exported C", _exported(function, plan, inputs, folder)
 
 
 def seconds(call: Call, count: int = 1) -> float:

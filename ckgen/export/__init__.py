@@ -45,7 +45,8 @@ def export(
         raise InputError(f"only HIP, CUDA and CPU targets can be exported; {target.name} is none of them")
     functions = _functions(workloads, registry, open_rows, pattern)
     instances = list(dict.fromkeys(instance for function in functions for instance in function.instances))
-    codes = list(dict.fromkeys(map(registry.code, instances)))
+    code_of = [registry.code(instance) for instance in instances]
+    codes = list(dict.fromkeys(code_of))
     for code in codes:
         check_for_real_chip(code, target.name)
     context = {
@@ -58,8 +59,8 @@ def export(
         "functions": functions,
         "instances": instances,
         "codes": [(len(code), _words(code)) for code in codes],
-        "code_of": [codes.index(registry.code(instance)) for instance in instances],
-        "awaits_predecessor": [may_overlap(registry.code(instance)) for instance in instances],
+        "code_of": [*map(codes.index, code_of)],
+        "awaits_predecessor": [*map(may_overlap, code_of)],
     }
     files = {f"{name}.h": "header.h", f"{name}.c": "source.c", "CMakeLists.txt": "CMakeLists.txt"}
     _write(Path(out), {file: _render(template, context) for file, template in files.items()})

@@ -46,7 +46,14 @@ class CTask:
     arguments: Mapping[str, list[str]]
     steps: Mapping[int, list[str]]  # when, blocks, threads, shared, cluster, phases
     workspace: str
-    overlaps: list[Overlap]  # The first task tests those of the whole call.
+
+
+@dataclass(frozen=True)
+class CCase:
+    """What a function does for some counts of rows."""
+
+    overlaps: list[Overlap]
+    tasks: list[CTask]
 
 
 @dataclass(frozen=True)
@@ -56,13 +63,13 @@ class CFunction:
     scalars: Mapping[str, float]  # by parameter, with the workload's values
     real: str  # their C type
     most_rows: int | None  # None if the rows are fixed
-    special: Mapping[int, list[CTask] | None]  # for counts whose form differs; None if refused
-    tasks: list[CTask]
+    special: Mapping[int, CCase | None]  # for counts whose form differs; None if refused
+    usual: CCase
 
     @property
     def instances(self) -> list[Instance]:
-        cases = (self.tasks, *filter(None, self.special.values()))
-        return list(dict.fromkeys(task.instance for tasks in cases for task in tasks))
+        cases = (self.usual, *filter(None, self.special.values()))
+        return list(dict.fromkeys(task.instance for case in cases for task in case.tasks))
 
 
 def opening_of(workload: Workload) -> Opening:
@@ -155,8 +162,8 @@ def function_of(
         )
         for part in parts_with(main, way)
     ]
-    tasks = _tasks(problem, parts, chosen)
-    special: dict[int, list[CTask] | None] = {}
+    usual = _case(problem, parts, chosen)
+    special: dict[int, CCase | None] = {}
     if opening and count:
         for rows in _special_counts(count):
             try:
@@ -171,7 +178,7 @@ def function_of(
         "double" if main.scalar_dtype == "f64" else "float",
         count.high if count else None,
         special,
-        tasks,
+        usual,
     )
 
 
@@ -195,22 +202,20 @@ def _steady(registry: Selector, problem: Problem, few: Sequence[Problem], patter
     return next((instance for instance in named if not any(map(instance.why_not, few))), named[0])
 
 
-def _special(problem: Problem, main: Instance, chosen: Sequence[Instance], registry: Registry) -> list[CTask]:
+def _special(problem: Problem, main: Instance, chosen: Sequence[Instance], registry: Registry) -> CCase:
     """It keeps the instances of the other counts where it can."""
     tasks = registry.plan(problem, None if main.why_not(problem) else main).tasks
     instances = [next((each for each in chosen if not each.why_not(t.problem)), t.instance) for t in tasks]
-    return _tasks(problem, [task.problem for task in tasks], instances)
+    return _case(problem, [task.problem for task in tasks], instances)
 
 
-def _tasks(whole: Problem, parts: Sequence[Problem], instances: Sequence[Instance]) -> list[CTask]:
+def _case(whole: Problem, parts: Sequence[Problem], instances: Sequence[Instance]) -> CCase:
     sources = list(sources_for(whole, parts, instances))
-    working = [each for each in zip(instances, parts, sources, strict=True) if each[1].has_work]
-    return [_task(*each, whole, None if index else sources) for index, each in enumerate(working)]
+    tasks = [_task(*each, whole) for each in zip(instances, parts, sources, strict=True) if each[1].has_work]
+    return CCase(list(overlaps_in(whole, sources)) if tasks else [], tasks)
 
 
-def _task(
-    instance: Instance, problem: Problem, sources: Sources, whole: Problem, tested: Sequence[Sources] | None
-) -> CTask:
+def _task(instance: Instance, problem: Problem, sources: Sources, whole: Problem) -> CTask:
     recipe = instance.recipe
     printer = Printer(instance, problem)
     names = [operand.name for operand in whole.operands]
@@ -224,7 +229,7 @@ def _task(
     def address(source: str | Number | None) -> str:
         if isinstance(source, str):
             return f"address(job, {names.index(source)})"
-        return "0" if source is None else f"(Int)(uintptr_t)job->workspace + {printer.number(source)}"
+        return "0" if source is None else f"address(job, {len(names)}) + {printer.number(source)}"
 
     def scalar(source: str | float) -> str:
         return (
@@ -240,7 +245,6 @@ def _task(
         {re.sub(r"\W", "_", name): printer.words(text) for name, text in recipe.arguments.items()},
         steps,
         f"{printer.number(sources.workspace)} + {printer.word(recipe.workspace)}",
-        list(overlaps_in(whole, tested, printer.number)) if tested else [],
     )
 
 

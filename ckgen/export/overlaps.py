@@ -5,45 +5,40 @@ of the other. `reaches`, in templates/export/runtime.c, searches for such steps.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from ckgen.export.printing import in_c
 from ckgen.kernels.launches import Sources
 from ckgen.language.integers.symbols import Number, value_at
 from ckgen.launch.hazards import pairs_at_risk
-from ckgen.operators.operand import Operand
 from ckgen.problems.problem import Problem
 from ckgen.tensors.dtypes import BYTES
 from ckgen.tensors.specs import TensorSpec
 
-Print = Callable[[Number], str]
-
 
 @dataclass(frozen=True)
 class Overlap:
-    written: int | None  # Both are places among the tensors, and None is the workspace.
+    written: int  # Both are places among the tensors, after which comes the workspace.
     other: int
     same_view: bool  # whether they may be the very same view
     reach: str  # from the first byte of one to the last byte of the other, if their addresses are equal
     axes: list[tuple[str, str]]  # Each has a stride in bytes, and a last index.
 
 
-def overlaps_in(problem: Problem, parts: Sequence[Sources], printed: Print) -> Iterator[Overlap]:
-    def overlap(written: Operand | None, other: Operand, same_view: bool) -> Overlap:
-        specs = [problem.tensors[operand.name] for operand in (written, other) if operand]
-        return Overlap(
-            problem.operands.index(written) if written else None,
-            problem.operands.index(other),
-            same_view,
-            printed(specs[-1].span[1] - 1 - (specs[0].span[0] if written else 0)),
-            [(printed(stride), printed(last)) for stride, last in _axes(specs)],
-        )
-
-    yield from (overlap(*pair) for pair in pairs_at_risk(problem, problem.operands, parts))
-    yield from (overlap(None, each, False) for each in problem.operands if problem.tensors[each.name].size)
+def overlaps_in(problem: Problem, parts: Sequence[Sources]) -> Iterator[Overlap]:
+    operands = problem.operands
+    for written, other, same_view in pairs_at_risk(problem, operands, parts):
+        first, second = problem.tensors[written.name], problem.tensors[other.name]
+        reach = in_c(second.span[1] - 1 - first.span[0])
+        yield Overlap(operands.index(written), operands.index(other), same_view, reach, _axes(first, second))
+    for place, spec in enumerate(problem.tensors[operand.name] for operand in operands):
+        if spec.size:
+            axes = [*_axes(spec), ("1", "job->workspace_bytes - 1")]
+            yield Overlap(len(operands), place, False, in_c(spec.span[1] - 1), axes)
 
 
-def _axes(specs: Sequence[TensorSpec]) -> list[tuple[Number, Number]]:
+def _axes(*specs: TensorSpec) -> list[tuple[str, str]]:
     """The search is quick if the longest stride comes first, and axes of equal strides are one."""
     lasts: dict[Number, Number] = defaultdict(int)
     for spec in specs:
@@ -51,4 +46,5 @@ def _axes(specs: Sequence[TensorSpec]) -> list[tuple[Number, Number]]:
         for length, stride in zip(spec.shape, spec.strides, strict=True):
             lasts[abs(stride) * BYTES[spec.dtype]] += length - 1
     lasts.pop(0, None)
-    return sorted(lasts.items(), key=lambda axis: -value_at(axis[0], 2))
+    strides = sorted(lasts, key=lambda stride: -value_at(stride, 2))
+    return [(in_c(stride), in_c(lasts[stride])) for stride in strides]

@@ -1,12 +1,13 @@
 """Prints a recipe's expressions as C. Whatever does not depend on the number of rows has been folded."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 from ckgen.errors import InputError
 from ckgen.kernels.instances import Instance
 from ckgen.kernels.launches import scope_of
-from ckgen.language.integers.symbols import Symbol
+from ckgen.language.integers.symbols import Number, Symbol
 from ckgen.problems.problem import Problem
 
 # The functions are in templates/export/arithmetic.c. They round as Python does and never trap, so
@@ -25,6 +26,13 @@ FORMS = {
     "cdiv": "cdiv({}, {})",
     "where": "where({}, {}, {})",
 }
+
+
+def in_c(value: Number, of_operand: Callable[[Number], str] | None = None) -> str:
+    """A number or a symbol. `of_operand` may print a symbol's operands in another way."""
+    if not isinstance(value, Symbol) or value.kind == "line":
+        return f"({value})"
+    return FORMS[value.kind].format(*map(of_operand or in_c, value.operands))
 
 
 class Printer:
@@ -57,8 +65,7 @@ class Printer:
 
     def _symbol(self, symbol: Symbol) -> str:
         """What the recipe has a name for becomes a variable."""
-        operands = [self.number(operand) for operand in symbol.operands]
-        code = f"({symbol})" if symbol.kind == "line" else FORMS[symbol.kind].format(*operands)
+        code = in_c(symbol, self.number)
         name = next((name for name, value in self._scope.items() if value is symbol), None)
         if name is None:
             return code

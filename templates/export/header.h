@@ -46,7 +46,7 @@ const char* {{ prefix }}_last_error(void);
 {% for scalar, value in function.scalars.items() %}
  * {{ scalar }}: {{ value }} in the workload
 {% endfor %}
- * Runs {{ function.tasks | map(attribute="instance.name") | join(", then ") or "nothing" }}.
+ * Runs {{ function.usual.tasks | map(attribute="instance.name") | join(", then ") or "nothing" }}.
  */
 {{ prefix }}_status {{ prefix }}_{{ function.name }}(
     {{ rows }}{% for tensor in function.tensors %}{{ "const " if not tensor.written }}void* {{ tensor.parameter }}, {% endfor %}

@@ -54,9 +54,8 @@ static Status current_kernels(Loaded** loaded) {
 
 /* A workload is gone through twice: first to check it and size its workspace, then to launch. */
 typedef struct {
-    const void* const* tensors; /* null in the first pass */
+    const void* const* tensors; /* The workspace comes last. The first pass has no list. */
     const double* scalars;
-    void* workspace;
     void* stream;
     Loaded* loaded;
     Int workspace_bytes;
@@ -118,7 +117,7 @@ HELPER Status launch(Job* job, int kernel, Int* arguments, size_t bytes, Int* st
 }
 
 static Status measure(Work* work, Int rows, size_t* bytes) {
-    Job job = {NULL, NULL, NULL, NULL, NULL, 0};
+    Job job = {NULL, NULL, NULL, NULL, 0};
     if (!bytes) return fail({{ PREFIX }}_NULL_POINTER, "bytes is null");
     TRY(work(&job, rows));
     *bytes = (size_t)job.workspace_bytes;
@@ -134,13 +133,14 @@ static Status check_address(const char* name, const void* pointer, unsigned alig
 static Status perform(Work* work, Int rows, const Tensor* expected, Job* job, size_t workspace_bytes) {
     size_t needed = 0;
     TRY(measure(work, rows, &needed));
-    for (int t = 0; expected[t].name; ++t) {
+    int t = 0;
+    for (; expected[t].name; ++t) {
         if (rows >= expected[t].least_rows) TRY(check_address(expected[t].name, job->tensors[t], expected[t].alignment));
     }
     if (workspace_bytes < needed) {
         return fail({{ PREFIX }}_WORKSPACE_TOO_SMALL, "workspace must hold %zu bytes; it holds %zu", needed, workspace_bytes);
     }
-    if (needed) TRY(check_address("workspace", job->workspace, 16));
+    if (needed) TRY(check_address("workspace", job->tensors[t], 16));
     job->workspace_bytes = (Int)needed;
     return work(job, rows);
 }

@@ -8,16 +8,6 @@
 {% for text, broken in task.rules.items() %}
     if ({{ broken }}) return refuse(rows, "{{ task.instance.name }} needs {{ text }}");
 {% endfor %}
-{% for overlap in task.overlaps %}
-{% set in_workspace = overlap.written is none %}
-    if (job->tensors{{ " && job->workspace_bytes" if in_workspace }}) {
-        const Axis axes[] = { {% for axis in overlap.axes %}{ {{- axis | join(", ") }}}, {% endfor %}{{ "{1, job->workspace_bytes - 1}, " if in_workspace }}{0, 0} };
-        const Int distance = address(job, {{ overlap.other }}) - {{ "(Int)(uintptr_t)job->workspace" if in_workspace else "address(job, %d)" % overlap.written }};
-        if ({{ "distance && " if overlap.same_view }}reaches(axes, distance + {{ overlap.reach }})) {
-            return fail({{ PREFIX }}_OVERLAP, "{{ "workspace" if in_workspace else function.tensors[overlap.written].parameter }} overlaps {{ function.tensors[overlap.other].parameter }}");
-        }
-    }
-{% endfor %}
     job->workspace_bytes = greater(job->workspace_bytes, {{ task.workspace }});
     __attribute__((unused)) Int arguments[] = {
 {% for pointer in task.pointers %}
@@ -42,6 +32,22 @@
 {% endfor %}
 }
 {%- endmacro %}
+{% set names = function.tensors | map(attribute="parameter") | list + ["workspace"] %}
+{% macro performed(case) %}
+{% for overlap in case.overlaps %}
+if (job->tensors) {
+    const Axis axes[] = { {% for axis in overlap.axes %}{ {{- axis | join(", ") }}}, {% endfor %}{0, 0} };
+    const Int distance = address(job, {{ overlap.other }}) - address(job, {{ overlap.written }});
+    if ({{ "distance && " if overlap.same_view }}reaches(axes, distance + {{ overlap.reach }})) {
+        return fail({{ PREFIX }}_OVERLAP, "{{ names[overlap.written] }} overlaps {{ names[overlap.other] }}");
+    }
+}
+{% endfor %}
+{% for task in case.tasks %}
+{{ enqueued(task) }}
+{% endfor %}
+return OK;
+{%- endmacro %}
 {% set work = "work%d" % functions.index(function) %}
 {% set rows = "rows" if function.most_rows else "1" %}
 static Status {{ work }}(Job* job, Int rows) {
@@ -51,22 +57,16 @@ static Status {{ work }}(Job* job, Int rows) {
 {% else %}
     (void)rows;
 {% endif %}
-{% for count, tasks in function.special.items() %}
-{% if tasks is none %}
+{% for count, case in function.special.items() %}
+{% if case is none %}
     if (rows == {{ count }}) return refuse(rows, "no instance that was built can");
 {% else %}
     if (rows == {{ count }}) {
-{% for task in tasks %}
-        {{ enqueued(task) | indent(8) }}
-{% endfor %}
-        return OK;
+        {{ performed(case) | indent(8) }}
     }
 {% endif %}
 {% endfor %}
-{% for task in function.tasks %}
-    {{ enqueued(task) | indent(4) }}
-{% endfor %}
-    return OK;
+    {{ performed(function.usual) | indent(4) }}
 }
 
 Status {{ prefix }}_{{ function.name }}(
@@ -79,9 +79,9 @@ void* workspace, size_t workspace_bytes, void* stream) {
 {% endfor %}
         {NULL, 0, 0},
     };
-    const void* const tensors[] = { {% for _ in function.tensors %}t{{ loop.index0 }}, {% endfor %}};
+    const void* const tensors[] = { {% for _ in function.tensors %}t{{ loop.index0 }}, {% endfor %}workspace };
     const double scalars[] = { {% for _ in function.scalars %}s{{ loop.index0 }}, {% endfor %}0 };
-    Job job = {tensors, scalars, workspace, stream, NULL, 0};
+    Job job = {tensors, scalars, stream, NULL, 0};
     return perform({{ work }}, {{ rows }}, expected, &job, workspace_bytes);
 }
 

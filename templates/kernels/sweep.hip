@@ -170,7 +170,13 @@ DEVICE void run(const Arguments& a) {
         if (Split && !resumed) return;
 
         #pragma unroll
-        for (int m = 0; m < MThreadSliceSize; ++m) results[m] = finish(states[m], rows[m]);
+        for (int m = 0; m < MThreadSliceSize; ++m) {
+{% if operands | selectattr("updated") | list %}
+            // The row is read again, so that no register has held what is only updated.
+            rows[m] = read_row(a, a.kept, step_along(a.kept, m % CellM, row_places[m / CellM]), length);
+{% endif %}
+            results[m] = finish(states[m], rows[m]);
+        }
     }
     #pragma unroll
     for (int m = 0; m < MThreadSliceSize; m += RowsPerStore) {

@@ -235,7 +235,9 @@ DEVICE u32 pack_float8s(float low, float high, float) {
 
 #define LIBRARY_F32(function) ::function##f
 #define LIBRARY_F64(function) ::function
+#if __CUDA_ARCH__ >= 900  // On older chips, the call takes registers that a block of 1024 threads lacks.
 #define RARE __device__ __noinline__
+#endif
 #define FUSED(function) ::function
 
 {% include "prelude/parts/math.hip" %}

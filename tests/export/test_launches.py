@@ -152,7 +152,7 @@ def on_stand_in(rows, registry, folder, tail=b""):
 
 def planned(registry, function, problem):
     """Python's tasks with the function's instances; None where they cannot run."""
-    chosen = {task.instance.op: task.instance for task in function.tasks}
+    chosen = {task.instance.op: task.instance for task in function.usual.tasks}
     tasks = []
     for part in filter(None, (problem, problem.second_reduction)):
         if not any(part.tensors[o.name].size for o in part.outputs if o.spans != "weights"):

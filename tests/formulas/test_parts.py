@@ -53,7 +53,8 @@ def test_no_broadcast_makes_a_large_operand_move_by_element_or_writes_a_temporar
         plan = shipped_registry(target).plan(problem)
         for instance in (task.instance for task in plan.tasks if task.problem.op == "spread"):
             width = instance.params.get("VectorSize", instance.params.get("ScalarPerVector"))
-            assert instance.kernel == "packed" or width >= 4, instance  # That one relays whole vectors.
+            relays_whole_vectors = instance.kernel == "packed" or instance.params.get("Relays")
+            assert relays_whole_vectors or width >= 4, instance
         assert plan.workspace_bytes < problem.tensors["x"].distinct_bytes / 2
 
 
@@ -137,9 +138,11 @@ def test_a_gradient_is_right_where_squares_leave_the_range(body, size):
 
 @pytest.mark.parametrize("target", ["sm_90", "sm_80", "gfx942", "gfx1100"])
 def test_every_surveyed_formula_has_a_plan_with_no_last_resort(target, full):
+    """A sweep may add up a few thousand partial sums, for which it is as quick as any kernel."""
     rows = formula_rows(60 if full else 5, seed=len(target) + ord(target[-2]))[::2]
     for problem in (each for row in rows for each in training_problems(problem_of(row))):
-        kernels = {task.instance.kernel for task in shipped_registry(target).plan(problem).tasks}
+        tasks = shipped_registry(target).plan(problem).tasks
+        kernels = {task.instance.kernel for task in tasks if bytes_moved(task.problem) > 1 << 16}
         assert kernels.isdisjoint({"sweep", "split"}), problem
 
 

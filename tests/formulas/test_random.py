@@ -35,7 +35,7 @@ STEPS = {  # each is finite wherever its arguments are
 OVER_THE_ROW = {
     "mean({})": lambda a, dims: a.mean(dims, True),
     "sum({}) / count * 3": lambda a, dims: a.mean(dims, True) * 3,
-    "max({})": lambda a, dims: a.amax(dims, True),
+    "max({})": lambda a, dims: first_largest(a, dims),
     "logsumexp({})": lambda a, dims: a.logsumexp(dims, True),
     "softmax({})": lambda a, dims: (a - a.logsumexp(dims, True)).exp(),
     "log_softmax({})": lambda a, dims: a - a.logsumexp(dims, True),
@@ -45,6 +45,13 @@ OVER_THE_ROW = {
     "sqrt(var({}) + 0.1)": lambda a, dims: (a.var(dims, False, True) + 0.1).sqrt(),
 }
 RESULTS = ("v2", "v5")
+
+
+def first_largest(a, dims):
+    """The first of several equal elements takes the whole gradient, where `amax` would share it."""
+    for axis in reversed(dims):
+        a = a.max(axis, True).values
+    return a
 
 
 class Draw:
