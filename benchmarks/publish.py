@@ -8,7 +8,9 @@ In a page, each table follows a comment that names it.
 import json
 import re
 from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
+from statistics import median
 
 from ckgen.timing import tables
 from ckgen.timing.report import load
@@ -16,15 +18,18 @@ from ckgen.timing.scores import Row, sorted_scores, summary
 
 ROOT = Path(__file__).parents[1]
 PAGES = (ROOT / "README.md", ROOT / "docs/performance.md")
+REPORTS = ROOT / "docs/performance"
 WORKLOADS, SURVEY, SWEEP, CK, FORMULAS, CALLS, SLOW = (
-    load(ROOT / f"docs/performance/h200{name}.json")
-    for name in ("", "-survey", "-sweep", "-ck-tiles", "-formulas", "-calls", "-slow")
+    load(REPORTS / f"{name}.json")
+    for name in ("workloads", "survey", "sweep", "ck-tiles", "formulas", "calls", "slow")
 )
-MODELS = json.loads((ROOT / "docs/performance/h200-models.json").read_text())["rows"]
+MODELS = json.loads((REPORTS / "models.json").read_text())["rows"]
+INTERFACES = json.loads((REPORTS / "interfaces.json").read_text())
 _FUSED_SETS = ("fused", "decode")
 _INDEXED_SETS = ("indexed", "both ways", "indexed decode", "routing")
 _PLAIN_SETS = ("seed", "model", "hard", "family forward", "family backward", "functor")
 _FORMULA_HEADLINES = {"forward": "random formulas", "both ways": "the same with their gradients"}
+_COMPILING = {"function": "a function", "fuse": "fuse", "torch.compile": "plain torch.compile"}
 _HEADLINES = {
     "fused": "fused operators, on thousands of tokens",
     "decode": "the same in a decode step, and routing",
@@ -95,6 +100,27 @@ def _lengths() -> tables.Table:
     return ["operator", "lengths", "geometric mean", "lowest"], lines
 
 
+def _interfaces(rows: list[Row], cell: Callable[[Row, str], str]) -> tables.Table:
+    lines = [
+        [name, *(cell(row["us"], name) if name in row["us"] else "-" for row in rows)]
+        for name in rows[0]["us"]
+        if name != "copy"
+    ]
+    return ["through", *(row["label"] for row in rows)], lines
+
+
+def _waits() -> tables.Table:
+    lengths = INTERFACES["new_lengths"]
+    seconds = {
+        f"the first call through {title}, median": median(row["first_s"][name] for row in INTERFACES["rows"])
+        for name, title in _COMPILING.items()
+    }
+    for kind in ("median", "mean", "longest"):
+        seconds[f"a new row length, {kind} of {lengths['count']}"] = lengths[f"{kind}_s"]
+    seconds |= {f"ckgen {command}": time for command, time in INTERFACES["commands_s"].items()}
+    return ["waiting for", "seconds"], [[title, f"{time:.3f}"] for title, time in seconds.items()]
+
+
 def _tiles() -> tables.Table:
     labels = {row["label"] for row in CK["rows"]}
     own = _groups(WORKLOADS | {"rows": [row for row in WORKLOADS["rows"] if row["label"] in labels]})
@@ -122,6 +148,9 @@ TABLES = {
     "rows": _rows(_PLAIN_SETS),
     "lengths": _lengths(),
     "calls": tables.call_table(CALLS),
+    "small": _interfaces(INTERFACES["rows"][::2], lambda us, name: f"{us[name]:.1f}"),
+    "large": _interfaces(INTERFACES["rows"][1::2], lambda us, name: f"{us['copy'] / us[name]:.0%}"),
+    "waits": _waits(),
     "tiles": _tiles(),
 }
 

@@ -36,7 +36,7 @@ def run(
 ) -> Results:
     if may_have_duals():
         raise CallError(NO_FORWARD_MODE)
-    if not outs and stream is None and _are_plain(inputs):  # So it is autograd alone that must see the call.
+    if not outs and stream is None and are_plain(inputs):  # So it is autograd alone that must see the call.
         results = run_eagerly((site.for_shapes(inputs).for_training, scalars, None), *inputs)
         return results[0] if len(site.outputs) == 1 else results[: len(site.outputs)]
     tensors = dict(zip(site.given, inputs, strict=True))
@@ -55,7 +55,7 @@ def run(
     return found if len(found) > 1 else found[0]
 
 
-def _are_plain(tensors: tuple[Tensor, ...]) -> bool:
+def are_plain(tensors: tuple[Tensor, ...]) -> bool:
     """Whether their operators only work on their memory, and no tracer or transform is at work."""
     if are_transforms_active() or is_recorded():
         return False

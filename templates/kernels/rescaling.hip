@@ -45,8 +45,9 @@ DEVICE bool keep_in_range(State* states, const Element* rows, ForPieces for_piec
             set_units(scaled[row], ranges[row]);
             states[row] = State();
         }
-        // With both passes in one loop, the whole kernel takes more registers: up to 200 more on AMD's chips.
-        #pragma unroll
+        // With both passes in one loop, AMD's compiler takes up to 200 more registers for the whole kernel, and
+        // Hopper's spills a few. On NVIDIA's older chips it is the unrolled form that spills.
+        #pragma unroll {{ 2 if target.scarce_arithmetic or target.cluster_size > 1 else 1 }}
         for (int pass = 0; pass < 2; ++pass) {
             for_pieces([&](auto piece, Index index) {
                 keep_terms(piece, scaled[0], index);

@@ -120,22 +120,31 @@ def test_against_pytorch(part, full):
             assert np.allclose(ours, right, rtol=1e-8, atol=1e-8), draw.label
 
 
-@pytest.mark.parametrize("target", [CPU, "gfx942", "gfx1100", pytest.param(None, marks=needs_a_gpu)])
-def test_every_way_to_split_a_plan(target, full):
+def check_every_way(target, seed):
     """The simulator takes the chosen way alone. Elsewhere each way runs, with a random tile."""
     is_simulated = target not in (CPU, None)
     registry = ckgen.Registry.from_yaml(target=target)
-    first = {"gfx942": 1002, "gfx1100": 1004}.get(target, 1000)
-    for seed in range(first, first + (40 if full or not target else 2)):
-        draw = Draw(seed, longest=140_000)
-        for problem in training_problems(draw.problem):
-            mains = [registry.supported(way.main) for way in ways_of(problem) if way.main is not problem]
-            others = [] if is_simulated else [draw.random.choice(able) for able in mains if able]
-            plans = [registry.plan(problem, instance) for instance in (None, *others)]
-            assert not compile_ahead([task.instance for plan in plans for task in plan.tasks])
-            case = Case(problem)
-            with simulating(target) if is_simulated else nullcontext():
-                for plan in plans:
-                    attempt = case.attempt(plan)
-                    fault = attempt.fault or case.first_wrong(attempt.results)
-                    assert fault is None, f"{draw.label}{plan}: {fault}"
+    draw = Draw(seed, longest=140_000)
+    for problem in training_problems(draw.problem):
+        mains = [registry.supported(way.main) for way in ways_of(problem) if way.main is not problem]
+        others = [] if is_simulated else [draw.random.choice(able) for able in mains if able]
+        plans = [registry.plan(problem, instance) for instance in (None, *others)]
+        assert not compile_ahead([task.instance for plan in plans for task in plan.tasks])
+        case = Case(problem)
+        with simulating(target) if is_simulated else nullcontext():
+            for plan in plans:
+                attempt = case.attempt(plan)
+                fault = attempt.fault or case.first_wrong(attempt.results)
+                assert fault is None, f"{draw.label}{plan}: {fault}"
+
+
+@pytest.mark.parametrize(("target", "first"), [(CPU, 1000), ("gfx942", 1002), ("gfx1100", 1004)])
+def test_every_way_to_split_a_plan(target, first, full):
+    for seed in range(first, first + (40 if full else 2)):
+        check_every_way(target, seed)
+
+
+@needs_a_gpu
+@pytest.mark.parametrize("seed", range(1000, 1040))
+def test_every_way_on_a_gpu(seed):
+    check_every_way(None, seed)

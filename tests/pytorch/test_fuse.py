@@ -178,7 +178,8 @@ def test_values_gradients_and_layouts_are_pytorchs(name):
     function, tensors = (FUNCTIONS | IN_PIECES)[name], inputs()
     before = ckgen.launch_count()
     found = fuse(function)(*tensors)
-    assert name in IN_PIECES or ckgen.launch_count() - before in ((1, 2) if name == "mean of rows" else (1,))
+    launches = {"mean of rows": (1, 2), "layer_norm": (2,)}  # The second transposes after its reduction.
+    assert name in IN_PIECES or ckgen.launch_count() - before in launches.get(name, (1,))
     right = function(*tensors)
     assert_close(with_gradients(found, tensors), with_gradients(right, tensors))
     for ours, theirs in zip(tree_leaves(found), tree_leaves(right), strict=True):
@@ -336,17 +337,32 @@ def test_an_argument_that_is_written_keeps_its_history():
     assert_close(step(fuse(lambda h, w: h.mul_(w).sin_())), step(lambda h, w: h.mul_(w).sin_()))
 
 
-def test_a_change_of_layout_is_ckgens_own_copy():
-    def turned(x):
-        return (x + x).permute(2, 0, 1).contiguous()
+def turned_and_joined(x, w):
+    """PyTorch runs this `cat`, whose result lies as its inputs do."""
+    images = (x * w).unflatten(2, (4, 4)).permute(0, 3, 1, 2).contiguous()
+    return torch.cat([images, images[:1]])
 
-    x, fused = torch.randn(3, 4, 5, requires_grad=True), fuse(turned)
-    before = ckgen.launch_count()
-    y = fused(x)
-    assert ckgen.launch_count() == before + 2 and y.is_contiguous()
-    assert_close(with_gradients(y.add_(1), [x]), with_gradients(turned(x).add_(1), [x]))
-    batch = torch.randn(2, 3, 4, 5)
-    assert_close(torch.vmap(fused)(batch), torch.vmap(turned)(batch))
+
+@pytest.mark.parametrize(
+    ("turned", "launches"),
+    [
+        (lambda x, w: (x + w).permute(2, 0, 1).contiguous(), 1),
+        (lambda x, w: (x * w).unflatten(2, (2, 8)).permute(0, 2, 1, 3).reshape(len(x), 2, 32), 1),
+        (lambda x, w: (x * w).softmax(-1).transpose(0, 1).contiguous(), 1),
+        (lambda x, w: (x * w).softmax(-1).transpose(1, 2).contiguous(), 2),
+        (turned_and_joined, 2),
+    ],
+)
+def test_a_formula_writes_a_changed_layout_where_it_can(turned, launches):
+    fused, w = fuse(turned), torch.randn(16, requires_grad=True)
+    for count in 3, 5, 6:
+        x = torch.randn(count, 4, 16, requires_grad=True)
+        before = ckgen.launch_count()
+        y = fused(x, w)
+        assert ckgen.launch_count() == before + launches and y.is_contiguous()
+        assert_close(with_gradients(y.add_(1), [x, w]), with_gradients(turned(x, w).add_(1), [x, w]))
+    batch = torch.randn(2, 16)
+    assert_close(torch.vmap(fused, (None, 0))(x, batch), torch.vmap(turned, (None, 0))(x, batch))
 
 
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])

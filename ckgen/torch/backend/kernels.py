@@ -6,7 +6,6 @@ from functools import reduce
 from operator import add, or_
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 from ckgen.builder.cache import compile_ahead
@@ -18,6 +17,7 @@ from ckgen.tensors.specs import WIDEST_ACCESS
 from ckgen.tensors.torch_private import on_plain_tensors
 from ckgen.torch.sites import read_site
 from ckgen.torch.translator.axes import View
+from ckgen.torch.translator.examples import viewed
 
 # From the values of a graph's symbols, it gives the views that make each buffer an operand, and the scalars.
 Recipe = Callable[..., tuple[Sequence[Sequence[View]], Sequence[float]]]
@@ -61,14 +61,6 @@ class SiteLauncher:
             calls.clear()
         calls[key] = prepared = _Prepared(call, tuple(map(float, scalars)), offsets if any(offsets) else [])
         return prepared
-
-
-def viewed(tensor: Tensor, views: Sequence[View]) -> Tensor:
-    """It raises a RuntimeError where a reshape would have to copy."""
-    methods = {"reshape": Tensor.view, "slice": torch.ops.aten.slice.Tensor}
-    for name, arguments in views:
-        tensor = (methods.get(name) or getattr(Tensor, name))(tensor, *arguments)
-    return tensor
 
 
 def start_compiling(instances: Collection[Instance]) -> None:

@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.fx import Node
-from torch.fx.node import map_aggregate
 
 from ckgen.calls.registries import registry_for
 from ckgen.errors import InputError
@@ -17,23 +16,16 @@ from ckgen.problems.problem import Problem
 from ckgen.tensors import LIBRARIES
 from ckgen.tensors.torch_private import on_plain_tensors
 from ckgen.tensors.torch_tensors import place_of
-from ckgen.torch.backend.kernels import viewed
 from ckgen.torch.backend.layouts import Layouts
 from ckgen.torch.backend.partition import Found
-from ckgen.torch.translator.axes import View, hint
+from ckgen.torch.translator.axes import View
+from ckgen.torch.translator.examples import in_this_call, viewed
 from ckgen.torch.translator.translation import FormulaCall
 
 
 def recipe_of(call: FormulaCall) -> tuple[list[list[View]], list[Any]]:
     """What a SiteLauncher's recipe gives, in terms of the graph's symbols."""
     return [*(views for _, views in call.inputs), *(each.as_result for each in call.outputs)], call.scalars
-
-
-def in_this_call(numbers: Any) -> Any:
-    """A copy in which each symbol has its value in the call that is being compiled."""
-    return map_aggregate(
-        numbers, lambda each: hint(each) if isinstance(each, torch.SymInt | torch.SymFloat) else each
-    )
 
 
 class Offer:

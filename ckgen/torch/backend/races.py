@@ -8,9 +8,10 @@ from torch.fx import Graph, GraphModule, Node
 
 from ckgen.torch.backend import inductor
 from ckgen.torch.backend.kernels import SiteLauncher
-from ckgen.torch.backend.offers import Offer, in_this_call, recipe_of
+from ckgen.torch.backend.offers import Offer, recipe_of
 from ckgen.torch.fusing.nodes import has_tensors
 from ckgen.torch.sites import text_of
+from ckgen.torch.translator.examples import in_this_call
 from ckgen.torch.translator.translation import FormulaCall
 
 _results: dict[object, tuple[float, float]] = {}

@@ -1,7 +1,7 @@
 """Makes a Python function of a graph, in which formulas stand for all that the translator takes."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -11,14 +11,14 @@ from torch.fx import Graph, GraphModule, Node, Proxy
 from torch.fx.node import map_aggregate
 from torch.fx.proxy import GraphAppendingTracer
 
-from ckgen.library.elementwise import permute
 from ckgen.operators.table import name_formula
-from ckgen.problems.terms import MAX_RANK
 from ckgen.tensors.torch_private import as_function, on_plain_tensors
-from ckgen.torch.fusing.nodes import has_tensors
+from ckgen.torch.calls import are_plain
+from ckgen.torch.fusing.layouts import laid_out, should_write_layout
+from ckgen.torch.fusing.nodes import base_of, has_tensors, is_view
 from ckgen.torch.fusing.scheduling import regions_of
 from ckgen.torch.translator.axes import View
-from ckgen.torch.translator.translation import FormulaCall
+from ckgen.torch.translator.translation import FormulaCall, Output
 
 _SYMBOLS = (torch.SymInt, torch.SymFloat)
 _VIEWS = (torch.ops.aten.view.default, torch.ops.aten._unsafe_view.default)
@@ -29,21 +29,34 @@ def emitted(
     inputs: Sequence[Node],
     outputs: Sequence[Any],
     is_gradient: bool,
+    results: Sequence[Any],
     targets: Mapping[Node, Node],
 ) -> Callable[..., Any]:
-    """`targets` has, for some outputs, the input that they replace. A kernel may write them there."""
-    emitter = _Emitter(inputs, is_gradient)
+    """`results` are the outputs that the user sees, which must lie as PyTorch's do.
+
+    `targets` has, for some of those, the input that they replace. A kernel may write them there.
+    """
+    seen = [node for node in results if isinstance(node, Node)]
+    emitter = _Emitter(inputs, {*map(base_of, seen)} - {*targets})
     regions = list(regions_of([*graph.nodes], inputs, outputs, is_gradient))
     for calls in regions:
         for call in calls:
             emitter.launch(call, _targets_of(call, calls, targets) if len(regions) == 1 else {})
+    for node in _lone_views(seen, inputs):
+        emitter.known[node] = emitter.value(node).detach()
     emitter.graph.output(tuple(emitter.tracer.create_arg(emitter.value(each)) for each in outputs))
     return GraphModule({}, emitter.graph).forward
 
 
+def _lone_views(nodes: Sequence[Node], inputs: Sequence[Node]) -> list[Node]:
+    """The views whose memory nothing else has. Each can pass for a plain tensor, which may be written."""
+    owners = Counter(map(base_of, (*nodes, *inputs)))
+    return [node for node in nodes if is_view(node) and owners[base_of(node)] == 1]
+
+
 class _Emitter:
-    def __init__(self, inputs: Sequence[Node], is_gradient: bool) -> None:
-        self.is_gradient = is_gradient
+    def __init__(self, inputs: Sequence[Node], visible: Collection[Node]) -> None:
+        self.visible = visible
         self.graph = Graph()
         self.tracer = GraphAppendingTracer(self.graph)
         proxies = (Proxy(self.graph.placeholder(f"x{place}"), self.tracer) for place in range(len(inputs)))
@@ -65,8 +78,13 @@ class _Emitter:
                 torch.reshape if node.target in _VIEWS else node.target
             )  # A formula's layout may differ.
             args, kwargs = map_aggregate((node.args, node.kwargs), self.value)
-            self.known[node] = self._call(function, *args, **kwargs)
+            self._note(node, self._call(function, *args, **kwargs))
         return self.known[node]
+
+    def _note(self, node: Node, result: Proxy) -> None:
+        if node in self.visible:
+            result = self._call(laid_out, result, map_aggregate(node.meta["val"].stride(), self.value))
+        self.known[node] = result
 
     def _number(self, expression: Any) -> Any:
         """A guard may have made two symbols one since the last time, so this looks them up anew."""
@@ -102,24 +120,32 @@ class _Emitter:
         is_on_host = source.meta["val"].device != device  # PyTorch lets a tensor with no axes stay there.
         return self._viewed(tensor.to(device) if is_on_host else tensor, views)
 
+    def _buffer(self, call: FormulaCall, output: Output, targets: Mapping[Node, Node]) -> Any:
+        """Where an output is written. With None, the formula allocates it."""
+        if output.node not in self.visible or not should_write_layout(call, output):
+            return self.value(targets.get(output.node))
+        fake = output.node.meta["val"]
+        layout = map_aggregate((tuple(fake.shape), fake.stride()), self.value)
+        buffer = self._call(torch.empty_strided, *layout, dtype=fake.dtype, device=fake.device)
+        return self._viewed(buffer, output.as_result)
+
     def launch(self, call: FormulaCall, targets: Mapping[Node, Node]) -> None:
         name_formula(call.formula)  # A recording finds it by its name.
         site = call.site
 
         def formula(tensors: tuple[Tensor, ...], scalars: tuple[float, ...], out: Any) -> Any:
-            return site.run(tensors, scalars, out, None)
+            # A buffer would lack the batch of `vmap`, or the shards of a DTensor.
+            return site.run(tensors, scalars, out if out and are_plain(tensors) else None, None)
 
         device = call.outputs[0].node.meta["val"].device
         tensors = tuple(self._operand(source, views, device) for source, views in call.inputs)
         scalars = tuple(self.value(number) * 1.0 for number in call.scalars)
-        out = tuple(self.value(targets.get(each.node)) for each in call.outputs) if targets else None
-        results = self._call(formula, tensors, scalars, out)
+        out = tuple(self._buffer(call, each, targets) for each in call.outputs)
+        results = self._call(formula, tensors, scalars, None if all(each is None for each in out) else out)
         for place, (node, views, *_) in enumerate(call.outputs):
             result = self._viewed(results[place] if len(call.outputs) > 1 else results, views)
-            if not self.is_gradient and node not in targets:
-                result = result.detach() if views else result  # Nobody may write to a Function's view.
-                result = self._call(_laid_out, result, map_aggregate(node.meta["val"].stride(), self.value))
-            self.known[node] = result
+            is_seen_view = views and node in self.visible  # Nobody may write to a Function's view.
+            self._note(node, result.detach() if is_seen_view else result)
 
 
 def _targets_of(
@@ -143,16 +169,3 @@ def _targets_of(
 def _places(count: int, device: torch.device) -> Tensor:
     with on_plain_tensors():
         return torch.arange(count, dtype=torch.uint8, device=device)
-
-
-def _laid_out(result: Tensor, strides: tuple[int, ...]) -> Tensor:
-    """The caller's `view` may depend on the layout that PyTorch would give."""
-    if result.stride() == strides:
-        return result
-    places = zip(result.shape, result.stride(), strides, strict=True)
-    if all(length == 1 or own == wanted for length, own, wanted in places):
-        return result
-    if result.dim() > MAX_RANK:
-        return result.new_empty_strided(result.shape, strides).copy_(result)
-    order = sorted(range(result.dim()), key=strides.__getitem__, reverse=True)
-    return permute(result, tuple(order)).movedim(tuple(range(result.dim())), order).detach()

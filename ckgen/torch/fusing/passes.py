@@ -80,7 +80,9 @@ class TracedPasses:
         targets = dict(
             zip(joint.values[self.count :], map(arguments.__getitem__, joint.written), strict=True)
         )
-        self.forward = emitted(joint.graph, joint.arguments, outputs, False, {} if joint.seeds else targets)
+        self.forward = emitted(
+            joint.graph, joint.arguments, outputs, False, joint.values, {} if joint.seeds else targets
+        )
         self.backward = cache(self._backward)
         if joint.seeds:
             self.backward(())  # Dynamo can guard what this assumes of lengths only while it waits for us.
@@ -91,7 +93,7 @@ class TracedPasses:
         named = {node.name: node for node in joint.graph.nodes}
         inputs = [joint.arguments[place] for place in (*self.numbers, *self.read)]
         inputs += [*map(named.__getitem__, self.saved), *joint.seeds.values()]
-        return [*joint.gradients], emitted(joint.graph, inputs, [*joint.gradients.values()], True, {})
+        return [*joint.gradients], emitted(joint.graph, inputs, [*joint.gradients.values()], True, (), {})
 
     def run(self, *given: Any) -> Sequence[Any]:
         joint = self.joint
