@@ -56,7 +56,7 @@ def main() -> None:
         register_backend(Simulator(source.target))
     registry = source.open()
     on_gpu = not (simulate or registry.target.startswith("cpu"))
-    known = {instance.name: instance for instance in registry.instances()}
+    known = {instance.name: instance for instance in source.listed(registry)}
     while requests.peek(1):
         try:
             say(fault=_run(registry, known[pickle.load(requests)], say))

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -14,7 +15,7 @@ from ckgen.cli.output import note, print_json, progress_bar, record
 from ckgen.errors import InputError
 from ckgen.kernels.instances import Instance
 from ckgen.paths import INSTANCES
-from ckgen.selection.candidates import listing_of, requested
+from ckgen.selection.candidates import Listing, listing_of, operator_meant, requested
 from ckgen.selection.registry import Registry
 
 if TYPE_CHECKING:
@@ -78,15 +79,15 @@ def build(
     reports = []
     for name in targets:
         if not workloads:
-            listed = listings.listed(catalog.file, name)
+            listing: Listing = cache(partial(listings.listed, catalog.file, name))
         else:
             registry = Registry.from_yaml(path, name, tuning=tuning, batch_invariant=batch_invariant)
             # The workloads' functors replace the file's.
-            listed = instances_for(registry, _workloads(workloads), open_rows)
-        chosen = _filtered(listed, catalog, op, instance or [])
+            listing = listing_of(instances_for(registry, _workloads(workloads), open_rows))
+        chosen = _filtered(listing, catalog, op, instance or [])
         if op or instance or not workloads:
             present = [*chosen, *(each for each in held if each.target == name)] if instance else []
-            chosen = with_second_reductions(chosen, listed, present)
+            chosen = with_second_reductions(chosen, listing, present)
         reports.append(_compile(chosen, catalog, name, out, op is not None, bool(instance), jobs))
         _summarise(reports[-1], name, out, say)
     if catalog.dropped:
@@ -138,10 +139,11 @@ def _workloads(path: Path) -> "list[Workload]":
 
 
 def _filtered(
-    listed: Sequence[Instance], catalog: "Catalog", op: str | None, patterns: Sequence[str]
+    listing: Listing, catalog: "Catalog", op: str | None, patterns: Sequence[str]
 ) -> list[Instance]:
     """The instances that --op and --instance ask for, listed or not."""
-    more = requested(listing_of(listed), catalog.tiles, catalog.templates, op, patterns)
+    listed = listing(operator_meant(op, patterns))
+    more = requested(listing, catalog.tiles, catalog.templates, op, patterns)
     known = {instance.name: instance for instance in (*listed, *more)}.values()
     if not patterns:
         return o.matching(known, op, None)

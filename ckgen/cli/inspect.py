@@ -60,8 +60,9 @@ def inspect(
             raise InputError("give the instance's name once, with or without --instance")
         target = target or (None if build else default_build_target())
         pattern = next(iter(patterns), None)
-        registry, _ = o.open_registry(build, instances, target, op, pattern)
-        _show_code(registry, o.matching(registry.instances(), op, pattern), build, source, asm, jobs, as_json)
+        registry, origin = o.open_registry(build, instances, target, op, pattern)
+        chosen = o.matching(origin.listed(registry), op, pattern)
+        _show_code(registry, chosen, build, source, asm, jobs, as_json)
         return
     from ckgen.catalog.workloads import Workload, problem_of, read_workloads
     from ckgen.cli.counts import show_counts

@@ -23,8 +23,8 @@ def list_instances(
         gpu = found_gpu()
         if built and (gpu[1].target if gpu else "cpu-wave64") not in built:
             targets = [*built]
-    registries = (o.open_registry(build, instances, name, op, instance)[0] for name in targets)
-    listed = [each for registry in registries for each in registry.instances()]
+    opened = (o.open_registry(build, instances, name, op, instance) for name in targets)
+    listed = [each for registry, source in opened for each in source.listed(registry)]
     chosen = o.matching(listed, op, instance)
     if as_json:
         print_json(map(record, chosen))

@@ -33,7 +33,7 @@ def verify(
     if simulate:
         Simulator(registry.target)  # It refuses a target that it does not know, before anything is fetched.
         o.fetch_compiler(registry.target)
-    chosen = o.matching(registry.instances(), op, instance)
+    chosen = o.matching(source.listed(registry), op, instance)
     verdicts = {}
     for each in chosen:
         split_name(each.op)  # a build may hold a user's operator that is not loaded

@@ -24,6 +24,14 @@ def listing_of(instances: Sequence[Instance]) -> Listing:
     return lambda op: (instance for instance in instances if op in (None, instance.op))
 
 
+def operator_meant(op: str | None, patterns: Iterable[str]) -> str | None:
+    """The only operator that the command line's filters can match, if any. Listing all takes seconds."""
+    if op:
+        return split_name(op)[0]
+    ops = {instance.op if instance else None for instance in map(parse_name, patterns)}
+    return ops.pop() if len(ops) == 1 else None
+
+
 def _served(
     tiles: Sequence[Tile], templates: tuple[Path, ...], operator: Operator, dtypes: Mapping[str, str] | str
 ) -> list[Instance]:

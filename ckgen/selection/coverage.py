@@ -9,6 +9,7 @@ from ckgen.kernels.instances import Instance
 from ckgen.kernels.suitability import is_generic
 from ckgen.paths import INSTANCES
 from ckgen.problems.openings import FixedRows
+from ckgen.selection.candidates import Listing
 from ckgen.selection.listings import read_instances
 from ckgen.selection.registry import Registry
 
@@ -18,7 +19,7 @@ def instances_for(
 ) -> list[Instance]:
     """The instances that the workloads select, at any count if they are open, and a generic one for each."""
     needed: set[Instance] = set()
-    order = dict.fromkeys(registry.instances())  # the candidates' order breaks the heuristic's ties
+    order: dict[Instance, None] = {}  # the candidates' order breaks the heuristic's ties
     for workload in workloads:
         problem = workload.problem
         tasks = registry.plan(problem).tasks
@@ -38,7 +39,7 @@ def instances_for(
 
 
 def with_second_reductions(
-    chosen: Sequence[Instance], listed: Sequence[Instance], held: Sequence[Instance] = ()
+    chosen: Sequence[Instance], listing: Listing, held: Sequence[Instance] = ()
 ) -> list[Instance]:
     """Adds those that give the chosen ones' weight sums, unless `held` has some: listed, else shipped."""
     kinds: dict[str, set[tuple[str, str | None]]] = {}
@@ -48,7 +49,7 @@ def with_second_reductions(
     found = list(chosen)
     for op, wanted in kinds.items():
         wanted -= {_kind(instance) for instance in held if instance.op == op}
-        seconds = [instance for instance in listed if instance.op == op]
+        seconds = list(listing(op))
         found += (i for i in seconds or read_instances(INSTANCES, op).instances if _kind(i) in wanted)
     return list(dict.fromkeys(found))
 

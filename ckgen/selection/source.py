@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ckgen.errors import InputError
+from ckgen.kernels.instances import Instance
 from ckgen.paths import INSTANCES
+from ckgen.selection.candidates import operator_meant
 from ckgen.selection.registry import Registry
 
 
@@ -31,6 +33,10 @@ class Source:
             if not any(part.plugins for part in InstancesFile(self.instances).parts):
                 raise InputError("give --build or --instances, not both")
         return Registry.load(self.build, self.target, tuning=tuning, batch_invariant=batch_invariant)
+
+    def listed(self, registry: Registry) -> list[Instance]:
+        """The instances of its registry. Some that the filters would leave out are missing."""
+        return registry.instances(operator_meant(self.op, [self.instance] if self.instance else []))
 
     def flags(self) -> str:
         """The command line's options that open this source again, without the filters."""
