@@ -134,9 +134,13 @@ def _images(operator: Operator, slides: Sequence[Any], layout: str, channels: in
     settings = dict(zip(("window", "stride", "padding", "dilation"), slides, strict=True))
     rank, side = len(slides[0]), isqrt(places)
     shape = [2, channels, *[[places + 9], [side + 4, places // side + 2], [3, side + 1, side + 2]][rank - 1]]
+    space = window_space(tuple(shape), **settings).shape
     if operator.lead.is_image:
-        return {"shape": shape, "layout": layout, **settings}
-    images, _, *lengths = window_space(tuple(shape), **settings).shape
+        others = [o for o in operator.inputs if o.spans == "all" and o.addressing == Dense()]
+        channels_last = {"strides": list(dense_strides(space, (0, *range(2, len(space)), 1)))}
+        operands = {o.name: channels_last for o in others if layout == "nhwc"}
+        return {"shape": shape, "layout": layout, "operands": operands, **settings}
+    images, _, *lengths = space
     columns = [images * prod(lengths[:rank]), channels * prod(lengths[rank:])]
     return {"shape": columns, "image": shape, **settings}
 
@@ -156,7 +160,8 @@ def _choosing(operator: Operator, padding: int, is_full: bool, width: int, choic
 def _gathering(operator: Operator) -> list[Layout]:
     """The row's shape is that of a table, and the other inputs say how many rows there are."""
 
-    inputs = [o for o in operator.inputs if o.spans == "kept" and o.addressing == Dense()]
+    dense = [o for o in operator.inputs if o.addressing == Dense()]
+    inputs, weights = ([o for o in dense if o.spans == kind] for kind in ("kept", "weights"))
 
     def row(kept: list[int], *entry: int, step: int = 1, padding: int = 0) -> Row:
         shape = [*[USUAL_ENTRIES if inputs else kept[-1]] * operator.lead.addressing.indexed, *entry]
@@ -169,12 +174,18 @@ def _gathering(operator: Operator) -> list[Layout]:
             **dims,
         }
 
+    def steady(m: int, k: int) -> Row:
+        """The weights keep their value along the fastest axis."""
+        whole = row([m], 3, k)
+        return whole | {"operands": whole["operands"] | {o.name: {"shape": [3, 1]} for o in weights}}
+
     return [
         lambda m, k: row([m], k),
         lambda m, k: row([m], k, step=2),
         lambda m, k: row([3, m], k, padding=16),
         lambda m, k: row([m], k, padding=1),
         lambda m, k: row([m], 3, k, padding=3),
+        *([steady] if weights and "dims" in operator.keywords else []),
     ]
 
 

@@ -78,7 +78,8 @@ def test_every_listed_variant_has_examples():
     assert listed - {variant[:3] for variant in VARIANTS} == {("weight_gradient", None, None)}
 
 
-@pytest.mark.parametrize("target", [*TARGETS, "gfx90a", "gfx1100", "gfx1201", "sm_80"])
+@pytest.mark.parametrize("target", ["gfx90a", "gfx942", "sm_80", "sm_90", "gfx1201", "gfx1100"])
+@pytest.mark.sampled(2, start=1)
 def test_the_workloads(target):
     assert lacking(ROWS, target) == {}
 

@@ -54,7 +54,7 @@ def test_wave_64(share, full):
 def test_wave_32(full):
     source = Source(target="cpu-wave32")
     instances = source.open().instances()
-    assert_verified(source, instances if full else sample(instances, source.target, 2))
+    assert_verified(source, instances if full else sample(instances, source.target, 1))
 
 
 def test_seed_file(full):

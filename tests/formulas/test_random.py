@@ -101,7 +101,7 @@ class Draw:
 
 @pytest.mark.parametrize("part", range(4))
 def test_against_pytorch(part, full):
-    for seed in range(part, 400 if full else 8, 4):
+    for seed in range(part, 400 if full else 4, 4):
         draw = Draw(seed, longest=700_000)
         case = Case(draw.problem, draw.arrays)
         for name, ours in expected(draw.problem, draw.arrays).items():

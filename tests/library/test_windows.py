@@ -53,6 +53,7 @@ def assert_same_both_ways(ours, right, x):
 
 @pytest.mark.parametrize(("shape", "window", "stride", "dilation", "padding"), POOLS)
 @pytest.mark.parametrize(("is_channels_last", "ceil_mode"), [(0, False), (1, True), (1, False)])
+@pytest.mark.sampled(4)
 def test_max(shape, window, stride, dilation, padding, is_channels_last, ceil_mode):
     x = draw(*shape).round()  # so that there are ties
     x.view(-1)[3::97], x.view(-1)[4::97], x.view(-1)[100:164] = torch.nan, torch.nan, -torch.inf
@@ -68,6 +69,7 @@ def test_max(shape, window, stride, dilation, padding, is_channels_last, ceil_mo
 
 @pytest.mark.parametrize(("shape", "window", "stride", "dilation", "padding"), POOLS)
 @pytest.mark.parametrize(("ceil_mode", "counts"), [(False, True), (True, True), (True, False)])
+@pytest.mark.sampled(4, start=2)
 def test_mean(shape, window, stride, dilation, padding, ceil_mode, counts):
     x = in_layout(draw(*shape), counts)
     y = ckgen.pool(

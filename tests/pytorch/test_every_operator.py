@@ -127,7 +127,7 @@ def test_no_function_is_left_out():
 
 
 @every_call
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(3)
 def test_first_derivatives(name, monkeypatch):
     # The tables, lists or scales of these need gradients here, which no kernel gives.
     if name not in ("rotary", "quantize", "moe_combine", "topk_softmax_backward"):
