@@ -63,6 +63,11 @@ def size_of(problem: Problem) -> int:
     return prod(problem.space.shape)
 
 
+def _largest(problem: Problem) -> int:
+    """A table may have far more elements than the space."""
+    return max(size_of(problem), *(spec.size for spec in problem.tensors.values()))
+
+
 def typical(instance: Instance) -> Problem | None:
     """A problem of the kind that an instance is made for: many rows, each of which fills its tile."""
     for drawer in [] if instance.definitions()[0].operator.samples else _drawers(instance)[:1]:
@@ -158,7 +163,7 @@ class _Drawer:
         for rows in _ROWS:
             for length in _LENGTHS:
                 problem = self.at(_rounded(rows, row_step), _rounded(length, step))
-                if not problem or size_of(problem) > _MOST_ELEMENTS:
+                if not problem or _largest(problem) > _MOST_ELEMENTS:
                     break
                 yield problem
                 # Some tiles ask only that the product be even.

@@ -60,6 +60,7 @@ def assert_tiles_pass(problem, least, every=True):
     registry = shipped_registry(CPU)
     for instance in {i.name if every else i.kernel: i for i in registry.candidates(problem)}.values():
         assert len(problems := samples(instance)) >= least, instance
+        assert max(spec.size for each in problems for spec in each.tensors.values()) < 1 << 25, instance
         for sample in problems:
             assert Case(sample).run(registry.plan(sample, instance)) is None, f"{instance} {sample}"
 
