@@ -7,7 +7,7 @@ import numpy as np
 
 from ckgen.language.formula.windows import Slide
 from ckgen.operators.addressing import USUAL_ENTRIES
-from ckgen.operators.operand import Domain, Operand, distinct_entries
+from ckgen.operators.operand import DOMAINS_BY_NAME, Domain, Operand, distinct_entries
 from ckgen.problems.problem import Problem
 from ckgen.problems.references import evaluator_of, values_of
 from ckgen.tensors.dtypes import INTEGERS, WIDE_INTEGERS, stored
@@ -37,7 +37,7 @@ def make_arrays(problem: Problem, seed: int = 0, change: Change | None = None) -
 def domain_of(problem: Problem, operand: Operand) -> Domain | None:
     dtype = problem.tensors[operand.name].dtype
     is_users = problem.operator.formula
-    if operand.domain and not is_users:
+    if operand.domain and not (is_users and operand.name in DOMAINS_BY_NAME):
         return operand.domain
     if operand.kind == "index":
         return 0, values_of(problem, {}).count - 1

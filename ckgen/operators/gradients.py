@@ -23,6 +23,8 @@ from ckgen.operators.operator import Operator
 from ckgen.operators.options import Gradient, Saving
 from ckgen.operators.space import Space
 
+_SAVED_VALUES = (1.0, 2.0)  # Checks give these to a gradient, since no sum of exponentials is less than 1.
+
 
 def gradient_operator(forward: Operator, options: Gradient) -> Operator:
     """Its inputs are the forward operator's, then the gradients that are given, and then the values."""
@@ -49,7 +51,7 @@ def gradient_operator(forward: Operator, options: Gradient) -> Operator:
         """Adds an input for each output that has one of these marks. Gives their steps in pairs."""
         for output, mark in zip(forward.outputs, options.given, strict=True):
             if mark in marks:
-                inputs.append(companion(prefix, output, default=output.default))
+                inputs.append(companion(prefix, output, default=output.default, domain=output.domain))
                 for piece, own in zip(output.pieces, inputs[-1].pieces, strict=True):
                     yield results[piece.key], _read(writer, own, writer.steps[results[piece.key]])
 
@@ -109,9 +111,10 @@ def saving_operator(plain: Operator) -> Operator:
         role, dtype = (
             (TAP, "u8") if whole.steps[index].kind in PLACES_OF_EXTREMES.values() else ("compute", "wide")
         )
-        added.append(
-            Operand(f"_saved{index}", "kept", output=True, role=role, default=dtype, field=f"saved{index}")
+        saving = Operand(
+            f"_saved{index}", "kept", output=True, role=role, default=dtype, field=f"saved{index}"
         )
+        added.append(saving if role == TAP else replace(saving, domain=_SAVED_VALUES))
     operands = [*(_as_read(o, plain) if o.variant else o for o in plain.operands), *added]
     program = Writer(whole.steps).program((*whole.outputs, *saved))
     return derived_operator(plain.name, program, operands, plain.keywords, plain.space, plain.has_rows)

@@ -19,7 +19,7 @@ Values = SimpleNamespace  # what a reference is given: the operands in float64, 
 # The values that checks give an input: an interval, or a function that moves any reals into the domain.
 Domain = tuple[float, float] | Callable[[Array, Values], Array]
 TAP = "_tap"  # the role of a saved place in a window, which is a byte unless the window is too large
-_DOMAINS_BY_NAME = {
+DOMAINS_BY_NAME = {
     "variance": (0.5, 2.0),
     "running_variance": (0.5, 2.0),
     "inv_std": (0.5, 1.0),
@@ -30,7 +30,7 @@ _DOMAINS_BY_NAME = {
 def _checked_domain(name: str, domain: object) -> Domain | None:
     match domain:
         case None:
-            return _DOMAINS_BY_NAME.get(name)
+            return DOMAINS_BY_NAME.get(name)
         case [Real() as low, Real() as high] if -inf < float(low) <= float(high) < inf:
             return float(low), float(high)
     if callable(domain):
@@ -56,7 +56,7 @@ class Operand:
     like: str = ""  # an output that is summed onto this input's shape, when that is given
     field: str = ""  # its name in kernels and rules; its own name if empty
     kind: Literal["real", "index", ""] = ""  # an index is a place in the row; the default for dtype i64
-    # Any real if None, unless its name is in _DOMAINS_BY_NAME. A function's repr would spoil cache keys.
+    # Any real if None, unless its name is in DOMAINS_BY_NAME. A function's repr would spoil cache keys.
     domain: Domain | None = dataclasses.field(default=None, repr=False)
     leads: bool = False  # the input whose dtype is the default for the others; by default x, else the first
     accepts: tuple[str, ...] = ()  # the only dtypes that it may have

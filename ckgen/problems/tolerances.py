@@ -73,8 +73,9 @@ def first_outside(
             return f"{name} should have shape {right.shape}; it is {getattr(stored, 'shape', 'missing')}"
         wide = xp.asarray(stored, dtype=right.dtype)
         wrong = ~(abs(wide - right) <= allowed)
-        if wrong.any():  # NaN must meet NaN, and an infinity its like or a value that rounds to it
-            rounded = xp.asarray(xp.asarray(right, dtype=stored.dtype), dtype=right.dtype)
+        if wrong.any():  # NaN must meet NaN, and an infinity an allowed value that rounds to it
+            furthest = right + xp.copysign(allowed, wide)
+            rounded = xp.asarray(xp.asarray(furthest, dtype=stored.dtype), dtype=right.dtype)
             wrong &= ~(
                 (xp.isinf(wide) & (wide == rounded)) | (xp.isnan(wide) & xp.isnan(right)) | xp.isinf(allowed)
             )

@@ -37,12 +37,13 @@ constexpr bool HoldsWeights = U > 0 && WholeRows && !KeepsWeights && !TablesWeig
 constexpr bool SharesTile = Relays || TablesWeights;  // otherwise a thread touches only what it fetched itself
 
 // A state, until the row is finished; then what `apply` needs.
-union alignas(StateBytes % 16 ? alignof(State) : 16) Slot {
+union Slot {
     State state;
     Row result;
     Kept kept;
-    char bytes[StateBytes];
+    alignas(StateBytes % 16 ? 1 : 16) char bytes[StateBytes];
 };
+static_assert(sizeof(Slot) == StateBytes, "the operator's state_size must keep its states aligned");
 
 DEVICE int fold(const Arguments& a) { return Folds ? a.fold : 1; }
 DEVICE int buffers(const Arguments& a) { return Resident ? a.buffers : 1; }

@@ -6,6 +6,7 @@ from ckgen.catalog.workload_rows import problem_of
 from ckgen.checks import check, first_wrong, make_arrays
 from ckgen.checks.arena import Arena
 from ckgen.problems.references import expected
+from ckgen.problems.tolerances import Bound, first_outside
 
 
 def case(**row):
@@ -38,6 +39,12 @@ def test_special_values_must_be_the_references(x, y, right):
     problem = problem_of({"op": "square", "dtype": "f16", "shape": [1]})
     found = first_wrong(problem, {"x": np.array([x], "f2")}, {"y": np.array([y], "f2")})
     assert (found is None) == right
+
+
+@pytest.mark.parametrize(("y", "right"), [(np.inf, True), (-np.inf, False)])
+def test_an_infinity_is_right_where_an_allowed_value_overflows(y, right):
+    bounds = {"y": Bound(np.array([65000.0]), np.array([600.0]))}
+    assert (first_outside(bounds, {"y": np.array([y], "f2")}) is None) == right
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 
 import ckgen
 from ckgen import TensorSpec
+from ckgen.builder.cache import compile_ahead
 from ckgen.catalog.workloads import problem_of, record
 from ckgen.checks import Case
 from ckgen.problems.ways import least_bytes
@@ -166,3 +167,18 @@ def test_a_table_of_weights_of_two_sizes_fits_its_shared_memory(kernel, shape, d
     registry = shipped_registry(CPU)
     tabled = (i for i in registry.supported(problem) if i.kernel == kernel and i.params.get("LineWeights"))
     assert Case(problem).run(registry.plan(problem, next(tabled))) is None
+
+
+@pytest.mark.parametrize("target", [CPU, "sm_90", "gfx942"])
+@pytest.mark.parametrize(
+    ("body", "which_pass"),
+    [("x * (index < (sum(x) + sum(z) + sum(x * z) > 0))", 0), ("(z - min(-x)) + (0.5 * z + min(-x)) * x", 1)],
+)
+def test_an_integer_of_a_row_shares_a_slot_with_an_odd_number_of_reals(target, body, which_pass):
+    """The integer takes 8 bytes, and each real 4. The gradient of an extreme keeps its place."""
+    define("placed", f"y = {body}", "xz")
+    forward = ckgen.problem("placed", *[TensorSpec((300, 24), "f32")] * 2, dims=0)
+    problem, registry = training_problems(forward)[which_pass], shipped_registry(target)
+    plan = registry.plan(problem, next(i for i in registry.supported(problem) if i.kernel == "column"))
+    assert not compile_ahead([task.instance for task in plan.tasks], jobs=1)
+    assert target != CPU or Case(problem).run(plan) is None

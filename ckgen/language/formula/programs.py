@@ -184,13 +184,14 @@ class Program:
         return found
 
     def state_bytes(self, integers: Collection[int], real_bytes: int) -> int:
-        """At least the size of its states together, and that of its `kept` values."""
+        """The size of a slot that holds either its states or its `kept` values, and keeps both aligned."""
         states = []
         for family, argument in self.states:
             is_integer = family.takes_integers and argument in integers
             states += [8 if is_integer else real_bytes] * family.values + [8] * family.has_index
         kept = [8 if index in integers else real_bytes for index in self.kept]
-        return max(real_bytes, *(len(sizes) * max(sizes, default=0) for sizes in (states, kept)))
+        size = max(real_bytes, *(len(sizes) * max(sizes, default=0) for sizes in (states, kept)))
+        return size + -size % max([*states, *kept, real_bytes])
 
 
 def _values_read(step: Step) -> tuple[int, ...]:
