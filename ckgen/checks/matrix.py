@@ -102,7 +102,7 @@ class _Child:
         self.process: Any = None
 
     def judge(self, instance: Instance) -> Verdict:
-        request = pickle.dumps(instance.name)
+        request = pickle.dumps(instance)
         if self.process is None:
             self.log = tempfile.TemporaryFile()  # noqa: SIM115
             self.process = start(

@@ -40,7 +40,7 @@ def _run(registry: Registry, instance: Instance, say: Callable[..., None]) -> st
 
 
 def main() -> None:
-    """Unpickles a Source and whether to simulate, then instances' names; answers in lines of JSON."""
+    """Unpickles a Source and whether to simulate, and then instances; answers in lines of JSON."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     os.environ.pop("CKGEN_RECORD", None)  # the matrix's problems are no program's workloads
@@ -56,10 +56,9 @@ def main() -> None:
         register_backend(Simulator(source.target))
     registry = source.open()
     on_gpu = not (simulate or registry.target.startswith("cpu"))
-    known = {instance.name: instance for instance in source.listed(registry)}
     while requests.peek(1):
         try:
-            say(fault=_run(registry, known[pickle.load(requests)], say))
+            say(fault=_run(registry, pickle.load(requests), say))
         except CkgenError as error:
             say(fault=str(error), must_restart=on_gpu)  # a GPU's fault outlasts the kernel
         signal.alarm(0)

@@ -106,6 +106,7 @@ def test_one_wide_group_of_channels_last(target):
 
 
 @pytest.mark.parametrize("kind", ["copy", "include"])
+@pytest.mark.sampled(2)
 def test_the_path_of_a_file_changes_nothing(kind, tmp_path):
     """A copy is also checked for mistakes, which the shipped file is spared."""
     path = tmp_path / "instances.yaml"

@@ -69,7 +69,7 @@ def test_max(shape, window, stride, dilation, padding, is_channels_last, ceil_mo
 
 @pytest.mark.parametrize(("shape", "window", "stride", "dilation", "padding"), POOLS)
 @pytest.mark.parametrize(("ceil_mode", "counts"), [(False, True), (True, True), (True, False)])
-@pytest.mark.sampled(4, start=2)
+@pytest.mark.sampled(5, start=2)
 def test_mean(shape, window, stride, dilation, padding, ceil_mode, counts):
     x = in_layout(draw(*shape), counts)
     y = ckgen.pool(

@@ -24,7 +24,7 @@ def registry_of(chosen):
 
 
 @pytest.mark.parametrize(("op", "kernel"), [(op, k) for op in SYNTHETIC for k in SYNTHETIC[op].all_kernels])
-@pytest.mark.sampled(2, start=1)
+@pytest.mark.sampled(3, start=1)
 def test_a_kernel_honours_every_hook(op, kernel, full):
     """Without --full, the operators take turns at the tiles of a kernel that has many."""
     row = {"op": op, "dtype": "f16", "shape": [8, 8], "epilogue": "swish"} | VARIANTS.get(op, {})

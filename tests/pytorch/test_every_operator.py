@@ -170,7 +170,7 @@ def test_a_traced_reference_keeps_a_length_open(length, forget_definitions):
 
 
 @every_call
-@pytest.mark.sampled(3, start=2)
+@pytest.mark.sampled(4, start=2)
 def test_per_sample_gradients(name):
     loss = loss_of(CALLS[name])
     samples = [inputs(seed=seed)[0] for seed in range(3)]

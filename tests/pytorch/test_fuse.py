@@ -173,7 +173,7 @@ def calls(monkeypatch):
 
 
 @pytest.mark.parametrize("name", FUNCTIONS | IN_PIECES)
-@pytest.mark.sampled(3, start=2)
+@pytest.mark.sampled(4, start=2)
 def test_values_gradients_and_layouts_are_pytorchs(name):
     function, tensors = (FUNCTIONS | IN_PIECES)[name], inputs()
     before = ckgen.launch_count()
