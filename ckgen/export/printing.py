@@ -1,7 +1,6 @@
 """Prints a recipe's expressions as C. Whatever does not depend on the number of rows has been folded."""
 
 import re
-from collections.abc import Callable
 from typing import Any
 
 from ckgen.errors import InputError
@@ -28,11 +27,13 @@ FORMS = {
 }
 
 
-def in_c(value: Number, of_operand: Callable[[Number], str] | None = None) -> str:
-    """A number or a symbol. `of_operand` may print a symbol's operands in another way."""
-    if not isinstance(value, Symbol) or value.kind == "line":
-        return f"({value})"
-    return FORMS[value.kind].format(*map(of_operand or in_c, value.operands))
+def in_c(value: Number) -> str:
+    """A number or a symbol, with no variables."""
+    return _applied(value, [*map(in_c, value.operands)]) if isinstance(value, Symbol) else f"({value})"
+
+
+def _applied(symbol: Symbol, operands: list[str]) -> str:
+    return f"({symbol})" if symbol.kind == "line" else FORMS[symbol.kind].format(*operands)
 
 
 class Printer:
@@ -65,7 +66,7 @@ class Printer:
 
     def _symbol(self, symbol: Symbol) -> str:
         """What the recipe has a name for becomes a variable."""
-        code = in_c(symbol, self.number)
+        code = _applied(symbol, [*map(self.number, symbol.operands)])
         name = next((name for name, value in self._scope.items() if value is symbol), None)
         if name is None:
             return code

@@ -120,10 +120,8 @@ def test_against_pytorch(part, full):
             assert np.allclose(ours, right, rtol=1e-8, atol=1e-8), draw.label
 
 
-def check_every_way(target, seed):
+def check_every_way(registry, seed, is_simulated=False):
     """The simulator takes the chosen way alone. Elsewhere each way runs, with a random tile."""
-    is_simulated = target not in (CPU, None)
-    registry = ckgen.Registry.from_yaml(target=target)
     draw = Draw(seed, longest=140_000)
     for problem in training_problems(draw.problem):
         mains = [registry.supported(way.main) for way in ways_of(problem) if way.main is not problem]
@@ -131,7 +129,7 @@ def check_every_way(target, seed):
         plans = [registry.plan(problem, instance) for instance in (None, *others)]
         assert not compile_ahead([task.instance for plan in plans for task in plan.tasks])
         case = Case(problem)
-        with simulating(target) if is_simulated else nullcontext():
+        with simulating(registry.target) if is_simulated else nullcontext():
             for plan in plans:
                 attempt = case.attempt(plan)
                 fault = attempt.fault or case.first_wrong(attempt.results)
@@ -140,11 +138,12 @@ def check_every_way(target, seed):
 
 @pytest.mark.parametrize(("target", "first"), [(CPU, 1000), ("gfx942", 1002), ("gfx1100", 1004)])
 def test_every_way_to_split_a_plan(target, first, full):
+    registry = ckgen.Registry.from_yaml(target=target)
     for seed in range(first, first + (40 if full else 2)):
-        check_every_way(target, seed)
+        check_every_way(registry, seed, is_simulated=target != CPU)
 
 
 @needs_a_gpu
 @pytest.mark.parametrize("seed", range(1000, 1040))
 def test_every_way_on_a_gpu(seed):
-    check_every_way(None, seed)
+    check_every_way(ckgen.Registry.from_yaml(), seed)

@@ -7,7 +7,6 @@ A wrong guess costs a copy, and never a wrong result.
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import has_free_symbols
@@ -21,6 +20,7 @@ from ckgen.torch.backend.nodes import (
     written_for,
 )
 from ckgen.torch.translator.axes import hint
+from ckgen.torch.translator.examples import without_memory
 
 _CHANNELS_LAST = (0, 2, 3, 1)
 
@@ -80,7 +80,7 @@ class Layouts:
         """A tensor with no memory that lies as the node will, in the call that is being compiled."""
         tensor = node.meta["val"]
         strides = self.dense_strides(node) if is_written or node in self.turned else tensor.stride()
-        return torch.empty_strided(_hints(tensor.shape), _hints(strides), dtype=tensor.dtype, device="meta")
+        return without_memory(tensor, strides)
 
 
 def _hints(lengths: Sequence[Any]) -> list[int]:

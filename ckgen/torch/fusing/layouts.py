@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor
 from torch.fx import Node
 
@@ -10,7 +9,7 @@ from ckgen.library.elementwise import permute
 from ckgen.problems.terms import MAX_RANK
 from ckgen.tensors.torch_private import on_plain_tensors
 from ckgen.torch.translator.axes import View
-from ckgen.torch.translator.examples import in_this_call, viewed
+from ckgen.torch.translator.examples import in_this_call, viewed, without_memory
 from ckgen.torch.translator.translation import FormulaCall, Output
 
 _SHORTEST_RUN = 16  # elements
@@ -34,9 +33,9 @@ def should_write_layout(call: FormulaCall, output: Output) -> bool:
 
 
 def _example(node: Node, views: Sequence[View]) -> Tensor:
-    shape, strides, views = in_this_call((tuple(node.meta["val"].shape), node.meta["val"].stride(), views))
+    fake = node.meta["val"]
     with on_plain_tensors():
-        return viewed(torch.empty_strided(shape, strides, device="meta"), views)
+        return viewed(without_memory(fake, fake.stride()), in_this_call(views))
 
 
 def _order(tensor: Tensor) -> list[int]:

@@ -17,6 +17,12 @@ def in_this_call(numbers: Any) -> Any:
     )
 
 
+def without_memory(tensor: Tensor, strides: Sequence[Any]) -> Tensor:
+    """A tensor with this one's shape and dtype, and these strides."""
+    layout = in_this_call((tuple(tensor.shape), tuple(strides)))
+    return torch.empty_strided(*layout, dtype=tensor.dtype, device="meta")
+
+
 def viewed(tensor: Tensor, views: Sequence[View]) -> Tensor:
     """It raises a RuntimeError where a reshape would have to copy."""
     methods = {"reshape": Tensor.view, "slice": torch.ops.aten.slice.Tensor}
