@@ -127,9 +127,14 @@ def forward_of(op: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> For
     tensors = {o.name: tensor for o, tensor in zip(site.inputs, given, strict=False) if not o.updated}
     if site.updated:
         site = site_of(site.operator, site.settings, tuple(tensors))
-    varying = (o.name for o in site.inputs if o.may_vary)
-    needed = tuple(name for name in varying if spec_of(name, tensors[name]).dtype in REALS)
-    return Forward(site, tensors, scalars, needed, stream)
+    return Forward(site, tensors, scalars, varying_inputs(site, tensors), stream)
+
+
+def varying_inputs(site: Site, tensors: Tensors) -> tuple[str, ...]:
+    """The inputs for which a kernel gives a gradient. Tables and integers get none."""
+    return tuple(
+        o.name for o in site.inputs if o.may_vary and spec_of(o.name, tensors[o.name]).dtype in REALS
+    )
 
 
 @opaque

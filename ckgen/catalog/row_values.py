@@ -96,5 +96,7 @@ def lowered(table: Mapping[str, Yaml]) -> tuple[Mapping[str, Any], Arguments]:
     operator = definition.operator(choice.options.fitted({k: v and True for k, v in tensors.items()}))
     taken = (*operator.keywords, *DTYPE_OPTIONS)
     changed = {key: value for key, value in (options | choice.arguments).items() if key in taken}
-    variant = {key: value for key, value in table.items() if key.lower() not in options | changed} | changed
+    unset = parameters.keys() - row.keys() - {*taken, *inputs, "dtype"}  # Such an option may be null.
+    left_out = {*options, *changed, *unset}
+    variant = {key: value for key, value in table.items() if key.lower() not in left_out} | changed
     return variant | ({"functor": operator.options.word} if operator.options.word else {}), options

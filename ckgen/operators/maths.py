@@ -14,6 +14,7 @@ from typing import Any
 from ckgen.errors import InputError
 from ckgen.language.formula.bodies import Body, read_body
 from ckgen.language.formula.parts import split_key
+from ckgen.language.formula.passes import reduced_terms
 from ckgen.language.formula.programs import Program, Writer
 from ckgen.language.formula.reductions import Array
 from ckgen.operators.addressing import Dense, Gathered, Table
@@ -109,7 +110,7 @@ def derived_operator(
     streams: bool = False,
 ) -> Operator:
     """An operator whose dtypes, kernels and tolerance all follow from its steps."""
-    arguments = program.needed(program.outputs if streams else (state.argument for state in program.states))
+    arguments = program.needed(program.outputs if streams else reduced_terms(program))
     arguments += program.needed(chain(*program.tables.values()))
     early = {split_key(program.steps[index].atom)[0] for index in arguments}
     operands = tuple(replace(o, early=o.spans == "weights" and o.name in early) for o in operands)

@@ -154,7 +154,7 @@ class _Splitter:
             writes = {operand: letter for operand, (own, letter) in by_stage.items() if own == stage}
             parts.append(self._part("rows", self.rows, stage - 1, stage, writes))
         writes = {operand: letter for operand, (own, letter) in by_stage.items() if own > first}
-        needs_rows = first < last or bool(writes) or self._is_tied_to_rows()
+        needs_rows = first < last or bool(writes) or self._is_tied_to_rows(riders)
         writes |= dict.fromkeys(self.elements, "a") | dict.fromkeys(riders, "w" if needs_rows else "r")
         if shared and not riders:
             return None
@@ -183,17 +183,11 @@ class _Splitter:
         is_worth = isinstance(terms, Symbol) or terms >= _LEAST_SUMMED  # An open count is taken to be large.
         return [o for o in operands if self.sums[o].axes == axes or (is_worth and self.sums[o].axes > axes)]
 
-    def _is_tied_to_rows(self) -> bool:
-        """Whether the elements' results need their places in their rows."""
-        flat = Part(
-            self.operator.options,
-            "flat",
-            self.stages,
-            self.stages,
-            "",
-            self._letters(dict.fromkeys(self.elements, "a")),
-        )
-        return bool(self.elements) and is_tied_to_rows(self.operator, part_program(self.operator, flat, {}))
+    def _is_tied_to_rows(self, riders: list[Operand]) -> bool:
+        """Whether the elements' results, or the terms of these sums, need their places in their rows."""
+        writes = dict.fromkeys(self.elements, "a") | dict.fromkeys(riders, "r")
+        part = Part(self.operator.options, "sums", self.stages, self.stages, "", self._letters(writes))
+        return bool(writes) and is_tied_to_rows(self.operator, part_program(self.operator, part, {}))
 
     def _letters(self, writes: Mapping[Operand, str]) -> str:
         return "".join(writes.get(operand, "n") for operand in results_of(self.operator))

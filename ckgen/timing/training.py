@@ -1,6 +1,7 @@
 """The calls that a problem makes under autograd, when each of its inputs needs a gradient."""
 
 from ckgen.calls.derived import Wanted, derived
+from ckgen.calls.gradients import varying_inputs
 from ckgen.calls.sites import Site, site_of
 from ckgen.problems.problem import Problem
 
@@ -15,7 +16,7 @@ def training_problems(problem: Problem) -> list[Problem]:
     site = site_for(problem).for_training
     forward = site.problem(problem.tensors)
     seeds = {operand.name: problem.tensors[operand.name] for operand in problem.outputs}
-    wanted = Wanted(site, site.operator.options, tuple(seeds), site.read_inputs)
+    wanted = Wanted(site, site.operator.options, tuple(seeds), varying_inputs(site, forward.tensors))
     _, rest = derived(wanted, forward.tensors).shared(forward.tensors, seeds)
     if not rest.needed:
         return [forward]

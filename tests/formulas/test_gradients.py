@@ -107,3 +107,11 @@ def test_mistakes():
     ]:
         with pytest.raises(InputError, match=message):
             function.backward(gradients, x, x, x[0])
+
+
+def test_a_rows_gradient_whose_terms_alone_read_the_index():
+    sloped = ckgen.formula("sloped", {"x": "all", "slope": "kept"}, {"y": "x"}, "y = x + slope * index")
+    dy = np.arange(24.0).reshape(3, 8)
+    dx, d_slope = sloped.backward(dy, np.ones((3, 8)), np.ones(3))
+    np.testing.assert_array_equal(dx, dy)
+    np.testing.assert_array_equal(d_slope, dy @ np.arange(8))

@@ -1,6 +1,5 @@
 """Seeded random formulas, each written twice: as text, and as calls of PyTorch."""
 
-from contextlib import nullcontext
 from random import Random
 
 import numpy as np
@@ -9,14 +8,11 @@ import torch
 import torch.nn.functional as F
 
 import ckgen
-from ckgen.builder.cache import compile_ahead
 from ckgen.checks import Case
 from ckgen.problems.references import expected
-from ckgen.problems.ways import ways_of
-from ckgen.simulator import simulating
 from ckgen.tensors.dtypes import numpy_dtype
 from ckgen.timing.training import training_problems
-from tests.operators.harness import CPU, by_name
+from tests.operators.harness import CPU, by_name, fault_of_any_way
 
 needs_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -121,19 +117,10 @@ def test_against_pytorch(part, full):
 
 
 def check_every_way(registry, seed, is_simulated=False):
-    """The simulator takes the chosen way alone. Elsewhere each way runs, with a random tile."""
     draw = Draw(seed, longest=140_000)
     for problem in training_problems(draw.problem):
-        mains = [registry.supported(way.main) for way in ways_of(problem) if way.main is not problem]
-        others = [] if is_simulated else [draw.random.choice(able) for able in mains if able]
-        plans = [registry.plan(problem, instance) for instance in (None, *others)]
-        assert not compile_ahead([task.instance for plan in plans for task in plan.tasks])
-        case = Case(problem)
-        with simulating(registry.target) if is_simulated else nullcontext():
-            for plan in plans:
-                attempt = case.attempt(plan)
-                fault = attempt.fault or case.first_wrong(attempt.results)
-                assert fault is None, f"{draw.label}{plan}: {fault}"
+        fault = fault_of_any_way(registry, problem, draw.random, is_simulated)
+        assert fault is None, draw.label + fault
 
 
 @pytest.mark.parametrize(("target", "first"), [(CPU, 1000), ("gfx942", 1002), ("gfx1100", 1004)])

@@ -1,5 +1,7 @@
 """Problems for every operator, and ways to run them that share their compiling."""
 
+from contextlib import nullcontext
+
 import numpy as np
 
 import ckgen
@@ -8,7 +10,9 @@ from ckgen.catalog.workload_rows import problem_of
 from ckgen.checks import Case
 from ckgen.checks.arena import Arena
 from ckgen.checks.samples import samples
+from ckgen.problems.ways import ways_of
 from ckgen.selection.registry import shipped_registry
+from ckgen.simulator import simulating
 
 CPU = "cpu-wave64"
 GPU_TARGETS = ("gfx90a", "gfx942", "gfx1100", "gfx1201", "sm_80", "sm_90")
@@ -72,6 +76,21 @@ def assert_right(problems, every=False):
     compile_plans(plan for _, plan in runs)
     for case, plan in runs:
         assert (fault := case.run(plan)) is None, f"{plan}: {fault}"
+
+
+def fault_of_any_way(registry, problem, random, is_simulated=False):
+    """The simulator runs the chosen plan alone. Elsewhere each way to split it runs, with a random tile."""
+    mains = [registry.supported(way.main) for way in ways_of(problem)]
+    others = [] if is_simulated else [random.choice(able) for able in mains if able]
+    chosen = [registry.plan(problem, instance) for instance in (None, *others)]
+    compile_plans(chosen)
+    case = Case(problem)
+    with simulating(registry.target) if is_simulated else nullcontext():
+        for plan in chosen:
+            attempt = case.attempt(plan)
+            if fault := attempt.fault or case.first_wrong(attempt.results):
+                return f"{plan}: {fault}"
+    return None
 
 
 def function(problem, tensors, out=None):

@@ -68,9 +68,17 @@ def _results(program: Program, streams: bool, ignored: Collection[int]) -> list[
     if streams:
         return [outputs + terms]
     stages = [[term for term in terms if steps[term].stage == stage] for stage in range(program.stages)]
-    # Terms are kept only up to the last reduction, and groups come after that.
-    groups = [steps[peak].operands[0] for peak in program.peaks if not program.stages]
-    return [*stages, _peaks(program), groups, outputs]
+    return [*stages, _peaks(program), _of_groups(program), outputs]
+
+
+def reduced_terms(program: Program) -> list[int]:
+    """The terms of the passes before the last. A kernel must read their inputs before it keeps any term."""
+    return [*(state.argument for state in program.states), *_of_groups(program)]
+
+
+def _of_groups(program: Program) -> list[int]:
+    """Terms are kept only up to the last reduction of a row, and groups come after that."""
+    return [program.steps[peak].operands[0] for peak in program.peaks if not program.stages]
 
 
 def _peaks(program: Program) -> list[int]:
