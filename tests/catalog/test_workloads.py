@@ -102,6 +102,11 @@ def test_row_of_inverts_problem_of(text):
     assert row == given
 
 
+def test_a_null_option_is_left_out():
+    row = {"op": "quantize", "dtype": "f16", "shape": [2, 8]}
+    assert facts(problem_of(row | {"group": None})) == facts(problem_of(row))
+
+
 def test_numpy_values_become_plain():
     x = np.zeros((3, 4), np.float32)[:, ::2]
     row = row_of(ckgen.problem("softmax", x, (np.int64(0),), alpha=np.float32(2)))

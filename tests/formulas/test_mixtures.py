@@ -15,8 +15,10 @@ from tests.formulas.test_random import OVER_THE_ROW, STEPS, needs_a_gpu
 from tests.operators.harness import CPU, assert_right, fault_of_any_way
 
 REDUCTIONS = [*OVER_THE_ROW, "argmax({}) / count", "sum({} > 0) / count", "sum(where(index == 1, {}, 0))"]
+NORMS = [text for text in OVER_THE_ROW if "count" not in text]  # Only these can precede a cut.
 CUTS = [("first", "second"), ("even", "odd")]
-FEATURES = ["cut input", "cut output", "group", "table", "scatter", "random", "index", "fp4"]
+ALONG_THE_LAST_AXIS = ["cut input", "cut value", "cut output", "group", "fp4"]
+FEATURES = [*ALONG_THE_LAST_AXIS, "table", "gather", "scatter", "random", "index"]
 JOINS = [text for text in STEPS if text.count("{}") == 2]
 SWITCHES = {
     "layernorm": {"residual": True, "gamma_offset": 1, "save_stats": True},
@@ -34,10 +36,10 @@ def random_shape(random):
     return [random.choice([1, 2, 3]), random.choice([1, 2] if length > 5000 else [1, 5, 16, 37]), length]
 
 
-def chain(random, leaves):
+def chain(random, leaves, reductions):
     """Lines that join all the leaves into v, with up to two reductions among them."""
     lines = [f"v = {random.choice(JOINS).format('v', leaf)}" for leaf in leaves[1:]]
-    for reduction in random.sample(REDUCTIONS, random.choice([0, 0, 1, 1, 2])):
+    for reduction in random.sample(reductions, random.choice([0, 0, 1, 1, 2])):
         step = random.choice(JOINS).format("v", f"({reduction.format('v')})")
         lines.insert(random.randint(0, len(lines)), f"v = {step}")
     return [f"v = {leaves[0]}", *lines]
@@ -48,7 +50,13 @@ def mixed_formula(random):
     features = set(random.sample(FEATURES, random.choice([1, 2, 2, 3])))
     if features & {"cut output", "scatter"}:
         features.discard("fp4")
+    if features & {"cut input", "gather", "random"}:
+        features.discard("cut value")
     shape = random_shape(random)
+    shape[-1] += random.choice([0, 1]) * features.isdisjoint({"cut input", "cut value", "fp4"})
+    row = {"op": "mixed", "shape": shape}
+    if features.isdisjoint({*ALONG_THE_LAST_AXIS, "gather", "scatter"}):
+        row["dims"] = random.choice([[2], [1], [1, 2]])
     space = [*shape[:-1], shape[-1] // 2] if "cut input" in features else shape
     inputs = {"x": "all", "z": "all", "w": "weights", "k": "kept"}
     operands = {"z": {"shape": [length if random.random() < 0.6 else 1 for length in space]}}
@@ -58,14 +66,22 @@ def mixed_formula(random):
     if "table" in features:
         inputs["t"] = "table"
         leaves.append("where(0 <= i and i < 2, t[i], 0)")
+    if "gather" in features:
+        inputs |= {"u": "table", "j": "all"}
+        operands["j"] = {"dtype": "i32", "shape": [*space[:-1], random.choice([1, space[-1]])]}
+        operands["u"] = {"shape": [3, space[-1]]}
+        leaves.append("where(0 <= j and j < 3, u[j], 0)")
     if "random" in features:
         inputs["seed"], operands["seed"] = "kept", {"dtype": "i64", "shape": []}
         leaves.append("random(seed)")
     if "index" in features:
-        leaves.append("(index / count + index_along(0))")
+        leaves.append("(index / count_along(-1) + index_along(0))")
     leaves += random.sample(["z", "w", "k"], random.choice([1, 2, 3]))
 
-    lines = chain(random, leaves)
+    lines = chain(random, leaves, NORMS if "cut value" in features else REDUCTIONS)
+    if "cut value" in features:
+        operands["z"]["shape"][-1] = shape[-1]
+        lines += ["v = v + z", "v = v.{} * v.{}".format(*random.choice(CUTS))]
     outputs = {"y": "f4e2m1" if "fp4" in features else "x"}
     if random.random() < 0.3:
         outputs["s"] = "f32"
@@ -76,15 +92,15 @@ def mixed_formula(random):
     target = "y[i]" if "scatter" in features else "y"
     if "cut output" in features:
         first, second = random.choice(CUTS)
-        lines += [f"{target}.{first} = v", f"{target}.{second} = v * {leaves[-1]}"]
+        lines += [f"{target}.{first} = v", f"{target}.{second} = v * k"]
     else:
         lines.append(f"{target} = v")
     ckgen.formula("mixed", inputs, outputs, "\n".join(lines))
-    return {"op": "mixed", "shape": shape, "operands": operands}, not features & {"group", "fp4"}
+    return row | {"operands": operands}, not features & {"group", "fp4"}
 
 
 def windowed_formula(random):
-    lines = chain(random, ["x", *random.sample(["w", "inside", "x"], 2)])
+    lines = chain(random, ["x", *random.sample(["w", "inside", "x"], 2)], REDUCTIONS)
     lines.append(f"y = {random.choice(['sum(v)', 'max(v)', 'logsumexp(v)', 'v'])}")
     ckgen.formula("mixed", {"x": "windows", "w": "weights"}, {"y": "x"}, "\n".join(lines))
     shape = [random.choice(lengths) for lengths in ([1, 3], [1, 5, 16, 72], [5, 12], [7, 16, 33])]
@@ -109,7 +125,10 @@ def fused_operator(random):
 def check_mixture(registry, seed):
     random = Random(seed)
     row, has_gradient = random.choice([*[mixed_formula] * 5, *[fused_operator] * 2, windowed_formula])(random)
-    problem = problem_of(row | {"dtype": random.choice(["f16", "bf16", "f32"])})
+    row["dtype"] = random.choice(["f16", "bf16", "f32", "f64"])
+    if "layout" not in row and random.random() < 0.4:
+        row |= {"alignment": 8} if random.random() < 0.5 else {"layout": "nhwc"}
+    problem = problem_of(row)
     for each in training_problems(problem) if has_gradient else [problem]:
         assert (fault := fault_of_any_way(registry, each, random)) is None, f"{row}: {fault}"
 
